@@ -1,0 +1,1 @@
+//! A `libmxnet.so` that never takes its process down.
