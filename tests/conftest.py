@@ -1,0 +1,42 @@
+"""Loads the library under test before any test imports mxnet, and adds the selection options."""
+
+import os
+
+import pytest
+
+from harness import library
+
+os.environ.update(library.environment())
+library.assert_loaded(ours=not library.REHEARSAL)
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("operator tables")
+    group.addoption("--family", help="only these files of tests/operators, separated by commas")
+    group.addoption("--operator", help="only these operators, separated by commas")
+    group.addoption("--forward", action="store_true", help="only the imperative forward checks")
+    group.addoption(
+        "--context",
+        choices=["cpu", "gpu"],
+        default="cpu",
+        help="cpu is compared with MXNet 1.9.1, and gpu with our own CPU",
+    )
+
+
+def pytest_collection_modifyitems(items):
+    """A check that applies to none of the selected rows is not a skipped test."""
+    items[:] = [
+        item for item in items if not (item.path.stem == "test_operators" and "NOTSET" in item.name)
+    ]
+
+
+def pytest_report_header():
+    return f"library under test: {library.loaded_path()}"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _stop_oracle():
+    from harness.oracle import oracle
+
+    yield
+    oracle.stop()

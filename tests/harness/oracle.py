@@ -1,0 +1,127 @@
+"""Real MXNet 1.9.1, in one long-lived process that is restarted when it crashes.
+
+    def program(size):                      # at module level, so that the oracle can import it
+        return (mx.nd.ones(size) * 2).asnumpy()
+
+    expected = oracle(program, 3)           # run it on 1.9.1
+    assert_agrees(program, 3)               # run it on both libraries and compare
+
+Arguments and results are pickled. NDArrays in a result come back as numpy arrays.
+"""
+
+import contextlib
+import os
+import pickle
+import select
+import subprocess
+import sys
+import tempfile
+import traceback
+
+from harness import library
+from harness.compare import assert_same, to_numpy
+
+_PATIENCE_SECONDS = 600
+
+
+class OracleError(Exception):
+    """The function raised on 1.9.1, or killed it, in which case `kind` is None."""
+
+    def __init__(self, kind, text):
+        super().__init__(f"on MXNet 1.9.1: {text}")
+        self.kind = kind
+        """The name of the exception's class."""
+
+
+class Oracle:
+    def __init__(self):
+        self._process = None
+        self._log = None
+
+    def __call__(self, function, /, *arguments, **keywords):
+        request = pickle.dumps((function, arguments, keywords))
+        if self._process is None:
+            self._start()
+        try:
+            _send(self._process.stdin, request)
+            kind, result = self._receive()
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            raise OracleError(None, f"the process died: {self.stop()}") from None
+        except BaseException:
+            # The answer would otherwise be taken for that of the next request.
+            self.stop()
+            raise
+        if kind is not None:
+            raise OracleError(kind, result)
+        return result
+
+    def stop(self):
+        """Ends the process, and returns its status and the last of what it printed."""
+        if self._process is None:
+            return ""
+        process, self._process = self._process, None
+        process.kill()
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.close()
+        process.stdout.close()
+        with self._log as log:
+            log.seek(0)
+            return f"status {process.wait()}\n{log.read()[-2000:].decode(errors='replace')}"
+
+    def _start(self):
+        environment = dict(os.environ, **library.STOCK_ENVIRONMENT, PYTHONPATH=str(library.TESTS))
+        environment.pop("MXNET_LIBRARY_PATH", None)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", "from harness.oracle import serve; serve()"],
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+        )
+        try:
+            self._receive()
+        except EOFError:
+            # Not an OracleError, which a test may take for the failure that it expects.
+            raise RuntimeError(f"MXNet 1.9.1 did not start: {self.stop()}") from None
+
+    def _receive(self):
+        if not select.select([self._process.stdout], [], [], _PATIENCE_SECONDS)[0]:
+            raise TimeoutError("MXNet 1.9.1 hangs")
+        return pickle.load(self._process.stdout)
+
+
+oracle = Oracle()
+
+
+def assert_agrees(function, /, *arguments, tolerance=None, **keywords):
+    """Runs `function` on both libraries, compares the results, and returns ours."""
+    expected = oracle(function, *arguments, **keywords)
+    actual = to_numpy(function(*arguments, **keywords))
+    assert_same(actual, expected, tolerance)
+    return actual
+
+
+def _send(pipe, message):
+    pipe.write(message)
+    pipe.flush()
+
+
+def serve():
+    """The oracle's side: answers requests until its input closes."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    import mxnet as mx
+
+    library.assert_loaded(ours=False)
+    _send(answers, pickle.dumps("ready"))
+    while sys.stdin.buffer.peek(1):
+        function, arguments, keywords = pickle.load(sys.stdin.buffer)
+        try:
+            answer = pickle.dumps((None, to_numpy(function(*arguments, **keywords))))
+        except Exception as error:
+            answer = pickle.dumps((type(error).__name__, traceback.format_exc(limit=-4)))
+        # 1.9.1 hands an unread failure to some later, unrelated operator unless it is drained.
+        with contextlib.suppress(Exception):
+            mx.nd.waitall()
+        _send(answers, answer)

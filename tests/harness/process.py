@@ -1,0 +1,34 @@
+"""Runs a snippet on the library under test in a process of its own."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+from harness import library
+
+_PRELUDE = """\
+import mxnet as mx
+import numpy as np
+from harness import library
+library.assert_loaded(ours=not library.REHEARSAL)
+"""
+
+
+def run_snippet(code, *, environment=None, status=0, quiet=True):
+    """Runs `code` with `mx` and `np` imported, and returns what it printed to standard output.
+
+    The process must end with `status` and, if `quiet`, print nothing to standard error.
+    """
+    finished = subprocess.run(
+        [sys.executable, "-c", _PRELUDE + textwrap.dedent(code)],
+        env={**os.environ, "PYTHONPATH": str(library.TESTS), **(environment or {})},
+        capture_output=True,
+        text=True,
+        timeout=600,
+        check=False,
+    )
+    output = finished.stdout + finished.stderr
+    assert finished.returncode == status, f"status {finished.returncode}, not {status}:\n{output}"
+    assert not (quiet and finished.stderr), f"the process was not quiet:\n{output}"
+    return finished.stdout

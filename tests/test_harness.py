@@ -1,0 +1,46 @@
+"""The harness notices what it is there to notice."""
+
+import os
+
+import numpy as np
+import pytest
+
+from harness import library
+from harness.compare import assert_same
+from harness.oracle import OracleError, oracle
+from harness.process import run_snippet
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected"),
+    [
+        (np.float32([1, 2.001]), np.float32([1, 2])),
+        (np.float32([1e30, 2]), np.float32([1e30, 1])),
+        (np.float32([np.nan]), np.float32([0])),
+        (np.float32([1]), np.float64([1])),
+        (np.float32([[1]]), np.float32([1])),
+        (np.int64([2**60]), np.int64([2**60 + 1])),
+        ({"a": [1, 2]}, {"a": [1, 3]}),
+        ([1, 2], [1]),
+    ],
+)
+def test_differences_are_found(actual, expected):
+    assert_same(expected, expected)
+    with pytest.raises(AssertionError):
+        assert_same(actual, expected)
+
+
+def test_the_oracle_is_another_library_and_outlives_errors_and_crashes():
+    with pytest.raises(OracleError) as raised:
+        oracle(int, "not a number")
+    assert raised.value.kind == "ValueError"
+    with pytest.raises(OracleError) as crashed:
+        oracle(os._exit, 3)
+    assert crashed.value.kind is None
+    assert oracle(library.loaded_path) != library.loaded_path()
+
+
+@pytest.mark.parametrize("code", ["raise SystemExit(3)", "import os; os.write(2, b'noise')"])
+def test_a_snippet_must_succeed_quietly(code):
+    with pytest.raises(AssertionError):
+        run_snippet(code)
