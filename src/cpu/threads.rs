@@ -1,0 +1,275 @@
+//! The worker threads that one operator's tasks are spread over.
+//!
+//! The calling thread always works too, and waits only for workers that have joined its job. So a job
+//! finishes even if no worker wakes in time, can be started, or survived a fork. One job has the
+//! workers at a time; a caller that finds them busy does its own tasks, since the cores are busy too.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use bytemuck::Pod;
+
+use crate::error::{Error, Result};
+use crate::memory::Scratch;
+use crate::sync::{Lock, Once};
+use crate::{fault, fork};
+
+const MOST_THREADS: usize = 1024;
+
+/// How long an idle worker spins before it sleeps: long enough to bridge two calls from Python.
+const SPIN: Duration = Duration::from_micros(200);
+
+thread_local! {
+    /// This thread's own thread count, or 0 for the default. It is 1 while the thread runs a task.
+    static COUNT: Cell<usize> = const { Cell::new(0) };
+}
+
+/// How many threads a job started now would use.
+pub fn count() -> usize {
+    static DEFAULT: Once<usize> = Once::new();
+    match COUNT.get() {
+        0 => *DEFAULT.get_or_init(default_count),
+        count => count,
+    }
+}
+
+/// `OMP_NUM_THREADS`, or else the cores that affinity and the cgroup allow.
+fn default_count() -> usize {
+    let setting = std::env::var("OMP_NUM_THREADS").ok();
+    let chosen =
+        setting.and_then(|text| text.split(',').next()?.trim().parse().ok()).filter(|&count| count > 0);
+    chosen.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from)).min(MOST_THREADS)
+}
+
+/// Sets the count for jobs that the calling thread starts, as OpenMP does.
+pub fn set_count(count: usize) {
+    COUNT.set(count.clamp(1, MOST_THREADS));
+}
+
+/// Calls `task(index, worker)` for each index below `tasks`. `worker` is below [`count`], and no two
+/// tasks that run at once have the same. A job started from inside a task runs on that thread alone.
+#[inline]
+pub fn for_each(tasks: usize, task: impl Fn(usize, usize) + Sync) {
+    if tasks == 1 { task(0, 0) } else { spread(tasks, &task) }
+}
+
+/// Calls `task(index, chunk)` for each chunk of `data`. The last chunk may be shorter.
+#[inline]
+pub fn for_each_chunk<T: Send>(data: &mut [T], chunk_len: usize, task: impl Fn(usize, &mut [T]) + Sync) {
+    for_each_item(data.chunks_mut(chunk_len.max(1)).enumerate(), |(index, chunk), _| task(index, chunk));
+}
+
+/// Calls `task(item, worker)` for each item. Zip `chunks_mut` iterators to write several outputs.
+#[inline]
+pub fn for_each_item<I>(items: I, task: impl Fn(I::Item, usize) + Sync)
+where
+    I: ExactSizeIterator + Send,
+{
+    let (tasks, items) = (items.len(), Lock::new(items));
+    for_each(tasks, |_, worker| {
+        let item = items.lock().next();
+        if let Some(item) = item {
+            task(item, worker);
+        }
+    });
+}
+
+/// A scratch buffer for each worker of a job.
+pub struct PerWorker<T: Pod>(Vec<Lock<Scratch<T>>>);
+
+impl<T: Pod> PerWorker<T> {
+    /// Takes `len` elements for each worker. Their contents are arbitrary.
+    pub fn new(len: usize) -> Result<Self> {
+        (0..count()).map(|_| Scratch::new(len).map(Lock::new)).collect::<Result<_>>().map(Self)
+    }
+
+    pub fn with<R>(&self, worker: usize, work: impl FnOnce(&mut [T]) -> R) -> R {
+        work(&mut self.0[worker].lock())
+    }
+}
+
+struct Job<'a> {
+    task: &'a (dyn Fn(usize, usize) + Sync),
+    tasks: usize,
+    threads: usize,
+    next: AtomicUsize,
+    panic: Lock<Option<Error>>,
+}
+
+impl Job<'_> {
+    fn work(&self, worker: usize) {
+        let outer = COUNT.replace(1);
+        let outcome = fault::catch(|| {
+            if worker > 0 && fault::WORKER_PANIC.fires() {
+                panic!("injected in a worker");
+            }
+            loop {
+                match self.next.fetch_add(1, Relaxed) {
+                    index if index < self.tasks => (self.task)(index, worker),
+                    _ => return Ok(()),
+                }
+            }
+        });
+        COUNT.set(outer);
+        if let Err(error) = outcome {
+            self.next.store(self.tasks, Relaxed);
+            self.panic.lock().get_or_insert(error);
+        }
+    }
+}
+
+/// Where the calling thread posts a job for the workers.
+struct Board {
+    job: AtomicPtr<Job<'static>>,
+    /// `OPEN` while workers may join, plus `JOINED` for each that has joined and not left.
+    door: AtomicUsize,
+    /// Counts the jobs posted, so that a worker joins each one once.
+    posted: AtomicUsize,
+    taken: AtomicBool,
+    /// The workers, and the fork generation that started them.
+    workers: Lock<(u32, Vec<Thread>)>,
+}
+
+const OPEN: usize = 1;
+const JOINED: usize = 2;
+
+static BOARD: Board = Board {
+    job: AtomicPtr::new(std::ptr::null_mut()),
+    door: AtomicUsize::new(0),
+    posted: AtomicUsize::new(0),
+    taken: AtomicBool::new(false),
+    workers: Lock::new((0, Vec::new())),
+};
+
+fn spread(tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
+    let threads = count().min(tasks);
+    let job = Job { task, tasks, threads, next: AtomicUsize::new(0), panic: Lock::new(None) };
+    if threads <= 1 || BOARD.taken.swap(true, Acquire) {
+        job.work(0);
+    } else {
+        BOARD.job.store(std::ptr::from_ref(&job).cast_mut().cast(), Relaxed);
+        BOARD.door.store(OPEN, Release);
+        BOARD.posted.fetch_add(1, Release);
+        wake(threads - 1);
+        job.work(0);
+        BOARD.door.fetch_and(!OPEN, AcqRel);
+        while !spin_until(|| BOARD.door.load(Acquire) == 0) {
+            thread::yield_now();
+        }
+        BOARD.taken.store(false, Release);
+    }
+    if let Some(error) = job.panic.replace(None) {
+        fault::resume(error);
+    }
+}
+
+/// Wakes `wanted` workers, starting those that don't exist yet. One that can't start is done without.
+fn wake(wanted: usize) {
+    let (generation, workers) = &mut *BOARD.workers.lock();
+    if *generation != fork::generation() {
+        *generation = fork::generation();
+        workers.clear();
+    }
+    while workers.len() < wanted && !fault::THREAD_START.fires() {
+        let worker = workers.len() + 1;
+        match thread::Builder::new().name(format!("mxkeel-{worker}")).spawn(move || serve(worker)) {
+            Ok(handle) => workers.push(handle.thread().clone()),
+            Err(_) => break,
+        }
+    }
+    workers.iter().take(wanted).for_each(Thread::unpark);
+}
+
+fn serve(worker: usize) {
+    block_signals();
+    loop {
+        let seen = BOARD.posted.load(Acquire);
+        let join = |door| (door & OPEN != 0).then_some(door + JOINED);
+        if BOARD.door.fetch_update(Acquire, Relaxed, join).is_ok() {
+            // SAFETY: the job was stored before the door opened, and its owner doesn't return
+            // until the door is shut and every worker that joined has left.
+            let job = unsafe { &*BOARD.job.load(Relaxed) };
+            let wanted = worker < job.threads;
+            if wanted {
+                job.work(worker);
+            }
+            BOARD.door.fetch_sub(JOINED, Release);
+            if !wanted {
+                thread::park();
+                continue;
+            }
+        }
+        let has_news = || BOARD.posted.load(Acquire) != seen;
+        if !spin_until(has_news) {
+            while !has_news() {
+                thread::park();
+            }
+        }
+    }
+}
+
+/// Spins for at most [`SPIN`], and says whether the condition came true.
+fn spin_until(condition: impl Fn() -> bool) -> bool {
+    let mut started = None;
+    loop {
+        for _ in 0..64 {
+            if condition() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        if started.get_or_insert_with(Instant::now).elapsed() > SPIN {
+            return false;
+        }
+    }
+}
+
+/// Leaves the process's signals to the program's own threads.
+fn block_signals() {
+    // SAFETY: `sigfillset` initialises the set before `pthread_sigmask` reads it.
+    unsafe {
+        let mut all = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_task_runs_once_while_callers_compete() {
+        thread::scope(|scope| {
+            for threads in 1..5 {
+                scope.spawn(move || {
+                    set_count(threads);
+                    for len in 0..300 {
+                        let mut data = vec![0; len];
+                        for_each_chunk(&mut data, 7, |index, chunk| {
+                            chunk.iter_mut().for_each(|x| *x += index + 1)
+                        });
+                        assert!(data.iter().enumerate().all(|(at, &x)| x == at / 7 + 1));
+                        for_each(len, |_, worker| assert!(worker < threads));
+                    }
+                });
+            }
+        });
+    }
+
+    #[test]
+    fn a_panic_in_a_task_reaches_the_caller_and_the_next_job_works() {
+        set_count(3);
+        let outcome = fault::catch(|| {
+            for_each(100, |index, _| assert!(index != 57, "task failed"));
+            Ok(())
+        });
+        assert!(outcome.unwrap_err().to_string().contains("task failed"));
+        let total = AtomicUsize::new(0);
+        for_each(100, |index, _| _ = total.fetch_add(index, Relaxed));
+        assert_eq!(total.into_inner(), 4950);
+    }
+}

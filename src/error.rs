@@ -1,0 +1,233 @@
+//! The one error type, and the `Type: text` message that callers see.
+
+use std::fmt;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Returns an invalid-argument error with a formatted message.
+macro_rules! bail {
+    ($($message:tt)+) => {
+        return Err($crate::error::Error::invalid(format!($($message)+)))
+    };
+}
+
+/// Returns an invalid-argument error with a formatted message unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            bail!($($message)+);
+        }
+    };
+}
+
+/// What went wrong, for a caller that decides how to recover.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    OutOfMemory,
+    InvalidArgument,
+    InvalidHandle,
+    DeviceUnavailable,
+    DeviceLost,
+    Io,
+    BadFile,
+    NotImplemented,
+    Internal,
+}
+
+#[derive(Clone, Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: Kind,
+    /// The message's first word, from which the Python frontend picks its exception class.
+    exception: &'static str,
+    /// What was being done, such as an operator and its input shapes.
+    subject: Option<String>,
+    text: String,
+    shortage: Option<Shortage>,
+    deferred: bool,
+}
+
+/// The request behind an out-of-memory error.
+#[derive(Clone, Debug)]
+struct Shortage {
+    place: String,
+    bytes: u128,
+    purpose: Option<String>,
+}
+
+impl Error {
+    #[cold]
+    pub fn new(kind: Kind, text: impl Into<String>) -> Self {
+        let exception = match kind {
+            Kind::OutOfMemory => "OutOfMemoryError",
+            Kind::NotImplemented => "NotImplementedError",
+            Kind::Internal => "InternalError",
+            _ => "MXNetError",
+        };
+        let text = text.into();
+        Self(Box::new(Details { kind, exception, subject: None, text, shortage: None, deferred: false }))
+    }
+
+    pub fn invalid(text: impl Into<String>) -> Self {
+        Self::new(Kind::InvalidArgument, text)
+    }
+
+    pub fn not_implemented(text: impl Into<String>) -> Self {
+        Self::new(Kind::NotImplemented, text)
+    }
+
+    pub fn bad_file(text: impl Into<String>) -> Self {
+        Self::new(Kind::BadFile, text)
+    }
+
+    /// A broken invariant: a bug in this library, not in the caller.
+    pub fn internal(text: impl Into<String>) -> Self {
+        Self::new(Kind::Internal, text)
+    }
+
+    /// `place` could not give `bytes`; `state` says why, in whole sentences.
+    pub fn out_of_memory(place: impl fmt::Display, bytes: u128, state: impl Into<String>) -> Self {
+        let mut error = Self::new(Kind::OutOfMemory, state);
+        error.0.shortage = Some(Shortage { place: place.to_string(), bytes, purpose: None });
+        error
+    }
+
+    /// Makes Python raise `exception` (such as `IndexError`), for the cases where MXNet 1.9.1 does.
+    pub fn raised_as(mut self, exception: &'static str) -> Self {
+        self.0.exception = exception;
+        self
+    }
+
+    /// Marks a failure that MXNet 1.9.1 reports late, such as an index out of range. The operator's
+    /// call succeeds, and the error is raised when one of its outputs is read.
+    pub fn deferred(mut self) -> Self {
+        self.0.deferred = true;
+        self
+    }
+
+    /// Says what was being done. An outer subject goes before an inner one.
+    pub fn during(mut self, subject: impl fmt::Display) -> Self {
+        self.0.subject = Some(match self.0.subject.take() {
+            Some(inner) => format!("{subject}: {inner}"),
+            None => subject.to_string(),
+        });
+        self
+    }
+
+    /// Says what the memory was for, if this is an out-of-memory error that doesn't say yet.
+    pub fn wanted_for(mut self, purpose: impl fmt::Display) -> Self {
+        if let Some(shortage) = &mut self.0.shortage {
+            shortage.purpose.get_or_insert_with(|| purpose.to_string());
+        }
+        self
+    }
+
+    /// Reclassifies an invalid argument as a bad file, for values that were read from one.
+    pub fn in_file(mut self) -> Self {
+        if self.0.kind == Kind::InvalidArgument {
+            self.0.kind = Kind::BadFile;
+        }
+        self
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.0.kind
+    }
+
+    pub fn is_deferred(&self) -> bool {
+        self.0.deferred
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details { exception, subject, text, shortage, .. } = &*self.0;
+        write!(f, "{exception}: ")?;
+        match (shortage, subject) {
+            (Some(Shortage { place, bytes, purpose }), _) => {
+                let subject = subject.as_deref().unwrap_or("the call");
+                write!(f, "out of memory on {place}: {subject} needs {}", ByteCount(*bytes))?;
+                if let Some(purpose) = purpose {
+                    write!(f, " for {purpose}")?;
+                }
+                write!(f, ". {text}")
+            }
+            (None, Some(subject)) => write!(f, "{subject}: {text}"),
+            (None, None) => f.write_str(text),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A size that prints in binary units, such as `37.3 GiB`.
+#[derive(Clone, Copy)]
+pub struct ByteCount(pub u128);
+
+impl From<usize> for ByteCount {
+    fn from(bytes: usize) -> Self {
+        Self(bytes as u128)
+    }
+}
+
+impl fmt::Display for ByteCount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const UNITS: [&str; 6] = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+        if self.0 < 1024 {
+            return write!(f, "{} B", self.0);
+        }
+        let power = (self.0.ilog2() as usize / 10).min(UNITS.len());
+        write!(f, "{:.1} {}", self.0 as f64 / 1024f64.powi(power as i32), UNITS[power - 1])
+    }
+}
+
+/// Joins items as prose does: `a`, `a and b`, `a, b and c`. A long list is cut short.
+pub fn listed<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    const MOST: usize = 12;
+    let mut items = items.into_iter();
+    let mut words: Vec<String> = items.by_ref().take(MOST).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => {}
+        rest => words.push(format!("{rest} more")),
+    }
+    match words.split_last() {
+        None => "nothing".to_owned(),
+        Some((only, [])) => only.clone(),
+        Some((last, first)) => format!("{} and {last}", first.join(", ")),
+    }
+}
+
+/// Quotes a caller's text for a message, cut short so that the message's size is bounded.
+pub fn quoted(text: &str) -> String {
+    match text.char_indices().nth(200) {
+        Some((end, _)) => format!("'{}...'", &text[..end]),
+        None => format!("'{text}'"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_out_of_memory_message_names_subject_size_and_purpose() {
+        let error = Error::out_of_memory("gpu(0)", 40_000_000_000, "Limit 15.0 GiB.")
+            .wanted_for("its result")
+            .wanted_for("scratch")
+            .during("dot");
+        assert_eq!(
+            error.to_string(),
+            "OutOfMemoryError: out of memory on gpu(0): dot needs 37.3 GiB for its result. Limit 15.0 GiB."
+        );
+    }
+
+    #[test]
+    fn lists_read_as_prose() {
+        assert_eq!(listed([1]), "1");
+        assert_eq!(listed([1, 2, 3]), "1, 2 and 3");
+        assert!(listed(0..100).ends_with("11 and 88 more"));
+    }
+}

@@ -1,0 +1,137 @@
+//! Owned memory: the blocks that arrays keep their elements in, and an operator's scratch.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::os::fd::RawFd;
+
+use bytemuck::Pod;
+
+use super::pool::{ALIGNMENT, Pool};
+use super::shared::Mapping;
+use crate::device::{Device, DeviceKind};
+use crate::error::{Error, Result};
+
+/// A run of bytes on one device. A new block's contents are arbitrary, but never uninitialised.
+pub struct Block {
+    address: usize,
+    len: usize,
+    owner: Owner,
+}
+
+enum Owner {
+    Nobody,
+    Pool(&'static Pool),
+    Shared(Box<Mapping>),
+    Object(Box<dyn Any + Send + Sync>),
+}
+
+impl Block {
+    pub fn new(device: Device, len: usize) -> Result<Self> {
+        let pool = super::pool(device)?;
+        if device.kind == DeviceKind::CpuShared {
+            Ok(Self::mapped(Mapping::create(pool, len)?, len))
+        } else if len == 0 {
+            Ok(Self { address: ALIGNMENT, len, owner: Owner::Nobody })
+        } else {
+            Ok(Self { address: pool.allocate(len)?, len, owner: Owner::Pool(pool) })
+        }
+    }
+
+    /// Maps the shared memory behind `descriptor`, and takes the descriptor over.
+    pub fn from_shared(descriptor: RawFd, len: usize) -> Result<Self> {
+        Ok(Self::mapped(Mapping::adopt(super::pool(Device::CPU)?, descriptor, len)?, len))
+    }
+
+    /// An empty block that keeps `object` alive: state that an operator saves for its gradient.
+    pub fn holding(object: impl Any + Send + Sync) -> Self {
+        Self { address: ALIGNMENT, len: 0, owner: Owner::Object(Box::new(object)) }
+    }
+
+    fn mapped(mapping: Mapping, len: usize) -> Self {
+        Self { address: mapping.address, len, owner: Owner::Shared(Box::new(mapping)) }
+    }
+
+    pub fn object<T: Any>(&self) -> Option<&T> {
+        if let Owner::Object(object) = &self.owner { object.downcast_ref() } else { None }
+    }
+
+    pub fn shared_descriptor(&self) -> Option<RawFd> {
+        if let Owner::Shared(mapping) = &self.owner { Some(mapping.descriptor()) } else { None }
+    }
+
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    fn host_pointer(&self) -> *mut u8 {
+        assert!(
+            !matches!(self.owner, Owner::Pool(pool) if pool.device().is_gpu()),
+            "GPU memory used on the host"
+        );
+        std::ptr::with_exposed_provenance_mut(self.address)
+    }
+
+    /// The contents of a block in host memory.
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the block owns `len` bytes of mapped memory, which the system zeroed at first.
+        unsafe { std::slice::from_raw_parts(self.host_pointer(), self.len) }
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `bytes`, and `&mut self` excludes every other borrow.
+        unsafe { std::slice::from_raw_parts_mut(self.host_pointer(), self.len) }
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        if let Owner::Pool(pool) = self.owner {
+            pool.free(self.address, self.len);
+        }
+    }
+}
+
+/// Working memory from the host pool, aligned to 64 bytes. Use it for anything sized by a tensor.
+pub struct Scratch<T: Pod> {
+    block: Block,
+    element: PhantomData<T>,
+}
+
+impl<T: Pod> Scratch<T> {
+    /// `len` elements with arbitrary values.
+    pub fn new(len: usize) -> Result<Self> {
+        let block = match len.checked_mul(size_of::<T>()) {
+            Some(bytes) => Block::new(Device::CPU, bytes),
+            None => Err(Error::out_of_memory(
+                Device::CPU,
+                len as u128 * size_of::<T>() as u128,
+                "No machine has that.",
+            )),
+        };
+        Ok(Self { block: block.map_err(|error| error.wanted_for("scratch"))?, element: PhantomData })
+    }
+
+    pub fn zeroed(len: usize) -> Result<Self> {
+        let mut scratch = Self::new(len)?;
+        scratch.block.bytes_mut().fill(0);
+        Ok(scratch)
+    }
+}
+
+impl<T: Pod> Deref for Scratch<T> {
+    type Target = [T];
+    fn deref(&self) -> &[T] {
+        bytemuck::cast_slice(self.block.bytes())
+    }
+}
+
+impl<T: Pod> DerefMut for Scratch<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(self.block.bytes_mut())
+    }
+}

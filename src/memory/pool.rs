@@ -1,0 +1,363 @@
+//! The caching pool: size classes for small blocks, best fit for large ones, and a limit over both.
+
+use std::ops::Range;
+
+use super::arena::Arena;
+use super::limit::Limit;
+use crate::device::Device;
+use crate::error::{ByteCount, Error, Result};
+use crate::fault;
+use crate::sync::Lock;
+
+/// Every block starts at a multiple of this.
+pub const ALIGNMENT: usize = 64;
+/// Small blocks come from segments of their own, so that a long-lived one never splits a large range.
+const LARGEST_SMALL: usize = 256 << 10;
+const SMALL_SEGMENT: usize = 2 << 20;
+/// The most bytes that wait in the size classes; further small blocks merge back into their arena.
+const CLASS_BUDGET: usize = 4 << 20;
+/// Four classes for each doubling up to `LARGEST_SMALL`.
+const CLASSES: usize = 4 * (LARGEST_SMALL / ALIGNMENT).ilog2() as usize;
+
+/// Why a source gave no memory.
+pub enum Refusal {
+    /// There is too little. The sentence says how the source knows.
+    Shortage(String),
+    /// The source is broken, and returning cached memory won't help.
+    Failure(Error),
+}
+
+/// The system behind a pool.
+pub trait Source: Send {
+    /// Sizes are multiples of this.
+    fn granule(&self) -> usize;
+    /// Whether [`Source::release`] takes part of a segment.
+    fn releases_parts(&self) -> bool;
+    /// The memory of the whole device, which a limit in percent refers to.
+    fn capacity(&self) -> Result<usize>;
+    /// Checks that `bytes` more can be had without endangering the process. `limited` says that the
+    /// user set a limit, which the pool has checked.
+    fn admit(&mut self, bytes: usize, limited: bool) -> Result<(), Refusal>;
+    fn acquire(&mut self, bytes: usize) -> Result<usize, Refusal>;
+    /// Returns whether the system took the range back.
+    fn release(&mut self, range: Range<usize>) -> bool;
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Statistics {
+    /// Bytes in blocks that are in use.
+    pub live: usize,
+    /// Bytes taken from the system: live and cached.
+    pub reserved: usize,
+    /// The most that `live` has been since the peak was last reset.
+    pub peak: usize,
+    pub limit: Option<usize>,
+    pub allocations: u64,
+    pub failures: u64,
+}
+
+pub struct Pool {
+    device: Device,
+    state: Lock<State>,
+}
+
+struct State {
+    source: Box<dyn Source>,
+    small: Arena,
+    large: Arena,
+    /// Freed small blocks, ready for the next request of their size: the size, and their addresses.
+    classes: [(usize, Vec<usize>); CLASSES],
+    bytes_in_classes: usize,
+    statistics: Statistics,
+}
+
+/// The size of the block that serves a request, and its class if it is small.
+fn rounded(bytes: usize) -> (usize, Option<usize>) {
+    let units = bytes.div_ceil(ALIGNMENT).max(1);
+    if bytes > LARGEST_SMALL {
+        return (units.saturating_mul(ALIGNMENT), None);
+    }
+    let shift = ((units - 1) | 4).ilog2() as usize - 2;
+    let steps = units.div_ceil(1 << shift);
+    ((steps << shift) * ALIGNMENT, Some(4 * shift + steps - 1))
+}
+
+impl Pool {
+    pub fn new(device: Device, source: Box<dyn Source>, limit: Option<Limit>) -> Result<Self> {
+        let state = State {
+            source,
+            small: Arena::default(),
+            large: Arena::default(),
+            classes: [const { (0, Vec::new()) }; CLASSES],
+            bytes_in_classes: 0,
+            statistics: Statistics::default(),
+        };
+        let pool = Self { device, state: Lock::new(state) };
+        pool.set_limit(limit)?;
+        Ok(pool)
+    }
+
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// Blocks that are already live stay valid under a lower limit; further requests fail.
+    pub fn set_limit(&self, limit: Option<Limit>) -> Result<()> {
+        let mut state = self.state.lock();
+        state.statistics.limit = match limit {
+            None => None,
+            Some(Limit::Bytes(bytes)) => Some(bytes),
+            Some(Limit::Share(share)) => Some((state.source.capacity()? as f64 * share) as usize),
+        };
+        if !state.within_limit(0) {
+            state.empty_cache();
+        }
+        Ok(())
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        self.state.lock().statistics
+    }
+
+    pub fn reset_peak(&self) {
+        let statistics = &mut self.state.lock().statistics;
+        statistics.peak = statistics.live;
+    }
+
+    /// Returns all cached memory to the system.
+    pub fn empty_cache(&self) {
+        self.state.lock().empty_cache();
+    }
+
+    /// Returns the address of `bytes` bytes, which must go back through [`Pool::free`].
+    pub(super) fn allocate(&self, bytes: usize) -> Result<usize> {
+        let (size, class) = rounded(bytes);
+        self.request(bytes, size, |state, first_try| state.allocate(size, class, first_try))
+    }
+
+    pub(super) fn free(&self, address: usize, bytes: usize) {
+        let (size, class) = rounded(bytes);
+        let state = &mut *self.state.lock();
+        state.statistics.live -= size;
+        match class.map(|class| &mut state.classes[class]) {
+            Some((class_size, addresses))
+                if state.bytes_in_classes + size <= CLASS_BUDGET && addresses.len() < 1024 =>
+            {
+                *class_size = size;
+                addresses.push(address);
+                state.bytes_in_classes += size;
+            }
+            Some(_) => state.small.give_back(address, size),
+            None => state.large.give_back(address, size),
+        }
+    }
+
+    /// Counts memory that the caller maps itself against the limit, until [`Pool::refund`].
+    pub(super) fn charge(&self, bytes: usize) -> Result<()> {
+        self.request(bytes, bytes, |state, _| {
+            state.admit(bytes)?;
+            state.statistics.reserved += bytes;
+            Ok(())
+        })
+    }
+
+    pub(super) fn refund(&self, bytes: usize) {
+        let statistics = &mut self.state.lock().statistics;
+        statistics.live -= bytes;
+        statistics.reserved -= bytes;
+    }
+
+    /// Runs `attempt`, and once more with the cache emptied if memory is short.
+    fn request<T>(
+        &self,
+        bytes: usize,
+        size: usize,
+        attempt: impl Fn(&mut State, bool) -> Result<T, Refusal>,
+    ) -> Result<T> {
+        let state = &mut *self.state.lock();
+        let outcome = if fault::POOL_ALLOCATION.fires() {
+            Err(Refusal::Shortage("The failure was injected.".into()))
+        } else {
+            attempt(state, true).or_else(|refusal| match refusal {
+                Refusal::Shortage(_) => {
+                    state.empty_cache();
+                    attempt(state, false)
+                }
+                failure => Err(failure),
+            })
+        };
+        let statistics = &mut state.statistics;
+        match outcome {
+            Ok(value) => {
+                statistics.allocations += 1;
+                statistics.live += size;
+                statistics.peak = statistics.peak.max(statistics.live);
+                Ok(value)
+            }
+            Err(Refusal::Failure(error)) => Err(error),
+            Err(Refusal::Shortage(reason)) => {
+                statistics.failures += 1;
+                let limit =
+                    statistics.limit.map_or("none".into(), |limit| ByteCount::from(limit).to_string());
+                let [live, cached] =
+                    [statistics.live, statistics.reserved - statistics.live].map(ByteCount::from);
+                let state = format!("Limit {limit}, live {live}, cached {cached}. {reason}");
+                Err(Error::out_of_memory(self.device, bytes as u128, state))
+            }
+        }
+    }
+}
+
+impl State {
+    fn allocate(&mut self, size: usize, class: Option<usize>, first_try: bool) -> Result<usize, Refusal> {
+        if let Some(address) = class.and_then(|class| self.classes[class].1.pop()) {
+            self.bytes_in_classes -= size;
+            return Ok(address);
+        }
+        // Where a segment can only go back whole, a block that splits a far larger one would pin it.
+        let splits_freely = class.is_some() || !first_try || self.source.releases_parts();
+        let largest = if splits_freely { usize::MAX } else { size.saturating_mul(2).max(16 << 20) };
+        if let Some(address) = self.arena(class).take(size, largest) {
+            return Ok(address);
+        }
+        let wanted = if class.is_some() && first_try { SMALL_SEGMENT } else { size };
+        let segment = wanted.checked_next_multiple_of(self.source.granule()).unwrap_or(usize::MAX);
+        // Nothing cached fits. Inputs that keep growing would leave ever more such ranges behind.
+        let Statistics { live, reserved, peak, .. } = self.statistics;
+        let busiest = peak.max(live.saturating_add(size));
+        if reserved.saturating_add(segment) > busiest.saturating_add(busiest / 4).saturating_add(8 << 20) {
+            self.empty_cache();
+        }
+        self.admit(segment)?;
+        let start = self.source.acquire(segment)?;
+        self.statistics.reserved += segment;
+        self.arena(class).grow(start, segment);
+        let address = self.arena(class).take(size, usize::MAX);
+        address.ok_or_else(|| Refusal::Failure(Error::internal("a new segment is too small")))
+    }
+
+    fn arena(&mut self, class: Option<usize>) -> &mut Arena {
+        if class.is_some() { &mut self.small } else { &mut self.large }
+    }
+
+    fn within_limit(&self, more: usize) -> bool {
+        self.statistics.limit.is_none_or(|limit| self.statistics.reserved.saturating_add(more) <= limit)
+    }
+
+    fn admit(&mut self, bytes: usize) -> Result<(), Refusal> {
+        if !self.within_limit(bytes) {
+            return Err(Refusal::Shortage("Free some arrays, use smaller ones, or raise the limit.".into()));
+        }
+        self.source.admit(bytes, self.statistics.limit.is_some())
+    }
+
+    fn empty_cache(&mut self) {
+        for (size, addresses) in &mut self.classes {
+            addresses.drain(..).for_each(|address| self.small.give_back(address, *size));
+        }
+        self.bytes_in_classes = 0;
+        let page = self.source.releases_parts().then(|| self.source.granule());
+        for arena in [&mut self.small, &mut self.large] {
+            self.statistics.reserved -= arena.shrink(page, |range| self.source.release(range));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    /// Hands out addresses that nothing backs, as a device does.
+    struct Addresses {
+        next: usize,
+        releases_parts: bool,
+    }
+
+    impl Source for Addresses {
+        fn granule(&self) -> usize {
+            4096
+        }
+        fn releases_parts(&self) -> bool {
+            self.releases_parts
+        }
+        fn capacity(&self) -> Result<usize> {
+            Ok(2048 * MIB)
+        }
+        fn admit(&mut self, _: usize, _: bool) -> Result<(), Refusal> {
+            Ok(())
+        }
+        fn acquire(&mut self, bytes: usize) -> Result<usize, Refusal> {
+            self.next += bytes;
+            Ok(self.next - bytes)
+        }
+        fn release(&mut self, _: Range<usize>) -> bool {
+            true
+        }
+    }
+
+    fn pools(limit: Option<Limit>) -> [Pool; 2] {
+        let source = |releases_parts| Box::new(Addresses { next: 4096, releases_parts });
+        [true, false].map(|releases_parts| Pool::new(Device::CPU, source(releases_parts), limit).unwrap())
+    }
+
+    #[test]
+    fn each_class_has_one_size_that_wastes_at_most_a_quarter() {
+        let mut sizes = [None; CLASSES];
+        for bytes in 1..=LARGEST_SMALL {
+            let (size, class) = rounded(bytes);
+            assert!(size >= bytes && size < bytes + bytes / 4 + ALIGNMENT && size % ALIGNMENT == 0);
+            assert_eq!(*sizes[class.unwrap()].get_or_insert(size), size);
+        }
+    }
+
+    #[test]
+    fn the_limit_refuses_a_request_and_freed_memory_serves_the_next() {
+        for pool in pools(Some(Limit::Share(0.5))) {
+            let blocks = [(); 3].map(|()| pool.allocate(315 * MIB).unwrap());
+            let message = pool.allocate(315 * MIB).unwrap_err().to_string();
+            assert!(
+                message.contains("needs 315.0 MiB. Limit 1.0 GiB, live 945.0 MiB, cached 0 B"),
+                "{message}"
+            );
+            blocks.into_iter().for_each(|address| pool.free(address, 315 * MIB));
+            pool.allocate(MIB).unwrap();
+            pool.allocate(1000 * MIB).unwrap();
+        }
+    }
+
+    #[test]
+    fn growing_requests_do_not_pile_up() {
+        for pool in pools(None) {
+            for step in 1..500 {
+                pool.free(pool.allocate(step * MIB).unwrap(), step * MIB);
+                assert!(pool.statistics().reserved <= (step + step / 4 + 9) * MIB);
+            }
+        }
+    }
+
+    #[test]
+    fn live_blocks_never_overlap_and_everything_goes_back() {
+        for pool in pools(Some(Limit::Bytes(64 * MIB))) {
+            let (mut live, mut seed) = (Vec::<(usize, usize)>::new(), 1usize);
+            for _ in 0..20_000 {
+                seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+                let bytes = 1 + (seed >> 20) % (1 << ((seed >> 8) % 24));
+                if live.len() > (seed >> 56) {
+                    let (address, bytes) = live.swap_remove((seed >> 32) % live.len());
+                    pool.free(address, bytes);
+                } else if let Ok(start) = pool.allocate(bytes) {
+                    assert!(
+                        live.iter().all(|&(other, size)| other + size <= start || start + bytes <= other)
+                    );
+                    live.push((start, bytes));
+                }
+                assert!(pool.statistics().reserved <= 64 * MIB);
+            }
+            live.into_iter().for_each(|(address, bytes)| pool.free(address, bytes));
+            pool.empty_cache();
+            assert_eq!((pool.statistics().live, pool.statistics().reserved), (0, 0));
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Keeps a failed write from killing the process.
+
+const SIGNALS: [libc::c_int; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
+
+/// Runs `write` with SIGPIPE and SIGXFSZ blocked on this thread, and consumes any that it raises, so
+/// that a closed pipe or a file-size limit shows only as the write's error.
+pub fn with_write_signals_blocked<T>(write: impl FnOnce() -> T) -> T {
+    let _blocked = Blocked::new();
+    write()
+}
+
+struct Blocked {
+    old_mask: libc::sigset_t,
+    /// The signals that were not pending already. One that was belongs to the program.
+    ours: libc::sigset_t,
+}
+
+impl Blocked {
+    fn new() -> Self {
+        // SAFETY: a zeroed `sigset_t` is a valid empty set, and each call gets pointers to live ones.
+        unsafe {
+            let [mut both, mut old_mask, mut pending, mut ours]: [libc::sigset_t; 4] = std::mem::zeroed();
+            libc::sigpending(&mut pending);
+            for signal in SIGNALS {
+                libc::sigaddset(&mut both, signal);
+                if libc::sigismember(&pending, signal) == 0 {
+                    libc::sigaddset(&mut ours, signal);
+                }
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &both, &mut old_mask);
+            Self { old_mask, ours }
+        }
+    }
+}
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        let no_wait = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: both sets were initialised in `new`.
+        unsafe {
+            while libc::sigtimedwait(&self.ours, std::ptr::null_mut(), &no_wait) > 0 {}
+            libc::pthread_sigmask(libc::SIG_SETMASK, &self.old_mask, std::ptr::null_mut());
+        }
+    }
+}
