@@ -1,3 +1,17 @@
 //! Compute primitives for the host. They work on slices and know nothing of operators or arrays.
 
+pub mod convolution;
+mod disjoint;
+pub mod float16;
+pub mod gemm;
+pub mod math;
+mod planes;
+pub mod pooling;
+pub mod simd;
+pub mod strided;
+mod tasks;
+#[cfg(test)]
+mod testing;
 pub mod threads;
+pub mod vector;
+pub mod window;

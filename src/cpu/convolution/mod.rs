@@ -1,0 +1,255 @@
+//! Convolution and its two gradients, on arrays whose channels come before their spatial axes.
+//!
+//! The general method is a matrix product with the input's [`patches`]. Depthwise filters and 3x3 filters have faster
+//! ones. Which method runs, and the order of its sums, depend on the shape alone.
+
+mod epilogue;
+mod patches;
+#[cfg(test)]
+mod tests;
+mod winograd;
+
+pub use self::epilogue::Epilogue;
+use self::patches::Patches;
+use self::winograd::Winograd;
+use super::disjoint::Disjoint;
+use super::gemm::{Matrix, Output, Panel, Product};
+use super::planes::{Planes, Reduction, Spread};
+use super::strided::{Block, transpose};
+use super::tasks::{self, share};
+use super::threads;
+use super::vector::Real;
+use super::window::Window;
+use crate::error::Result;
+use crate::memory::Scratch;
+
+/// Maps with fewer positions than this share one product for the whole batch, to fill its vectors.
+const SMALL_MAP: usize = 128;
+
+/// The weight is `(output_channels, input_channels / groups, taps)`, and `groups` divides both channel counts.
+#[derive(Clone, Copy, Debug)]
+pub struct Convolution {
+    pub batch: usize,
+    pub groups: usize,
+    pub input_channels: usize,
+    pub output_channels: usize,
+    pub window: Window,
+}
+
+impl Convolution {
+    /// Overwrites `output`.
+    pub fn forward<T: Real>(
+        &self,
+        input: &[T],
+        weight: &[T],
+        output: &mut [T],
+        epilogue: &Epilogue<T>,
+    ) -> Result<()> {
+        let (channels, positions) = (self.output_channels, self.window.outputs());
+        let finish = &|plane: usize, first: usize, values: &mut [T]| {
+            epilogue.apply(plane % channels, plane * positions + first, values);
+        };
+        if output.is_empty() {
+            return Ok(());
+        }
+        if input.is_empty() {
+            output.fill(T::ZERO);
+            output.chunks_mut(positions).enumerate().for_each(|(plane, values)| finish(plane, 0, values));
+            return Ok(());
+        }
+        if let Some(planes) = self.depthwise() {
+            return planes.reduce(Reduction::Weighted(weight), input, output, finish);
+        }
+        if let Some(winograd) = Winograd::forward::<T>(self) {
+            return winograd.run(input, weight, output, finish);
+        }
+        let (filters, depth) = (channels / self.groups, self.filter_len());
+        let left = &|item| self.filters(weight, item % self.groups);
+        let right = &|item: usize, panel: Panel<T>| {
+            let images = &input[item * (self.input_channels / self.groups) * self.window.inputs()..];
+            self.patches().read(images, panel.rows, panel.columns, panel.data, panel.stride);
+        };
+        let product = Product {
+            batch: self.batch * self.groups,
+            rows: filters,
+            columns: positions,
+            depth,
+            left,
+            right,
+        };
+        if self.batch == 1 || positions >= SMALL_MAP {
+            return product.compute(Output::overwrite(output).finish(Some(finish)));
+        }
+        let mut by_channel = Scratch::new(output.len())?;
+        Product { batch: self.groups, columns: self.batch * positions, ..product }
+            .compute(Output::overwrite(&mut by_channel))?;
+        swap_leading_axes(&by_channel, channels, positions, output, &|plane, values| {
+            finish(plane, 0, values)
+        });
+        Ok(())
+    }
+
+    /// Overwrites `input_gradient`. This is also the forward pass of a transposed convolution.
+    pub fn data_gradient<T: Real>(
+        &self,
+        output_gradient: &[T],
+        weight: &[T],
+        input_gradient: &mut [T],
+    ) -> Result<()> {
+        /// The elements of the patch matrix that exist at a time, unless its columns are very long.
+        const PIECE: usize = 1 << 20;
+        if input_gradient.is_empty() || output_gradient.is_empty() {
+            input_gradient.fill(T::ZERO);
+            return Ok(());
+        }
+        if let Some(planes) = self.depthwise() {
+            return planes.spread(Spread::Weighted(weight), output_gradient, input_gradient);
+        }
+        if let Some(winograd) = Winograd::data_gradient::<T>(self) {
+            return winograd.run(output_gradient, weight, input_gradient, &|_, _, _| {});
+        }
+        let (positions, depth) = (self.window.outputs(), self.output_channels / self.groups);
+        let gradients = Patches { window: Window::pointwise(positions), channels: self.output_channels };
+        let multiply = |batch: usize, first: usize, columns: usize, target: &mut [T]| {
+            let left = &|item| self.filters(weight, item % self.groups).transposed();
+            let right = &|item: usize, panel: Panel<T>| {
+                let columns = first + panel.columns.start..first + panel.columns.end;
+                gradients.read(
+                    &output_gradient[item * depth * positions..],
+                    panel.rows,
+                    columns,
+                    panel.data,
+                    panel.stride,
+                );
+            };
+            Product { batch, rows: self.filter_len(), columns, depth, left, right }
+                .compute(Output::overwrite(target))
+        };
+        if self.window.is_pointwise() && (self.batch == 1 || positions >= SMALL_MAP) {
+            return multiply(self.batch * self.groups, 0, positions, input_gradient);
+        }
+
+        let (taps, total) = (self.window.taps(), self.batch * positions);
+        let rows = self.input_channels * taps;
+        let step = (PIECE / rows).max(1).next_multiple_of(128).min(total);
+        let mut piece = Scratch::new(rows.saturating_mul(step))?;
+        threads::for_each_chunk(input_gradient, 1 << 16, |_, chunk| chunk.fill(T::ZERO));
+        let images = Disjoint::new(input_gradient);
+        for first in (0..total).step_by(step) {
+            let columns = step.min(total - first);
+            let piece = &mut piece[..rows * columns];
+            multiply(self.groups, first, columns, piece)?;
+            let blocks = (self.input_channels / 16).max(threads::count()).min(self.input_channels);
+            tasks::run::<T>(blocks, piece.len(), 0, &|block, _| {
+                let channels = share(self.input_channels, blocks, block);
+                let source = &piece[channels.start * taps * columns..];
+                // SAFETY: each task has channels of its own.
+                unsafe { self.patches().add_back(source, channels, first..first + columns, &images) };
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Overwrites `weight_gradient`.
+    pub fn weight_gradient<T: Real>(
+        &self,
+        input: &[T],
+        output_gradient: &[T],
+        weight_gradient: &mut [T],
+    ) -> Result<()> {
+        if input.is_empty() || output_gradient.is_empty() {
+            weight_gradient.fill(T::ZERO);
+            return Ok(());
+        }
+        if let Some(planes) = self.depthwise() {
+            let correlate = |images: &mut [T]| planes.correlate(input, output_gradient, images);
+            return sum_of_parts(self.batch, weight_gradient, &correlate);
+        }
+        let (positions, filters) = (self.window.outputs(), self.output_channels / self.groups);
+        let mut by_channel = Scratch::new(if self.batch > 1 { output_gradient.len() } else { 0 })?;
+        swap_leading_axes(output_gradient, self.batch, positions, &mut by_channel, &|_, _| {});
+        let gradients = if self.batch > 1 { &by_channel } else { output_gradient };
+        // A small weight makes too few tasks, so its long sums are cut into parts.
+        let total = self.batch * positions;
+        let parts = ((1 << 19) / weight_gradient.len()).min(total / 1024).clamp(1, 64);
+        let left = &|item: usize| {
+            let own = share(total, parts, item / self.groups);
+            Matrix::strided(
+                &gradients[item % self.groups * filters * total + own.start..],
+                filters,
+                own.len(),
+                total,
+            )
+        };
+        let right = &|item: usize, panel: Panel<T>| {
+            let first = share(total, parts, item / self.groups).start;
+            let images =
+                &input[item % self.groups * (self.input_channels / self.groups) * self.window.inputs()..];
+            let (rows, columns) = (panel.columns.len(), panel.rows.len());
+            let own = first + panel.rows.start..first + panel.rows.end;
+            self.patches().read(images, panel.columns, own, panel.spare, columns);
+            transpose(
+                panel.spare,
+                panel.data,
+                Block { rows, columns, source_stride: columns, target_stride: panel.stride },
+            );
+        };
+        let (batch, depth) = (parts * self.groups, total.div_ceil(parts));
+        let product = Product { batch, rows: filters, columns: self.filter_len(), depth, left, right };
+        sum_of_parts(parts, weight_gradient, &|target| product.compute(Output::overwrite(target)))
+    }
+
+    fn depthwise(&self) -> Option<Planes> {
+        (self.groups == self.input_channels && self.groups == self.output_channels && self.groups > 1)
+            .then(|| Planes { count: self.batch * self.groups, window: self.window })
+    }
+
+    fn patches(&self) -> Patches {
+        Patches { window: self.window, channels: self.input_channels }
+    }
+
+    fn filter_len(&self) -> usize {
+        self.input_channels / self.groups * self.window.taps()
+    }
+
+    /// The filters of one group, as rows.
+    fn filters<'a, T: Real>(&self, weight: &'a [T], group: usize) -> Matrix<'a, T> {
+        let (rows, columns) = (self.output_channels / self.groups, self.filter_len());
+        Matrix::new(&weight[group * rows * columns..], rows, columns)
+    }
+}
+
+/// Copies `(leading, n, inner)` to `(n, leading, inner)`, and calls `then` with each row written and its number.
+fn swap_leading_axes<T: Real>(
+    source: &[T],
+    leading: usize,
+    inner: usize,
+    target: &mut [T],
+    then: &(dyn Fn(usize, &mut [T]) + Sync),
+) {
+    let (second, rows_per_task) = (source.len() / leading / inner, (1usize << 14).div_ceil(inner));
+    threads::for_each_chunk(target, rows_per_task * inner, |task, rows| {
+        for (row, values) in (task * rows_per_task..).zip(rows.chunks_mut(inner)) {
+            values.copy_from_slice(&source[(row % leading * second + row / leading) * inner..][..inner]);
+            then(row, values);
+        }
+    });
+}
+
+/// Has `compute` write `parts` arrays shaped like `total`, and adds them up in order.
+fn sum_of_parts<T: Real>(
+    parts: usize,
+    total: &mut [T],
+    compute: &dyn Fn(&mut [T]) -> Result<()>,
+) -> Result<()> {
+    if parts == 1 {
+        return compute(total);
+    }
+    let mut all = Scratch::new(total.len().saturating_mul(parts))?;
+    compute(&mut all)?;
+    total.fill(T::ZERO);
+    for part in all.chunks(total.len()) {
+        total.iter_mut().zip(part).for_each(|(sum, &term)| *sum += term);
+    }
+    Ok(())
+}

@@ -1,0 +1,114 @@
+use super::*;
+use crate::cpu::testing::{assert_close, noise};
+
+/// Batch, groups, input and output channels, then `[input, kernel, stride, dilation, pad]` for each axis.
+const CASES: &[([usize; 4], &[[usize; 5]])] = &[
+    ([2, 1, 3, 5], &[[300, 5, 3, 2, 4]]),
+    ([1, 1, 3, 8], &[[37, 7, 2, 1, 3], [75, 7, 2, 1, 3]]),
+    ([3, 2, 6, 4], &[[5, 2, 1, 1, 1], [6, 3, 2, 1, 0], [7, 2, 1, 2, 3]]),
+    ([1, 1, 70, 13], &[[7, 1, 1, 1, 0]; 2]),
+    ([2, 2, 10, 14], &[[13, 1, 1, 1, 0]; 2]),
+    ([5, 1, 9, 7], &[[3, 1, 1, 1, 0]; 2]),
+    ([2, 1, 9, 7], &[[8, 1, 2, 1, 0]; 2]),
+    ([2, 1, 130, 7], &[[14, 3, 2, 1, 1]; 2]),
+    ([3, 1, 40, 2], &[[33, 5, 1, 1, 2]; 2]),
+    // Winograd, with each size of tile and of padding, and in more than one round.
+    ([1, 1, 70, 35], &[[14, 3, 1, 1, 1]; 2]),
+    ([9, 1, 16, 70], &[[2, 3, 1, 1, 1]; 2]),
+    ([2, 1, 17, 18], &[[9, 3, 1, 1, 0], [22, 3, 1, 1, 2]]),
+    ([2, 1, 16, 16], &[[90, 3, 1, 1, 1]; 2]),
+    // Depthwise, and depthwise with two filters for each channel.
+    ([2, 19, 19, 19], &[[7, 3, 1, 1, 1]; 2]),
+    ([1, 5, 5, 5], &[[70, 3, 2, 1, 1], [50, 5, 1, 2, 9]]),
+    ([2, 3, 3, 3], &[[3000, 3, 1, 1, 2000]]),
+    ([2, 4, 4, 8], &[[6, 3, 1, 1, 1]; 2]),
+    ([0, 1, 3, 4], &[[6, 3, 1, 1, 1]]),
+    ([2, 1, 0, 4], &[[6, 3, 1, 1, 1]]),
+];
+
+fn cases() -> impl Iterator<Item = Convolution> {
+    CASES.iter().map(|&([batch, groups, input_channels, output_channels], axes)| Convolution {
+        batch,
+        groups,
+        input_channels,
+        output_channels,
+        window: Window::padded(axes),
+    })
+}
+
+/// The input, the weight and the output's gradient, which doubles as the residual.
+fn operands<T: Real>(case: &Convolution) -> [Vec<T>; 3] {
+    [
+        noise(case.batch * case.input_channels * case.window.inputs(), 1),
+        noise(case.output_channels * case.filter_len(), 2),
+        noise(case.batch * case.output_channels * case.window.outputs(), 3),
+    ]
+}
+
+/// The gradients of the input and the weight, and the output.
+fn results<T: Real>(case: &Convolution) -> [Vec<T>; 3] {
+    let [input, weight, gradient] = operands::<T>(case);
+    let (scale, shift) = (noise(case.output_channels, 4), noise(case.output_channels, 5));
+    let clamp = Some((-T::ONE, T::from_f64(30.0)));
+    let epilogue = Epilogue { scale: Some(&scale), shift: Some(&shift), residual: Some(&gradient), clamp };
+    let mut results = [&input, &weight, &gradient].map(|like| vec![T::from_f64(f64::NAN); like.len()]);
+    case.data_gradient(&gradient, &weight, &mut results[0]).unwrap();
+    case.weight_gradient(&input, &gradient, &mut results[1]).unwrap();
+    case.forward(&input, &weight, &mut results[2], &epilogue).unwrap();
+    results
+}
+
+fn expected(case: &Convolution) -> [Vec<f64>; 3] {
+    let [input, weight, gradient] = operands::<f64>(case);
+    let (scale, shift) = (noise::<f64>(case.output_channels, 4), noise::<f64>(case.output_channels, 5));
+    let mut results = [&input, &weight, &gradient].map(|like| vec![0.0; like.len()]);
+    let (contacts, window) = (case.window.contacts(), case.window);
+    let (channels, filters) = (case.input_channels / case.groups, case.output_channels / case.groups);
+    for plane in 0..case.batch * case.output_channels {
+        let filter = plane % case.output_channels;
+        for channel in 0..channels {
+            let source = plane / filters * channels + channel;
+            for [output, tap, at] in &contacts {
+                let (at, output) = (source * window.inputs() + at, plane * window.outputs() + output);
+                let tap = (filter * channels + channel) * window.taps() + tap;
+                results[0][at] += gradient[output] * weight[tap];
+                results[1][tap] += gradient[output] * input[at];
+                results[2][output] += input[at] * weight[tap];
+            }
+        }
+        for output in plane * window.outputs()..(plane + 1) * window.outputs() {
+            results[2][output] =
+                (results[2][output] * scale[filter] + shift[filter] + gradient[output]).clamp(-1.0, 30.0);
+        }
+    }
+    results
+}
+
+#[test]
+fn values_and_gradients_match_the_definition() {
+    for case in cases() {
+        let (expected, single, double) = (expected(&case), results::<f32>(&case), results::<f64>(&case));
+        for part in 0..3 {
+            assert_close(&single[part], &expected[part], 2e-5, &(part, case));
+            assert_close(&double[part], &expected[part], 1e-12, &(part, case));
+        }
+    }
+}
+
+#[test]
+fn the_thread_count_changes_no_bit() {
+    for case in cases() {
+        let [one, three, eight] = [1, 3, 8].map(|count| {
+            threads::set_count(count);
+            results::<f32>(&case)
+        });
+        assert!(one == three && one == eight, "{case:?}");
+    }
+}
+
+#[test]
+fn the_clamp_keeps_nan() {
+    let mut values = [f32::NAN, -1.0, 7.0, 3.0].repeat(5);
+    Epilogue { clamp: Some((0.0, 6.0)), ..Epilogue::default() }.apply(0, 0, &mut values);
+    assert!(values.chunks(4).all(|four| four[0].is_nan() && four[1..] == [0.0, 6.0, 3.0]));
+}

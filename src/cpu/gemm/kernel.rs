@@ -1,0 +1,168 @@
+//! The register-level loops of matrix multiplication.
+
+use crate::cpu::vector::{Real, Vector, dispatch};
+
+/// The rows of a register tile. With two or four vectors in each, they fill three quarters of the registers.
+pub const TILE_ROWS: usize = 6;
+
+/// The columns of the widest register tile.
+pub fn tile_columns<T: Real>() -> usize {
+    fn count<T: Real, V: Vector<T>>() -> usize {
+        V::LANES * V::REGISTERS / 8
+    }
+    dispatch!(count::<T>())
+}
+
+/// One product of some rows with a packed panel, which has `columns` rounded up to whole vectors in each of its rows.
+#[derive(Clone, Copy)]
+pub struct Strip<'a, T> {
+    pub rows: usize,
+    /// At most [`tile_columns`].
+    pub columns: usize,
+    pub depth: usize,
+    pub left: &'a [T],
+    pub left_stride: usize,
+    pub panel: &'a [T],
+    pub output: *mut T,
+    pub output_stride: usize,
+    pub accumulate: bool,
+}
+
+impl<T: Real> Strip<'_, T> {
+    /// # Safety
+    /// `output` must point to `rows` rows of `columns` elements that nothing else is using.
+    #[inline(never)]
+    pub unsafe fn multiply(&self) {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { dispatch!(multiply_strip::<T>(self)) }
+    }
+}
+
+#[inline(always)]
+unsafe fn multiply_strip<T: Real, V: Vector<T>>(strip: &Strip<T>) {
+    let vectors = strip.columns.div_ceil(V::LANES);
+    assert!(
+        (1..=V::REGISTERS / 8).contains(&vectors) && strip.panel.len() >= strip.depth * vectors * V::LANES
+    );
+    assert!(strip.rows > 0 && strip.left.len() >= (strip.rows - 1) * strip.left_stride + strip.depth);
+    // SAFETY: the operands were just checked, and the caller vouches for the output.
+    unsafe {
+        match vectors {
+            4 if V::REGISTERS == 32 => tiles::<T, V, 4>(strip),
+            3 if V::REGISTERS == 32 => tiles::<T, V, 3>(strip),
+            2 => tiles::<T, V, 2>(strip),
+            _ => tiles::<T, V, 1>(strip),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn tiles<T: Real, V: Vector<T>, const VECTORS: usize>(strip: &Strip<T>) {
+    let mut row = 0;
+    while row < strip.rows {
+        // SAFETY: the conditions are those of `multiply_strip`, and `row` is within the strip.
+        row += unsafe {
+            match strip.rows - row {
+                1 | 2 => tile::<T, V, 2, VECTORS>(strip, row),
+                3 | 4 | 7 | 8 => tile::<T, V, 4, VECTORS>(strip, row),
+                _ => tile::<T, V, TILE_ROWS, VECTORS>(strip, row),
+            }
+        };
+    }
+}
+
+/// Computes `ROWS` rows from `first` and returns that count. Rows past the strip's end repeat its last, unstored.
+#[inline(always)]
+#[allow(clippy::needless_range_loop)]
+unsafe fn tile<T: Real, V: Vector<T>, const ROWS: usize, const VECTORS: usize>(
+    strip: &Strip<T>,
+    first: usize,
+) -> usize {
+    let Strip { rows, columns, depth, left_stride, output_stride, accumulate, .. } = *strip;
+    let output = strip.output.wrapping_add(first * output_stride);
+    let mut left = [strip.left.as_ptr(); ROWS];
+    for row in 0..ROWS {
+        left[row] = left[row].wrapping_add((first + row).min(rows - 1) * left_stride);
+        for vector in 0..VECTORS {
+            prefetch(output.wrapping_add(row * output_stride + vector * V::LANES));
+        }
+    }
+    let panel = strip.panel.as_ptr().cast::<[V; VECTORS]>();
+    let mut sums = [[V::zero(); VECTORS]; ROWS];
+    for step in 0..depth {
+        // SAFETY: the panel has `depth` rows.
+        let right = unsafe { *panel.add(step) };
+        for row in 0..ROWS {
+            // SAFETY: each left row has `depth` elements.
+            let value = V::splat(unsafe { *left[row].add(step) });
+            for vector in 0..VECTORS {
+                sums[row][vector] = value.mul_add(right[vector], sums[row][vector]);
+            }
+        }
+    }
+    let last = columns - (VECTORS - 1) * V::LANES;
+    for row in 0..ROWS {
+        if first + row < rows {
+            let target = output.wrapping_add(row * output_stride).cast::<V>();
+            for vector in 0..VECTORS {
+                let (target, sum) = (target.wrapping_add(vector), sums[row][vector]);
+                if vector + 1 < VECTORS || last == V::LANES {
+                    // SAFETY: this whole vector lies in a row of the output.
+                    unsafe { *target = if accumulate { sum.add(*target) } else { sum } };
+                } else {
+                    // SAFETY: these are the last elements of a row of the output.
+                    let target = unsafe { std::slice::from_raw_parts_mut(target.cast::<T>(), last) };
+                    (if accumulate { sum.add(V::load_first(target)) } else { sum }).store_first(target);
+                }
+            }
+        }
+    }
+    ROWS
+}
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    let _ = address;
+}
+
+/// The inner products of `vector` with up to [`TILE_ROWS`] rows that are `stride` apart in `matrix`.
+#[inline(never)]
+pub fn inner_products<T: Real>(matrix: &[T], stride: usize, rows: usize, vector: &[T]) -> [T; TILE_ROWS] {
+    dispatch!(inner_product_tile::<T>(matrix, stride, rows, vector))
+}
+
+#[inline(always)]
+#[allow(clippy::needless_range_loop)]
+fn inner_product_tile<T: Real, V: Vector<T>>(
+    matrix: &[T],
+    stride: usize,
+    rows: usize,
+    vector: &[T],
+) -> [T; TILE_ROWS] {
+    let whole = vector.len() - vector.len() % V::LANES;
+    let vectors: &[V] = bytemuck::cast_slice(&vector[..whole]);
+    let mut lines = [vectors; TILE_ROWS];
+    let mut sums = [V::zero(); TILE_ROWS];
+    let rest = V::load_first(&vector[whole..]);
+    for row in 0..TILE_ROWS {
+        let line = &matrix[row.min(rows - 1) * stride..][..vector.len()];
+        lines[row] = &bytemuck::cast_slice(&line[..whole])[..vectors.len()];
+        sums[row] = V::load_first(&line[whole..]).mul(rest);
+    }
+    for step in 0..vectors.len() {
+        for row in 0..TILE_ROWS {
+            sums[row] = lines[row][step].mul_add(vectors[step], sums[row]);
+        }
+    }
+    let mut totals = [T::ZERO; TILE_ROWS];
+    for row in 0..TILE_ROWS {
+        totals[row] = sums[row].sum();
+    }
+    totals
+}

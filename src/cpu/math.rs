@@ -1,0 +1,127 @@
+//! Elementary functions of `f32` without branches or calls, so that a loop inside
+//! [`vectorize`](super::simd::vectorize) turns them into SIMD code.
+//!
+//! Each states its largest error in units in the last place (ulp), subnormal results included, and follows IEEE 754
+//! for NaN, infinities and signed zeros. None fuses a multiply with an add, so every instruction set gives the same
+//! bits. The polynomials are minimax fits on the reduced ranges, highest power first.
+
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+
+/// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+const LN_2_HIGH: f32 = 355.0 / 512.0;
+const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+
+#[inline(always)]
+fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
+    let mut sum = coefficients[0];
+    for coefficient in &coefficients[1..] {
+        sum = sum * x + coefficient;
+    }
+    sum
+}
+
+#[inline(always)]
+fn power_of_two(exponent: i32) -> f32 {
+    f32::from_bits((exponent.wrapping_add(127) as u32) << 23)
+}
+
+/// e to the power `x`, within 1.5 ulp.
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    /// Adding this rounds to a whole number, and leaves that number in the low bits.
+    const ROUNDER: f32 = (3 << 22) as f32;
+    let x = x.clamp(-104.0, 89.0);
+    let rounded = x * LOG2_E + ROUNDER;
+    let whole = rounded - ROUNDER;
+    let rest = x - whole * LN_2_HIGH - whole * LN_2_LOW;
+    let curve = polynomial(rest, [1.3950522e-3, 8.368908e-3, 4.1666206e-2, 1.6666518e-1, 0.5]);
+    // Scaling in two steps lets the result overflow or become subnormal by itself.
+    let exponent = rounded.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
+    let half = exponent >> 1;
+    (curve * (rest * rest) + rest + 1.0) * power_of_two(half) * power_of_two(exponent.wrapping_sub(half))
+}
+
+/// The natural logarithm, within 1.5 ulp.
+#[inline(always)]
+pub fn log(x: f32) -> f32 {
+    let (normal, scaled_by) = if x < f32::MIN_POSITIVE { (x * (1 << 23) as f32, 23.0) } else { (x, 0.0) };
+    // Split into a power of two and a factor between sqrt(1/2) and sqrt(2).
+    let bits = normal.to_bits().wrapping_sub(FRAC_1_SQRT_2.to_bits());
+    let exponent = (bits as i32 >> 23) as f32 - scaled_by;
+    let excess = f32::from_bits((bits & 0x7f_ffff).wrapping_add(FRAC_1_SQRT_2.to_bits())) - 1.0;
+    // log(1 + e) = 2 atanh(r) with r = e / (2 + e), and 2 r = e - r e.
+    let ratio = excess / (2.0 + excess);
+    let square = ratio * ratio;
+    let curve = square * polynomial(square, [2.98746e-1, 3.9977443e-1, 6.6666776e-1]);
+    let ordinary = excess - (ratio * (excess - curve) - exponent * LN_2_LOW) + exponent * LN_2_HIGH;
+    let special = if x == 0.0 { f32::NEG_INFINITY } else { x };
+    let special = if x < 0.0 { f32::NAN } else { special };
+    if (x > 0.0) & (x < f32::INFINITY) { ordinary } else { special }
+}
+
+/// The hyperbolic tangent, within 2 ulp.
+#[inline(always)]
+pub fn tanh(x: f32) -> f32 {
+    let (size, square) = (x.abs(), x * x);
+    let curve = polynomial(square, [-5.717037e-3, 2.0650579e-2, -5.3743497e-2, 1.3331491e-1, -3.3333284e-1]);
+    let near_zero = curve * square * size + size;
+    let far = 1.0 - 2.0 / (exp(2.0 * size) + 1.0);
+    (if size < 0.625 { near_zero } else { far }).copysign(x)
+}
+
+/// `1 / (1 + exp(-x))`, within 3 ulp.
+#[inline(always)]
+pub fn sigmoid(x: f32) -> f32 {
+    let small = exp(-x.abs());
+    (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
+}
+
+/// The error function, within 2 ulp.
+#[inline(always)]
+pub fn erf(x: f32) -> f32 {
+    const NEAR_ZERO: [f32; 7] =
+        [7.889119e-5, -8.020841e-4, 5.189535e-3, -2.6854444e-2, 1.12836e-1, -3.7612626e-1, 1.2837917e-1];
+    const LOG_COMPLEMENT: [f32; 7] =
+        [1.855749e-4, -1.8261664e-3, 9.890896e-3, -4.150069e-2, -8.431183e-1, -2.6389668, -1.8496056];
+    let size = x.abs().clamp(0.0, 4.0);
+    let near_zero = polynomial(size * size, NEAR_ZERO) * size + size;
+    let far = 1.0 - exp(polynomial(size - 1.0, LOG_COMPLEMENT));
+    (if size < 1.0 { near_zero } else { far }).copysign(x)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cpu::simd::vectorize;
+
+    fn check(function: impl Fn(f32) -> f32, reference: fn(f64) -> f64, allowed_ulp: f64) {
+        let special =
+            [0.0, 1.0, f32::INFINITY, f32::NAN, f32::MAX, f32::MIN_POSITIVE, 1e-45, 88.72, 88.73, 103.9];
+        let sweep = (0..f32::INFINITY.to_bits()).step_by(2039).map(f32::from_bits);
+        let inputs: Vec<f32> = sweep.chain(special).flat_map(|x| [x, -x]).collect();
+        let mut outputs = inputs.clone();
+        vectorize(|| outputs.iter_mut().for_each(|x| *x = function(*x)));
+        for (x, actual) in inputs.into_iter().zip(outputs) {
+            let exact = reference(x.into());
+            let rounded = exact as f32;
+            if rounded.is_nan() {
+                assert!(actual.is_nan(), "{x:e} gave {actual:e}");
+            } else if rounded.is_infinite() || exact == 0.0 {
+                assert_eq!(actual.to_bits(), rounded.to_bits(), "{x:e} gave {actual:e}");
+            } else {
+                let ulp = f64::from(rounded.abs().next_up() - rounded.abs());
+                let error = (f64::from(actual) - exact).abs() / ulp;
+                assert!(error <= allowed_ulp, "{x:e} gave {actual:e}, {error} ulp from {exact:e}");
+            }
+        }
+    }
+
+    #[test]
+    fn errors_are_as_stated() {
+        check(exp, f64::exp, 1.5);
+        check(log, f64::ln, 1.5);
+        check(tanh, f64::tanh, 2.0);
+        check(sigmoid, |x| 1.0 / (1.0 + (-x).exp()), 3.0);
+        check(erf, libm::erf, 2.0);
+    }
+}

@@ -1,0 +1,199 @@
+//! Pooling and its gradient, on arrays whose spatial axes come last.
+
+use super::planes::{Planes, Reduction, Spread};
+use super::threads;
+use super::vector::Real;
+use super::window::{Axis, Window};
+use crate::error::Result;
+use crate::memory::Scratch;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pool {
+    /// NaN if the window has one, and minus infinity if it has nothing.
+    Maximum,
+    /// The divisor can count the padding, which is taken to be the same at both ends, but nothing beyond that.
+    Average {
+        count_padding: bool,
+    },
+    Sum,
+    /// The root of the sum of squares.
+    SquareNorm,
+    /// The cube root of the sum of cubes.
+    CubeNorm,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pooling {
+    pub pool: Pool,
+    /// Batch size times channels.
+    pub planes: usize,
+    /// Its dilation is 1, and its input is not empty.
+    pub window: Window,
+}
+
+impl Pooling {
+    pub fn forward<T: Real>(&self, input: &[T], output: &mut [T]) -> Result<()> {
+        if output.is_empty() {
+            return Ok(());
+        }
+        let planes = self.planes();
+        let mut sum_then = |input: &[T], finish: &(dyn Fn(usize, &mut [T]) + Sync)| {
+            planes.reduce(Reduction::Sum, input, output, &|_, first, values| finish(first, values))
+        };
+        match self.pool {
+            Pool::Maximum => planes.reduce(Reduction::Maximum, input, output, &|_, _, _| {}),
+            Pool::Sum => sum_then(input, &|_, _| {}),
+            Pool::Average { count_padding } => {
+                let divisors = self.divisors::<T>(count_padding)?;
+                sum_then(input, &|first, values| {
+                    values.iter_mut().zip(&divisors[first..]).for_each(|(value, &divisor)| *value /= divisor);
+                })
+            }
+            Pool::SquareNorm => {
+                sum_then(&computed(input.len(), |at| input[at] * input[at])?, &|_, values| {
+                    values.iter_mut().for_each(|value| *value = value.sqrt());
+                })
+            }
+            Pool::CubeNorm => {
+                sum_then(&computed(input.len(), |at| input[at] * input[at] * input[at])?, &|_, values| {
+                    values.iter_mut().for_each(|value| *value = T::from_f64(value.to_f64().cbrt()));
+                })
+            }
+        }
+    }
+
+    /// Overwrites `input_gradient`. Only the maximum and the norms read `input` and `output`.
+    pub fn backward<T: Real>(
+        &self,
+        input: &[T],
+        output: &[T],
+        gradient: &[T],
+        input_gradient: &mut [T],
+    ) -> Result<()> {
+        if input_gradient.is_empty() || gradient.is_empty() {
+            input_gradient.fill(T::ZERO);
+            return Ok(());
+        }
+        let planes = self.planes();
+        match self.pool {
+            Pool::Maximum => planes.spread(Spread::ToMaximum { input, output }, gradient, input_gradient),
+            Pool::Sum => planes.spread(Spread::Whole, gradient, input_gradient),
+            Pool::Average { count_padding } => {
+                let divisors = self.divisors::<T>(count_padding)?;
+                let shares = computed(gradient.len(), |at| gradient[at] / divisors[at % divisors.len()])?;
+                planes.spread(Spread::Whole, &shares, input_gradient)
+            }
+            Pool::SquareNorm | Pool::CubeNorm => {
+                // The derivative is (input / output) to the power p - 1, and 0 is a subgradient where the output is 0.
+                let power = |value: T| if self.pool == Pool::CubeNorm { value * value } else { value };
+                let share = |at: usize| {
+                    if output[at] == T::ZERO { T::ZERO } else { gradient[at] / power(output[at]) }
+                };
+                planes.spread(Spread::Whole, &computed(gradient.len(), share)?, input_gradient)?;
+                input_gradient.iter_mut().zip(input).for_each(|(gradient, &value)| *gradient *= power(value));
+                Ok(())
+            }
+        }
+    }
+
+    fn planes(&self) -> Planes {
+        Planes { count: self.planes, window: self.window }
+    }
+
+    /// What an average divides by at each position.
+    fn divisors<T: Real>(&self, count_padding: bool) -> Result<Scratch<T>> {
+        let padded = |axis: Axis| Axis { input: axis.input + 2 * axis.pad, pad: 0, ..axis };
+        let axes = if count_padding { self.window.0.map(padded) } else { self.window.0 };
+        computed(self.window.outputs(), |mut position| {
+            let mut count = 1.0;
+            for axis in axes.iter().rev() {
+                count *= axis.taps_of(position % axis.output).len() as f64;
+                position /= axis.output;
+            }
+            T::from_f64(count)
+        })
+    }
+}
+
+fn computed<T: Real>(len: usize, element: impl Fn(usize) -> T + Sync) -> Result<Scratch<T>> {
+    const CHUNK: usize = 1 << 14;
+    let mut values = Scratch::new(len)?;
+    threads::for_each_chunk(&mut values, CHUNK, |chunk, values| {
+        (chunk * CHUNK..).zip(values).for_each(|(at, value)| *value = element(at));
+    });
+    Ok(values)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cpu::testing::{assert_close, noise};
+
+    fn check(pool: Pool, planes: usize, window: Window) {
+        let (inputs, outputs) = (window.inputs(), window.outputs());
+        // Coarse values make ties for the maximum.
+        let input: Vec<f64> =
+            noise::<f64>(planes * inputs, 1).iter().map(|x| (4.0 * x).round() + 5.0).collect();
+        let gradient = noise::<f64>(planes * outputs, 2);
+        let mut windows = vec![Vec::new(); outputs];
+        window.contacts().into_iter().for_each(|[output, _, input]| windows[output].push(input));
+        let (mut expected, mut expected_gradient) = (Vec::new(), vec![0.0; input.len()]);
+        for (at, gradient) in gradient.iter().enumerate() {
+            let members = || windows[at % outputs].iter().map(|member| at / outputs * inputs + member);
+            let sum = |power: i32| members().map(|member| input[member].powi(power)).sum::<f64>();
+            let result = match pool {
+                Pool::Maximum => members().map(|member| input[member]).fold(f64::MIN, f64::max),
+                Pool::Average { count_padding: true } => sum(1) / window.taps() as f64,
+                Pool::Average { count_padding: false } => sum(1) / sum(0),
+                Pool::Sum => sum(1),
+                Pool::SquareNorm => sum(2).sqrt(),
+                Pool::CubeNorm => sum(3).cbrt(),
+            };
+            expected.push(result);
+            for member in members() {
+                expected_gradient[member] += gradient
+                    * match pool {
+                        Pool::Maximum => {
+                            f64::from(members().find(|&first| input[first] == result) == Some(member))
+                        }
+                        Pool::Average { .. } | Pool::Sum => result / sum(1),
+                        Pool::SquareNorm => input[member] / result,
+                        Pool::CubeNorm => (input[member] / result).powi(2),
+                    };
+            }
+        }
+        let [input, gradient] =
+            [input, gradient].map(|all| all.iter().map(|&x| x as f32).collect::<Vec<_>>());
+        let pooling = Pooling { pool, planes, window };
+        let (mut output, mut input_gradient) = (vec![f32::NAN; gradient.len()], vec![f32::NAN; input.len()]);
+        pooling.forward(&input, &mut output).unwrap();
+        assert_close(&output, &expected, 1e-5, &pooling);
+        pooling.backward(&input, &output, &gradient, &mut input_gradient).unwrap();
+        assert_close(&input_gradient, &expected_gradient, 1e-5, &pooling);
+    }
+
+    #[test]
+    fn pooling_matches_the_definition() {
+        let windows: [&[[usize; 5]]; 5] = [
+            &[[2500, 4, 3, 1, 2]],
+            &[[7, 7, 1, 1, 0]; 2],
+            &[[61, 3, 2, 1, 1], [40, 3, 2, 1, 1]],
+            &[[5, 1, 1, 1, 0]; 2],
+            &[[4, 2, 1, 1, 1], [5, 3, 2, 1, 0], [9, 2, 1, 1, 1]],
+        ];
+        let averages = [true, false].map(|count_padding| Pool::Average { count_padding });
+        for pool in [Pool::Maximum, Pool::Sum, Pool::SquareNorm, Pool::CubeNorm].into_iter().chain(averages) {
+            for axes in windows {
+                check(pool, 19, Window::padded(axes));
+            }
+        }
+    }
+
+    #[test]
+    fn a_maximum_keeps_nan() {
+        let pooling = Pooling { pool: Pool::Maximum, planes: 3, window: Window::padded(&[[2, 2, 1, 1, 0]]) };
+        let mut output = [0.0; 3];
+        pooling.forward(&[f32::NAN, 1.0, 1.0, f32::NAN, 1.0, 2.0], &mut output).unwrap();
+        assert!(output[0].is_nan() && output[1].is_nan() && output[2] == 2.0);
+    }
+}

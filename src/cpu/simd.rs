@@ -1,0 +1,155 @@
+//! The choice of instruction set, made once at run time.
+
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use crate::error::{Error, Result};
+
+const SETTING: &str = "MXKEEL_CPU_ISA";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InstructionSet {
+    Avx512,
+    Avx2,
+    Neon,
+    Portable,
+}
+
+impl InstructionSet {
+    /// Best first, and in the order of the discriminants.
+    const ALL: [Self; 4] = [Self::Avx512, Self::Avx2, Self::Neon, Self::Portable];
+
+    pub fn name(self) -> &'static str {
+        ["avx512", "avx2", "neon", "portable"][self as usize]
+    }
+
+    fn is_available(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => pulp::x86::V4::is_available(),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => pulp::x86::V3::is_available(),
+            Self::Neon => cfg!(target_arch = "aarch64"),
+            other => other == Self::Portable,
+        }
+    }
+
+    fn available() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|set| set.is_available())
+    }
+
+    fn best() -> Self {
+        Self::available().next().unwrap_or(Self::Portable)
+    }
+
+    fn parse(setting: &str) -> Result<Self> {
+        if setting.is_empty() {
+            return Ok(Self::best());
+        }
+        Self::available().find(|set| set.name() == setting).ok_or_else(|| {
+            let names: Vec<_> = Self::available().map(Self::name).collect();
+            Error::invalid(format!(
+                "{SETTING} is '{setting}', but this processor offers {}",
+                names.join(", ")
+            ))
+        })
+    }
+
+    fn from_environment() -> Result<Self> {
+        Self::parse(&std::env::var_os(SETTING).unwrap_or_default().to_string_lossy())
+    }
+}
+
+/// Fails if `MXKEEL_CPU_ISA` names an instruction set that is unknown or that this processor lacks.
+pub fn check_setting() -> Result<()> {
+    InstructionSet::from_environment().map(drop)
+}
+
+/// The instruction set in use, which never changes. A bad setting gives the best one; [`check_setting`] reports it.
+#[inline]
+pub fn instruction_set() -> InstructionSet {
+    const UNDECIDED: u8 = u8::MAX;
+    static CHOSEN: AtomicU8 = AtomicU8::new(UNDECIDED);
+
+    #[cold]
+    fn decide() -> InstructionSet {
+        let set = InstructionSet::from_environment().unwrap_or_else(|_| InstructionSet::best());
+        match CHOSEN.compare_exchange(UNDECIDED, set as u8, Ordering::Relaxed, Ordering::Relaxed) {
+            Ok(_) => set,
+            Err(earlier) => InstructionSet::ALL[earlier as usize],
+        }
+    }
+
+    InstructionSet::ALL.get(CHOSEN.load(Ordering::Relaxed) as usize).copied().unwrap_or_else(decide)
+}
+
+/// Proof that the processor has the chosen instruction set.
+pub(super) enum Processor {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(pulp::x86::V4),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(pulp::x86::V3),
+    /// What all of the library is compiled for, which on AArch64 includes NEON.
+    Baseline,
+}
+
+impl Processor {
+    #[inline(always)]
+    pub(super) fn chosen() -> Self {
+        match instruction_set() {
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: only an instruction set that the processor has is ever chosen.
+            InstructionSet::Avx512 => Self::Avx512(unsafe { pulp::x86::V4::new_unchecked() }),
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: as above.
+            InstructionSet::Avx2 => Self::Avx2(unsafe { pulp::x86::V3::new_unchecked() }),
+            _ => Self::Baseline,
+        }
+    }
+}
+
+/// Runs `body` compiled for the chosen instruction set, so that the compiler vectorises its loops at full width.
+///
+/// Only inlined code gains: write `vectorize(#[inline(always)] || ..)`, and mark what it calls likewise.
+#[inline(always)]
+pub fn vectorize<R>(body: impl FnOnce() -> R) -> R {
+    match Processor::chosen() {
+        #[cfg(target_arch = "x86_64")]
+        Processor::Avx512(proof) => proof.vectorize(body),
+        #[cfg(target_arch = "x86_64")]
+        Processor::Avx2(proof) => proof.vectorize(body),
+        Processor::Baseline => body(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_setting_is_named() {
+        let foreign = if cfg!(target_arch = "aarch64") { "avx2" } else { "neon" };
+        for setting in ["sse9", foreign] {
+            let message = InstructionSet::parse(setting).unwrap_err().to_string();
+            assert!(message.contains(setting) && message.contains("portable"), "{message}");
+        }
+    }
+
+    #[test]
+    fn the_setting_is_obeyed() {
+        let wanted = std::env::var(SETTING).unwrap_or(InstructionSet::best().name().into());
+        assert_eq!(instruction_set().name(), wanted);
+    }
+
+    /// The choice is fixed for a process, so each other instruction set gets a process of its own.
+    #[test]
+    fn every_instruction_set_passes() {
+        for set in InstructionSet::available().filter(|&set| set != instruction_set()) {
+            let run = std::process::Command::new(std::env::current_exe().unwrap())
+                .args(["cpu::", "--skip", "every_instruction_set_passes", "--skip", "cpu::threads"])
+                .env(SETTING, set.name())
+                .output()
+                .unwrap();
+            assert!(run.status.success(), "{set:?}: {}", String::from_utf8_lossy(&run.stdout));
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Copies between the rows of matrices: the packing steps of the other kernels.
+
+use super::disjoint::Disjoint;
+use super::vector::{MAX_LANES, Real, Vector, dispatch};
+
+/// The extent of a copy, and the distance between rows on each side.
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub rows: usize,
+    pub columns: usize,
+    pub source_stride: usize,
+    pub target_stride: usize,
+}
+
+/// Whether a slice of `len` elements holds `rows` rows of `columns`, both at least 1.
+#[inline(always)]
+pub(super) fn holds(len: usize, rows: usize, stride: usize, columns: usize) -> bool {
+    (rows - 1).checked_mul(stride).and_then(|last| last.checked_add(columns)).is_some_and(|end| end <= len)
+}
+
+/// Makes row `i` of the block in `source` column `i` of `target`.
+pub fn transpose<T: Real>(source: &[T], target: &mut [T], block: Block) {
+    // SAFETY: all of the target is borrowed.
+    unsafe { transpose_to_shared(source, &Disjoint::new(target), 0, block) }
+}
+
+/// Transposes to the elements from `start` of an output that other tasks are writing too.
+///
+/// # Safety
+/// Nothing else may be using the elements that this writes.
+#[inline(never)]
+pub(super) unsafe fn transpose_to_shared<T: Real>(
+    source: &[T],
+    target: &Disjoint<T>,
+    start: usize,
+    block: Block,
+) {
+    let Block { rows, columns, source_stride, target_stride } = block;
+    if rows > 0 && columns > 0 {
+        assert!(
+            holds(source.len(), rows, source_stride, columns)
+                && holds(usize::MAX, columns, target_stride, rows)
+        );
+        let target = target.pointer(start, (columns - 1) * target_stride + rows);
+        // SAFETY: both sides hold the block.
+        unsafe { dispatch!(transpose_block::<T>(source, target, block)) }
+    }
+}
+
+#[inline(always)]
+unsafe fn transpose_block<T: Real, V: Vector<T>>(source: &[T], target: *mut T, block: Block) {
+    let Block { rows, columns, source_stride, target_stride } = block;
+    for row in (0..rows).step_by(V::LANES) {
+        let height = V::LANES.min(rows - row);
+        for column in (0..columns).step_by(V::LANES) {
+            let width = V::LANES.min(columns - column);
+            let mut square = [V::zero(); MAX_LANES];
+            for (index, vector) in square[..V::LANES].iter_mut().enumerate() {
+                let start = (row + index.min(height - 1)) * source_stride + column;
+                // SAFETY: this is part of a row of the block, which the source holds.
+                *vector = V::load_first(unsafe { source.get_unchecked(start..start + width) });
+            }
+            // Each round rotates the bits of an element's index by one; these many swap row and lane.
+            square = unzip_pairs(square);
+            if V::LANES >= 4 {
+                square = unzip_pairs(square);
+            }
+            if V::LANES >= 8 {
+                square = unzip_pairs(square);
+            }
+            if V::LANES >= 16 {
+                square = unzip_pairs(square);
+            }
+            let corner = target.wrapping_add(column * target_stride + row);
+            if width == V::LANES && height == V::LANES {
+                for (index, vector) in square[..V::LANES].iter().enumerate() {
+                    // SAFETY: this is part of a row of the transposed block, which the target holds.
+                    unsafe { *corner.add(index * target_stride).cast() = *vector };
+                }
+            } else {
+                for (index, vector) in square[..V::LANES].iter().enumerate() {
+                    if index < width {
+                        // SAFETY: as above.
+                        vector.store_first(unsafe {
+                            std::slice::from_raw_parts_mut(corner.add(index * target_stride), height)
+                        });
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn unzip_pairs<T: Real, V: Vector<T>>(square: [V; MAX_LANES]) -> [V; MAX_LANES] {
+    let mut next = square;
+    for pair in 0..V::LANES / 2 {
+        (next[pair], next[pair + V::LANES / 2]) = square[2 * pair].unzip(square[2 * pair + 1]);
+    }
+    next
+}
+
+/// Copies a block whose columns are `step` apart in `source` and adjacent in `target`.
+#[inline(always)]
+pub(super) fn gather<T: Real, V: Vector<T>>(source: &[T], step: usize, target: &mut [T], block: Block) {
+    let Block { rows, columns, source_stride, target_stride } = block;
+    if rows == 0 || columns == 0 {
+        return;
+    }
+    assert!(holds(source.len(), rows, source_stride, (columns - 1) * step + 1));
+    assert!(holds(target.len(), rows, target_stride, columns));
+    let whole = columns - columns % V::LANES;
+    for row in 0..rows {
+        // SAFETY: both slices hold the block.
+        let (source, target) = unsafe {
+            (
+                source.get_unchecked(row * source_stride..).get_unchecked(..(columns - 1) * step + 1),
+                target.get_unchecked_mut(row * target_stride..).get_unchecked_mut(..columns),
+            )
+        };
+        let (vectors, rest) = target.split_at_mut(whole);
+        let vectors: &mut [V] = bytemuck::cast_slice_mut(vectors);
+        match step {
+            1 => {
+                for (index, vector) in vectors.iter_mut().enumerate() {
+                    // Loading under a mask keeps the compiler from turning this short loop into a call.
+                    *vector = V::load_first(&source[index * V::LANES..]);
+                }
+                if !rest.is_empty() {
+                    V::load_first(&source[whole..]).store_first(rest);
+                }
+            }
+            2 => {
+                for (index, vector) in vectors.iter_mut().enumerate() {
+                    *vector = load_even(&source[2 * index * V::LANES..]);
+                }
+                if !rest.is_empty() {
+                    load_even::<T, V>(&source[2 * whole..]).store_first(rest);
+                }
+            }
+            _ => target.iter_mut().zip(source.iter().step_by(step)).for_each(|(to, from)| *to = *from),
+        }
+    }
+}
+
+#[inline(always)]
+fn load_even<T: Real, V: Vector<T>>(source: &[T]) -> V {
+    V::load_first(source).unzip(V::load_first(&source[V::LANES.min(source.len())..])).0
+}
+
+/// Adds a block whose columns are adjacent in `source` to columns `step` apart in `target`.
+#[inline(always)]
+pub(super) fn scatter_add<T: Real, V: Vector<T>>(source: &[T], target: &mut [T], step: usize, block: Block) {
+    for row in 0..block.rows {
+        let source = &source[row * block.source_stride..][..block.columns];
+        let target = &mut target[row * block.target_stride..];
+        if step == 1 && block.columns > 2 {
+            for (from, to) in source.chunks(V::LANES).zip(target[..block.columns].chunks_mut(V::LANES)) {
+                V::load_first(from).add(V::load_first(to)).store_first(to);
+            }
+        } else {
+            for (column, &from) in source.iter().enumerate() {
+                target[column * step] += from;
+            }
+        }
+    }
+}

@@ -1,0 +1,365 @@
+//! SIMD registers for the kernels that the compiler cannot vectorise by itself.
+//!
+//! A kernel is an `#[inline(always)]` function generic over `<T, V: Vector<T>>`, called through [`dispatch`]. That
+//! macro is the only place that picks `V`, which is what makes the methods of [`Vector`] safe to call. A kernel must
+//! not use a vector inside a closure, since a closure is not compiled for its caller's instruction set.
+
+use bytemuck::Pod;
+
+use crate::dtype::Float;
+
+/// The most lanes in any vector.
+pub const MAX_LANES: usize = 16;
+
+/// An element type that the tuned kernels compute in.
+pub trait Real: Float {
+    #[cfg(target_arch = "x86_64")]
+    type Avx512: Vector<Self>;
+    #[cfg(target_arch = "x86_64")]
+    type Avx2: Vector<Self>;
+    type Portable: Vector<Self>;
+
+    /// `a * b + c` with one rounding.
+    const FUSED: fn(Self, Self, Self) -> Self;
+}
+
+impl Real for f32 {
+    #[cfg(target_arch = "x86_64")]
+    type Avx512 = x86::Single512;
+    #[cfg(target_arch = "x86_64")]
+    type Avx2 = x86::Single256;
+    type Portable = Array<f32, 4>;
+
+    const FUSED: fn(Self, Self, Self) -> Self = f32::mul_add;
+}
+
+impl Real for f64 {
+    #[cfg(target_arch = "x86_64")]
+    type Avx512 = x86::Double512;
+    #[cfg(target_arch = "x86_64")]
+    type Avx2 = x86::Double256;
+    type Portable = Array<f64, 2>;
+
+    const FUSED: fn(Self, Self, Self) -> Self = f64::mul_add;
+}
+
+/// Calls `kernel::<T, V>(arguments)`, with `V` the vector of the chosen instruction set.
+macro_rules! dispatch {
+    ($kernel:ident::<$element:ty>($($argument:expr),* $(,)?)) => {{
+        use $crate::cpu::simd::Processor;
+        use $crate::cpu::vector::Real;
+        match Processor::chosen() {
+            #[cfg(target_arch = "x86_64")]
+            Processor::Avx512(proof) => proof.vectorize(
+                #[inline(always)]
+                || $kernel::<$element, <$element as Real>::Avx512>($($argument),*),
+            ),
+            #[cfg(target_arch = "x86_64")]
+            Processor::Avx2(proof) => proof.vectorize(
+                #[inline(always)]
+                || $kernel::<$element, <$element as Real>::Avx2>($($argument),*),
+            ),
+            Processor::Baseline => $kernel::<$element, <$element as Real>::Portable>($($argument),*),
+        }
+    }};
+}
+pub(super) use dispatch;
+
+/// The lanes in a vector of `T` on the chosen instruction set.
+pub fn lanes<T: Real>() -> usize {
+    fn count<T: Real, V: Vector<T>>() -> usize {
+        V::LANES
+    }
+    dispatch!(count::<T>())
+}
+
+/// `LANES` values of `T`, laid out and aligned like an array of them.
+pub trait Vector<T: Float>: Pod {
+    const LANES: usize = size_of::<Self>() / size_of::<T>();
+    const REGISTERS: usize;
+
+    fn splat(value: T) -> Self;
+    fn add(self, other: Self) -> Self;
+    fn sub(self, other: Self) -> Self;
+    fn mul(self, other: Self) -> Self;
+    /// `self * factor + addend`, fused where the processor can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// The greater of each pair of lanes, or `other`'s if either is NaN.
+    fn max(self, other: Self) -> Self;
+    /// The lesser of each pair of lanes, or `other`'s if either is NaN.
+    fn min(self, other: Self) -> Self;
+    /// `then` in the lanes where `self` equals `other`, and `otherwise` in the rest.
+    fn if_equal(self, other: Self, then: Self, otherwise: Self) -> Self;
+    /// The even lanes of `self` followed by those of `next`, and likewise the odd ones.
+    fn unzip(self, next: Self) -> (Self, Self);
+    /// The leading values of `source`, which may be fewer than the lanes; the other lanes are zero.
+    fn load_first(source: &[T]) -> Self;
+    /// Stores as many leading lanes as fit in `target`.
+    fn store_first(self, target: &mut [T]);
+
+    #[inline(always)]
+    fn zero() -> Self {
+        Self::zeroed()
+    }
+
+    #[inline(always)]
+    fn load(source: &[T]) -> Self {
+        bytemuck::cast_slice(&source[..Self::LANES])[0]
+    }
+
+    #[inline(always)]
+    fn store(self, target: &mut [T]) {
+        bytemuck::cast_slice_mut(&mut target[..Self::LANES])[0] = self;
+    }
+
+    #[inline(always)]
+    fn values(&self) -> &[T] {
+        bytemuck::cast_slice(std::slice::from_ref(self))
+    }
+
+    #[inline(always)]
+    fn values_mut(&mut self) -> &mut [T] {
+        bytemuck::cast_slice_mut(std::slice::from_mut(self))
+    }
+
+    #[inline(always)]
+    fn sum(mut self) -> T {
+        for _ in 0..Self::LANES.ilog2() {
+            let (even, odd) = self.unzip(self);
+            self = even.add(odd);
+        }
+        self.values()[0]
+    }
+}
+
+/// A vector in plain Rust, which the compiler maps to the target's baseline: NEON or SSE2.
+#[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub struct Array<T, const LANES: usize>([T; LANES]);
+
+impl<T: Real, const LANES: usize> Vector<T> for Array<T, LANES>
+where
+    Self: Pod,
+{
+    const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 32 } else { 16 };
+
+    #[inline(always)]
+    fn splat(value: T) -> Self {
+        Self([value; LANES])
+    }
+
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        Self(std::array::from_fn(|lane| self.0[lane] + other.0[lane]))
+    }
+
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        Self(std::array::from_fn(|lane| self.0[lane] - other.0[lane]))
+    }
+
+    #[inline(always)]
+    fn mul(self, other: Self) -> Self {
+        Self(std::array::from_fn(|lane| self.0[lane] * other.0[lane]))
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        if cfg!(target_arch = "aarch64") {
+            Self(std::array::from_fn(|lane| T::FUSED(self.0[lane], factor.0[lane], addend.0[lane])))
+        } else {
+            self.mul(factor).add(addend)
+        }
+    }
+
+    #[inline(always)]
+    fn max(self, other: Self) -> Self {
+        Self(std::array::from_fn(
+            |lane| if self.0[lane] > other.0[lane] { self.0[lane] } else { other.0[lane] },
+        ))
+    }
+
+    #[inline(always)]
+    fn min(self, other: Self) -> Self {
+        Self(std::array::from_fn(
+            |lane| if self.0[lane] < other.0[lane] { self.0[lane] } else { other.0[lane] },
+        ))
+    }
+
+    #[inline(always)]
+    fn if_equal(self, other: Self, then: Self, otherwise: Self) -> Self {
+        Self(std::array::from_fn(|lane| {
+            if self.0[lane] == other.0[lane] { then.0[lane] } else { otherwise.0[lane] }
+        }))
+    }
+
+    #[inline(always)]
+    fn unzip(self, next: Self) -> (Self, Self) {
+        let both = [self.0, next.0];
+        let both = both.as_flattened();
+        (
+            Self(std::array::from_fn(|lane| both[2 * lane])),
+            Self(std::array::from_fn(|lane| both[2 * lane + 1])),
+        )
+    }
+
+    #[inline(always)]
+    fn load_first(source: &[T]) -> Self {
+        Self(std::array::from_fn(|lane| source.get(lane).copied().unwrap_or(T::ZERO)))
+    }
+
+    #[inline(always)]
+    fn store_first(self, target: &mut [T]) {
+        for lane in 0..LANES {
+            if let Some(slot) = target.get_mut(lane) {
+                *slot = self.0[lane];
+            }
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[allow(clippy::missing_transmute_annotations, clippy::useless_transmute)]
+mod x86 {
+    use std::arch::x86_64::*;
+    use std::mem::transmute;
+
+    use super::Vector;
+
+    /// Evaluates intrinsics on vectors, and wraps what they return.
+    macro_rules! intrinsic {
+        ($body:expr) => {
+            // SAFETY: `dispatch` uses a vector only on a processor that has its instructions, a masked access touches
+            // no lane beyond the slice that it is given, and any bits are a valid vector.
+            unsafe { transmute($body) }
+        };
+    }
+
+    macro_rules! vector {
+        (
+            $name:ident($register:ty = [$element:ty; $lanes:literal]) * $registers:literal,
+            $splat:ident, $mul_add:ident, $($method:ident = $operation:ident),+;
+            if_equal($left:ident, $right:ident, $then:ident, $otherwise:ident) = $select:expr,
+            unzip($first:ident, $second:ident) = $unzip:expr,
+            masked($pointer:ident, $count:ident, $value:ident) = $load:expr, $store:expr
+        ) => {
+            #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+            #[repr(transparent)]
+            pub struct $name([$element; $lanes]);
+
+            impl $name {
+                #[inline(always)]
+                fn register(self) -> $register {
+                    intrinsic!(self)
+                }
+            }
+
+            impl Vector<$element> for $name {
+                const REGISTERS: usize = $registers;
+
+                #[inline(always)]
+                fn splat(value: $element) -> Self {
+                    intrinsic!($splat(value))
+                }
+
+                $(
+                    #[inline(always)]
+                    fn $method(self, other: Self) -> Self {
+                        intrinsic!($operation(self.register(), other.register()))
+                    }
+                )+
+
+                #[inline(always)]
+                fn if_equal(self, other: Self, then: Self, otherwise: Self) -> Self {
+                    let ($left, $right) = (self.register(), other.register());
+                    let ($then, $otherwise) = (then.register(), otherwise.register());
+                    intrinsic!($select)
+                }
+
+                #[inline(always)]
+                fn mul_add(self, factor: Self, addend: Self) -> Self {
+                    intrinsic!($mul_add(self.register(), factor.register(), addend.register()))
+                }
+
+                #[inline(always)]
+                fn unzip(self, next: Self) -> (Self, Self) {
+                    let ($first, $second) = (self.register(), next.register());
+                    let [even, odd]: [Self; 2] = intrinsic!($unzip);
+                    (even, odd)
+                }
+
+                #[inline(always)]
+                fn load_first(source: &[$element]) -> Self {
+                    let ($pointer, $count) = (source.as_ptr(), source.len().min($lanes));
+                    intrinsic!($load)
+                }
+
+                #[inline(always)]
+                fn store_first(self, target: &mut [$element]) {
+                    let ($pointer, $count, $value) = (target.as_mut_ptr(), target.len().min($lanes), self.register());
+                    intrinsic!($store)
+                }
+            }
+        };
+    }
+
+    const EVEN_OF_32: __m512i = intrinsic!([0i32, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30]);
+    const ODD_OF_32: __m512i = intrinsic!([1i32, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31]);
+    const EVEN_OF_16: __m512i = intrinsic!([0i64, 2, 4, 6, 8, 10, 12, 14]);
+    const ODD_OF_16: __m512i = intrinsic!([1i64, 3, 5, 7, 9, 11, 13, 15]);
+
+    /// An AVX2 mask whose first `words` 32-bit lanes are set.
+    #[inline(always)]
+    fn leading(words: usize) -> __m256i {
+        intrinsic!(_mm256_cmpgt_epi32(
+            _mm256_set1_epi32(words as i32),
+            _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)
+        ))
+    }
+
+    vector! {
+        Single512(__m512 = [f32; 16]) * 32,
+        _mm512_set1_ps, _mm512_fmadd_ps,
+        add = _mm512_add_ps, sub = _mm512_sub_ps, mul = _mm512_mul_ps, max = _mm512_max_ps, min = _mm512_min_ps;
+        if_equal(a, b, yes, no) = _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_EQ_OQ>(a, b), no, yes),
+        unzip(a, b) = [_mm512_permutex2var_ps(a, EVEN_OF_32, b), _mm512_permutex2var_ps(a, ODD_OF_32, b)],
+        masked(at, count, value) = _mm512_maskz_loadu_ps(((1u32 << count) - 1) as u16, at),
+            _mm512_mask_storeu_ps(at, ((1u32 << count) - 1) as u16, value)
+    }
+
+    vector! {
+        Double512(__m512d = [f64; 8]) * 32,
+        _mm512_set1_pd, _mm512_fmadd_pd,
+        add = _mm512_add_pd, sub = _mm512_sub_pd, mul = _mm512_mul_pd, max = _mm512_max_pd, min = _mm512_min_pd;
+        if_equal(a, b, yes, no) = _mm512_mask_blend_pd(_mm512_cmp_pd_mask::<_CMP_EQ_OQ>(a, b), no, yes),
+        unzip(a, b) = [_mm512_permutex2var_pd(a, EVEN_OF_16, b), _mm512_permutex2var_pd(a, ODD_OF_16, b)],
+        masked(at, count, value) = _mm512_maskz_loadu_pd(((1u32 << count) - 1) as u8, at),
+            _mm512_mask_storeu_pd(at, ((1u32 << count) - 1) as u8, value)
+    }
+
+    vector! {
+        Single256(__m256 = [f32; 8]) * 16,
+        _mm256_set1_ps, _mm256_fmadd_ps,
+        add = _mm256_add_ps, sub = _mm256_sub_ps, mul = _mm256_mul_ps, max = _mm256_max_ps, min = _mm256_min_ps;
+        if_equal(a, b, yes, no) = _mm256_blendv_ps(no, yes, _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b)),
+        unzip(a, b) = [
+            _mm256_permute4x64_pd::<0xd8>(_mm256_castps_pd(_mm256_shuffle_ps::<0x88>(a, b))),
+            _mm256_permute4x64_pd::<0xd8>(_mm256_castps_pd(_mm256_shuffle_ps::<0xdd>(a, b))),
+        ],
+        masked(at, count, value) = _mm256_maskload_ps(at, leading(count)),
+            _mm256_maskstore_ps(at, leading(count), value)
+    }
+
+    vector! {
+        Double256(__m256d = [f64; 4]) * 16,
+        _mm256_set1_pd, _mm256_fmadd_pd,
+        add = _mm256_add_pd, sub = _mm256_sub_pd, mul = _mm256_mul_pd, max = _mm256_max_pd, min = _mm256_min_pd;
+        if_equal(a, b, yes, no) = _mm256_blendv_pd(no, yes, _mm256_cmp_pd::<_CMP_EQ_OQ>(a, b)),
+        unzip(a, b) = [
+            _mm256_permute4x64_pd::<0xd8>(_mm256_unpacklo_pd(a, b)),
+            _mm256_permute4x64_pd::<0xd8>(_mm256_unpackhi_pd(a, b)),
+        ],
+        masked(at, count, value) = _mm256_maskload_pd(at, leading(2 * count)),
+            _mm256_maskstore_pd(at, leading(2 * count), value)
+    }
+}
