@@ -25,9 +25,9 @@ impl InstructionSet {
     fn is_available(self) -> bool {
         match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => pulp::x86::V4::is_available(),
+            Self::Avx512 => x86::Avx512::is_available(),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => pulp::x86::V3::is_available(),
+            Self::Avx2 => x86::Avx2::is_available(),
             Self::Neon => cfg!(target_arch = "aarch64"),
             other => other == Self::Portable,
         }
@@ -82,12 +82,44 @@ pub fn instruction_set() -> InstructionSet {
     InstructionSet::ALL.get(CHOSEN.load(Ordering::Relaxed) as usize).copied().unwrap_or_else(decide)
 }
 
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    /// Defines a type whose values prove that the processor has some features.
+    macro_rules! proof {
+        ($name:ident: $($feature:tt)+) => {
+            pub struct $name(pub(super) ());
+
+            impl $name {
+                pub(super) fn is_available() -> bool {
+                    $(is_x86_feature_detected!($feature))&&+
+                }
+
+                /// The bound must be `FnOnce` itself. Any other kind of closure is called through a shim
+                /// that is not always inlined, and then every intrinsic in it becomes a call.
+                #[inline(always)]
+                pub fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+                    #[inline]
+                    $(#[target_feature(enable = $feature)])+
+                    fn with_features<R>(body: impl FnOnce() -> R) -> R {
+                        body()
+                    }
+                    // SAFETY: `self` is the proof.
+                    unsafe { with_features(body) }
+                }
+            }
+        };
+    }
+
+    proof!(Avx2: "avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt" "popcnt");
+    proof!(Avx512: "avx512f" "avx512bw" "avx512dq" "avx512vl" "bmi1" "bmi2" "lzcnt" "popcnt");
+}
+
 /// Proof that the processor has the chosen instruction set.
 pub(super) enum Processor {
     #[cfg(target_arch = "x86_64")]
-    Avx512(pulp::x86::V4),
+    Avx512(x86::Avx512),
     #[cfg(target_arch = "x86_64")]
-    Avx2(pulp::x86::V3),
+    Avx2(x86::Avx2),
     /// What all of the library is compiled for, which on AArch64 includes NEON.
     Baseline,
 }
@@ -97,11 +129,9 @@ impl Processor {
     pub(super) fn chosen() -> Self {
         match instruction_set() {
             #[cfg(target_arch = "x86_64")]
-            // SAFETY: only an instruction set that the processor has is ever chosen.
-            InstructionSet::Avx512 => Self::Avx512(unsafe { pulp::x86::V4::new_unchecked() }),
+            InstructionSet::Avx512 => Self::Avx512(x86::Avx512(())),
             #[cfg(target_arch = "x86_64")]
-            // SAFETY: as above.
-            InstructionSet::Avx2 => Self::Avx2(unsafe { pulp::x86::V3::new_unchecked() }),
+            InstructionSet::Avx2 => Self::Avx2(x86::Avx2(())),
             _ => Self::Baseline,
         }
     }
