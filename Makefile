@@ -5,8 +5,9 @@ PYTHON ?= $(firstword $(shell command -v python3.11 python3.10) python3)
 BIN := $(VENV)/bin
 DEBUG := $(CURDIR)/target/debug/libmxnet.so
 RELEASE := $(CURDIR)/target/release/libmxnet.so
+KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
-.PHONY: release debug test lint format
+.PHONY: ptx check-ptx release debug test lint format
 .DELETE_ON_ERROR:
 
 release:
@@ -31,6 +32,13 @@ lint: $(VENV)/.lint
 format: $(VENV)/.lint
 	cargo fmt --all
 	$(BIN)/ruff format
+
+# The PTX is committed, so only a change to a kernel needs this.
+ptx: $(VENV)/.cuda
+	$(BIN)/python kernels/compile.py $(KERNEL_DIRECTORIES)
+
+check-ptx: $(VENV)/.cuda
+	$(BIN)/python kernels/compile.py --check $(PTX_ARGS) $(KERNEL_DIRECTORIES)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -9,6 +9,7 @@ mod error;
 mod dtype;
 
 mod cpu;
+mod cuda;
 mod device;
 mod fault;
 mod fork;

@@ -7,8 +7,10 @@ use std::os::fd::RawFd;
 
 use bytemuck::Pod;
 
+use super::pinned;
 use super::pool::{ALIGNMENT, Pool};
 use super::shared::Mapping;
+use crate::cuda;
 use crate::device::{Device, DeviceKind};
 use crate::error::{Error, Result};
 
@@ -33,9 +35,18 @@ impl Block {
             Ok(Self::mapped(Mapping::create(pool, len)?, len))
         } else if len == 0 {
             Ok(Self { address: ALIGNMENT, len, owner: Owner::Nobody })
+        } else if device.kind == DeviceKind::CpuPinned && cuda::any_in_use() {
+            // Pinned memory is only faster, so ordinary memory will do when there is none.
+            Self::pooled(pinned::pool()?, len).or_else(|_| Self::new(Device::CPU, len))
         } else {
-            Ok(Self { address: pool.allocate(len)?, len, owner: Owner::Pool(pool) })
+            Self::pooled(pool, len).or_else(|error| {
+                if !device.is_gpu() && pinned::empty_cache() { Self::pooled(pool, len) } else { Err(error) }
+            })
         }
+    }
+
+    fn pooled(pool: &'static Pool, len: usize) -> Result<Self> {
+        Ok(Self { address: pool.allocate(len)?, len, owner: Owner::Pool(pool) })
     }
 
     /// Maps the shared memory behind `descriptor`, and takes the descriptor over.

@@ -2,10 +2,12 @@
 
 mod arena;
 mod block;
+mod gpu;
 mod headroom;
 pub mod heap;
 mod host;
 mod limit;
+mod pinned;
 mod pool;
 mod shared;
 mod signals;
@@ -16,13 +18,9 @@ pub use pool::Pool;
 pub use signals::with_write_signals_blocked;
 
 use crate::device::Device;
-use crate::error::{Error, Kind, Result};
+use crate::error::Result;
 
 /// The pool that serves `device`, or the reason why the device can't be used.
 pub fn pool(device: Device) -> Result<&'static Pool> {
-    if device.is_gpu() {
-        let text = format!("{device} is unavailable: this build of mxkeel has no CUDA back end. Use cpu(0).");
-        return Err(Error::new(Kind::DeviceUnavailable, text));
-    }
-    host::pool()
+    if device.is_gpu() { gpu::pool(device.id) } else { host::pool() }
 }

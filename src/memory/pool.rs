@@ -33,6 +33,10 @@ pub trait Source: Send {
     fn granule(&self) -> usize;
     /// Whether [`Source::release`] takes part of a segment.
     fn releases_parts(&self) -> bool;
+    /// If not, each block is a segment of exactly its size, so that a memory checker sees an overrun.
+    fn caches(&self) -> bool {
+        true
+    }
     /// The memory of the whole device, which a limit in percent refers to.
     fn capacity(&self) -> Result<usize>;
     /// Checks that `bytes` more can be had without endangering the process. `limited` says that the
@@ -58,6 +62,7 @@ pub struct Statistics {
 
 pub struct Pool {
     device: Device,
+    caches: bool,
     state: Lock<State>,
 }
 
@@ -84,6 +89,7 @@ fn rounded(bytes: usize) -> (usize, Option<usize>) {
 
 impl Pool {
     pub fn new(device: Device, source: Box<dyn Source>, limit: Option<Limit>) -> Result<Self> {
+        let caches = source.caches();
         let state = State {
             source,
             small: Arena::default(),
@@ -92,7 +98,7 @@ impl Pool {
             bytes_in_classes: 0,
             statistics: Statistics::default(),
         };
-        let pool = Self { device, state: Lock::new(state) };
+        let pool = Self { device, caches, state: Lock::new(state) };
         pool.set_limit(limit)?;
         Ok(pool)
     }
@@ -131,6 +137,9 @@ impl Pool {
 
     /// Returns the address of `bytes` bytes, which must go back through [`Pool::free`].
     pub(super) fn allocate(&self, bytes: usize) -> Result<usize> {
+        if !self.caches {
+            return self.request(bytes, bytes, |state, _| state.acquire(bytes));
+        }
         let (size, class) = rounded(bytes);
         self.request(bytes, size, |state, first_try| state.allocate(size, class, first_try))
     }
@@ -138,6 +147,12 @@ impl Pool {
     pub(super) fn free(&self, address: usize, bytes: usize) {
         let (size, class) = rounded(bytes);
         let state = &mut *self.state.lock();
+        if !self.caches {
+            // By way of the arena, which keeps a segment that the source doesn't take at once.
+            state.statistics.live -= bytes;
+            state.large.grow(address, bytes);
+            return state.empty_cache();
+        }
         state.statistics.live -= size;
         match class.map(|class| &mut state.classes[class]) {
             Some((class_size, addresses))
@@ -228,12 +243,17 @@ impl State {
         if reserved.saturating_add(segment) > busiest.saturating_add(busiest / 4).saturating_add(8 << 20) {
             self.empty_cache();
         }
-        self.admit(segment)?;
-        let start = self.source.acquire(segment)?;
-        self.statistics.reserved += segment;
+        let start = self.acquire(segment)?;
         self.arena(class).grow(start, segment);
         let address = self.arena(class).take(size, usize::MAX);
         address.ok_or_else(|| Refusal::Failure(Error::internal("a new segment is too small")))
+    }
+
+    fn acquire(&mut self, bytes: usize) -> Result<usize, Refusal> {
+        self.admit(bytes)?;
+        let start = self.source.acquire(bytes)?;
+        self.statistics.reserved += bytes;
+        Ok(start)
     }
 
     fn arena(&mut self, class: Option<usize>) -> &mut Arena {
