@@ -125,6 +125,14 @@ impl Error {
         self
     }
 
+    /// Assures the reader of an out-of-memory error that the call's arrays are as they were.
+    pub fn changed_nothing(mut self) -> Self {
+        if self.0.shortage.is_some() {
+            self.0.text.push_str(" Nothing was changed.");
+        }
+        self
+    }
+
     /// Reclassifies an invalid argument as a bad file, for values that were read from one.
     pub fn in_file(mut self) -> Self {
         if self.0.kind == Kind::InvalidArgument {

@@ -41,6 +41,11 @@ impl Shape {
         Self::new(dims.iter().map(|&dim| dim as usize))
     }
 
+    /// The shape `(0,)`.
+    pub fn empty() -> Self {
+        Self(Axes::from_slice(&[0]))
+    }
+
     pub fn rank(&self) -> usize {
         self.0.len()
     }

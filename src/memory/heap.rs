@@ -8,6 +8,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::{Cell, UnsafeCell};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use smallvec::SmallVec;
+
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::fault;
@@ -220,6 +222,41 @@ pub fn try_collect<T>(items: impl IntoIterator<Item = Result<T>>) -> Result<Vec<
         push(&mut list, item?)?;
     }
     Ok(list)
+}
+
+/// Collects a list that is usually short enough to need no allocation.
+#[inline]
+pub fn collect_small<A: smallvec::Array>(items: impl IntoIterator<Item = A::Item>) -> Result<SmallVec<A>> {
+    try_collect_small(items.into_iter().map(Ok))
+}
+
+#[inline]
+pub fn try_collect_small<A: smallvec::Array>(
+    items: impl IntoIterator<Item = Result<A::Item>>,
+) -> Result<SmallVec<A>> {
+    let mut list = SmallVec::new();
+    for item in items {
+        push_small(&mut list, item?)?;
+    }
+    Ok(list)
+}
+
+#[inline]
+pub fn small_with_capacity<A: smallvec::Array>(capacity: usize) -> Result<SmallVec<A>> {
+    let mut list = SmallVec::new();
+    if capacity > list.capacity() {
+        attempt(capacity.saturating_mul(size_of::<A::Item>()), || list.try_reserve_exact(capacity))?;
+    }
+    Ok(list)
+}
+
+#[inline]
+pub fn push_small<A: smallvec::Array>(list: &mut SmallVec<A>, item: A::Item) -> Result<()> {
+    if list.len() == list.capacity() {
+        attempt(2 * list.len() * size_of::<A::Item>(), || list.try_reserve(1))?;
+    }
+    list.push(item);
+    Ok(())
 }
 
 /// Copies text whose length input controls.

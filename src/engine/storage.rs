@@ -1,0 +1,83 @@
+//! The memory behind an array and its views, and the locks that order access to it.
+
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use smallvec::SmallVec;
+
+use super::Mark;
+use crate::device::Device;
+use crate::error::Result;
+use crate::memory::{Block, heap};
+
+pub struct Storage {
+    pub device: Device,
+    /// The size in bytes, which never changes.
+    pub len: usize,
+    contents: RwLock<Contents>,
+}
+
+pub struct Contents {
+    /// Snapshots share the block; a writer that doesn't own it alone copies it first.
+    pub block: Arc<Block>,
+    pub mark: Option<Box<Mark>>,
+    /// Someone outside knows the address, so the block is never replaced or shared.
+    pub pinned: bool,
+}
+
+impl Storage {
+    pub fn new(device: Device, contents: Contents) -> Arc<Self> {
+        Arc::new(Self { device, len: contents.block.len(), contents: RwLock::new(contents) })
+    }
+
+    pub fn read(&self) -> RwLockReadGuard<'_, Contents> {
+        self.contents.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn write(&self) -> RwLockWriteGuard<'_, Contents> {
+        self.contents.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn key(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+}
+
+enum Guard<'a> {
+    Read(RwLockReadGuard<'a, Contents>),
+    Write(RwLockWriteGuard<'a, Contents>),
+}
+
+/// All the locks of one operator. Each is taken once and in address order, so calls can't deadlock.
+pub struct Locks<'a>(SmallVec<[(usize, Guard<'a>); 6]>);
+
+impl<'a> Locks<'a> {
+    /// Each request says whether it is for writing.
+    pub fn take(requests: impl Iterator<Item = (&'a Storage, bool)>) -> Result<Self> {
+        let mut requests: SmallVec<[_; 6]> = heap::collect_small(requests)?;
+        requests.sort_unstable_by_key(|&(storage, writes)| (storage.key(), !writes));
+        requests.dedup_by_key(|(storage, _)| storage.key());
+        let lock = |&(storage, writes): &(&'a Storage, bool)| {
+            (storage.key(), if writes { Guard::Write(storage.write()) } else { Guard::Read(storage.read()) })
+        };
+        heap::collect_small(requests.iter().map(lock)).map(Self)
+    }
+
+    fn position(&self, storage: &Storage) -> usize {
+        self.0.binary_search_by_key(&storage.key(), |&(key, _)| key).expect("the storage was not locked")
+    }
+
+    pub fn contents(&self, storage: &Storage) -> &Contents {
+        match &self.0[self.position(storage)].1 {
+            Guard::Read(contents) => contents,
+            Guard::Write(contents) => contents,
+        }
+    }
+
+    pub fn contents_mut(&mut self, storage: &Storage) -> &mut Contents {
+        let position = self.position(storage);
+        match &mut self.0[position].1 {
+            Guard::Write(contents) => contents,
+            Guard::Read(_) => panic!("the storage was not locked for writing"),
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! An operator's entry in the registry, and an instance of it with parsed parameters.
+
+use std::any::Any;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::Operator;
+use super::parameters::{Argument, Pairs, Parameters};
+use crate::error::{Error, Result};
+use crate::memory::heap;
+
+type Build = Box<dyn Fn(Pairs) -> Result<Box<dyn Operator>> + Send + Sync>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Derivative {
+    /// [`Operator::gradient`] gives it.
+    Defined,
+    /// The outputs are constants as far as differentiation goes.
+    Zero,
+    /// A gradient that reaches the operator is an error.
+    Undefined,
+}
+
+pub struct Definition {
+    pub name: &'static str,
+    pub aliases: Vec<&'static str>,
+    pub summary: &'static str,
+    /// The parameter that holds the number of inputs, which the library fills in, or the empty string.
+    pub count_key: &'static str,
+    pub derivative: Derivative,
+    pub has_gpu_kernel: bool,
+    inputs: Vec<Argument>,
+    parameters: Box<dyn Fn() -> Vec<Argument> + Send + Sync>,
+    /// How many of the parameters come before the inputs in the list of arguments.
+    inputs_at: usize,
+    build: Option<Build>,
+}
+
+impl Definition {
+    /// An operator with the one input `data`. `build` checks the parameters; for a struct of parameters that
+    /// is itself the operator and needs no check, pass `Ok::<TheStruct, _>`.
+    pub fn new<P: Parameters + 'static, O: Operator>(
+        name: &'static str,
+        summary: &'static str,
+        build: impl Fn(P) -> Result<O> + Send + Sync + 'static,
+    ) -> Self {
+        let build: Build = Box::new(move |pairs| Ok(Box::new(build(P::parse(pairs)?)?)));
+        Self::built(name, summary, P::describe, build)
+    }
+
+    fn built(
+        name: &'static str,
+        summary: &'static str,
+        describe: fn() -> Vec<Argument>,
+        build: Build,
+    ) -> Self {
+        let (parameters, derivative) = (Box::new(describe), Derivative::Defined);
+        Self { summary, parameters, derivative, build: Some(build), ..Self::unbuilt(name, Vec::new()) }
+            .inputs(&["data"])
+    }
+
+    /// An operator that frontends must find, and that refuses to run.
+    pub(super) fn unbuilt(name: &'static str, arguments: Vec<Argument>) -> Self {
+        Self {
+            name,
+            aliases: Vec::new(),
+            summary: "Not implemented in mxkeel.",
+            count_key: "",
+            derivative: Derivative::Undefined,
+            has_gpu_kernel: false,
+            inputs: Vec::new(),
+            parameters: Box::new(move || arguments.clone()),
+            inputs_at: 0,
+            build: None,
+        }
+    }
+
+    pub fn aliases(self, aliases: &[&'static str]) -> Self {
+        Self { aliases: aliases.to_vec(), ..self }
+    }
+
+    pub fn inputs(self, names: &[&'static str]) -> Self {
+        let input = |&name| Argument { name, kind: "NDArray-or-Symbol".into(), description: "" };
+        Self { inputs: names.iter().map(input).collect(), ..self }
+    }
+
+    /// Takes a list of inputs, whose length the parameter `count_key` holds unless that is empty.
+    /// [`Operator::input_count`] must give the length.
+    pub fn variadic(self, name: &'static str, count_key: &'static str) -> Self {
+        Self { count_key, ..self }.inputs(&[name]).input_kind("NDArray-or-Symbol[]")
+    }
+
+    /// Sets the type string of the inputs, where 1.9.1's is not the usual one.
+    pub fn input_kind(mut self, kind: &str) -> Self {
+        self.inputs.iter_mut().for_each(|input| input.kind = kind.into());
+        self
+    }
+
+    /// Lists the inputs after this many parameters, where 1.9.1 doesn't list them first.
+    pub fn inputs_after(self, parameters: usize) -> Self {
+        Self { inputs_at: parameters, ..self }
+    }
+
+    /// Lists these names and type strings in place of the parameters, where 1.9.1 lists others than it parses.
+    pub fn listing(self, listed: &'static [(&'static str, &'static str)]) -> Self {
+        let argument = |&(name, kind): &(_, &str)| Argument { name, kind: kind.into(), description: "" };
+        Self { parameters: Box::new(move || listed.iter().map(argument).collect()), ..self }
+    }
+
+    pub fn zero_gradient(self) -> Self {
+        Self { derivative: Derivative::Zero, ..self }
+    }
+
+    pub fn no_gradient(self) -> Self {
+        Self { derivative: Derivative::Undefined, ..self }
+    }
+
+    /// Says that the operator runs on a GPU without a round trip through the host.
+    pub fn gpu_kernel(self) -> Self {
+        Self { has_gpu_kernel: true, ..self }
+    }
+
+    pub fn is_built(&self) -> bool {
+        self.build.is_some()
+    }
+
+    pub fn is_variadic(&self) -> bool {
+        self.inputs.first().is_some_and(|input| input.kind.ends_with("[]"))
+    }
+
+    /// Inputs and parameters, in the order in which frontends list them.
+    pub fn arguments(&self) -> Vec<Argument> {
+        let mut arguments = (self.parameters)();
+        let at = self.inputs_at.min(arguments.len());
+        arguments.splice(at..at, self.inputs.iter().cloned());
+        arguments
+    }
+
+    /// Parses the parameters. `input_count` fills in the count of a variadic operator if they lack it.
+    pub fn instantiate(&'static self, pairs: Pairs, input_count: Option<usize>) -> Result<Op> {
+        let Some(build) = &self.build else {
+            return Err(Error::not_implemented(format!(
+                "operator {} is not implemented in mxkeel",
+                self.name
+            )));
+        };
+        if !self.count_key.is_empty()
+            && let Some(count) = input_count
+            && !pairs.iter().any(|pair| pair.0 == self.count_key)
+        {
+            let count = count.to_string();
+            let pairs: SmallVec<[_; 8]> =
+                heap::collect_small(pairs.iter().copied().chain([(self.count_key, count.as_str())]))?;
+            return self.instantiate(&pairs, None);
+        }
+        let operator = build(pairs).map_err(|error| error.during(self.name))?;
+        let mut text = String::new();
+        let length = pairs.iter().map(|(key, value)| key.len() + value.len() + 2).sum();
+        heap::attempt(length, || text.try_reserve_exact(length))?;
+        text.extend(pairs.iter().flat_map(|&(key, value)| [key, "\0", value, "\0"]));
+        Ok(Op(Arc::new(Instance { name: self.name, definition: Some(self), pairs: text, operator })))
+    }
+}
+
+/// An operator with its parameters. Clones share it.
+#[derive(Clone)]
+pub struct Op(Arc<Instance>);
+
+struct Instance {
+    name: &'static str,
+    definition: Option<&'static Definition>,
+    /// The keys and values that it was parsed from, each followed by a zero byte.
+    pairs: String,
+    operator: Box<dyn Operator>,
+}
+
+impl Op {
+    /// An operator that only the library makes, such as a fused gradient.
+    pub fn unregistered(name: &'static str, operator: impl Operator) -> Self {
+        Self::boxed(name, Box::new(operator))
+    }
+
+    fn boxed(name: &'static str, operator: Box<dyn Operator>) -> Self {
+        Self(Arc::new(Instance { name, definition: None, pairs: String::new(), operator }))
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.0.name
+    }
+
+    pub fn definition(&self) -> Option<&'static Definition> {
+        self.0.definition
+    }
+
+    pub fn downcast<O: Operator>(&self) -> Option<&O> {
+        (&*self.0.operator as &dyn Any).downcast_ref()
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        let mut parts = self.0.pairs.split_terminator('\0');
+        std::iter::from_fn(move || parts.next().zip(parts.next()))
+    }
+
+    pub fn derivative(&self) -> Derivative {
+        self.0.definition.map_or(Derivative::Defined, |definition| definition.derivative)
+    }
+
+    /// How many inputs it takes.
+    pub fn arity(&self) -> usize {
+        self.input_count().or(self.0.definition.map(|definition| definition.inputs.len())).unwrap_or(0)
+    }
+
+    pub fn name_of_input(&self, input: usize) -> String {
+        let definition = self.0.definition.filter(|definition| !definition.is_variadic());
+        let listed = || Some(definition?.inputs.get(input)?.name.to_owned());
+        self.input_name(input).or_else(listed).unwrap_or_else(|| format!("arg{input}"))
+    }
+
+    pub fn name_of_output(&self, output: usize) -> String {
+        let usual = || if self.outputs().total == 1 { "output".into() } else { format!("output{output}") };
+        self.output_name(output).unwrap_or_else(usual)
+    }
+}
+
+impl Deref for Op {
+    type Target = dyn Operator;
+    fn deref(&self) -> &dyn Operator {
+        &*self.0.operator
+    }
+}

@@ -1,0 +1,174 @@
+//! Runs an operator's code on arrays, keeping rules 3 to 5 of the failure contract on its behalf.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::call::Call;
+use super::{Kernel, Writes};
+use crate::array::{Access, Array, Arrays, Buffer, Tensor, TensorsMut};
+use crate::device::Device;
+use crate::engine::Failure;
+use crate::error::Result;
+use crate::memory::{Block, heap};
+use crate::shape::Spec;
+
+type List<T> = SmallVec<[T; 5]>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Destination {
+    /// The targets are the caller's arrays, whose old elements matter if the operator fails.
+    Caller,
+    /// Any target is an input that is no longer needed.
+    Temporary,
+}
+
+/// Where the operator finds an input.
+enum Source {
+    Itself,
+    /// It overlaps something that is being written.
+    Copy(Box<Buffer>),
+    Output(usize),
+    State(usize),
+}
+
+/// Computes all the outputs. The first go to `targets`, and the rest are new.
+pub fn execute(
+    kernel: &Kernel,
+    inputs: &[Array],
+    targets: &[Array],
+    destination: Destination,
+    device: Device,
+) -> Result<Arrays> {
+    let (op, mode) = (&kernel.op, kernel.mode);
+    if let Some(stray) = inputs.iter().chain(targets).find(|array| !array.device().shares_memory_with(device))
+    {
+        bail!("its arrays are on both {device} and {}; copy them to one device", stray.device());
+    }
+    let mutated = inputs.iter().enumerate().filter(|&(input, _)| op.mutates(input, mode));
+    let states: List<&Array> = heap::collect_small(mutated.map(|(_, array)| array))?;
+    let mut access = Access::lock(inputs, targets.iter().chain(states.iter().copied()))?;
+
+    // An output has a buffer unless the operator writes straight to its target.
+    let writes = op.writes(mode);
+    let mut buffers: SmallVec<[Option<Buffer>; 2]> = SmallVec::new();
+    for (output, spec) in kernel.outputs.iter().enumerate() {
+        let target = targets.get(output);
+        let is_direct = target.is_some_and(|target| match writes {
+            Writes::Direct | Writes::ElementWise => true,
+            Writes::Update { stride } => target.coincides(&inputs[output * stride]),
+            _ => false,
+        });
+        if !is_direct && let Some(target) = target {
+            access.prepare_to_replace(target)?;
+        }
+        heap::push_small(&mut buffers, (!is_direct).then(|| result_buffer(spec, device)).transpose()?)?;
+    }
+
+    let mut results: Arrays = heap::small_with_capacity(buffers.len())?;
+    let mut failure = inputs.iter().find_map(|input| access.failure(input));
+    if failure.is_none() {
+        match compute(kernel, &mut access, inputs, targets, &states, &mut buffers, device) {
+            Err(error) if error.is_deferred() => failure = Some(Failure::new(kernel.blame(error, inputs))?),
+            outcome => outcome?,
+        }
+    }
+    if let Some(failure) = &failure {
+        states.iter().try_for_each(|state| access.note_failed(state, failure, true))?;
+    }
+    let is_update = |target: &Array| {
+        destination == Destination::Caller && inputs.iter().any(|input| input.overlaps(target))
+    };
+    for (output, buffer) in buffers.into_iter().enumerate() {
+        results.push(deliver(&mut access, buffer, targets.get(output), failure.as_ref(), is_update)?);
+    }
+    Ok(results)
+}
+
+fn result_buffer(spec: &Spec, device: Device) -> Result<Buffer> {
+    let block = Block::new(device, spec.bytes())
+        .map_err(|error| error.wanted_for(format_args!("its {} result {}", spec.dtype, spec.shape)))?;
+    Ok(Buffer::over(block, spec.clone(), device))
+}
+
+fn compute<'a>(
+    kernel: &Kernel,
+    access: &mut Access,
+    inputs: &'a [Array],
+    targets: &'a [Array],
+    states: &[&'a Array],
+    buffers: &mut [Option<Buffer>],
+    device: Device,
+) -> Result<()> {
+    let (op, mode) = (&kernel.op, kernel.mode);
+    let direct =
+        targets.iter().zip(&*buffers).filter(|(_, buffer)| buffer.is_none()).map(|(target, _)| target);
+    let written: List<&Array> = heap::collect_small(direct.chain(states.iter().copied()))?;
+
+    let (writes, mut next_state) = (op.writes(mode), 0..);
+    let sources: List<Source> = heap::try_collect_small(inputs.iter().enumerate().map(|(index, input)| {
+        let is_first_target = || {
+            targets
+                .first()
+                .is_some_and(|first| first.coincides(input) && first.dtype().size() == input.dtype().size())
+        };
+        Ok(match writes {
+            _ if op.mutates(index, mode) => Source::State(next_state.next().unwrap_or_default()),
+            Writes::Update { stride } if index % stride == 0 && index / stride < buffers.len() => {
+                if let Some(buffer) = &mut buffers[index / stride] {
+                    buffer.view_mut().copy_from(access.read(input))?;
+                }
+                Source::Output(index / stride)
+            }
+            Writes::ElementWise if is_first_target() => Source::Output(0),
+            _ if written.iter().any(|written| written.overlaps(input)) => {
+                Source::Copy(Box::new(Buffer::copy_of(access.read(input), device.for_results())?))
+            }
+            _ => Source::Itself,
+        })
+    }))?;
+
+    let read = inputs.iter().zip(&sources).filter(|(_, source)| matches!(source, Source::Itself));
+    let read: List<&Array> = heap::collect_small(read.map(|(input, _)| input))?;
+    let (read, written) = access.split(&read, &written)?;
+    let (mut read, mut written) = (read.into_iter(), written.into_iter());
+    let outputs = buffers
+        .iter_mut()
+        .filter_map(|buffer| buffer.as_mut().map(Buffer::view_mut).or_else(|| written.next()));
+    let outputs: TensorsMut = heap::collect_small(outputs)?;
+    let states: TensorsMut = heap::collect_small(written)?;
+    let inputs =
+        heap::collect_small(inputs.iter().zip(&sources).filter_map(|(input, source)| match source {
+            Source::Itself => read.next(),
+            Source::Copy(copy) => Some(copy.view()),
+            &Source::Output(output) => {
+                Some(Tensor::in_place_of(input.shape(), input.dtype(), &outputs[output]))
+            }
+            &Source::State(state) => Some(Tensor::in_place_of(input.shape(), input.dtype(), &states[state])),
+        }))?;
+
+    // From here on the caller's arrays may change, so this is the last moment to fail for want of heap.
+    heap::check()?;
+    let mut call = Call { inputs, outputs, states, mode, device };
+    if device.is_gpu() { op.gpu(&mut call) } else { op.cpu(&mut call) }
+}
+
+/// Turns one output into an array: a new one, or the target that now holds it.
+fn deliver(
+    access: &mut Access,
+    buffer: Option<Buffer>,
+    target: Option<&Array>,
+    failure: Option<&Arc<Failure>>,
+    is_update: impl Fn(&Array) -> bool,
+) -> Result<Array> {
+    let Some(target) = target else {
+        let buffer = buffer.expect("an output without a target has a buffer");
+        return if let Some(failure) = failure { Array::failed(buffer, failure) } else { Ok(buffer.into()) };
+    };
+    match (failure, buffer) {
+        (Some(failure), _) => access.note_failed(target, failure, is_update(target))?,
+        (None, Some(buffer)) => access.replace(target, buffer)?,
+        (None, None) => access.note_written(target),
+    }
+    Ok(target.clone())
+}

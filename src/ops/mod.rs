@@ -1,0 +1,53 @@
+//! Operators. Each is one record in one file; `l2_normalization.rs` is a short one to start from.
+//!
+//! 1. `parameters!` declares a struct that is parsed from the call's strings.
+//! 2. [`Operator`] gives its inference, its CPU code, its GPU launch and its gradient.
+//! 3. The family's `definitions` gives its names and inputs, in a [`Definition`].
+//!
+//! Then its line in `unbuilt.tsv` goes, and rows in `tests/operators` compare it with MXNet 1.9.1.
+//! An operator is safe code over slices: locks, aliasing, `out=`, failed inputs and gradient requests are
+//! all dealt with once, in [`Kernel`].
+
+#[macro_use]
+mod parameters;
+
+mod call;
+mod definition;
+mod execute;
+mod facts;
+mod gradient;
+mod kernel;
+mod operator;
+mod program;
+pub mod registry;
+mod values;
+
+mod identity;
+mod l2_normalization;
+
+pub use definition::{Definition, Derivative, Op};
+pub use facts::{Fact, Facts, Shapes, Types};
+pub use gradient::{Gradient, Recipe};
+pub use kernel::{Kernel, Specs};
+pub use operator::{Operator, Outputs, Writes};
+pub use program::{Builder, Program, Run, Step, Value};
+
+/// The `definitions` of every family.
+const FAMILIES: &[fn() -> Vec<Definition>] = &[
+    // Keep one family to a line.
+    identity::definitions,
+    l2_normalization::definitions,
+];
+
+/// What a file of operators needs.
+pub mod prelude {
+    pub use super::call::{Call, leading};
+    pub use super::values::{Context, Tuple};
+    pub use super::{Definition, Gradient, Operator, Outputs, Shapes, Types, Value, Writes};
+    pub use crate::array::{Buffer, Tensor, TensorMut};
+    pub use crate::dtype::{DType, Element, Float, Number};
+    pub use crate::error::{Error, Result};
+    pub use crate::memory::Scratch;
+    pub use crate::mode::Mode;
+    pub use crate::shape::{Axes, Dim, PartialShape, Shape, Spec, resolve_axis};
+}

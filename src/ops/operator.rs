@@ -1,0 +1,122 @@
+//! What an operator with parsed parameters can do.
+
+use std::any::Any;
+
+use super::call::Call;
+use super::{Gradient, Kernel, Shapes, Types};
+use crate::array::{Array, Arrays};
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::mode::Mode;
+
+/// Hidden outputs follow the visible ones. They hold what the gradient needs, such as a dropout mask.
+#[derive(Clone, Copy, Debug)]
+pub struct Outputs {
+    pub visible: usize,
+    pub total: usize,
+}
+
+impl Outputs {
+    pub fn visible(count: usize) -> Self {
+        Self { visible: count, total: count }
+    }
+}
+
+/// What an operator promises about its writes. It decides how a result reaches an existing array, so that
+/// a failed call leaves that array alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Writes {
+    /// It may fail at any point. It writes to fresh memory, which then replaces the array's.
+    Staged,
+    /// It fails only before its first write, so it writes to the array itself.
+    Direct,
+    /// As `Direct`, and an input that is the same elements as output 0 is passed in place, not copied.
+    /// On the CPU, check [`Tensor::is_in_place`](crate::array::Tensor::is_in_place) and read the output.
+    ElementWise,
+    /// As `Direct`, and output `i` starts with the elements of input `i * stride`, which is always passed
+    /// in place. For optimizers and partial assignment.
+    Update { stride: usize },
+    /// Output 0 is input 0 with another shape, and no code runs. A graph makes it a view.
+    View,
+    /// It works on whole arrays, with no lock held, in [`Operator::compose`].
+    Composite,
+}
+
+pub trait Operator: Any + Send + Sync {
+    /// How many inputs it takes, if that isn't simply all that its definition lists.
+    fn input_count(&self) -> Option<usize> {
+        None
+    }
+
+    /// An input's name in a symbol, if it isn't the one that the definition lists at that position, or
+    /// `arg0`, `arg1` and so on for a variadic operator.
+    fn input_name(&self, _input: usize) -> Option<String> {
+        None
+    }
+
+    fn outputs(&self) -> Outputs {
+        Outputs::visible(1)
+    }
+
+    /// An output's name in a symbol, if it isn't `output`, or `output0`, `output1` and so on for several.
+    fn output_name(&self, _output: usize) -> Option<String> {
+        None
+    }
+
+    /// Whether a symbol lists the input as an auxiliary state, not as an argument.
+    fn is_auxiliary(&self, _input: usize) -> bool {
+        false
+    }
+
+    /// The `__init__` attribute that a variable gets when it becomes this input.
+    fn initializer(&self, _input: usize) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether the operator changes the input. Such inputs arrive in [`Call::states`], and must be changed
+    /// only once nothing can fail any more.
+    fn mutates(&self, input: usize, _mode: Mode) -> bool {
+        self.is_auxiliary(input)
+    }
+
+    fn writes(&self, _mode: Mode) -> Writes {
+        Writes::Staged
+    }
+
+    /// Where an operator without inputs puts its result, if its parameters say.
+    fn device(&self) -> Option<Device> {
+        None
+    }
+
+    /// Adds to the shapes of inputs and outputs whatever follows from those that are known, and checks them.
+    /// Any of them may be partly or wholly unknown. Once all inputs are known, all outputs must become so.
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.all_same()
+    }
+
+    /// Likewise for element types.
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        types.all_same()
+    }
+
+    /// Writes every element of every output. Shapes and types have passed inference, but may be empty.
+    /// An error marked [`deferred`](Error::deferred) is raised when an output is read.
+    fn cpu(&self, _call: &mut Call) -> Result<()> {
+        Err(Error::internal("the operator has no CPU code"))
+    }
+
+    /// Likewise on a GPU. Without a kernel, the operator runs on copies in host memory.
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        call.on_host(|call| self.cpu(call))
+    }
+
+    /// The results of a [`Writes::Composite`] operator, which may be views of its inputs.
+    fn compose(&self, _kernel: &Kernel, _inputs: &[Array], _device: Device) -> Result<Arrays> {
+        Err(Error::internal("the operator is not composite"))
+    }
+
+    /// Emits the operators that turn the gradients of the outputs into those of the inputs.
+    fn gradient(&self, _g: &mut Gradient) -> Result<()> {
+        Err(Error::not_implemented("it has no gradient"))
+    }
+}

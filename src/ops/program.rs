@@ -1,0 +1,154 @@
+//! A straight line of kernels, which drops each value at its last use. Graphs and gradients compile to it.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::Kernel;
+use crate::error::{Error, Result};
+use crate::memory::heap;
+use crate::shape::Spec;
+
+/// An argument of a program, or an output of one of its steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Value(pub usize);
+
+struct Use {
+    value: usize,
+    is_last: bool,
+}
+
+pub struct Step {
+    pub kernel: Kernel,
+    /// Whatever the builder's owner wants to know the step by, such as the node that it came from.
+    pub tag: usize,
+    inputs: SmallVec<[Use; 3]>,
+    outputs: Range<usize>,
+}
+
+#[derive(Default)]
+pub struct Builder {
+    specs: Vec<Spec>,
+    arguments: usize,
+    steps: Vec<Step>,
+}
+
+impl Builder {
+    /// Argument `i` is `Value(i)`.
+    pub fn new(arguments: impl IntoIterator<Item = Spec>) -> Result<Self> {
+        let specs = heap::collect(arguments)?;
+        Ok(Self { arguments: specs.len(), specs, steps: Vec::new() })
+    }
+
+    pub fn spec(&self, value: Value) -> &Spec {
+        &self.specs[value.0]
+    }
+
+    /// Returns the step's first output; the others follow it.
+    pub fn push(&mut self, kernel: Kernel, inputs: &[Value], tag: usize) -> Result<Value> {
+        let first = self.specs.len();
+        heap::reserve(&mut self.specs, kernel.outputs.len())?;
+        self.specs.extend(kernel.outputs.iter().cloned());
+        let inputs = heap::collect_small(inputs.iter().map(|value| Use { value: value.0, is_last: false }))?;
+        heap::push(&mut self.steps, Step { kernel, tag, inputs, outputs: first..self.specs.len() })?;
+        Ok(Value(first))
+    }
+
+    /// Leaves out the steps that no result depends on.
+    pub fn finish(mut self, results: &[Value]) -> Result<Program> {
+        let mut is_used = heap::filled(false, self.specs.len())?;
+        let visit = |used: &mut Use, is_used: &mut [bool]| {
+            used.is_last = !std::mem::replace(&mut is_used[used.value], true);
+        };
+        let mut results = heap::collect(results.iter().map(|value| Use { value: value.0, is_last: false }))?;
+        results.iter_mut().rev().for_each(|used| visit(used, &mut is_used));
+        self.steps.reverse();
+        self.steps.retain_mut(|step| {
+            let is_needed = is_used[step.outputs.clone()].contains(&true);
+            step.inputs.iter_mut().rev().filter(|_| is_needed).for_each(|used| visit(used, &mut is_used));
+            is_needed
+        });
+        self.steps.reverse();
+        Ok(Program { arguments: self.arguments, steps: self.steps, results, is_used })
+    }
+}
+
+pub struct Program {
+    arguments: usize,
+    steps: Vec<Step>,
+    results: Vec<Use>,
+    is_used: Vec<bool>,
+}
+
+/// The values of a program that is partway through. `V` is an array, with or without its place on the tape.
+pub struct Run<V> {
+    values: Vec<Option<V>>,
+    next: usize,
+}
+
+impl Program {
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    pub fn uses(&self, argument: usize) -> bool {
+        self.is_used[argument]
+    }
+
+    /// Asks for the arguments that the program uses.
+    pub fn start<V>(&self, mut argument: impl FnMut(usize) -> Result<V>) -> Result<Run<V>> {
+        let value =
+            |value| (value < self.arguments && self.is_used[value]).then(|| argument(value)).transpose();
+        Ok(Run { values: heap::try_collect((0..self.is_used.len()).map(value))?, next: 0 })
+    }
+
+    /// Gives the next step and its inputs to `apply`, which returns its outputs. Returns how many steps remain.
+    pub fn advance<V: Clone>(
+        &self,
+        run: &mut Run<V>,
+        apply: impl FnOnce(&Step, SmallVec<[V; 3]>) -> Result<SmallVec<[V; 3]>>,
+    ) -> Result<usize> {
+        if let Some(step) = self.steps.get(run.next) {
+            let inputs = heap::try_collect_small(step.inputs.iter().map(|used| run.fetch(used)))?;
+            for (value, output) in step.outputs.clone().zip(apply(step, inputs)?) {
+                run.values[value] = self.is_used[value].then_some(output);
+            }
+            run.next += 1;
+        }
+        Ok(self.steps.len() - run.next)
+    }
+
+    /// Runs the remaining steps, and returns the results.
+    pub fn finish<V: Clone>(
+        &self,
+        mut run: Run<V>,
+        mut apply: impl FnMut(&Step, SmallVec<[V; 3]>) -> Result<SmallVec<[V; 3]>>,
+    ) -> Result<Vec<V>> {
+        while self.advance(&mut run, &mut apply)? > 0 {}
+        heap::try_collect(self.results.iter().map(|used| run.fetch(used)))
+    }
+
+    /// The most bytes that the outputs of the steps take at once, if none reuses the memory of an input.
+    pub fn peak_bytes(&self) -> Result<usize> {
+        let (mut sizes, mut live, mut peak) = (heap::filled(0, self.is_used.len())?, 0usize, 0);
+        for step in &self.steps {
+            for (value, spec) in step.outputs.clone().zip(&step.kernel.outputs) {
+                sizes[value] = spec.bytes();
+                live = live.saturating_add(spec.bytes());
+            }
+            peak = peak.max(live);
+            let unused = step.outputs.clone().filter(|&value| !self.is_used[value]);
+            let ended = step.inputs.iter().filter(|used| used.is_last).map(|used| used.value);
+            live = ended.chain(unused).fold(live, |live, value| live.saturating_sub(sizes[value]));
+        }
+        Ok(peak)
+    }
+}
+
+impl<V: Clone> Run<V> {
+    fn fetch(&mut self, used: &Use) -> Result<V> {
+        let slot = &mut self.values[used.value];
+        let value = if used.is_last { slot.take() } else { slot.clone() };
+        value.ok_or_else(|| Error::internal("a step needs a value that was not computed"))
+    }
+}
