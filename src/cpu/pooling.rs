@@ -2,10 +2,16 @@
 
 use super::planes::{Planes, Reduction, Spread};
 use super::threads;
-use super::vector::Real;
+use super::vector::{Real, Vector, dispatch};
 use super::window::{Axis, Window};
 use crate::error::Result;
 use crate::memory::Scratch;
+
+/// Called on finished outputs of one plane, with the position of the first.
+type Finish<'a, T> = &'a (dyn Fn(usize, &mut [T]) + Sync);
+
+/// The elements that are worth a task of a simple loop.
+const CHUNK: usize = 1 << 14;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pool {
@@ -36,12 +42,10 @@ impl Pooling {
         if output.is_empty() {
             return Ok(());
         }
-        let planes = self.planes();
-        let mut sum_then = |input: &[T], finish: &(dyn Fn(usize, &mut [T]) + Sync)| {
-            planes.reduce(Reduction::Sum, input, output, &|_, first, values| finish(first, values))
-        };
+        let mut sum_then =
+            |input: &[T], finish: Finish<T>| self.reduce(Reduction::Sum, input, output, finish);
         match self.pool {
-            Pool::Maximum => planes.reduce(Reduction::Maximum, input, output, &|_, _, _| {}),
+            Pool::Maximum => self.reduce(Reduction::Maximum, input, output, &|_, _| {}),
             Pool::Sum => sum_then(input, &|_, _| {}),
             Pool::Average { count_padding } => {
                 let divisors = self.divisors::<T>(count_padding)?;
@@ -74,14 +78,21 @@ impl Pooling {
             input_gradient.fill(T::ZERO);
             return Ok(());
         }
-        let planes = self.planes();
+
         match self.pool {
-            Pool::Maximum => planes.spread(Spread::ToMaximum { input, output }, gradient, input_gradient),
-            Pool::Sum => planes.spread(Spread::Whole, gradient, input_gradient),
+            Pool::Maximum => self.spread(Spread::ToMaximum { input, output }, gradient, input_gradient),
+            Pool::Sum => self.spread(Spread::Whole, gradient, input_gradient),
             Pool::Average { count_padding } => {
                 let divisors = self.divisors::<T>(count_padding)?;
-                let shares = computed(gradient.len(), |at| gradient[at] / divisors[at % divisors.len()])?;
-                planes.spread(Spread::Whole, &shares, input_gradient)
+                let mut shares = Scratch::new(gradient.len())?;
+                let chunk = CHUNK.next_multiple_of(divisors.len());
+                threads::for_each_chunk(&mut shares, chunk, |task, shares| {
+                    shares.copy_from_slice(&gradient[task * chunk..][..shares.len()]);
+                    for plane in shares.chunks_mut(divisors.len()) {
+                        plane.iter_mut().zip(&*divisors).for_each(|(share, &divisor)| *share /= divisor);
+                    }
+                });
+                self.spread(Spread::Whole, &shares, input_gradient)
             }
             Pool::SquareNorm | Pool::CubeNorm => {
                 // The derivative is (input / output) to the power p - 1, and 0 is a subgradient where the output is 0.
@@ -89,15 +100,67 @@ impl Pooling {
                 let share = |at: usize| {
                     if output[at] == T::ZERO { T::ZERO } else { gradient[at] / power(output[at]) }
                 };
-                planes.spread(Spread::Whole, &computed(gradient.len(), share)?, input_gradient)?;
+                self.spread(Spread::Whole, &computed(gradient.len(), share)?, input_gradient)?;
                 input_gradient.iter_mut().zip(input).for_each(|(gradient, &value)| *gradient *= power(value));
                 Ok(())
             }
         }
     }
 
-    fn planes(&self) -> Planes {
-        Planes { count: self.planes, window: self.window }
+    /// Whether each plane has one window that covers it, and is long enough to fill vectors by itself.
+    fn is_global(&self) -> bool {
+        let covers = |axis: &Axis| axis.output == 1 && axis.taps_of(0).len() == axis.input;
+        self.window.0.iter().all(covers) && self.window.inputs() >= 128
+    }
+
+    fn reduce<T: Real>(
+        &self,
+        reduction: Reduction<T>,
+        input: &[T],
+        output: &mut [T],
+        finish: Finish<T>,
+    ) -> Result<()> {
+        if !self.is_global() {
+            let planes = Planes { count: self.planes, window: self.window };
+            return planes.reduce(reduction, input, output, &|_, first, values| finish(first, values));
+        }
+        let (len, maximum) = (self.window.inputs(), matches!(reduction, Reduction::Maximum));
+        let together = CHUNK.div_ceil(len);
+        threads::for_each_chunk(output, together, |task, results| {
+            for (result, plane) in results.chunks_mut(1).zip(input[task * together * len..].chunks(len)) {
+                result[0] =
+                    if maximum { dispatch!(greatest::<T>(plane)) } else { dispatch!(total::<T>(plane)) };
+                finish(0, result);
+            }
+        });
+        Ok(())
+    }
+
+    fn spread<T: Real>(&self, spread: Spread<T>, gradient: &[T], input_gradient: &mut [T]) -> Result<()> {
+        if !self.is_global() {
+            return Planes { count: self.planes, window: self.window }.spread(
+                spread,
+                gradient,
+                input_gradient,
+            );
+        }
+        let len = self.window.inputs();
+        let together = CHUNK.div_ceil(len);
+        threads::for_each_chunk(input_gradient, together * len, |task, planes| {
+            for (plane, target) in (task * together..).zip(planes.chunks_mut(len)) {
+                let Spread::ToMaximum { input, output } = spread else {
+                    target.fill(gradient[plane]);
+                    continue;
+                };
+                target.fill(T::ZERO);
+                if let Some(first) =
+                    input[plane * len..][..len].iter().position(|&value| value == output[plane])
+                {
+                    target[first] = gradient[plane];
+                }
+            }
+        });
+        Ok(())
     }
 
     /// What an average divides by at each position.
@@ -115,8 +178,34 @@ impl Pooling {
     }
 }
 
+#[inline(always)]
+fn total<T: Real, V: Vector<T>>(values: &[T]) -> T {
+    // Short sums, added up in float64, keep the error small on a plane of any size.
+    let mut total = 0.0;
+    for stretch in values.chunks(64 * V::LANES) {
+        let mut sum = V::zero();
+        for part in stretch.chunks(V::LANES) {
+            sum = sum.add(V::load_first(part));
+        }
+        total += sum.sum().to_f64();
+    }
+    T::from_f64(total)
+}
+
+/// NaN if any value is. There are at least as many as the lanes.
+#[inline(always)]
+fn greatest<T: Real, V: Vector<T>>(values: &[T]) -> T {
+    let mut best = V::load(&values[values.len() - V::LANES..]);
+    for part in values.chunks_exact(V::LANES) {
+        let part = V::load(part);
+        best = part.if_equal(part, part.max(best), part);
+    }
+    best.values()
+        .iter()
+        .fold(T::LOWEST, |best, &value| if value > best || value.is_nan() { value } else { best })
+}
+
 fn computed<T: Real>(len: usize, element: impl Fn(usize) -> T + Sync) -> Result<Scratch<T>> {
-    const CHUNK: usize = 1 << 14;
     let mut values = Scratch::new(len)?;
     threads::for_each_chunk(&mut values, CHUNK, |chunk, values| {
         (chunk * CHUNK..).zip(values).for_each(|(at, value)| *value = element(at));
@@ -174,7 +263,10 @@ mod tests {
 
     #[test]
     fn pooling_matches_the_definition() {
-        let windows: [&[[usize; 5]]; 5] = [
+        let windows: [&[[usize; 5]]; 8] = [
+            &[[45, 45, 1, 1, 0]; 2],
+            &[[3100, 2, 5, 1, 0]],
+            &[[80, 5, 1, 1, 2], [40, 2, 2, 1, 0]],
             &[[2500, 4, 3, 1, 2]],
             &[[7, 7, 1, 1, 0]; 2],
             &[[61, 3, 2, 1, 1], [40, 3, 2, 1, 1]],

@@ -109,43 +109,35 @@ pub(super) fn gather<T: Real, V: Vector<T>>(source: &[T], step: usize, target: &
     }
     assert!(holds(source.len(), rows, source_stride, (columns - 1) * step + 1));
     assert!(holds(target.len(), rows, target_stride, columns));
-    let whole = columns - columns % V::LANES;
-    for row in 0..rows {
-        // SAFETY: both slices hold the block.
-        let (source, target) = unsafe {
-            (
-                source.get_unchecked(row * source_stride..).get_unchecked(..(columns - 1) * step + 1),
-                target.get_unchecked_mut(row * target_stride..).get_unchecked_mut(..columns),
-            )
-        };
-        let (vectors, rest) = target.split_at_mut(whole);
-        let vectors: &mut [V] = bytemuck::cast_slice_mut(vectors);
-        match step {
-            1 => {
-                for (index, vector) in vectors.iter_mut().enumerate() {
-                    // Loading under a mask keeps the compiler from turning this short loop into a call.
-                    *vector = V::load_first(&source[index * V::LANES..]);
-                }
-                if !rest.is_empty() {
-                    V::load_first(&source[whole..]).store_first(rest);
-                }
-            }
-            2 => {
-                for (index, vector) in vectors.iter_mut().enumerate() {
-                    *vector = load_even(&source[2 * index * V::LANES..]);
-                }
-                if !rest.is_empty() {
-                    load_even::<T, V>(&source[2 * whole..]).store_first(rest);
+    let (source, target) = (source.as_ptr(), target.as_mut_ptr());
+    // Within a few rows, going down before across keeps each vector's mask out of the inner loop.
+    for first in (0..rows).step_by(16) {
+        for column in (0..columns).step_by(V::LANES) {
+            let width = V::LANES.min(columns - column);
+            let span = (width - 1) * step + 1;
+            for row in first..rows.min(first + 16) {
+                // SAFETY: both slices hold the block, and these are parts of one of its rows.
+                let (from, to) = unsafe {
+                    (
+                        std::slice::from_raw_parts(source.add(row * source_stride + column * step), span),
+                        std::slice::from_raw_parts_mut(target.add(row * target_stride + column), width),
+                    )
+                };
+                match step {
+                    1 if width == V::LANES => V::load(from).store(to),
+                    1 => V::load_first(from).store_first(to),
+                    2 if width == V::LANES => {
+                        V::load(from).unzip(V::load_first(&from[V::LANES..])).0.store(to)
+                    }
+                    2 => V::load_first(from)
+                        .unzip(V::load_first(&from[V::LANES.min(span)..]))
+                        .0
+                        .store_first(to),
+                    _ => to.iter_mut().zip(from.iter().step_by(step)).for_each(|(to, from)| *to = *from),
                 }
             }
-            _ => target.iter_mut().zip(source.iter().step_by(step)).for_each(|(to, from)| *to = *from),
         }
     }
-}
-
-#[inline(always)]
-fn load_even<T: Real, V: Vector<T>>(source: &[T]) -> V {
-    V::load_first(source).unzip(V::load_first(&source[V::LANES.min(source.len())..])).0
 }
 
 /// Adds a block whose columns are adjacent in `source` to columns `step` apart in `target`.

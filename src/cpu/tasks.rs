@@ -20,19 +20,42 @@ pub(super) fn share(total: usize, parts: usize, index: usize) -> Range<usize> {
     start(index)..start(index + 1)
 }
 
-/// Calls `body` with each task's number and `scratch_len` elements of aligned scratch.
-pub(super) fn run<T: Real>(
-    tasks: usize,
-    work: usize,
-    scratch_len: usize,
-    body: &(dyn Fn(usize, &mut [T]) + Sync),
-) -> Result<()> {
-    if tasks <= 1 || threads_for(work) == 1 {
-        let mut scratch = Scratch::<T>::new(scratch_len)?;
-        (0..tasks).for_each(|task| body(task, &mut scratch));
-        return Ok(());
+/// `whole` cut into pieces of `size`, the last of which may be shorter.
+pub(super) fn pieces(whole: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    whole.clone().step_by(size).map(move |start| start..whole.end.min(start + size))
+}
+
+/// Calls `body` with each task's number.
+pub(super) fn for_each(tasks: usize, work: usize, body: &(dyn Fn(usize) + Sync)) {
+    if threads_for(work) == 1 {
+        (0..tasks).for_each(body);
+    } else {
+        threads::for_each(tasks, |task, _| body(task));
     }
-    let scratch = PerWorker::<T>::new(scratch_len)?;
-    threads::for_each(tasks, |task, worker| scratch.with(worker, |scratch| body(task, scratch)));
-    Ok(())
+}
+
+/// The scratch of the threads that will run a job. A kernel takes it before it writes any output, and then
+/// cannot fail, however many rounds of tasks it runs.
+pub(super) enum Crew<T: Real> {
+    Alone(Scratch<T>),
+    Together(PerWorker<T>),
+}
+
+impl<T: Real> Crew<T> {
+    pub fn new(work: usize, scratch_len: usize) -> Result<Self> {
+        match threads_for(work) {
+            1 => Scratch::new(scratch_len).map(Self::Alone),
+            _ => PerWorker::new(scratch_len).map(Self::Together),
+        }
+    }
+
+    /// Calls `body` with each task's number and its aligned scratch.
+    pub fn run(&mut self, tasks: usize, body: &(dyn Fn(usize, &mut [T]) + Sync)) {
+        match self {
+            Self::Alone(scratch) => (0..tasks).for_each(|task| body(task, scratch)),
+            Self::Together(scratch) => {
+                threads::for_each(tasks, |task, worker| scratch.with(worker, |scratch| body(task, scratch)));
+            }
+        }
+    }
 }

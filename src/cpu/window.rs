@@ -87,22 +87,62 @@ impl Window {
         self.product(|axis| axis.kernel)
     }
 
-    /// Where `tap` misses the padding among `positions`, which count outputs through a batch of images.
+    /// The rows of outputs that `positions` touch, which count outputs through a batch of images.
+    #[inline(always)]
+    pub(super) fn lines(&self, positions: Range<usize>) -> Lines<'_> {
+        let [depth, height, width] = &self.0;
+        let row = positions.start / width.output;
+        let slab = row / height.output;
+        let next = Line {
+            start: row * width.output,
+            image: slab / depth.output,
+            z: slab % depth.output,
+            y: row % height.output,
+        };
+        Lines { window: self, next, end: positions.end }
+    }
+
+    /// Where `tap` misses the padding among `positions`.
     #[inline(always)]
     pub(super) fn runs(&self, tap: usize, positions: Range<usize>) -> Runs<'_> {
         let [depth, height, width] = &self.0;
         let taps =
             [tap / width.kernel / height.kernel, tap / width.kernel % height.kernel, tap % width.kernel];
-        let row = positions.start / width.output;
-        let slab = row / height.output;
-        Runs {
-            window: self,
-            taps,
-            valid: [depth.outputs_of(taps[0]), height.outputs_of(taps[1]), width.outputs_of(taps[2])],
-            row_start: row * width.output,
-            row: [slab / depth.output, slab % depth.output, row % height.output],
-            positions,
-        }
+        let valid = [depth.outputs_of(taps[0]), height.outputs_of(taps[1]), width.outputs_of(taps[2])];
+        Runs { lines: self.lines(positions.clone()), taps, valid, positions }
+    }
+}
+
+/// One row of outputs.
+#[derive(Clone, Copy)]
+pub(super) struct Line {
+    /// The position of its first output.
+    pub start: usize,
+    pub image: usize,
+    pub z: usize,
+    pub y: usize,
+}
+
+#[derive(Clone)]
+pub(super) struct Lines<'a> {
+    window: &'a Window,
+    next: Line,
+    end: usize,
+}
+
+impl Iterator for Lines<'_> {
+    type Item = Line;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Line> {
+        let ([depth, height, width], line) = (&self.window.0, self.next);
+        let start = line.start + width.output;
+        self.next = match (line.z + 1 < depth.output, line.y + 1 < height.output) {
+            (_, true) => Line { start, y: line.y + 1, ..line },
+            (true, false) => Line { start, z: line.z + 1, y: 0, ..line },
+            (false, false) => Line { start, image: line.image + 1, z: 0, y: 0 },
+        };
+        (line.start < self.end).then_some(line)
     }
 }
 
@@ -116,13 +156,10 @@ pub(super) struct Run {
 }
 
 pub(super) struct Runs<'a> {
-    window: &'a Window,
+    lines: Lines<'a>,
     taps: [usize; 3],
     valid: [Range<usize>; 3],
     positions: Range<usize>,
-    row_start: usize,
-    /// The image, depth and height of the next row.
-    row: [usize; 3],
 }
 
 impl Iterator for Runs<'_> {
@@ -130,24 +167,17 @@ impl Iterator for Runs<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Run> {
-        let [depth, height, width] = &self.window.0;
-        while self.row_start < self.positions.end {
-            let (row_start, [image, z, y]) = (self.row_start, self.row);
-            self.row_start += width.output;
-            self.row = match (z + 1 < depth.output, y + 1 < height.output) {
-                (_, true) => [image, z, y + 1],
-                (true, false) => [image, z + 1, 0],
-                (false, false) => [image + 1, 0, 0],
-            };
-            let position = self.positions.start.max(row_start + self.valid[2].start);
-            let end = self.positions.end.min(row_start + self.valid[2].end);
+        let [depth, height, width] = &self.lines.window.0;
+        loop {
+            let Line { start, image, z, y } = self.lines.next()?;
+            let position = self.positions.start.max(start + self.valid[2].start);
+            let end = self.positions.end.min(start + self.valid[2].end);
             if position < end && self.valid[0].contains(&z) && self.valid[1].contains(&y) {
                 let row = depth.input_of(z, self.taps[0]) * height.input + height.input_of(y, self.taps[1]);
-                let input = row * width.input + width.input_of(position - row_start, self.taps[2]);
+                let input = row * width.input + width.input_of(position - start, self.taps[2]);
                 return Some(Run { position, image, input, len: end - position });
             }
         }
-        None
     }
 }
 

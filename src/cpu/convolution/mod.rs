@@ -1,7 +1,8 @@
 //! Convolution and its two gradients, on arrays whose channels come before their spatial axes.
 //!
 //! The general method is a matrix product with the input's [`patches`]. Depthwise filters and 3x3 filters have faster
-//! ones. Which method runs, and the order of its sums, depend on the shape alone.
+//! ones. Which method runs, and the order of its sums, depend on the shape alone. A function that fails
+//! has not touched its output.
 
 mod epilogue;
 mod patches;
@@ -13,7 +14,8 @@ pub use self::epilogue::Epilogue;
 use self::patches::Patches;
 use self::winograd::Winograd;
 use super::disjoint::Disjoint;
-use super::gemm::{Matrix, Output, Panel, Product};
+use super::gemm::product::{Panel, Product};
+use super::gemm::{Matrix, Output};
 use super::planes::{Planes, Reduction, Spread};
 use super::strided::{Block, transpose};
 use super::tasks::{self, share};
@@ -110,42 +112,51 @@ impl Convolution {
         }
         let (positions, depth) = (self.window.outputs(), self.output_channels / self.groups);
         let gradients = Patches { window: Window::pointwise(positions), channels: self.output_channels };
-        let multiply = |batch: usize, first: usize, columns: usize, target: &mut [T]| {
-            let left = &|item| self.filters(weight, item % self.groups).transposed();
-            let right = &|item: usize, panel: Panel<T>| {
-                let columns = first + panel.columns.start..first + panel.columns.end;
+        let left = &|item| self.filters(weight, item % self.groups).transposed();
+        let read_from = |first: usize| {
+            move |item: usize, panel: Panel<T>| {
+                let (images, own) = (&output_gradient[item * depth * positions..], panel.columns);
                 gradients.read(
-                    &output_gradient[item * depth * positions..],
+                    images,
                     panel.rows,
-                    columns,
+                    first + own.start..first + own.end,
                     panel.data,
                     panel.stride,
                 );
-            };
-            Product { batch, rows: self.filter_len(), columns, depth, left, right }
-                .compute(Output::overwrite(target))
+            }
         };
+        let (batch, right) = (self.batch * self.groups, &read_from(0));
+        let product = Product { batch, rows: self.filter_len(), columns: positions, depth, left, right };
         if self.window.is_pointwise() && (self.batch == 1 || positions >= SMALL_MAP) {
-            return multiply(self.batch * self.groups, 0, positions, input_gradient);
+            return product.compute(Output::overwrite(input_gradient));
         }
 
         let (taps, total) = (self.window.taps(), self.batch * positions);
-        let rows = self.input_channels * taps;
+        let rows = self.input_channels.saturating_mul(taps);
         let step = (PIECE / rows).max(1).next_multiple_of(128).min(total);
         let mut piece = Scratch::new(rows.saturating_mul(step))?;
+        let product = Product { batch: self.groups, columns: step, ..product };
+        let mut crew = product.crew()?;
+        let mut last_crew = match total % step {
+            0 => None,
+            columns => Some(Product { columns, ..product }.crew()?),
+        };
         threads::for_each_chunk(input_gradient, 1 << 16, |_, chunk| chunk.fill(T::ZERO));
         let images = Disjoint::new(input_gradient);
-        for first in (0..total).step_by(step) {
-            let columns = step.min(total - first);
+        for own in tasks::pieces(0..total, step) {
+            let (columns, right) = (own.len(), &read_from(own.start));
+            let crew = last_crew.as_mut().filter(|_| columns < step).unwrap_or(&mut crew);
             let piece = &mut piece[..rows * columns];
-            multiply(self.groups, first, columns, piece)?;
+            let left = &|item| self.filters(weight, item).transposed();
+            Product { batch: self.groups, rows: self.filter_len(), columns, depth, left, right }
+                .compute_with(crew, Output::overwrite(piece));
             let blocks = (self.input_channels / 16).max(threads::count()).min(self.input_channels);
-            tasks::run::<T>(blocks, piece.len(), 0, &|block, _| {
+            tasks::for_each(blocks, piece.len(), &|block| {
                 let channels = share(self.input_channels, blocks, block);
                 let source = &piece[channels.start * taps * columns..];
                 // SAFETY: each task has channels of its own.
-                unsafe { self.patches().add_back(source, channels, first..first + columns, &images) };
-            })?;
+                unsafe { self.patches().add_back(source, channels, own.clone(), &images) };
+            });
         }
         Ok(())
     }
@@ -164,6 +175,9 @@ impl Convolution {
         if let Some(planes) = self.depthwise() {
             let correlate = |images: &mut [T]| planes.correlate(input, output_gradient, images);
             return sum_of_parts(self.batch, weight_gradient, &correlate);
+        }
+        if let Some(winograd) = Winograd::forward::<T>(self) {
+            return winograd.weight_gradient(input, output_gradient, weight_gradient);
         }
         let (positions, filters) = (self.window.outputs(), self.output_channels / self.groups);
         let mut by_channel = Scratch::new(if self.batch > 1 { output_gradient.len() } else { 0 })?;

@@ -8,7 +8,7 @@ use std::ops::Range;
 use crate::cpu::disjoint::Disjoint;
 use crate::cpu::strided::{Block, gather, scatter_add};
 use crate::cpu::vector::{Real, Vector, dispatch};
-use crate::cpu::window::Window;
+use crate::cpu::window::{Line, Window};
 
 #[derive(Clone, Copy)]
 pub struct Patches {
@@ -61,18 +61,40 @@ fn read<T: Real, V: Vector<T>>(
 ) {
     let window = &patches.window;
     let (taps, plane) = (window.taps(), window.inputs());
-    for row in rows.clone().take(taps) {
-        let (channel, channels) = (row / taps, (rows.end - row).div_ceil(taps));
-        for run in window.runs(row % taps, columns.clone()) {
-            let source = &images[(run.image * patches.channels + channel) * plane + run.input..];
-            let target = &mut target[(row - rows.start) * stride + run.position - columns.start..];
-            let block = Block {
-                rows: channels,
-                columns: run.len,
-                source_stride: plane,
-                target_stride: taps * stride,
-            };
-            gather::<T, V>(source, window.0[2].stride, target, block);
+    let Window([depth, height, width]) = window;
+    let (first, last) = ((rows.start / taps, rows.start % taps), (rows.end / taps, rows.end % taps));
+    // In this order nothing is divided in the inner loops, which do little work when channels are few.
+    let lines = window.lines(columns.clone());
+    for tap_x in 0..width.kernel {
+        let valid = width.outputs_of(tap_x);
+        for Line { start, image, z, y } in lines.clone() {
+            let (from, to) = (columns.start.max(start + valid.start), columns.end.min(start + valid.end));
+            if from >= to {
+                continue;
+            }
+            let x = width.input_of(from - start, tap_x);
+            for tap_z in depth.taps_of(z) {
+                for tap_y in height.taps_of(y) {
+                    let tap = (tap_z * height.kernel + tap_y) * width.kernel + tap_x;
+                    let channels = first.0 + usize::from(tap < first.1)..last.0 + usize::from(tap < last.1);
+                    if channels.is_empty() {
+                        continue;
+                    }
+                    let input = (depth.input_of(z, tap_z) * height.input + height.input_of(y, tap_y))
+                        * width.input
+                        + x;
+                    let source = &images[(image * patches.channels + channels.start) * plane + input..];
+                    let target = &mut target
+                        [(channels.start * taps + tap - rows.start) * stride + from - columns.start..];
+                    let block = Block {
+                        rows: channels.len(),
+                        columns: to - from,
+                        source_stride: plane,
+                        target_stride: taps * stride,
+                    };
+                    gather::<T, V>(source, width.stride, target, block);
+                }
+            }
         }
     }
 }

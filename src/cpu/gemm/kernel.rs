@@ -1,5 +1,6 @@
 //! The register-level loops of matrix multiplication.
 
+use crate::cpu::simd::prefetch;
 use crate::cpu::vector::{Real, Vector, dispatch};
 
 /// The rows of a register tile. With two or four vectors in each, they fill three quarters of the registers.
@@ -21,7 +22,9 @@ pub struct Strip<'a, T> {
     pub columns: usize,
     pub depth: usize,
     pub left: &'a [T],
+    /// The distances between the rows of `left`, and between the elements of a row.
     pub left_stride: usize,
+    pub left_step: usize,
     pub panel: &'a [T],
     pub output: *mut T,
     pub output_stride: usize,
@@ -44,7 +47,8 @@ unsafe fn multiply_strip<T: Real, V: Vector<T>>(strip: &Strip<T>) {
     assert!(
         (1..=V::REGISTERS / 8).contains(&vectors) && strip.panel.len() >= strip.depth * vectors * V::LANES
     );
-    assert!(strip.rows > 0 && strip.left.len() >= (strip.rows - 1) * strip.left_stride + strip.depth);
+    assert!(strip.rows > 0 && strip.depth > 0);
+    assert!(strip.left.len() > (strip.rows - 1) * strip.left_stride + (strip.depth - 1) * strip.left_step);
     // SAFETY: the operands were just checked, and the caller vouches for the output.
     unsafe {
         match vectors {
@@ -78,7 +82,7 @@ unsafe fn tile<T: Real, V: Vector<T>, const ROWS: usize, const VECTORS: usize>(
     strip: &Strip<T>,
     first: usize,
 ) -> usize {
-    let Strip { rows, columns, depth, left_stride, output_stride, accumulate, .. } = *strip;
+    let Strip { rows, columns, depth, left_stride, left_step, output_stride, accumulate, .. } = *strip;
     let output = strip.output.wrapping_add(first * output_stride);
     let mut left = [strip.left.as_ptr(); ROWS];
     for row in 0..ROWS {
@@ -94,7 +98,7 @@ unsafe fn tile<T: Real, V: Vector<T>, const ROWS: usize, const VECTORS: usize>(
         let right = unsafe { *panel.add(step) };
         for row in 0..ROWS {
             // SAFETY: each left row has `depth` elements.
-            let value = V::splat(unsafe { *left[row].add(step) });
+            let value = V::splat(unsafe { *left[row].add(step.wrapping_mul(left_step)) });
             for vector in 0..VECTORS {
                 sums[row][vector] = value.mul_add(right[vector], sums[row][vector]);
             }
@@ -118,17 +122,6 @@ unsafe fn tile<T: Real, V: Vector<T>, const ROWS: usize, const VECTORS: usize>(
         }
     }
     ROWS
-}
-
-/// Asks for the cache line at `address`, which need not be valid.
-#[inline(always)]
-pub fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has the instruction, and it never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    let _ = address;
 }
 
 /// The inner products of `vector` with up to [`TILE_ROWS`] rows that are `stride` apart in `matrix`.

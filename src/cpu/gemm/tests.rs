@@ -27,6 +27,19 @@ fn check<T: Real>(batch: usize, [rows, depth, columns]: [usize; 3], tolerance: f
                 *value = *value + T::from_f64((index % 7) as f64);
             }
         };
+        if batch == 1 && !flip_left {
+            let mut actual = before.clone();
+            Packed::new(b)
+                .unwrap()
+                .multiply(a, Output { data: &mut actual, accumulate, finish: Some(&finish) });
+            assert_close(&actual, &expected, tolerance, &("packed", rows, depth, columns, variant));
+        }
+        if batch == 1 {
+            let mut actual = before.clone();
+            multiply(a, b, Output { data: &mut actual, accumulate, finish: None }).unwrap();
+            finish(0, 0, &mut actual);
+            assert_close(&actual, &expected, tolerance, &("unfinished", rows, depth, columns, variant));
+        }
         let mut actual = before.clone();
         let output = Output { data: &mut actual, accumulate, finish: Some(&finish) };
         if batch == 1 { multiply(a, b, output) } else { multiply_batch(batch, a, b, output) }.unwrap();
@@ -39,7 +52,8 @@ fn products_match_the_definition() {
     let edges =
         [[0, 3, 4], [3, 0, 4], [3, 4, 0], [1, 1, 1], [1, 300, 200], [3, 17, 5], [200, 300, 1], [9, 70, 3]];
     let blocks = [[7, 5, 33], [64, 100, 49], [13, 1100, 50], [50, 400, 196], [11, 20, 1301], [101, 65, 130]];
-    for shape in edges.into_iter().chain(blocks) {
+    let thin = [[7, 21, 2100], [2, 5000, 7], [1, 9000, 1], [20, 130, 90]];
+    for shape in edges.into_iter().chain(blocks).chain(thin) {
         for batch in [1, 3] {
             check::<f32>(batch, shape, 1e-5);
             check::<f64>(batch, shape, 1e-13);

@@ -1,0 +1,282 @@
+//! Winograd's minimal filtering for 3x3 convolutions of stride 1.
+//!
+//! A tile of 4x4 outputs takes 36 multiplications for each pair of channels instead of 144, and one of 2x2 takes 16
+//! instead of 36. All three transforms put channels in the vector lanes, so that small maps waste none. Filters are
+//! transformed a cache-sized block at a time and never kept, so there is no copy of the weights to go stale.
+//!
+//! The rounding error is about 1e-5 of the largest output, and an infinity or NaN spoils its whole tile. Therefore
+//! float64 never comes here.
+
+#![allow(clippy::needless_range_loop)]
+
+/// Calls a kernel that is also generic over the tile's side.
+macro_rules! for_tile {
+    ($plan:expr, $kernel:ident($($argument:expr),*)) => {
+        if $plan.tile == 2 { $kernel::<T, V, 2>($($argument),*) } else { $kernel::<T, V, 4>($($argument),*) }
+    };
+}
+
+mod lines;
+mod tiles;
+mod weight_gradient;
+
+use std::ops::Range;
+
+use self::tiles::{transform_filters, transform_input, transform_output};
+use super::Convolution;
+use crate::cpu::disjoint::Disjoint;
+use crate::cpu::gemm::Finish;
+use crate::cpu::gemm::kernel::Strip;
+
+use crate::cpu::strided::{Block, transpose_to_shared};
+use crate::cpu::tasks::{self, Crew, share};
+use crate::cpu::vector::{Real, dispatch, lanes};
+use crate::cpu::window::{Axis, Window};
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::memory::Scratch;
+
+/// The input channels whose filters are transformed at a time.
+const DEPTH: usize = 64;
+/// The vectors of output channels that one task computes.
+const VECTORS: usize = 2;
+/// About how many tiles one task computes.
+const TASK_TILES: usize = 64;
+/// About how many elements of transformed input exist at a time.
+const TRANSFORMED: usize = 1 << 21;
+
+/// A convolution cut into strips: rows of tiles, numbered through the batch.
+pub struct Winograd {
+    batch: usize,
+    input_channels: usize,
+    output_channels: usize,
+    height: Axis,
+    width: Axis,
+    /// The side of a tile of outputs: 2 or 4.
+    tile: usize,
+    /// Whether to turn each filter by 180 degrees and swap the weight's channel axes.
+    turned: bool,
+}
+
+impl Winograd {
+    /// The plan for a convolution, if it has one that is faster than the general method.
+    pub fn forward<T: Real>(convolution: &Convolution) -> Option<Self> {
+        let Convolution { batch, groups, input_channels, output_channels, window } = *convolution;
+        let Window([depth, height, width]) = window;
+        let suits = |axis: Axis| (axis.kernel, axis.stride, axis.dilation) == (3, 1, 1) && axis.pad <= 2;
+        let applies = groups == 1 && depth == Axis::pointwise(1) && suits(height) && suits(width);
+        if !applies || T::DTYPE != DType::Float32 || input_channels.min(output_channels) < 16 {
+            return None;
+        }
+        // Costs are in multiplications for a pair of channels. Those of fetching and transforming a filter were
+        // fitted to timings.
+        let cost = |tile: usize| {
+            let tiles = batch * height.output.div_ceil(tile) * width.output.div_ceil(tile);
+            let (points, passes) = ((tile + 2).pow(2), tiles.div_ceil(TASK_TILES));
+            points.saturating_mul(tiles.next_multiple_of(2) + 5 * passes).saturating_add(130 * passes)
+        };
+        let tile = if cost(2) <= cost(4) { 2 } else { 4 };
+        (cost(tile) < (batch * window.outputs()).max(16).saturating_mul(9)).then_some(Self {
+            batch,
+            input_channels,
+            output_channels,
+            height,
+            width,
+            tile,
+            turned: false,
+        })
+    }
+
+    /// The plan for the data gradient, which is a convolution of the output's gradient with the turned filters.
+    pub fn data_gradient<T: Real>(convolution: &Convolution) -> Option<Self> {
+        let plan = Self::forward::<T>(convolution)?;
+        let reverse = |axis: Axis| Axis { input: axis.output, output: axis.input, pad: 2 - axis.pad, ..axis };
+        Some(Self {
+            input_channels: plan.output_channels,
+            output_channels: plan.input_channels,
+            height: reverse(plan.height),
+            width: reverse(plan.width),
+            turned: true,
+            ..plan
+        })
+    }
+
+    /// The values in a transformed tile.
+    fn points(&self) -> usize {
+        (self.tile + 2).pow(2)
+    }
+
+    fn tiles_across(&self) -> usize {
+        self.width.output.div_ceil(self.tile)
+    }
+
+    /// A strip's image and first output row.
+    fn place(&self, strip: usize) -> (usize, usize) {
+        let down = self.height.output.div_ceil(self.tile);
+        (strip / down, strip % down * self.tile)
+    }
+
+    fn strips(&self) -> usize {
+        self.batch * self.height.output.div_ceil(self.tile)
+    }
+
+    /// How many rounds the strips take, if this many channels are transformed in each.
+    fn rounds(&self, channels: usize) -> usize {
+        let tiles = (TRANSFORMED / self.points() / channels.next_multiple_of(DEPTH)).max(TASK_TILES);
+        self.strips().div_ceil(tiles.div_ceil(self.tiles_across()))
+    }
+
+    /// Room for one round's tiles, in blocks of `block_len` channels.
+    fn transformed<T: Real>(
+        &self,
+        rounds: usize,
+        channels: usize,
+        block_len: usize,
+    ) -> Result<Transformed<T>> {
+        let strip_len = self.tiles_across() * block_len;
+        // The extra vector keeps the points of a tile out of each other's cache sets.
+        let point_stride = self.strips().div_ceil(rounds) * strip_len + lanes::<T>();
+        let (blocks, points) = (channels.div_ceil(block_len), self.points());
+        let values = Scratch::new((blocks * points).saturating_mul(point_stride))?;
+        Ok(Transformed { values, blocks, points, point_stride, strip_len })
+    }
+
+    /// The scratch that moving one strip between planes and tiles needs.
+    fn staged_len<T: Real>(&self) -> usize {
+        (self.tile + 2) * self.width.output.max(self.width.input) * lanes::<T>()
+    }
+
+    fn transform_inputs<T: Real>(
+        &self,
+        input: &[T],
+        strips: &Range<usize>,
+        crew: &mut Crew<T>,
+        target: &mut Transformed<T>,
+    ) {
+        let point_stride = target.point_stride;
+        target.fill(strips, crew, &|strip, stage, staged, target| {
+            // SAFETY: `fill` gives each task room of its own for a strip.
+            unsafe {
+                dispatch!(transform_input::<T>(self, input, strip, stage, staged, target, point_stride))
+            };
+        });
+    }
+
+    pub fn run<T: Real>(&self, input: &[T], weight: &[T], output: &mut [T], finish: Finish<T>) -> Result<()> {
+        let (lanes, across, points) = (lanes::<T>(), self.tiles_across(), self.points());
+        let (strips, rounds) = (self.strips(), self.rounds(self.input_channels));
+        let mut transformed = self.transformed(rounds, self.input_channels, DEPTH)?;
+        let (breadth, task_strips) = (VECTORS * lanes, (TASK_TILES / across).max(1));
+        let channel_blocks = self.output_channels.div_ceil(breadth);
+        let work = (strips * across * points * self.input_channels).saturating_mul(channel_blocks) / rounds;
+        let sums_stride = task_strips.min(strips) * across * breadth + lanes;
+        let (sums_len, filters_len) = (points * sums_stride, points * filter_stride(lanes));
+        let staged = self.staged_len::<T>().max(9 * DEPTH * lanes);
+        let mut crew = Crew::new(work, sums_len + filters_len + staged)?;
+        let output = Disjoint::new(output);
+        for round in 0..rounds {
+            let strips = share(strips, rounds, round);
+            self.transform_inputs(input, &strips, &mut crew, &mut transformed);
+            let mut strip_blocks = strips.len().div_ceil(task_strips);
+            while strip_blocks * channel_blocks < tasks::threads_for(work) && strip_blocks < strips.len() {
+                strip_blocks += 1;
+            }
+            crew.run(strip_blocks * channel_blocks, &|task, scratch| {
+                let (sums, scratch) = scratch.split_at_mut(sums_len);
+                let (filters, staged) = scratch.split_at_mut(filters_len);
+                let own = share(strips.len(), strip_blocks, task / channel_blocks);
+                let first = task % channel_blocks * breadth;
+                let channels = first..self.output_channels.min(first + breadth);
+                for stage in 0..transformed.blocks {
+                    let depth = stage * DEPTH..self.input_channels.min((stage + 1) * DEPTH);
+                    dispatch!(transform_filters::<T>(self, weight, &channels, &depth, staged, filters));
+                    for point in 0..points {
+                        let strip = Strip {
+                            rows: own.len() * across,
+                            columns: channels.len().next_multiple_of(lanes),
+                            depth: depth.len(),
+                            left: &transformed.tiles(stage, point)[own.start * across * DEPTH..],
+                            left_step: 1,
+                            left_stride: DEPTH,
+                            panel: &filters[point * filter_stride(lanes)..],
+                            output: sums[point * sums_stride..][..own.len() * across * breadth].as_mut_ptr(),
+                            output_stride: breadth,
+                            accumulate: stage > 0,
+                        };
+                        // SAFETY: the output is this task's scratch, with a row for each tile.
+                        unsafe { strip.multiply() };
+                    }
+                }
+                for (index, strip) in own.enumerate() {
+                    for first in channels.clone().step_by(lanes) {
+                        let sums = &sums[index * across * breadth + first - channels.start..];
+                        dispatch!(transform_output::<T>(self, sums, sums_stride, staged));
+                        let channels = first..channels.end.min(first + lanes);
+                        // SAFETY: this strip of these channels belongs to this task.
+                        unsafe { self.store(staged, strips.start + strip, channels, &output, finish) };
+                    }
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// Moves a strip from `staged`, which has a vector of channels at each position, to the output's planes.
+    ///
+    /// # Safety
+    /// Nothing else may be using the strip's rows of `channels`.
+    unsafe fn store<T: Real>(
+        &self,
+        staged: &[T],
+        strip: usize,
+        channels: Range<usize>,
+        output: &Disjoint<T>,
+        finish: Finish<T>,
+    ) {
+        let (image, top) = self.place(strip);
+        let (first, plane_len) = (top * self.width.output, self.height.output * self.width.output);
+        let len = (self.tile * self.width.output).min(plane_len - first);
+        let planes =
+            image * self.output_channels + channels.start..image * self.output_channels + channels.end;
+        let block =
+            Block { rows: len, columns: planes.len(), source_stride: lanes::<T>(), target_stride: plane_len };
+        // SAFETY: the caller owns these parts of the planes.
+        unsafe {
+            transpose_to_shared(staged, output, planes.start * plane_len + first, block);
+            planes.for_each(|plane| finish(plane, first, output.part(plane * plane_len + first, len)));
+        }
+    }
+}
+
+/// One round's tiles, as `[block of channels][point][tile][channel]`.
+struct Transformed<T: Real> {
+    values: Scratch<T>,
+    blocks: usize,
+    points: usize,
+    point_stride: usize,
+    strip_len: usize,
+}
+
+/// Given a strip, a block of channels and scratch, writes their tiles at a pointer and each point's stride after it.
+type Transform<'a, T> = &'a (dyn Fn(usize, usize, &mut [T], *mut T) + Sync);
+
+impl<T: Real> Transformed<T> {
+    fn tiles(&self, block: usize, point: usize) -> &[T] {
+        &self.values[(block * self.points + point) * self.point_stride..]
+    }
+
+    fn fill(&mut self, strips: &Range<usize>, crew: &mut Crew<T>, transform: Transform<T>) {
+        let Self { blocks, points, point_stride, strip_len, .. } = *self;
+        let target = Disjoint::new(&mut self.values);
+        crew.run(strips.len() * blocks, &|task, scratch| {
+            let (block, index) = (task / strips.len(), task % strips.len());
+            let start = block * points * point_stride + index * strip_len;
+            let target = target.pointer(start, (points - 1) * point_stride + strip_len);
+            transform(strips.start + index, block, scratch, target);
+        });
+    }
+}
+
+fn filter_stride(lanes: usize) -> usize {
+    (DEPTH * VECTORS + 1) * lanes
+}

@@ -1,0 +1,184 @@
+//! The transforms of the input, the filters and the output, with a vector of channels at each position.
+
+use std::ops::Range;
+
+use super::lines::{filter_line, input_line, output_line};
+use super::{DEPTH, VECTORS, Winograd, filter_stride};
+use crate::cpu::strided::{Block, transpose};
+use crate::cpu::vector::{Real, Vector};
+use crate::cpu::window::Axis;
+
+/// Writes one stage of a strip as `[point][tile][channel]`.
+///
+/// # Safety
+/// `target` and each multiple of `point_stride` after it must have room for the strip, which nothing else is using.
+#[inline(always)]
+pub unsafe fn transform_input<T: Real, V: Vector<T>>(
+    plan: &Winograd,
+    input: &[T],
+    strip: usize,
+    stage: usize,
+    staged: &mut [T],
+    target: *mut T,
+    point_stride: usize,
+) {
+    let (image, top) = plan.place(strip);
+    let rows = Axis { kernel: plan.tile + 2, ..plan.height }.taps_of(top);
+    let (first_row, width) = (plan.height.input_of(top, rows.start), plan.width.input);
+    let plane_len = plan.height.input * width;
+    for channel in (stage * DEPTH..plan.input_channels).take(DEPTH).step_by(V::LANES) {
+        let source = &input[(image * plan.input_channels + channel) * plane_len + first_row * width..];
+        let channels = V::LANES.min(plan.input_channels - channel);
+        let block = Block {
+            rows: channels,
+            columns: rows.len() * width,
+            source_stride: plane_len,
+            target_stride: V::LANES,
+        };
+        transpose(source, staged, block);
+        let (staged, target) = (bytemuck::cast_slice(staged), target.wrapping_add(channel % DEPTH));
+        // SAFETY: the caller's promise is passed on.
+        unsafe { for_tile!(plan, input_tiles(plan, staged, &rows, target, point_stride)) };
+    }
+}
+
+#[inline(always)]
+unsafe fn input_tiles<T: Real, V: Vector<T>, const TILE: usize>(
+    plan: &Winograd,
+    staged: &[V],
+    rows: &Range<usize>,
+    target: *mut T,
+    point_stride: usize,
+) {
+    let width = plan.width.input;
+    for tile in 0..plan.tiles_across() {
+        let mut columns = [[V::zero(); 6]; 6];
+        for y in 0..TILE + 2 {
+            if rows.contains(&y) {
+                let (row, mut line) = (&staged[(y - rows.start) * width..][..width], [V::zero(); 6]);
+                for x in 0..TILE + 2 {
+                    if let Some(&value) = row.get((tile * TILE + x).wrapping_sub(plan.width.pad)) {
+                        line[x] = value;
+                    }
+                }
+                line = input_line::<T, V, TILE>(line);
+                for x in 0..TILE + 2 {
+                    columns[x][y] = line[x];
+                }
+            }
+        }
+        for x in 0..TILE + 2 {
+            let line = input_line::<T, V, TILE>(columns[x]);
+            for y in 0..TILE + 2 {
+                // SAFETY: this is one vector of one of the strip's tiles, at one of the points.
+                unsafe { *target.add((x * (TILE + 2) + y) * point_stride + tile * DEPTH).cast() = line[y] };
+            }
+        }
+    }
+}
+
+/// Writes a panel for each point, with a row for each channel of `depth` and a column for each of `channels`.
+#[inline(always)]
+pub fn transform_filters<T: Real, V: Vector<T>>(
+    plan: &Winograd,
+    weight: &[T],
+    channels: &Range<usize>,
+    depth: &Range<usize>,
+    staged: &mut [T],
+    filters: &mut [T],
+) {
+    let vectors = channels.len().div_ceil(V::LANES);
+    for (vector, first) in channels.clone().step_by(V::LANES).enumerate() {
+        let rows = V::LANES.min(channels.end - first);
+        if rows < V::LANES {
+            // The idle lanes are never stored, but stray subnormals in them would be slow.
+            staged.fill(T::ZERO);
+        }
+        let block = Block { rows, columns: 9, source_stride: 9, target_stride: V::LANES };
+        if plan.turned {
+            for (index, channel) in depth.clone().enumerate() {
+                let source = &weight[(channel * plan.output_channels + first) * 9..];
+                transpose(source, &mut staged[index * 9 * V::LANES..], block);
+            }
+        } else {
+            let block = Block { columns: 9 * depth.len(), source_stride: 9 * plan.input_channels, ..block };
+            transpose(&weight[(first * plan.input_channels + depth.start) * 9..], staged, block);
+        }
+        let taps = &bytemuck::cast_slice::<T, V>(staged)[..9 * depth.len()];
+        for_tile!(
+            plan,
+            filter_tiles(taps, plan.turned, &mut bytemuck::cast_slice_mut(filters)[vector..], vectors)
+        );
+    }
+}
+
+#[inline(always)]
+fn filter_tiles<T: Real, V: Vector<T>, const TILE: usize>(
+    taps: &[V],
+    turned: bool,
+    filters: &mut [V],
+    stride: usize,
+) {
+    let point_stride = filter_stride(V::LANES) / V::LANES;
+    for (index, g) in taps.chunks_exact(9).enumerate() {
+        let [top, middle, bottom] = match turned {
+            true => [[g[8], g[7], g[6]], [g[5], g[4], g[3]], [g[2], g[1], g[0]]],
+            false => [[g[0], g[1], g[2]], [g[3], g[4], g[5]], [g[6], g[7], g[8]]],
+        };
+        let [top, middle, bottom] = [
+            filter_line::<T, V, TILE>(top),
+            filter_line::<T, V, TILE>(middle),
+            filter_line::<T, V, TILE>(bottom),
+        ];
+        let filters = &mut filters[index * stride..][..=((TILE + 2).pow(2) - 1) * point_stride];
+        for x in 0..TILE + 2 {
+            let line = filter_line::<T, V, TILE>([top[x], middle[x], bottom[x]]);
+            for y in 0..TILE + 2 {
+                filters[(x * (TILE + 2) + y) * point_stride] = line[y];
+            }
+        }
+    }
+}
+
+/// Turns one vector of channels of a strip's sums into its rows of outputs.
+#[inline(always)]
+pub fn transform_output<T: Real, V: Vector<T>>(
+    plan: &Winograd,
+    sums: &[T],
+    point_stride: usize,
+    staged: &mut [T],
+) {
+    let (sums, staged) = (bytemuck::cast_slice::<T, V>(sums), bytemuck::cast_slice_mut(staged));
+    for_tile!(plan, output_tiles(plan, sums, point_stride / V::LANES, staged));
+}
+
+#[inline(always)]
+fn output_tiles<T: Real, V: Vector<T>, const TILE: usize>(
+    plan: &Winograd,
+    sums: &[V],
+    point_stride: usize,
+    staged: &mut [V],
+) {
+    let width = plan.width.output;
+    for tile in 0..plan.tiles_across() {
+        let mut rows = [[V::zero(); 6]; 4];
+        for x in 0..TILE + 2 {
+            let mut line = [V::zero(); 6];
+            for y in 0..TILE + 2 {
+                line[y] = sums[(x * (TILE + 2) + y) * point_stride + tile * VECTORS];
+            }
+            let line = output_line::<T, V, TILE>(line);
+            for y in 0..TILE {
+                rows[y][x] = line[y];
+            }
+        }
+        for y in 0..TILE {
+            let (line, row) = (output_line::<T, V, TILE>(rows[y]), &mut staged[y * width..][..width]);
+            for x in 0..TILE {
+                if let Some(slot) = row.get_mut(tile * TILE + x) {
+                    *slot = line[x];
+                }
+            }
+        }
+    }
+}

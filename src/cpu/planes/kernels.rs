@@ -1,0 +1,174 @@
+//! The loops over one band, which has a vector of planes at each position.
+
+use super::{Reduction, Spread};
+use crate::cpu::vector::{Real, Vector};
+use crate::cpu::window::Window;
+
+const SUM: u8 = 0;
+const MAXIMUM: u8 = 1;
+const WEIGHTED: u8 = 2;
+
+#[inline(always)]
+pub fn reduce<T: Real, V: Vector<T>>(
+    window: &Window,
+    reduction: Reduction<T>,
+    input: &[T],
+    output: &mut [T],
+) {
+    let (input, output) = (bytemuck::cast_slice(input), bytemuck::cast_slice_mut(output));
+    match reduction {
+        Reduction::Sum => reduce_rows::<T, V, SUM>(window, &[], input, output),
+        Reduction::Maximum => reduce_rows::<T, V, MAXIMUM>(window, &[], input, output),
+        Reduction::Weighted(weights) => {
+            reduce_rows::<T, V, WEIGHTED>(window, bytemuck::cast_slice(weights), input, output)
+        }
+    }
+}
+
+#[inline(always)]
+fn reduce_rows<T: Real, V: Vector<T>, const KIND: u8>(
+    window: &Window,
+    weights: &[V],
+    input: &[V],
+    output: &mut [V],
+) {
+    /// Outputs computed together, to hide the latency of their sums.
+    const TOGETHER: usize = 4;
+    let [depth, height, width] = &window.0;
+    // Here the whole width of the window misses the padding.
+    let inner = width.outputs_of(0).start..width.outputs_of(width.kernel - 1).end;
+    let mut rows = output.chunks_mut(width.output);
+    for z in 0..depth.output {
+        for (y, row) in (0..height.output).zip(&mut rows) {
+            let mut x = 0;
+            while x < row.len() {
+                if inner.len() >= TOGETHER && inner.contains(&x) {
+                    x = x.min(inner.end - TOGETHER);
+                    row[x..][..TOGETHER].copy_from_slice(&reduce_at::<T, V, KIND, TOGETHER>(
+                        window,
+                        [z, y, x],
+                        weights,
+                        input,
+                    ));
+                    x += TOGETHER;
+                } else {
+                    [row[x]] = reduce_at::<T, V, KIND, 1>(window, [z, y, x], weights, input);
+                    x += 1;
+                }
+            }
+        }
+    }
+}
+
+/// `COUNT` adjacent outputs that use the same taps.
+#[inline(always)]
+fn reduce_at<T: Real, V: Vector<T>, const KIND: u8, const COUNT: usize>(
+    Window([depth, height, width]): &Window,
+    [z, y, x]: [usize; 3],
+    weights: &[V],
+    input: &[V],
+) -> [V; COUNT] {
+    let mut results = [V::splat(if KIND == MAXIMUM { T::LOWEST } else { T::ZERO }); COUNT];
+    let (down, across) = (height.taps_of(y), width.taps_of(x));
+    for tap_z in depth.taps_of(z) {
+        for tap_y in down.clone() {
+            let row = (depth.input_of(z, tap_z) * height.input + height.input_of(y, tap_y)) * width.input;
+            for tap_x in across.clone() {
+                let values = &input[row + width.input_of(x, tap_x)..];
+                for (index, result) in results.iter_mut().enumerate() {
+                    let value = values[index * width.stride];
+                    *result = match KIND {
+                        SUM => result.add(value),
+                        MAXIMUM => value.if_equal(value, value.max(*result), value),
+                        _ => value.mul_add(
+                            weights[(tap_z * height.kernel + tap_y) * width.kernel + tap_x],
+                            *result,
+                        ),
+                    };
+                }
+            }
+        }
+    }
+    results
+}
+
+#[inline(always)]
+pub fn spread_gradient<T: Real, V: Vector<T>>(
+    window: &Window,
+    spread: Spread<T>,
+    source: &[T],
+    target: &mut [T],
+) {
+    let (source, target) = (bytemuck::cast_slice(source), bytemuck::cast_slice_mut(target));
+    match spread {
+        Spread::Whole => spread_rows::<T, V, SUM>(window, [&[], &[]], source, target),
+        Spread::ToMaximum { input, output } => {
+            spread_rows::<T, V, MAXIMUM>(
+                window,
+                [bytemuck::cast_slice(input), bytemuck::cast_slice(output)],
+                source,
+                target,
+            );
+        }
+        Spread::Weighted(weights) => {
+            spread_rows::<T, V, WEIGHTED>(window, [bytemuck::cast_slice(weights), &[]], source, target);
+        }
+    }
+}
+
+/// `operands` are the weights, or the input and the output of a maximum.
+#[inline(always)]
+fn spread_rows<T: Real, V: Vector<T>, const KIND: u8>(
+    window: &Window,
+    operands: [&[V]; 2],
+    source: &[V],
+    target: &mut [V],
+) {
+    let Window([depth, height, width]) = *window;
+    let mut gradients = source.iter().copied().enumerate();
+    for z in 0..depth.output {
+        for y in 0..height.output {
+            let (deep, down) = (depth.taps_of(z), height.taps_of(y));
+            for (x, (position, mut gradient)) in (0..width.output).zip(&mut gradients) {
+                let across = width.taps_of(x);
+                let maximum = if KIND == MAXIMUM { operands[1][position] } else { gradient };
+                for tap_z in deep.clone() {
+                    for tap_y in down.clone() {
+                        let row = (depth.input_of(z, tap_z) * height.input + height.input_of(y, tap_y))
+                            * width.input;
+                        for tap_x in across.clone() {
+                            let at = row + width.input_of(x, tap_x);
+                            target[at] = match KIND {
+                                SUM => gradient.add(target[at]),
+                                MAXIMUM => {
+                                    let taken = operands[0][at].if_equal(maximum, gradient, V::zero());
+                                    gradient = operands[0][at].if_equal(maximum, V::zero(), gradient);
+                                    taken.add(target[at])
+                                }
+                                _ => {
+                                    let tap = (tap_z * height.kernel + tap_y) * width.kernel + tap_x;
+                                    gradient.mul_add(operands[0][tap], target[at])
+                                }
+                            };
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Adds to `target`.
+#[inline(always)]
+pub fn correlate<T: Real, V: Vector<T>>(window: &Window, input: &[T], gradient: &[T], target: &mut [T]) {
+    let (input, gradient): (&[V], &[V]) = (bytemuck::cast_slice(input), bytemuck::cast_slice(gradient));
+    for (tap, total) in bytemuck::cast_slice_mut::<T, V>(target).iter_mut().enumerate() {
+        for run in window.runs(tap, 0..gradient.len()) {
+            let mut sum = V::zero();
+            for (index, factor) in gradient[run.position..][..run.len].iter().enumerate() {
+                sum = input[run.input + index * window.0[2].stride].mul_add(*factor, sum);
+            }
+            *total = total.add(sum);
+        }
+    }
+}
