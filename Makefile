@@ -7,7 +7,7 @@ DEBUG := $(CURDIR)/target/debug/libmxnet.so
 RELEASE := $(CURDIR)/target/release/libmxnet.so
 KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
-.PHONY: ptx check-ptx release debug test lint format
+.PHONY: ptx check-ptx check-cuda-headers release debug test lint format
 .DELETE_ON_ERROR:
 
 release:
@@ -19,7 +19,7 @@ debug:
 # Runs the Python tests even if a Rust test fails, so that one run reports every failure.
 test: debug $(VENV)/.test
 	status=0; \
-	cargo test --locked --no-fail-fast || status=1; \
+	cargo test --workspace --locked --no-fail-fast || status=1; \
 	$(BIN)/pytest -q $(PYTEST_ARGS) || status=1; \
 	exit $$status
 
@@ -39,6 +39,10 @@ ptx: $(VENV)/.cuda
 
 check-ptx: $(VENV)/.cuda
 	$(BIN)/python kernels/compile.py --check $(PTX_ARGS) $(KERNEL_DIRECTORIES)
+
+# Apart from `test`, because cuBLAS's header comes in a wheel of 380 MB.
+check-cuda-headers: $(VENV)/.cuda-headers $(VENV)/.test
+	$(BIN)/pytest -q ctests/simulated-gpu/tests
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

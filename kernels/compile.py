@@ -100,7 +100,9 @@ def assemble(ptx: Path, architecture: str) -> str:
     ptxas = installed("nvidia-cuda-nvcc-cu12", "cuda_nvcc/bin/ptxas")
     command = [ptxas, f"--gpu-name={architecture}", "-O1", "-o", os.devnull, str(ptx)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
-    return f"ptxas refuses {ptx.name} for {architecture}:\n{result.stderr}" * bool(result.returncode)
+    return f"ptxas refuses {ptx.name} for {architecture}:\n{result.stderr}" * bool(
+        result.returncode
+    )
 
 
 def main() -> None:

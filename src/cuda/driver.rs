@@ -19,7 +19,7 @@ function_table!(Versioned {
 
 function_table!(Driver {
     fn cuInit(flags: c_uint);
-    fn cuGetErrorString(code: c_int, text: *mut *const c_char);
+    fn cuGetErrorString(code: c_uint, text: *mut *const c_char);
     fn cuDeviceGetCount(count: *mut c_int);
     fn cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
     fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
@@ -106,7 +106,8 @@ impl Driver {
         let mut text = std::ptr::null();
         // SAFETY: the driver stores a static C string, or null for a code that it doesn't know.
         let meaning = unsafe {
-            let known = self.cuGetErrorString(code, &mut text).code == codes::SUCCESS && !text.is_null();
+            let known =
+                self.cuGetErrorString(code as c_uint, &mut text).code == codes::SUCCESS && !text.is_null();
             if known { CStr::from_ptr(text).to_string_lossy() } else { "unknown".into() }
         };
         format!("{function} gave CUDA error {code} ({meaning}).{}", codes::advice(code))

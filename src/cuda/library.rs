@@ -40,7 +40,7 @@ pub struct Status {
     pub code: c_int,
 }
 
-/// Defines a table with a method for each function. tests/test_cuda_headers.py compares the
+/// Defines a table with a method for each function. `make check-cuda-headers` compares the
 /// signatures with NVIDIA's headers.
 macro_rules! function_table {
     ($table:ident { $(fn $name:ident($($argument:ident: $type:ty),* $(,)?);)+ }) => {

@@ -15,6 +15,10 @@ mod launch;
 mod library;
 mod memory;
 mod ptx;
+#[cfg(test)]
+pub mod simulator;
+#[cfg(test)]
+mod tests;
 
 pub use gemm::{Gemm, Matrix};
 pub use gpu::{any_in_use, check, device_count, on_shortage, synchronize, synchronize_all};

@@ -30,7 +30,7 @@ pub fn pool(gpu: u32) -> Result<&'static Pool> {
     pools.push(pool);
     cuda::on_shortage(|gpu| {
         let pool = find(&POOLS.lock(), gpu);
-        pool.map_or((), Pool::empty_cache);
+        pool.into_iter().for_each(Pool::empty_cache);
     });
     Ok(pool)
 }
