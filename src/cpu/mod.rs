@@ -7,6 +7,7 @@ pub mod gemm;
 pub mod math;
 mod planes;
 pub mod pooling;
+pub mod recurrent;
 pub mod simd;
 pub mod strided;
 mod tasks;

@@ -15,7 +15,7 @@ const CHUNK: usize = 1 << 14;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pool {
-    /// NaN if the window has one, and minus infinity if it has nothing.
+    /// It passes over NaN, and is minus infinity if the window has nothing else.
     Maximum,
     /// The divisor can count the padding, which is taken to be the same at both ends, but nothing beyond that.
     Average {
@@ -168,12 +168,13 @@ impl Pooling {
         let padded = |axis: Axis| Axis { input: axis.input + 2 * axis.pad, pad: 0, ..axis };
         let axes = if count_padding { self.window.0.map(padded) } else { self.window.0 };
         computed(self.window.outputs(), |mut position| {
-            let mut count = 1.0;
+            let mut count = 1f64;
             for axis in axes.iter().rev() {
                 count *= axis.taps_of(position % axis.output).len() as f64;
                 position /= axis.output;
             }
-            T::from_f64(count)
+            // A window that has nothing averages to zero.
+            T::from_f64(count.max(1.0))
         })
     }
 }
@@ -192,17 +193,13 @@ fn total<T: Real, V: Vector<T>>(values: &[T]) -> T {
     T::from_f64(total)
 }
 
-/// NaN if any value is. There are at least as many as the lanes.
 #[inline(always)]
 fn greatest<T: Real, V: Vector<T>>(values: &[T]) -> T {
-    let mut best = V::load(&values[values.len() - V::LANES..]);
+    let mut best = V::load(&values[values.len() - V::LANES..]).max(V::splat(T::LOWEST));
     for part in values.chunks_exact(V::LANES) {
-        let part = V::load(part);
-        best = part.if_equal(part, part.max(best), part);
+        best = V::load(part).max(best);
     }
-    best.values()
-        .iter()
-        .fold(T::LOWEST, |best, &value| if value > best || value.is_nan() { value } else { best })
+    best.values().iter().fold(T::LOWEST, |best, &value| if value > best { value } else { best })
 }
 
 fn computed<T: Real>(len: usize, element: impl Fn(usize) -> T + Sync) -> Result<Scratch<T>> {
@@ -282,10 +279,14 @@ mod tests {
     }
 
     #[test]
-    fn a_maximum_keeps_nan() {
-        let pooling = Pooling { pool: Pool::Maximum, planes: 3, window: Window::padded(&[[2, 2, 1, 1, 0]]) };
-        let mut output = [0.0; 3];
-        pooling.forward(&[f32::NAN, 1.0, 1.0, f32::NAN, 1.0, 2.0], &mut output).unwrap();
-        assert!(output[0].is_nan() && output[1].is_nan() && output[2] == 2.0);
+    fn a_maximum_passes_over_nan() {
+        for len in [3, 200] {
+            let pooling =
+                Pooling { pool: Pool::Maximum, planes: 2, window: Window::padded(&[[len, len, 1, 1, 0]]) };
+            let (mut input, mut output) = (vec![f32::NAN; 2 * len], [0.0; 2]);
+            input[1] = -5.0;
+            pooling.forward(&input, &mut output).unwrap();
+            assert_eq!(output, [-5.0, f32::NEG_INFINITY]);
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Copies between the rows of matrices: the packing steps of the other kernels.
 
 use super::disjoint::Disjoint;
+use super::tasks;
 use super::vector::{MAX_LANES, Real, Vector, dispatch};
 
 /// The extent of a copy, and the distance between rows on each side.
@@ -22,6 +23,24 @@ pub(super) fn holds(len: usize, rows: usize, stride: usize, columns: usize) -> b
 pub fn transpose<T: Real>(source: &[T], target: &mut [T], block: Block) {
     // SAFETY: all of the target is borrowed.
     unsafe { transpose_to_shared(source, &Disjoint::new(target), 0, block) }
+}
+
+/// Transposes each of the matrices that `source` consists of.
+pub fn transpose_each<T: Real>(source: &[T], target: &mut [T], rows: usize, columns: usize) {
+    /// The source rows in a task, unless they are so short that it needs more.
+    const BAND: usize = 64;
+    if source.is_empty() {
+        return;
+    }
+    let band = BAND.max(4096 / columns).next_multiple_of(MAX_LANES);
+    let (len, bands, target) = (rows * columns, rows.div_ceil(band), Disjoint::new(target));
+    tasks::for_each(source.len() / len * bands, source.len() / 4, &|task| {
+        let (start, first) = (task / bands * len, task % bands * band);
+        let block =
+            Block { rows: band.min(rows - first), columns, source_stride: columns, target_stride: rows };
+        // SAFETY: each task has its own columns of one target matrix.
+        unsafe { transpose_to_shared(&source[start + first * columns..], &target, start + first, block) };
+    });
 }
 
 /// Transposes to the elements from `start` of an output that other tasks are writing too.

@@ -32,6 +32,11 @@ impl Axis {
         Self { input: len, output: len, kernel: 1, stride: 1, dilation: 1, pad: 0 }
     }
 
+    /// The distance from the first tap to just past the last.
+    pub fn span(&self) -> usize {
+        (self.kernel - 1) * self.dilation + 1
+    }
+
     /// The taps of `output` that miss the padding.
     #[inline(always)]
     pub(super) fn taps_of(&self, output: usize) -> Range<usize> {

@@ -13,7 +13,7 @@ use crate::dtype::DType;
 use crate::error::{Error, Result, listed};
 use crate::memory::heap;
 use crate::mode::Mode;
-use crate::shape::{PartialShape, Spec};
+use crate::shape::{PartialShape, Shape, Spec};
 use crate::sync::Lock;
 
 pub type Specs = SmallVec<[Spec; 2]>;
@@ -50,7 +50,14 @@ impl Kernel {
             .take(op.outputs().total)
             .try_for_each(|fact| facts.push(fact))?;
         match facts.infer(&op, input_count, mode.numpy) {
-            Ok(outputs) => Ok(Self::new(op, outputs, mode)),
+            Ok(mut outputs) => {
+                for (output, spec) in outputs.iter_mut().enumerate() {
+                    if !mode.recording && op.is_only_for_gradient(output) {
+                        spec.shape = Shape::new([0])?;
+                    }
+                }
+                Ok(Self::new(op, outputs, mode))
+            }
             Err(error) => Err(error.during(Subject(&op, inputs))),
         }
     }

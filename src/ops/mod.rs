@@ -24,6 +24,7 @@ mod values;
 
 mod identity;
 mod l2_normalization;
+mod linear;
 
 pub use definition::{Definition, Derivative, Op};
 pub use facts::{Fact, Facts, Shapes, Types};
@@ -37,6 +38,7 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
     // Keep one family to a line.
     identity::definitions,
     l2_normalization::definitions,
+    linear::definitions,
 ];
 
 /// What a file of operators needs.

@@ -63,6 +63,12 @@ pub trait Operator: Any + Send + Sync {
         None
     }
 
+    /// Whether a hidden output is so large that a call which is not recorded should do without it. It then
+    /// has no elements.
+    fn is_only_for_gradient(&self, _output: usize) -> bool {
+        false
+    }
+
     /// Whether a symbol lists the input as an auxiliary state, not as an argument.
     fn is_auxiliary(&self, _input: usize) -> bool {
         false

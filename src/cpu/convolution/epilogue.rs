@@ -1,5 +1,6 @@
 //! What a convolution does to its results while they are still in cache.
 
+use crate::cpu::threads;
 use crate::cpu::vector::{Real, Vector, dispatch};
 
 /// `clamp(sum * scale[channel] + shift[channel] + residual)`, each part optional.
@@ -14,10 +15,27 @@ pub struct Epilogue<'a, T> {
 }
 
 impl<T: Real> Epilogue<'_, T> {
+    /// Finishes a whole output that is already in memory.
+    pub fn apply_to_planes(&self, output: &mut [T], channels: usize, positions: usize) {
+        if self.is_empty() || output.is_empty() {
+            return;
+        }
+        let together = (1usize << 14).div_ceil(positions);
+        threads::for_each_chunk(output, together * positions, |task, planes| {
+            for (plane, values) in (task * together..).zip(planes.chunks_mut(positions)) {
+                self.apply(plane % channels, plane * positions, values);
+            }
+        });
+    }
+
+    fn is_empty(&self) -> bool {
+        self.scale.is_none() && self.shift.is_none() && self.residual.is_none() && self.clamp.is_none()
+    }
+
     /// Finishes `values`, which belong to one channel and start at `offset` in the output.
     #[inline(never)]
     pub(super) fn apply(&self, channel: usize, offset: usize, values: &mut [T]) {
-        if self.scale.is_some() || self.shift.is_some() || self.residual.is_some() || self.clamp.is_some() {
+        if !self.is_empty() {
             dispatch!(apply::<T>(self, channel, offset, values));
         }
     }

@@ -56,7 +56,7 @@ impl Convolution {
         }
         if input.is_empty() {
             output.fill(T::ZERO);
-            output.chunks_mut(positions).enumerate().for_each(|(plane, values)| finish(plane, 0, values));
+            epilogue.apply_to_planes(output, channels, positions);
             return Ok(());
         }
         if let Some(planes) = self.depthwise() {

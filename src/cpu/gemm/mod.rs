@@ -17,6 +17,7 @@ use std::ops::Range;
 
 pub use self::packed::Packed;
 use self::product::{Panel, Product};
+use super::simd::vectorize;
 use super::strided::{Block, gather, holds, transpose};
 use super::vector::{Real, dispatch};
 use crate::error::Result;
@@ -79,6 +80,16 @@ impl<'a, T: Real> Matrix<'a, T> {
 /// Called once for each finished stretch of an output row, while it is in cache, with its row (counted through the
 /// whole batch) and first column.
 pub type Finish<'a, T> = &'a (dyn Fn(usize, usize, &mut [T]) + Sync);
+
+/// A [`Finish`] that adds `bias` to each row.
+pub fn add_to_each_row<T: Real>(bias: &[T]) -> impl Fn(usize, usize, &mut [T]) + Sync {
+    move |_, first, values| {
+        vectorize(
+            #[inline(always)]
+            || values.iter_mut().zip(&bias[first..]).for_each(|(value, &bias)| *value += bias),
+        );
+    }
+}
 
 /// Where a product goes: one contiguous row-major matrix for each item of the batch.
 pub struct Output<'a, T> {

@@ -41,7 +41,7 @@ impl<'a> Bands<'a> {
         let first = if overlapping { own.start.saturating_sub(self.overlap) } else { own.start };
         let input_at = |padded: usize| padded.saturating_sub(whole.pad).min(whole.input);
         let own_end = if own.end == whole.output { whole.input } else { input_at(own.end * whole.stride) };
-        let reach = input_at((own.end - 1) * whole.stride + (whole.kernel - 1) * whole.dilation + 1);
+        let reach = input_at((own.end - 1) * whole.stride + whole.span());
         let (start, end) = (input_at(first * whole.stride), reach.max(own_end));
         let mut window = *self.window;
         let pad = whole.pad.saturating_sub(first * whole.stride);

@@ -79,7 +79,7 @@ fn reduce_at<T: Real, V: Vector<T>, const KIND: u8, const COUNT: usize>(
                     let value = values[index * width.stride];
                     *result = match KIND {
                         SUM => result.add(value),
-                        MAXIMUM => value.if_equal(value, value.max(*result), value),
+                        MAXIMUM => value.max(*result),
                         _ => value.mul_add(
                             weights[(tap_z * height.kernel + tap_y) * width.kernel + tap_x],
                             *result,

@@ -29,7 +29,7 @@ pub(super) struct Planes {
 #[derive(Clone, Copy)]
 pub(super) enum Reduction<'a, T> {
     Sum,
-    /// NaN if the window has one.
+    /// It passes over NaN.
     Maximum,
     Weighted(&'a [T]),
 }

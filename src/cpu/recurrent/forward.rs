@@ -1,0 +1,135 @@
+//! The forward pass.
+
+use super::cells::{Forward, for_each_sequence};
+use super::{Network, Operands, Pass, Results, Trace, slot};
+use crate::cpu::gemm::{self, Matrix, Output, add_to_each_row};
+use crate::cpu::vector::Real;
+use crate::error::Result;
+use crate::memory::Scratch;
+
+impl<T: Real> Network<'_, T> {
+    /// `activations` gets what [`Self::backward`] needs. If it is empty, all layers share less scratch instead.
+    pub fn forward(
+        &self,
+        operands: Operands<&[T]>,
+        results: Results<&mut [T]>,
+        activations: &mut [T],
+    ) -> Result<()> {
+        let (stack, batch, layer_len) = (&self.stack, self.batch(), self.layer_len());
+        if batch == 0 {
+            return Ok(());
+        }
+        let (trace_len, is_kept) = (stack.trace_len(self.steps, batch), !activations.is_empty());
+        let (trace_count, input_count) =
+            if is_kept { (stack.passes(), stack.layers - 1) } else { (1, 2.min(stack.layers - 1)) };
+        let mut scratch = Scratch::new(if is_kept { 0 } else { trace_len + input_count * layer_len })?;
+        let (traces, inputs) =
+            (if is_kept { activations } else { &mut scratch }).split_at_mut(trace_count * trace_len);
+        let (state_len, cell_len) = (batch * stack.width(), batch * stack.hidden);
+        for layer in 0..stack.layers {
+            let (input, output) = match (layer.checked_sub(1), layer + 1 == stack.layers) {
+                (None, true) => (operands.data, &mut *results.output),
+                (None, false) => (operands.data, &mut inputs[..layer_len]),
+                (Some(below), true) => (&inputs[slot(below % input_count, layer_len)], &mut *results.output),
+                (Some(below), false) => {
+                    read_and_write(inputs, below % input_count, layer % input_count, layer_len)
+                }
+            };
+            for pass in (0..stack.directions).map(|direction| self.pass(layer, direction)) {
+                let trace = &mut traces[pass.index % trace_count * trace_len..];
+                let mut trace =
+                    Trace::split(trace, stack.trace_parts(self.steps, batch), <[T]>::split_at_mut);
+                let (first, last) = pass.ends(self.steps);
+                trace.states[slot(first, state_len)]
+                    .copy_from_slice(&operands.state[slot(pass.index, state_len)]);
+                if stack.cell.is_lstm() {
+                    trace.memory[slot(first, cell_len)]
+                        .copy_from_slice(&operands.cell[slot(pass.index, cell_len)]);
+                }
+                self.run_pass(&pass, input, operands.parameters, &mut trace, output)?;
+                if let Some(state) = results.state.get_mut(slot(pass.index, state_len)) {
+                    state.copy_from_slice(&trace.states[slot(last, state_len)]);
+                }
+                if let Some(cell) = results.cell.get_mut(slot(pass.index, cell_len)) {
+                    cell.copy_from_slice(&trace.memory[slot(last, cell_len)]);
+                }
+            }
+            if let Some(dropout) = self.dropout.filter(|_| layer + 1 < stack.layers) {
+                dropout(layer + 1, output);
+            }
+        }
+        Ok(())
+    }
+
+    fn run_pass(
+        &self,
+        pass: &Pass,
+        input: &[T],
+        parameters: &[T],
+        trace: &mut Trace<&mut [T]>,
+        output: &mut [T],
+    ) -> Result<()> {
+        let (stack, batch) = (&self.stack, self.batch());
+        let (cell, gates, hidden, width) = (stack.cell, stack.gates(), stack.hidden, stack.width());
+        let memory_width = cell.memory(hidden);
+        let weights = Matrix::new(&parameters[pass.input_weights.clone()], gates, pass.features);
+        let add_bias = add_to_each_row(&parameters[pass.input_bias.clone()]);
+        let input = Matrix::new(input, self.steps * batch, pass.features);
+        gemm::multiply(input, weights.transposed(), Output::overwrite(trace.gates).finish(Some(&add_bias)))?;
+
+        let weights = self.for_each_step(
+            Matrix::new(&parameters[pass.recurrent_weights.clone()], gates, width).transposed(),
+        )?;
+        let add_bias = add_to_each_row(&parameters[pass.recurrent_bias.clone()]);
+        let projection =
+            stack.projection.map(|_| Matrix::new(&parameters[pass.projection.clone()], width, hidden));
+        let projection = projection.map(|matrix| self.for_each_step(matrix.transposed())).transpose()?;
+        let mut recurrent = Scratch::new(batch * gates)?;
+        for step in pass.order(self.steps) {
+            let (before, after) = pass.slots(step);
+            let (old_state, state) = read_and_write(trace.states, before, after, batch * width);
+            let (old_memory, memory) = read_and_write(trace.memory, before, after, batch * memory_width);
+            weights.multiply(
+                Matrix::new(old_state, batch, width),
+                Output::overwrite(&mut recurrent).finish(Some(&add_bias)),
+            )?;
+            let unprojected = if projection.is_some() {
+                &mut trace.unprojected[slot(step, batch * hidden)]
+            } else {
+                &mut *state
+            };
+            let carried = if cell.is_lstm() { old_memory } else { old_state };
+            let arrays = [&mut trace.gates[slot(step, batch * gates)], memory, unprojected];
+            for_each_sequence(batch, hidden, arrays, &|sequence, [own_gates, memory, output]| {
+                let (recurrent, before) =
+                    (&recurrent[slot(sequence, gates)], &carried[slot(sequence, hidden)]);
+                cell.forward(Forward { gates: own_gates, recurrent, before, memory, output });
+            });
+            if let Some(projection) = &projection {
+                let unprojected = Matrix::new(&trace.unprojected[step * batch * hidden..], batch, hidden);
+                projection.multiply(unprojected, Output::overwrite(state))?;
+            }
+            for sequence in self.sequences(step, true) {
+                output[self.output_of(pass, step, sequence)].copy_from_slice(&state[slot(sequence, width)]);
+            }
+            for sequence in self.sequences(step, false) {
+                output[self.output_of(pass, step, sequence)].fill(T::ZERO);
+                state[slot(sequence, width)].copy_from_slice(&old_state[slot(sequence, width)]);
+                if cell.is_lstm() {
+                    memory[slot(sequence, hidden)].copy_from_slice(&old_memory[slot(sequence, hidden)]);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Two different slots of one array.
+fn read_and_write<T>(all: &mut [T], read: usize, write: usize, len: usize) -> (&[T], &mut [T]) {
+    let (low, high) = all.split_at_mut(read.max(write) * len);
+    if read < write {
+        (&low[slot(read, len)], &mut high[..len])
+    } else {
+        (&high[..len], &mut low[slot(write, len)])
+    }
+}

@@ -1,0 +1,174 @@
+//! `dot` and `batch_dot`.
+
+use std::fmt::Display;
+
+use crate::cpu::gemm::{self, Matrix, Output};
+use crate::ops::prelude::*;
+
+pub fn definitions() -> [Definition; 2] {
+    [
+        Definition::new(
+            "dot",
+            "Sums products over the last axis of lhs and the first of rhs.",
+            |parameters| Dot::new(parameters, false),
+        )
+        .aliases(&["_sparse_dot"]),
+        Definition::new(
+            "batch_dot",
+            "Multiplies the matrices in the last two axes, pair by pair.",
+            |parameters| Dot::new(parameters, true),
+        )
+        .aliases(&["_npx_batch_dot"]),
+    ]
+    .map(|definition| definition.inputs(&["lhs", "rhs"]))
+}
+
+choices! { enum Storage { Csr = "csr", Dense = "default", RowSparse = "row_sparse" } }
+
+parameters! {
+    struct Parameters {
+        /// Whether to transpose lhs first.
+        transpose_a: bool = false,
+        /// Whether to transpose rhs first.
+        transpose_b: bool = false,
+        /// The storage type of the result.
+        forward_stype: Option<Storage> = None,
+    }
+}
+
+pub struct Dot {
+    transposed: [bool; 2],
+    batched: bool,
+}
+
+/// An operand's axes: those of the batch, those that reach the output, and the one that is summed over.
+struct Operand<'a, D> {
+    batch: &'a [D],
+    free: &'a [D],
+    summed: D,
+}
+
+impl Dot {
+    fn new(parameters: Parameters, batched: bool) -> Result<Self> {
+        if let Some(storage @ (Storage::Csr | Storage::RowSparse)) = parameters.forward_stype {
+            let text = format!("forward_stype is '{storage}', but only dense results are supported");
+            return Err(Error::not_implemented(text));
+        }
+        Ok(Self { transposed: [parameters.transpose_a, parameters.transpose_b], batched })
+    }
+
+    fn sums_first_axis(&self, input: usize) -> bool {
+        self.transposed[input] == (input == 0)
+    }
+
+    fn operand<'a, D: Copy>(&self, input: usize, dims: &'a [D]) -> Operand<'a, D> {
+        let (batch, own) = dims.split_at(if self.batched { dims.len() - 2 } else { 0 });
+        match self.sums_first_axis(input) {
+            true => Operand { batch, free: &own[1..], summed: own[0] },
+            false => Operand { batch, free: &own[..own.len() - 1], summed: own[own.len() - 1] },
+        }
+    }
+
+    /// The inverse of [`Self::operand`].
+    fn shape(&self, input: usize, Operand { batch, free, summed }: Operand<Dim>) -> PartialShape {
+        let summed = &[summed][..];
+        let parts = if self.sums_first_axis(input) { [batch, summed, free] } else { [batch, free, summed] };
+        parts.into_iter().flatten().copied().collect()
+    }
+
+    /// An operand as the count, rows and columns of its matrices, before any transposition.
+    pub fn matrices(&self, input: usize, shape: &Shape) -> [usize; 3] {
+        let Operand { batch, free, summed } = self.operand(input, shape);
+        let (batch, free) = (batch.iter().product(), free.iter().product());
+        if self.sums_first_axis(input) { [batch, summed, free] } else { [batch, free, summed] }
+    }
+}
+
+impl Operator for Dot {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Direct
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let (lhs, rhs) = (shapes.input(0), shapes.input(1));
+        let (Some(lhs), Some(rhs)) = (lhs.dims(), rhs.dims()) else { return Ok(()) };
+        let ranks = (lhs.len(), rhs.len());
+        if self.batched {
+            ensure!(
+                ranks.0 >= 3 && ranks.0 == ranks.1,
+                "lhs and rhs must have the same number of axes, at least 3"
+            );
+        }
+        ensure!(ranks.0 > 0 && ranks.1 > 0, "lhs and rhs must each have at least one axis");
+        ensure!(ranks != (1, 1) || self.transposed == [false; 2], "two vectors can't be transposed");
+        let (left, right) = (self.operand(0, lhs), self.operand(1, rhs));
+        let summed = left.summed.or(right.summed);
+        let mut output: Axes<Dim> =
+            [left.batch, left.free, right.free].into_iter().flatten().copied().collect();
+        output.iter_mut().zip(right.batch).for_each(|(dim, &other)| *dim = dim.or(other));
+        if output.is_empty() {
+            output.push(Some(1));
+        }
+        shapes.set_output(0, output)?;
+
+        let output = shapes.output(0);
+        let (batch, free) = output.dims().unwrap_or_default().split_at(left.batch.len());
+        let (rows, columns) = free.split_at(left.free.len());
+        shapes.set_input(0, self.shape(0, Operand { batch, free: rows, summed }))?;
+        shapes.set_input(1, self.shape(1, Operand { batch, free: &columns[..right.free.len()], summed }))
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        types.all_same()?;
+        types.require_float(0)
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        if call.outputs[0].size() == 0 {
+            return Ok(());
+        }
+        call.widened(|call| {
+            with_type!(float call.inputs[0].dtype, T => {
+                let [left, right] = [0, 1].map(|input| {
+                    let [_, rows, columns] = self.matrices(input, call.inputs[input].shape);
+                    Matrix::<T>::new(call.inputs[input].data(), rows, columns).transposed_if(self.transposed[input])
+                });
+                let output = Output::overwrite(call.outputs[0].data_mut());
+                match self.matrices(0, call.inputs[0].shape) {
+                    [1, ..] => gemm::multiply(left, right, output),
+                    [batch, ..] => gemm::multiply_batch(batch, left, right, output),
+                }
+            })
+        })
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        let [lhs, rhs] = [0, 1].map(|input| self.matrices(input, &g.shape(g.input(input))));
+        let [flip_lhs, flip_rhs] = self.transposed;
+        let output = [lhs[0], lhs[1 + usize::from(flip_lhs)], rhs[2 - usize::from(flip_rhs)]];
+        let lhs = g.reshape(g.input(0), &Shape::new(lhs)?)?;
+        let rhs = g.reshape(g.input(1), &Shape::new(rhs)?)?;
+        let head = g.reshape(g.head(0), &Shape::new(output)?)?;
+        product_gradient(g, [lhs, rhs], self.transposed, head)
+    }
+}
+
+/// Sets the gradients of inputs 0 and 1, given the operands and the head as batches of matrices.
+pub fn product_gradient(
+    g: &mut Gradient,
+    [lhs, rhs]: [Value; 2],
+    transposed: [bool; 2],
+    head: Value,
+) -> Result<()> {
+    let [flip_lhs, flip_rhs] = transposed;
+    let products = [
+        if flip_lhs { ([rhs, head], [flip_rhs, true]) } else { ([head, rhs], [false, !flip_rhs]) },
+        if flip_rhs { ([head, lhs], [true, flip_lhs]) } else { ([lhs, head], [!flip_lhs, false]) },
+    ];
+    for (input, (operands, [first, second])) in products.into_iter().enumerate() {
+        let parameters: [(_, &dyn Display); 2] = [("transpose_a", &first), ("transpose_b", &second)];
+        let gradient = g.apply("batch_dot", &operands, &parameters)?;
+        g.set(input, gradient)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,15 @@
+//! The heavy layers: matrix products, convolution, pooling and the fused recurrent network.
+
+mod convolution;
+mod dot;
+mod fully_connected;
+mod pooling;
+mod recurrent;
+mod spatial;
+
+use super::Definition;
+
+pub fn definitions() -> Vec<Definition> {
+    let single = [fully_connected::definition(), pooling::definition(), recurrent::definition()];
+    dot::definitions().into_iter().chain(convolution::definitions()).chain(single).collect()
+}

@@ -1,0 +1,116 @@
+"""The fused RNN. On the CPU, 1.9.1 ignores clipping and lengths and can't train a projection, so
+those are held to a plain LSTM in numpy."""
+
+import itertools
+
+import numpy as np
+
+from harness.rows import constant, row, uniform
+
+GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
+
+
+def rnn(mode, data=(4, 3, 5), hidden=6, layers=1, lengths=None, **parameters):
+    directions = 2 if parameters.get("bidirectional") else 1
+    width = parameters.get("projection_size", hidden)
+    gates, passes = GATES[mode] * hidden, layers * directions
+    features = [data[2]] * directions + [directions * width] * (passes - directions)
+    count = sum(gates * (each + width + 2) for each in features)
+    count += passes * width * hidden if "projection_size" in parameters else 0
+    scale = 1.5 / np.sqrt(hidden)
+    inputs = [data, uniform((count,), -scale, scale), (passes, data[1], width)]
+    if mode == "lstm":
+        inputs.append((passes, data[1], hidden))
+    if lengths is not None:
+        inputs.append(constant(lengths, "int32"))
+        parameters["use_sequence_length"] = True
+    parameters.setdefault("state_outputs", True)
+    return row("RNN", *inputs, mode=mode, state_size=hidden, num_layers=layers, **parameters)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def lstm(**options):
+    """A row whose outputs come from the definition, one sequence and one step at a time."""
+    directions = 2 if options.get("bidirectional") else 1
+    clip = options.get("lstm_state_clip_min", -np.inf), options.get("lstm_state_clip_max", np.inf)
+
+    def compute(data, flat, states, cells, lengths=None):
+        layer, flat, states, cells = (x.astype(float) for x in (data, flat, states, cells))
+        (passes, batch, width), hidden = states.shape, cells.shape[2]
+        biases = flat[-passes * 8 * hidden :].reshape(passes, 2, -1).sum(axis=1)
+
+        def take(rows, columns):
+            nonlocal flat
+            matrix, flat = np.split(flat, [rows * columns])
+            return matrix.reshape(rows, columns)
+
+        for first in range(0, passes, directions):
+            output = np.zeros((len(data), batch, directions, width))
+            for direction, at in enumerate(range(first, first + directions)):
+                inward, around = take(4 * hidden, layer.shape[2]), take(4 * hidden, width)
+                project = take(width, hidden) if "projection_size" in options else np.eye(hidden)
+                for item, (state, cell) in enumerate(zip(states[at], cells[at], strict=True)):
+                    steps = range(len(data) if lengths is None else lengths[item])
+                    for step in reversed(steps) if direction else steps:
+                        sums = inward @ layer[step, item] + around @ state + biases[at]
+                        i, f, g, o = np.split(sums, 4)
+                        cell[:] = np.clip(sigmoid(f) * cell + sigmoid(i) * np.tanh(g), *clip)
+                        state[:] = project @ (sigmoid(o) * np.tanh(cell))
+                        output[step, item, direction] = state
+            layer = output.reshape(len(data), batch, directions * width)
+        return tuple(each.astype(data.dtype) for each in (layer, states, cells))
+
+    return rnn("lstm", **options).expect(compute)
+
+
+def padding_is_zero(outputs, inputs):
+    running = np.arange(len(inputs[0]))[:, None] < inputs[-1]
+    assert np.array_equal(outputs[0].any(axis=2), running)
+
+
+CLIP = {"lstm_state_clip_min": -0.3, "lstm_state_clip_max": 0.4}
+
+ROWS = [
+    *(
+        rnn(mode, layers=layers, bidirectional=both).train()
+        for mode, layers, both in itertools.product(GATES, [1, 3], [False, True])
+    ),
+    *(rnn(mode, layers=4, bidirectional=True, p=0.5) for mode in GATES),
+    *(rnn(mode, layers=2, state_outputs=False).train().types("float64") for mode in GATES),
+    *(rnn(mode, data=(1, 1, 20), hidden=17).train() for mode in GATES),
+    *(rnn(mode, data=(5, 40, 30), hidden=70, layers=2).train() for mode in ("lstm", "gru")),
+    lstm(layers=2, bidirectional=True).types("float32", "float16"),
+    lstm(layers=2, bidirectional=True, projection_size=4),
+    lstm(data=(2, 3, 5), projection_size=9),
+    lstm(layers=2, **CLIP),
+    lstm(layers=2, bidirectional=True, lengths=[4, 0, 2]),
+    lstm(layers=3, projection_size=2, lengths=[1, 3, 4], **CLIP),
+    lstm(data=(0, 3, 5), layers=2, bidirectional=True),
+    lstm(data=(4, 0, 5)),
+    lstm(data=(4, 3, 0)),
+    rnn("lstm", lengths=[1, 5, 2]).refused("sequence_length has 5"),
+    rnn("lstm", lengths=[1, -1, 2]).refused("sequence_length has -1"),
+    rnn("lstm", lstm_state_clip_min=0).refused("lstm_state_clip_max"),
+    rnn("lstm", lstm_state_clip_min=1, lstm_state_clip_max=0).refused("lstm_state_clip_min"),
+    rnn("gru", projection_size=2).refused("lstm"),
+    rnn("gru", p=1.5).fails("p is 1.5"),
+    rnn("gru").types("int32").fails("int32"),
+    *(
+        row("RNN", *inputs, mode="rnn_tanh", state_size=size, num_layers=layers).refused(pattern)
+        for inputs, size, layers, pattern in [
+            ([(2, 1, 1), (5,), (1, 1, 1)], 1, 1, "parameters"),
+            ([(2, 1, 1), (4,), (1, 2, 1)], 1, 1, "state"),
+            ([(2, 1), (4,), (1, 1, 1)], 1, 1, "data"),
+            ([(2, 1, 1), (4,), (1, 1, 1)], 0, 1, "state_size"),
+            ([(2, 1, 1), (4,), (1, 1, 1)], 1, 0, "num_layers"),
+            ([(2, 1, 1), (4,), (1, 1, 1)], 2**32 - 1, 2**32 - 1, "parameters"),
+        ]
+    ),
+    *(
+        rnn(mode, layers=2, bidirectional=True, lengths=[4, 0, 2]).train().check(padding_is_zero)
+        for mode in ("gru", "rnn_tanh")
+    ),
+]
