@@ -49,6 +49,13 @@ fn common(rows: Rows, name: &str, bits: u32) -> Option<Action> {
     })
 }
 
+#[inline(always)]
+fn fused_down(a: f32, b: f32, c: f32) -> f32 {
+    let Exact(sum, rest) = Exact::fused(a.into(), b.into(), c.into());
+    let nearest = sum as f32;
+    if (sum - f64::from(nearest)) + rest < 0.0 { nearest.next_down() } else { nearest }
+}
+
 /// How an instruction finishes its result.
 #[derive(Clone, Copy)]
 struct Finish {
@@ -92,6 +99,20 @@ pub fn decode(rows: Rows, instruction: &mut Instruction) -> Decoded<Action> {
     }
     if let Some(action) = common(rows, instruction.name, kind.bits).filter(|_| finish.is_plain()) {
         return Ok(action);
+    }
+    // `expf` is made of these two, and is too common for the general path.
+    match (instruction.name, kind.bits, direction, finish.flushes, finish.saturates) {
+        ("fma", 32, Direction::Down, false, false) => {
+            return Ok(rows.fast(|a, b, c| fused_down(single(a), single(b), single(c)).to_bits().into()));
+        }
+        ("ex2", 32, _, flushes, false) => {
+            let least = if flushes { f32::MIN_POSITIVE } else { 0.0 };
+            return Ok(rows.slow(move |[a, ..]| match single(a).exp2() {
+                power if power < least => 0,
+                power => power.to_bits().into(),
+            }));
+        }
+        _ => {}
     }
     let operation: fn(f64, f64, f64) -> Exact = match instruction.name {
         "add" => |a, b, _| Exact::fused(a, 1.0, b),
@@ -142,6 +163,13 @@ fn conversion(rows: Rows, to: Type, from: Type, finish: Finish, integral: bool) 
             rows.slow(|[a, ..]| half::f16::from_bits(a as u16).to_f32().to_bits().into())
         }
         (Some(16), Some(32)) if plain => rows.slow(|[a, ..]| half::f16::from_f32(single(a)).to_bits().into()),
+        (Some(32), Some(32)) if finish.saturates && !finish.flushes && !integral => {
+            rows.fast(|a, _, _| if single(a) > 0.0 { single(a).min(1.0).to_bits().into() } else { 0 })
+        }
+        (Some(32), None) if plain && from.bits <= 32 => {
+            let int = from.integer();
+            rows.fast(move |a, _, _| (int.extend(a) as i64 as f32).to_bits().into())
+        }
         (_, None) => rows.slow(move |[a, ..]| finish.apply(to, Exact::integer(from.integer().value(a)))),
         (None, Some(bits)) => rows.slow(move |[a, ..]| match finish.direction.to_integer(format.read(a)) {
             // With a 64-bit type on either side, hardware turns NaN into the top bit alone.

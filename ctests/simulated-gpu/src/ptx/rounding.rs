@@ -30,6 +30,7 @@ impl Exact {
         Self(value as f64, (value - value as f64 as i128) as f64)
     }
 
+    #[inline(always)]
     pub fn fused(a: f64, b: f64, c: f64) -> Self {
         let (nearest, product) = (a.mul_add(b, c), a * b);
         let sum = product + c;
