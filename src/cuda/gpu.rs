@@ -224,8 +224,8 @@ impl Gpu {
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        // SAFETY: the stream is never destroyed.
         self.with_stream(|stream| {
+            // SAFETY: the stream is never destroyed.
             self.check_unless_exiting(unsafe { self.driver.cuStreamSynchronize(stream) })
         })
     }

@@ -92,8 +92,8 @@ pub fn copy(target_gpu: u32, target: usize, source_gpu: u32, source: usize, byte
     }
     let (target, source) = (target as u64, source as u64);
     if target_gpu == source_gpu {
-        // SAFETY: the driver checks device addresses, and no host memory is involved.
         return to.with_stream(|stream| {
+            // SAFETY: the driver checks device addresses, and no host memory is involved.
             to.check(unsafe { to.driver.cuMemcpyDtoDAsync_v2(target, source, bytes, stream) })
         });
     }
@@ -146,7 +146,7 @@ impl Pinned {
     /// Gives nothing if no GPU is in use or the driver refuses; the pages then work as ordinary memory.
     ///
     /// # Safety
-    /// `pages` must stay mapped until the result is dropped.
+    /// `pages` must stay mapped until [`Pinned::unpin`] returns true.
     pub unsafe fn new(pages: Range<usize>) -> Option<Self> {
         let (gpu, start) = (Gpu::in_use().next()?, pages.start);
         // SAFETY: the caller keeps the pages mapped.
@@ -159,13 +159,14 @@ impl Pinned {
         });
         registered.ok().map(|()| Self { gpu: gpu.id, start })
     }
-}
 
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        let Ok(gpu) = Gpu::get(self.gpu) else { return };
-        // SAFETY: `new` registered this address, and no copy outlives its call.
-        let _ =
-            gpu.with_stream(|_| gpu.check(unsafe { gpu.driver.cuMemHostUnregister(self.start as *mut _) }));
+    /// Unlocks the pages, and returns whether they may now be unmapped. While a GPU could still
+    /// take their addresses for pinned ones, they may not.
+    pub fn unpin(&self) -> bool {
+        let unregister = |gpu: &Gpu| {
+            // SAFETY: `new` registered this address, and no copy outlives its call.
+            gpu.with_stream(|_| gpu.check(unsafe { gpu.driver.cuMemHostUnregister(self.start as *mut _) }))
+        };
+        Gpu::get(self.gpu).and_then(unregister).is_ok() || Gpu::in_use().next().is_none()
     }
 }

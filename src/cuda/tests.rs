@@ -114,6 +114,9 @@ fn pinned_memory_is_pinned_only_with_a_gpu_in_use_and_is_free_after_an_upload() 
         assert_eq!(get::<u8>(0, &device).unwrap(), [1; 64]);
         assert_fails(Block::new(pinned, 40 * MIB), Kind::OutOfMemory, "Limit 64.0 MiB");
         drop(host);
+        fail_call(2, 999);
+        assert_fails(Block::new(Device::CPU, 40 * MIB), Kind::OutOfMemory, "cpu(0)");
+        assert_eq!(pinned_bytes(), 40 * MIB, "pages that are still pinned must stay mapped");
         Block::new(Device::CPU, 40 * MIB).expect("cached pinned pages should be given up");
         assert_eq!(pinned_bytes(), 0);
     });

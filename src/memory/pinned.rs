@@ -56,14 +56,17 @@ impl Source for PinnedPages {
     fn acquire(&mut self, bytes: usize) -> Result<usize, Refusal> {
         let block = self.host.allocate(bytes.saturating_add(PAGE)).map_err(Refusal::Failure)?;
         let start = block.next_multiple_of(PAGE);
-        // SAFETY: `release` drops the registration before it frees the block.
+        // SAFETY: `release` unpins the pages before it frees the block.
         self.segments.insert(start, (block, unsafe { Pinned::new(start..start + bytes) }));
         Ok(start)
     }
 
     fn release(&mut self, range: Range<usize>) -> bool {
-        let Some((block, registration)) = self.segments.remove(&range.start) else { return false };
-        drop(registration);
+        let Some(&(block, ref registration)) = self.segments.get(&range.start) else { return false };
+        if !registration.as_ref().is_none_or(Pinned::unpin) {
+            return false;
+        }
+        self.segments.remove(&range.start);
         self.host.free(block, range.len() + PAGE);
         true
     }

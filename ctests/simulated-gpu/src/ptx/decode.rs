@@ -292,10 +292,10 @@ impl Decoder<'_> {
 
     /// The row that holds an operand's value. A variable's value is its address.
     pub fn source(&mut self, operand: &Operand) -> Decoded<Row> {
-        let (name, offset) = match operand {
-            &Operand::Number(value) => return Ok(self.constant(value)),
-            &Operand::Name(name) => (name, 0),
-            &Operand::Offset(name, offset) => (name, offset),
+        let (name, offset) = match *operand {
+            Operand::Number(value) => return Ok(self.constant(value)),
+            Operand::Name(name) => (name, 0),
+            Operand::Offset(name, offset) => (name, offset),
             _ => return Err("unknown form of operand".into()),
         };
         let (register, axis) = name.split_once('.').unwrap_or((name, ""));
