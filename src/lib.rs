@@ -9,14 +9,20 @@ mod error;
 mod dtype;
 
 mod array;
+mod autograd;
+mod capi;
 mod cpu;
 mod cuda;
 mod device;
 mod engine;
 mod fault;
+mod files;
 mod fork;
 mod memory;
 mod mode;
 mod ops;
 mod shape;
 mod sync;
+
+/// The version of MXNet whose API and file formats the library has.
+const MXNET_VERSION: i32 = 10901;

@@ -1,6 +1,7 @@
 //! Dense arrays: a shape and a type over a contiguous part of a shared [`Storage`].
 
 mod access;
+pub mod format;
 mod tensor;
 
 use std::any::Any;
@@ -108,8 +109,12 @@ impl Array {
         self.spec.bytes() == self.storage.len
     }
 
+    pub fn shares_storage(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.storage, &other.storage)
+    }
+
     pub fn overlaps(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.storage, &other.storage) && {
+        self.shares_storage(other) && {
             let (ours, theirs) = (self.range(), other.range());
             ours.start.max(theirs.start) < ours.end.min(theirs.end)
         }
@@ -117,7 +122,7 @@ impl Array {
 
     /// Whether both arrays are the same bytes.
     pub fn coincides(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.storage, &other.storage) && self.range() == other.range()
+        self.shares_storage(other) && self.range() == other.range()
     }
 
     /// Whether this is the only way to reach the elements, so that its owner may overwrite them unseen.

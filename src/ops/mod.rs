@@ -25,13 +25,16 @@ mod values;
 mod identity;
 mod l2_normalization;
 mod linear;
+mod reshape;
 
+pub use call::HOST_ROUND_TRIPS;
 pub use definition::{Definition, Derivative, Op};
 pub use facts::{Fact, Facts, Shapes, Types};
 pub use gradient::{Gradient, Recipe};
 pub use kernel::{Kernel, Specs};
 pub use operator::{Operator, Outputs, Writes};
 pub use program::{Builder, Program, Run, Step, Value};
+pub use reshape::resolve_codes;
 
 /// The `definitions` of every family.
 const FAMILIES: &[fn() -> Vec<Definition>] = &[
@@ -39,6 +42,7 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
     identity::definitions,
     l2_normalization::definitions,
     linear::definitions,
+    reshape::definitions,
 ];
 
 /// What a file of operators needs.

@@ -1,0 +1,287 @@
+//! The backward pass. It runs one node's gradient at a time and frees what that node kept before it goes
+//! on, so it never holds more than the gradients in flight.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use smallvec::SmallVec;
+
+use super::tape::{Keep, Node, Origin, Request, Traced, Traceds, Variable, Visited, apply, reachable};
+use crate::array::Array;
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::memory::heap;
+use crate::mode::Mode;
+use crate::ops::{Kernel, Op, Specs, registry};
+
+/// An output to differentiate, and the gradient with respect to it; ones if there is none.
+pub type Head = (Traced, Option<Traced>);
+
+#[derive(Clone, Copy)]
+pub struct Backward {
+    /// Leaves the tape as it is, for another pass. Otherwise even a pass that fails uses it up.
+    pub retain_graph: bool,
+    /// Records the pass itself, for a higher derivative.
+    pub create_graph: bool,
+    /// The mode that callbacks see. Built-in gradients follow the mode of their forward call.
+    pub train: bool,
+}
+
+impl Backward {
+    /// Gives each variable that the heads depend on its gradient, as its request says.
+    pub fn run(self, heads: Vec<Head>) -> Result<()> {
+        self.pass(heads, None).map(drop)
+    }
+
+    /// Returns the gradients of `variables`, and leaves their own buffers alone.
+    pub fn gradients(self, heads: Vec<Head>, variables: &[Traced]) -> Result<Vec<Traced>> {
+        let marked = |(index, traced): (usize, &Traced)| match &traced.origin {
+            Origin::Variable(variable) if variable.request != Request::Null => Ok(variable.clone()),
+            _ => bail!("variable {index} does not require a gradient; call attach_grad() on it first"),
+        };
+        let variables = heap::try_collect(variables.iter().enumerate().map(marked))?;
+        let mut sums = self.pass(heads, Some(&variables))?;
+        let gradients = heap::collect(variables.iter().map(|variable| sums[&key(variable)].sum.clone()))?;
+        sums.clear();
+        heap::try_collect(variables.iter().zip(gradients).map(|(variable, gradient)| {
+            match gradient {
+                Some(gradient) => gradient.map(Array::into_distinct),
+                None => Array::filled(variable.gradient.spec().clone(), variable.gradient.device(), 0.0)
+                    .map(Traced::from),
+            }
+        }))
+    }
+
+    fn pass(self, heads: Vec<Head>, chosen: Option<&[Arc<Variable>]>) -> Result<HashMap<usize, Pending>> {
+        for (index, (output, gradient)) in heads.iter().enumerate() {
+            ensure!(
+                output.origin.is_on_tape(),
+                "Cannot differentiate output {index}, because it is not in a computational graph. Compute it under \
+                 autograd.record(), and pass retain_graph=True to go backward through a graph more than once."
+            );
+            let (expected, given) =
+                (output.array.spec(), gradient.as_ref().map(|gradient| gradient.array.spec()));
+            if let Some(given) = given.filter(|&given| given != expected) {
+                bail!("the head gradient of output {index} is {given}, but the output is {expected}");
+            }
+        }
+        let mut pass = Pass::plan(self, &heads, chosen)?;
+        let mode = Mode { train: self.train, recording: false, ..Mode::current() };
+        let outcome = mode.during(|| pass.run(heads));
+        if !self.retain_graph {
+            pass.nodes.iter().for_each(|(node, _)| drop(node.body.replace(None)));
+        }
+        outcome.map(|()| pass.variables)
+    }
+}
+
+fn key(variable: &Arc<Variable>) -> usize {
+    Arc::as_ptr(variable).addr()
+}
+
+/// A variable's gradient so far.
+struct Pending {
+    variable: Arc<Variable>,
+    sum: Option<Traced>,
+    /// How many heads and node inputs have yet to contribute.
+    uses: usize,
+}
+
+struct Pass {
+    options: Backward,
+    /// The nodes that are still to do, in the order of recording.
+    nodes: Vec<Visited>,
+    /// For each of them, the gradients of its outputs so far; nothing if no wanted variable needs them.
+    heads: Vec<Option<Vec<Option<Traced>>>>,
+    variables: HashMap<usize, Pending>,
+    /// Whether gradients go to the variables' own buffers.
+    delivers: bool,
+    add: Op,
+}
+
+impl Pass {
+    fn plan(options: Backward, heads: &[Head], chosen: Option<&[Arc<Variable>]>) -> Result<Self> {
+        let roots = heads.iter().map(|(output, _)| &output.origin);
+        let nodes = reachable(roots.clone())?;
+        let mut variables = HashMap::new();
+        let mut count = |variable: &Arc<Variable>, may_add: bool| {
+            heap::reserve_entry(&mut variables)?;
+            if may_add && variable.request != Request::Null {
+                variables.entry(key(variable)).or_insert_with(|| Pending {
+                    variable: variable.clone(),
+                    sum: None,
+                    uses: 0,
+                });
+            }
+            variables.entry(key(variable)).and_modify(|pending| pending.uses += 1);
+            Ok::<_, Error>(())
+        };
+        chosen.into_iter().flatten().try_for_each(|variable| count(variable, true))?;
+        for origin in roots.chain(nodes.iter().flat_map(|(_, inputs)| inputs.iter().flatten())) {
+            if let Origin::Variable(variable) = origin {
+                count(variable, chosen.is_none())?;
+            }
+        }
+        let add = registry::find("elemwise_add")?.instantiate(&[], None)?;
+        let heads = heap::with_capacity(nodes.len())?;
+        let mut pass = Self { options, nodes, heads, variables, delivers: chosen.is_none(), add };
+        for position in 0..pass.nodes.len() {
+            let (node, inputs) = &pass.nodes[position];
+            ensure!(
+                inputs.is_some() || !node.needs_gradient,
+                "an earlier backward pass has freed the graph at {}; pass retain_graph=True to that one",
+                node.op.name()
+            );
+            let matters = node.needs_gradient && inputs.iter().flatten().any(|input| pass.matters(input));
+            pass.heads.push(matters.then(Vec::new));
+        }
+        ensure!(
+            !pass.variables.is_empty(),
+            "There are no inputs in the computational graph that require gradients; call attach_grad() before recording."
+        );
+        Ok(pass)
+    }
+
+    fn position(&self, node: &Node) -> Option<usize> {
+        self.nodes.binary_search_by_key(&node.sequence, |(node, _)| node.sequence).ok()
+    }
+
+    /// Whether a gradient that arrives here can reach a wanted variable.
+    fn matters(&self, origin: &Origin) -> bool {
+        match origin {
+            Origin::Constant(_) => false,
+            Origin::Variable(variable) => self.variables.contains_key(&key(variable)),
+            Origin::Output(node, _) => {
+                self.position(node).is_some_and(|position| self.heads[position].is_some())
+            }
+        }
+    }
+
+    fn keep(&self) -> Option<Keep> {
+        self.options.create_graph.then_some(Keep::Value)
+    }
+
+    fn run(&mut self, heads: Vec<Head>) -> Result<()> {
+        for (Traced { array, origin }, gradient) in heads {
+            let ones =
+                || Array::filled(array.spec().clone(), array.device().for_results(), 1.0).map(Traced::from);
+            let gradient = self.matters(&origin).then(|| gradient.map_or_else(ones, Ok)).transpose()?;
+            self.contribute(&origin, gradient)?;
+        }
+        while let Some(((node, inputs), heads)) = self.nodes.pop().zip(self.heads.pop()) {
+            let inputs = inputs.unwrap_or_default();
+            let gradients = self.differentiate(&node, &inputs, heads.unwrap_or_default())?;
+            let mut gradients = gradients.into_iter().peekable();
+            for (input, origin) in inputs.iter().enumerate() {
+                let gradient = gradients.next_if(|(owner, _)| *owner == input);
+                self.contribute(origin, gradient.map(|(_, gradient)| gradient))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The gradients of a node's inputs, in their order, each with its input's position.
+    fn differentiate(
+        &self,
+        node: &Arc<Node>,
+        inputs: &[Origin],
+        mut heads: Vec<Option<Traced>>,
+    ) -> Result<SmallVec<[(usize, Traced); 2]>> {
+        let body = if self.options.retain_graph {
+            let body = node.body.lock();
+            body.as_ref().map(|body| (body.recipe.clone(), heap::collect(body.saved.iter().cloned())))
+        } else {
+            node.body.replace(None).map(|body| (body.recipe, Ok(body.saved)))
+        };
+        if heads.is_empty() {
+            return Ok(SmallVec::new());
+        }
+        let Some((Some(recipe), saved)) = body else {
+            bail!("another thread's backward pass has freed the graph")
+        };
+        let (program, owners) = recipe.compiled()?;
+        let (mut saved, first_head) = (saved?.into_iter(), inputs.len() + node.outputs.len());
+        let run = program.start(|argument| {
+            if let Some(output) = argument.checked_sub(first_head) {
+                let zeros =
+                    || Array::filled(node.outputs[output].clone(), node.device, 0.0).map(Traced::from);
+                return heads[output].take().map_or_else(zeros, Ok);
+            }
+            let (_, array) = saved.next().ok_or_else(|| Error::internal("a value was not saved"))?;
+            let output = || Origin::Output(node.clone(), argument - inputs.len());
+            Ok(Traced { array, origin: inputs.get(argument).cloned().unwrap_or_else(output) })
+        });
+        drop(heads);
+        let gradients = run
+            .and_then(|run| {
+                program.finish(run, |step, inputs| apply(&step.kernel, inputs, node.device, self.keep()))
+            })
+            .map_err(|error| error.during(format_args!("the gradient of {}", node.op.name())))?;
+        heap::collect_small(owners.iter().copied().zip(gradients))
+    }
+
+    /// Counts one use of `origin`, and adds the gradient that it gave, if any.
+    fn contribute(&mut self, origin: &Origin, gradient: Option<Traced>) -> Result<()> {
+        let (add, keep) = (&self.add, self.keep());
+        match origin {
+            Origin::Constant(_) => Ok(()),
+            Origin::Output(node, output) => {
+                let heads = self.position(node).and_then(|position| self.heads[position].as_mut());
+                let Some((heads, gradient)) = heads.zip(gradient) else { return Ok(()) };
+                if heads.is_empty() {
+                    *heads = heap::filled(None, node.outputs.len())?;
+                }
+                accumulate(&mut heads[*output], gradient, add, node.device, keep)
+            }
+            Origin::Variable(variable) => {
+                let Some(pending) = self.variables.get_mut(&key(variable)) else { return Ok(()) };
+                if let Some(gradient) = gradient {
+                    accumulate(
+                        &mut pending.sum,
+                        gradient,
+                        add,
+                        variable.gradient.device().for_results(),
+                        keep,
+                    )?;
+                }
+                pending.uses -= 1;
+                if pending.uses == 0 && self.delivers { deliver(pending, add) } else { Ok(()) }
+            }
+        }
+    }
+}
+
+fn adding(add: &Op, like: &Array) -> Kernel {
+    Kernel::new(add.clone(), Specs::from_iter([like.spec().clone()]), Mode::current())
+}
+
+fn accumulate(
+    sum: &mut Option<Traced>,
+    term: Traced,
+    add: &Op,
+    device: Device,
+    keep: Option<Keep>,
+) -> Result<()> {
+    let term = term.map(|array| array.usable_on(device))?;
+    *sum = match sum.take() {
+        None => Some(term),
+        Some(old) => apply(&adding(add, &term.array), Traceds::from_iter([old, term]), device, keep)?.pop(),
+    };
+    Ok(())
+}
+
+fn deliver(pending: &mut Pending, add: &Op) -> Result<()> {
+    let Variable { request, gradient: target, is_fresh } = &*pending.variable;
+    match (pending.sum.take().map(|sum| sum.array), request) {
+        (Some(sum), Request::Add) => {
+            let inputs = [target.clone(), sum];
+            adding(add, target).run_into(&inputs, &inputs[..1], target.device().for_results())?;
+        }
+        (Some(sum), _) => target.assign(sum)?,
+        (None, Request::Add) => {}
+        (None, _) => target.overwrite(|mut tensor| tensor.fill(0.0))?,
+    }
+    is_fresh.store(true, Relaxed);
+    Ok(())
+}

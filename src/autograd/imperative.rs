@@ -1,0 +1,63 @@
+//! Calls of one operator on arrays, recorded if the calling thread is recording.
+
+use std::sync::Arc;
+
+use super::NDArray;
+use super::tape::{Keep, Traceds, record};
+use crate::array::{Array, Arrays};
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::memory::heap;
+use crate::mode::Mode;
+use crate::ops::{Kernel, Op};
+
+/// Runs an operator. With no `targets` it returns the visible outputs, and otherwise writes to them.
+pub fn invoke(op: Op, inputs: Traceds, targets: &[Arc<NDArray>]) -> Result<Traceds> {
+    let (mode, outputs) = (Mode::current(), op.outputs());
+    ensure!(
+        [0, outputs.visible, outputs.total].contains(&targets.len()),
+        "{} has {} outputs, but {} arrays were given for them",
+        op.name(),
+        outputs.visible,
+        targets.len()
+    );
+    let keep = (mode.recording && !inputs.is_empty()).then_some(Keep::Value);
+    if mode.recording {
+        targets
+            .iter()
+            .try_for_each(|target| target.check_recordable().map_err(|error| error.during(op.name())))?;
+    }
+    let existing: Arrays = heap::collect_small(targets.iter().map_while(|target| target.contents()))?;
+    let device = match (inputs.first(), existing.first()) {
+        (Some(input), _) => input.array.device().for_results(),
+        (None, Some(target)) => target.device(),
+        (None, None) => op.device().unwrap_or(Device::CPU),
+    };
+    let input_specs = inputs.iter().map(|input| input.array.spec());
+    let kernel = Kernel::prepare(op, input_specs, existing.iter().map(Array::spec), mode)?;
+    // The caller's own references to the inputs keep them from being overwritten by a result.
+    let run = |inputs: &[Array]| match &existing[..] {
+        [] => {
+            let mut results = kernel.run(inputs, device)?;
+            for result in
+                results.iter_mut().filter(|result| inputs.iter().any(|input| input.shares_storage(result)))
+            {
+                *result = result.copy_to(device).map_err(|error| error.during(kernel.op.name()))?;
+            }
+            Ok(results)
+        }
+        existing => kernel.run_into(inputs, existing, device),
+    };
+    let mut results = record(&kernel, inputs, device, keep, run).map_err(Error::changed_nothing)?;
+    if targets.is_empty() {
+        results.truncate(outputs.visible);
+        return Ok(results);
+    }
+    if keep.is_some() || existing.len() < targets.len() {
+        targets
+            .iter()
+            .zip(results)
+            .try_for_each(|(target, result)| target.receive(result, keep.is_some()))?;
+    }
+    Ok(Traceds::new())
+}

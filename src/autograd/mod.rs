@@ -1,0 +1,12 @@
+//! Automatic differentiation: the tape, and the imperative calls that write to it.
+
+mod backward;
+mod imperative;
+mod ndarray;
+mod tape;
+pub mod views;
+
+pub use backward::{Backward, Head};
+pub use imperative::invoke;
+pub use ndarray::NDArray;
+pub use tape::{Keep, Origin, Request, Traced, Traceds, Variable, apply, record};

@@ -1,0 +1,245 @@
+//! The tape: a node for each recorded operator, which keeps only the values that its gradient names.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use smallvec::SmallVec;
+
+use crate::array::{Array, Arrays};
+use crate::device::Device;
+use crate::error::Result;
+use crate::memory::heap;
+use crate::ops::{Kernel, Op, Recipe, Specs};
+use crate::sync::Lock;
+
+/// Numbers nodes in the order of recording, which is an order of their dependencies, and constants too.
+static CLOCK: AtomicU64 = AtomicU64::new(1);
+
+/// What a backward pass does with a variable's gradient.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    Null,
+    Write,
+    Add,
+}
+
+impl Request {
+    pub fn from_code(code: u32) -> Result<Self> {
+        Ok(match code {
+            0 => Self::Null,
+            1 | 2 => Self::Write,
+            3 => Self::Add,
+            _ => bail!("grad_req {code} does not exist; use 0 (null), 1 (write) or 3 (add)"),
+        })
+    }
+
+    pub fn parse(word: &str) -> Result<Self> {
+        Ok(match word {
+            "null" => Self::Null,
+            "write" => Self::Write,
+            "add" => Self::Add,
+            _ => bail!("grad_req is {}, but must be 'null', 'write' or 'add'", crate::error::quoted(word)),
+        })
+    }
+}
+
+/// An array that gradients are taken with respect to.
+pub struct Variable {
+    pub request: Request,
+    pub gradient: Array,
+    /// Whether a backward pass has reached it since an optimizer last said otherwise.
+    pub is_fresh: AtomicBool,
+}
+
+impl Variable {
+    pub fn new(value: &Array, gradient: Array, request: Request) -> Result<Arc<Self>> {
+        ensure!(
+            request == Request::Null || gradient.spec() == value.spec(),
+            "an array of {} can't hold the gradient of one of {}",
+            gradient.spec(),
+            value.spec()
+        );
+        Ok(Arc::new(Self { request, gradient, is_fresh: AtomicBool::new(false) }))
+    }
+}
+
+/// Where an array's value came from.
+#[derive(Clone)]
+pub enum Origin {
+    /// From nothing on the tape. The number tells constants apart in a traced symbol.
+    Constant(u64),
+    Variable(Arc<Variable>),
+    Output(Arc<Node>, usize),
+}
+
+impl Origin {
+    pub fn constant() -> Self {
+        Self::Constant(CLOCK.fetch_add(1, Relaxed))
+    }
+
+    /// Whether it is a variable, or an output of a node that no backward pass has used up.
+    pub fn is_on_tape(&self) -> bool {
+        match self {
+            Self::Constant(_) => false,
+            Self::Variable(variable) => variable.request != Request::Null,
+            Self::Output(node, _) => node.body.lock().is_some(),
+        }
+    }
+
+    pub(super) fn needs_gradient(&self) -> bool {
+        match self {
+            Self::Output(node, _) => node.needs_gradient,
+            _ => self.is_on_tape(),
+        }
+    }
+}
+
+/// An array with its place on the tape.
+#[derive(Clone)]
+pub struct Traced {
+    pub array: Array,
+    pub origin: Origin,
+}
+
+pub type Traceds = SmallVec<[Traced; 3]>;
+
+impl From<Array> for Traced {
+    fn from(array: Array) -> Self {
+        Self { array, origin: Origin::constant() }
+    }
+}
+
+impl Traced {
+    /// Replaces the array by one that has the same value, such as a copy.
+    pub fn map(self, change: impl FnOnce(Array) -> Result<Array>) -> Result<Self> {
+        Ok(Self { array: change(self.array)?, origin: self.origin })
+    }
+}
+
+pub struct Node {
+    pub(super) op: Op,
+    pub(super) device: Device,
+    pub(super) outputs: Specs,
+    pub(super) sequence: u64,
+    /// Whether a gradient can flow from here to some variable.
+    pub(super) needs_gradient: bool,
+    /// Taken by a backward pass that doesn't retain the graph.
+    pub(super) body: Lock<Option<Body>>,
+}
+
+pub(super) struct Body {
+    pub inputs: SmallVec<[Origin; 2]>,
+    pub recipe: Option<Arc<Recipe>>,
+    /// The inputs and outputs that the recipe names, each with its number as an argument of the recipe.
+    pub saved: Vec<(usize, Array)>,
+}
+
+/// A tape may be a million nodes deep, so dropping it must not recurse.
+impl Drop for Node {
+    fn drop(&mut self) {
+        let mut orphans: SmallVec<[Body; 1]> = self.body.get_mut().take().into_iter().collect();
+        while let Some(body) = orphans.pop() {
+            for input in body.inputs {
+                if let Origin::Output(node, _) = input
+                    && let Some(mut node) = Arc::into_inner(node)
+                {
+                    orphans.extend(node.body.get_mut().take());
+                }
+            }
+        }
+    }
+}
+
+/// How the tape keeps an input that is a variable or a constant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keep {
+    /// With the value that it has now.
+    Value,
+    /// With whatever value it has in the backward pass, as an executor does. Its tape outlives that pass,
+    /// and would otherwise make every update copy the weights.
+    Reference,
+}
+
+/// Runs a kernel, on the tape if `keep` says how.
+pub fn apply(kernel: &Kernel, inputs: Traceds, device: Device, keep: Option<Keep>) -> Result<Traceds> {
+    record(kernel, inputs, device, keep, |inputs| kernel.run(inputs, device))
+}
+
+/// Gets all of a kernel's outputs from `run`, and puts the step on the tape if `keep` says how.
+pub fn record(
+    kernel: &Kernel,
+    inputs: Traceds,
+    device: Device,
+    keep: Option<Keep>,
+    run: impl FnOnce(&[Array]) -> Result<Arrays>,
+) -> Result<Traceds> {
+    let mut outputs: Traceds = heap::small_with_capacity(kernel.outputs.len())?;
+    let Some(keep) = keep.filter(|_| !inputs.is_empty()) else {
+        let arrays: Arrays = heap::collect_small(inputs.into_iter().map(|input| input.array))?;
+        outputs.extend(run(&arrays)?.into_iter().map(Traced::from));
+        return Ok(outputs);
+    };
+    let mut arrays: Arrays = heap::small_with_capacity(inputs.len())?;
+    let mut origins: SmallVec<[Origin; 2]> = heap::small_with_capacity(inputs.len())?;
+    for Traced { array, origin } in inputs {
+        let is_used_up = matches!(origin, Origin::Output(..)) && !origin.is_on_tape();
+        arrays.push(array);
+        origins.push(if is_used_up { Origin::constant() } else { origin });
+    }
+    let wanted: SmallVec<[bool; 16]> = heap::collect_small(origins.iter().map(Origin::needs_gradient))?;
+    let recipe = kernel.recipe(&arrays, &wanted)?;
+    let is_named = |argument: &usize| recipe.as_ref().is_some_and(|recipe| recipe.needs(*argument));
+
+    let named_outputs = (arrays.len()..arrays.len() + kernel.outputs.len()).filter(is_named);
+    let mut saved =
+        heap::with_capacity((0..arrays.len()).filter(is_named).chain(named_outputs.clone()).count())?;
+    for input in (0..arrays.len()).filter(is_named) {
+        let by_reference = keep == Keep::Reference
+            && !matches!(origins[input], Origin::Output(..))
+            && !kernel.op.mutates(input, kernel.mode);
+        saved.push((input, if by_reference { arrays[input].clone() } else { arrays[input].snapshot()? }));
+    }
+    let results = run(&arrays)?;
+    for argument in named_outputs {
+        saved.push((argument, results[argument - arrays.len()].snapshot()?));
+    }
+
+    let node = Arc::new(Node {
+        op: kernel.op.clone(),
+        device,
+        outputs: kernel.outputs.clone(),
+        sequence: CLOCK.fetch_add(1, Relaxed),
+        needs_gradient: recipe.is_some(),
+        body: Lock::new(Some(Body { inputs: origins, recipe, saved })),
+    });
+    let traced = |(output, array)| Traced { array, origin: Origin::Output(node.clone(), output) };
+    outputs.extend(results.into_iter().enumerate().map(traced));
+    Ok(outputs)
+}
+
+/// A node, with the origins of its inputs unless it has been used up.
+pub(super) type Visited = (Arc<Node>, Option<SmallVec<[Origin; 2]>>);
+
+/// The nodes that `roots` depend on, in the order of recording.
+pub(super) fn reachable<'a>(roots: impl Iterator<Item = &'a Origin>) -> Result<Vec<Visited>> {
+    let (mut found, mut seen) = (Vec::<Visited>::new(), std::collections::HashMap::new());
+    let mut visit = |origin: &Origin, found: &mut Vec<Visited>| {
+        let Origin::Output(node, _) = origin else { return Ok(()) };
+        heap::reserve_entry(&mut seen)?;
+        if seen.insert(node.sequence, ()).is_some() {
+            return Ok(());
+        }
+        let inputs = node.body.lock().as_ref().map(|body| heap::collect_small(body.inputs.iter().cloned()));
+        heap::push(found, (node.clone(), inputs.transpose()?))
+    };
+    roots.into_iter().try_for_each(|root| visit(root, &mut found))?;
+    let mut next = 0;
+    while next < found.len() {
+        let inputs = found[next].1.take();
+        inputs.iter().flatten().try_for_each(|input| visit(input, &mut found))?;
+        found[next].1 = inputs;
+        next += 1;
+    }
+    found.sort_unstable_by_key(|(node, _)| node.sequence);
+    Ok(found)
+}

@@ -1,0 +1,72 @@
+//! The one guard around every entry point, and the last error that it leaves for the calling thread.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{CString, c_char, c_int};
+
+use crate::error::{Error, Kind, Result};
+use crate::memory::heap;
+use crate::{fault, fork};
+
+thread_local! {
+    static MESSAGE: RefCell<CString> = RefCell::default();
+    /// It has no destructor, so it still works while the thread ends.
+    static KIND: Cell<Option<Kind>> = const { Cell::new(None) };
+}
+
+/// Runs when the library is loaded, before any thread can be inside it.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static INITIALIZE: extern "C" fn() = {
+    extern "C" fn initialize() {
+        if !cfg!(test) {
+            fault::silence_panics();
+        }
+        // SAFETY: the handlers live as long as the process, since the library is never unloaded.
+        unsafe {
+            libc::pthread_atfork(Some(fork::before), Some(fork::after_in_parent), Some(fork::after_in_child))
+        };
+    }
+    initialize
+};
+
+/// Runs an entry point's body, and returns 0, or -1 with the error stored for this thread.
+#[inline]
+pub fn boundary(body: impl FnOnce() -> Result<()>) -> c_int {
+    guard(|| {
+        heap::begin_call()?;
+        if fault::ENTRY_PANIC.fires() {
+            panic!("injected in an entry point");
+        }
+        body()
+    })
+}
+
+/// As [`boundary`], for a call that must work when memory has run out, such as one that frees some.
+#[inline]
+pub fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
+    fork::inside(|| match fault::catch(body) {
+        Ok(()) => 0,
+        Err(error) => fail(error),
+    })
+}
+
+#[cold]
+fn fail(error: Error) -> c_int {
+    set_last_error(error.kind(), error.to_string().into_bytes());
+    -1
+}
+
+pub fn set_last_error(kind: Kind, mut message: Vec<u8>) {
+    KIND.set(Some(kind));
+    message.retain(|&byte| byte != 0);
+    _ = MESSAGE.try_with(|last| last.replace(CString::new(message).unwrap_or_default()));
+}
+
+pub fn last_message() -> *const c_char {
+    let lost = c"MXNetError: the message was lost, because the thread is ending";
+    MESSAGE.try_with(|last| last.borrow().as_ptr()).unwrap_or(lost.as_ptr())
+}
+
+pub fn last_kind() -> Option<Kind> {
+    KIND.get()
+}

@@ -1,0 +1,232 @@
+//! Handles are not pointers. Each is a kind, a generation and a place in one table, so that a null, freed,
+//! foreign or wrong-kind handle gives an error, and an object outlives a free that races with its use.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::error::{Error, Kind, Result};
+use crate::memory::heap;
+use crate::sync::Lock;
+
+/// The top byte of a handle is this plus its kind. No address in a process looks like that.
+const FIRST_TAG: usize = 0x60;
+const GENERATIONS: u32 = 1 << 24;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HandleKind {
+    Array,
+    Symbol,
+    Executor,
+    CachedOp,
+    Predictor,
+    ArrayList,
+    KVStore,
+    Object,
+    // The handles of these name entries of static lists, and are never freed.
+    Operator,
+    Iterator,
+    Function,
+}
+
+const NOUNS: [&str; 11] = [
+    "an array",
+    "a symbol",
+    "an executor",
+    "a cached operator",
+    "a predictor",
+    "an array list",
+    "a key-value store",
+    "an object",
+    "an operator",
+    "an iterator type",
+    "a function",
+];
+
+impl HandleKind {
+    fn pack(self, generation: u32, place: usize) -> usize {
+        (FIRST_TAG + self as usize) << 56 | (generation as usize) << 32 | place
+    }
+
+    fn unpack(self, bits: usize) -> Result<(u32, usize)> {
+        if bits >> 56 != FIRST_TAG + self as usize {
+            return Err(self.mismatch(bits));
+        }
+        Ok(((bits >> 32) as u32 % GENERATIONS, bits as u32 as usize))
+    }
+
+    #[cold]
+    fn mismatch(self, bits: usize) -> Error {
+        let found = match NOUNS.get((bits >> 56).wrapping_sub(FIRST_TAG)) {
+            _ if bits == 0 => "null".to_owned(),
+            Some(noun) => format!("that of {noun}"),
+            None => format!("{bits:#x}, which this library did not give out"),
+        };
+        Error::new(
+            Kind::InvalidHandle,
+            format!("expected the handle of {}, but got {found}", NOUNS[self as usize]),
+        )
+    }
+
+    #[cold]
+    fn stale(self) -> Error {
+        Error::new(
+            Kind::InvalidHandle,
+            format!("the handle of {} is used after it was freed", NOUNS[self as usize]),
+        )
+    }
+
+    /// The handle of an entry of a static list.
+    pub fn of_entry(self, position: usize) -> usize {
+        self.pack(0, position)
+    }
+
+    /// The position that a handle from [`HandleKind::of_entry`] names, in a list of `length` entries.
+    pub fn entry(self, bits: usize, length: usize) -> Result<usize> {
+        match self.unpack(bits)? {
+            (0, position) if position < length => Ok(position),
+            _ => Err(self.stale()),
+        }
+    }
+}
+
+type Object = Arc<dyn Any + Send + Sync>;
+
+struct Place {
+    generation: u32,
+    object: Option<Object>,
+}
+
+struct Table {
+    places: Vec<Place>,
+    /// Always has room for every place, so that a free needs no memory.
+    vacant: Vec<u32>,
+    live: usize,
+}
+
+static TABLE: Lock<Table> = Lock::new(Table { places: Vec::new(), vacant: Vec::new(), live: 0 });
+
+impl Table {
+    fn make_room(&mut self, count: usize) -> Result<()> {
+        if self.vacant.len() >= count {
+            return Ok(());
+        }
+        let (old, more) = (self.places.len(), count.max(256));
+        ensure!(old + more <= u32::MAX as usize, "too many handles are in use");
+        let spare = old + more - self.vacant.len();
+        heap::reserve(&mut self.vacant, spare)?;
+        heap::reserve(&mut self.places, more)?;
+        self.places.resize_with(old + more, || Place { generation: 0, object: None });
+        self.vacant.extend((old..old + more).rev().map(|place| place as u32));
+        Ok(())
+    }
+
+    fn insert(&mut self, kind: HandleKind, object: Object) -> usize {
+        let place = self.vacant.pop().expect("room was made") as usize;
+        self.places[place].object = Some(object);
+        self.live += 1;
+        kind.pack(self.places[place].generation, place)
+    }
+
+    fn find(&mut self, kind: HandleKind, bits: usize) -> Result<&mut Place> {
+        let (generation, place) = kind.unpack(bits)?;
+        let place = self
+            .places
+            .get_mut(place)
+            .filter(|place| place.generation == generation && place.object.is_some());
+        place.ok_or_else(|| kind.stale())
+    }
+}
+
+/// How many handles have been given out and not freed.
+pub fn live() -> usize {
+    TABLE.lock().live
+}
+
+/// Makes it all but certain that the next `count` handles need no memory.
+pub fn make_room(count: usize) -> Result<()> {
+    TABLE.lock().make_room(count)
+}
+
+/// A handle that its holder owns, and must free.
+pub trait Handle: Copy {
+    type Object: Any + Send + Sync;
+    const KIND: HandleKind;
+    fn from_bits(bits: usize) -> Self;
+    fn bits(self) -> usize;
+
+    fn null() -> Self {
+        Self::from_bits(0)
+    }
+
+    fn is_null(self) -> bool {
+        self.bits() == 0
+    }
+
+    fn new(object: impl Into<Self::Object>) -> Result<Self> {
+        let object = Arc::new(object.into());
+        let mut table = TABLE.lock();
+        table.make_room(1)?;
+        Ok(Self::from_bits(table.insert(Self::KIND, object)))
+    }
+
+    /// Makes a handle for each object, or none at all. `None` gives null.
+    fn new_all(objects: impl IntoIterator<Item = Option<Self::Object>>) -> Result<Vec<Self>> {
+        let objects = objects.into_iter();
+        let mut shared: SmallVec<[_; 8]> = heap::small_with_capacity(objects.size_hint().0)?;
+        for object in objects {
+            if shared.spilled() {
+                heap::check()?;
+            }
+            heap::push_small(&mut shared, object.map(Arc::new))?;
+        }
+        let mut handles = if shared.spilled() { heap::with_capacity(shared.len())? } else { Vec::new() };
+        let mut table = TABLE.lock();
+        table.make_room(shared.len())?;
+        let bits =
+            shared.into_iter().map(|object| object.map_or(0, |object| table.insert(Self::KIND, object)));
+        handles.extend(bits.map(Self::from_bits));
+        Ok(handles)
+    }
+
+    fn get(self) -> Result<Arc<Self::Object>> {
+        let object = TABLE.lock().find(Self::KIND, self.bits())?.object.clone();
+        object.and_then(|object| object.downcast().ok()).ok_or_else(|| Self::KIND.stale())
+    }
+
+    /// The object, or nothing for a null handle.
+    fn get_optional(self) -> Result<Option<Arc<Self::Object>>> {
+        (!self.is_null()).then(|| self.get()).transpose()
+    }
+
+    /// Freeing null succeeds.
+    fn free(self) -> Result<()> {
+        if self.is_null() {
+            return Ok(());
+        }
+        let mut table = TABLE.lock();
+        let place = table.find(Self::KIND, self.bits())?;
+        if !place.object.as_deref().is_some_and(<dyn Any + Send + Sync>::is::<Self::Object>) {
+            return Err(Self::KIND.stale());
+        }
+        let object = place.object.take();
+        place.generation += 1;
+        // A place that has run through its generations is never used again, so no handle is ever given twice.
+        if place.generation < GENERATIONS {
+            table.vacant.push(self.bits() as u32);
+        }
+        table.live -= 1;
+        // Dropping the object may call back into the program.
+        drop(table);
+        drop(object);
+        Ok(())
+    }
+}
+
+pub fn get_all<H: Handle>(name: &str, handles: &[H]) -> Result<SmallVec<[Arc<H::Object>; 6]>> {
+    let get = |(index, handle): (usize, &H)| {
+        handle.get().map_err(|error| error.during(format_args!("{name}[{index}]")))
+    };
+    heap::try_collect_small(handles.iter().enumerate().map(get))
+}

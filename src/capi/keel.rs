@@ -1,0 +1,134 @@
+//! What mxkeel adds to MXNet's API: `mxkeel.h`.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::boundary::{guard, last_kind};
+use super::handles;
+use super::prelude::*;
+use crate::error::{Kind, quoted};
+use crate::fault;
+use crate::memory::{self, Limit};
+use crate::ops::{Derivative, HOST_ROUND_TRIPS, registry};
+
+/// Why a call failed.
+#[repr(C)]
+pub enum MXKeelErrorKind {
+    /// No call has failed on this thread.
+    MXKeelNoError = 0,
+    /// The call changed nothing, and may work once memory has been freed or with smaller arrays.
+    MXKeelOutOfMemory = 1,
+    MXKeelInvalidArgument = 2,
+    /// A handle was null, freed, foreign or of another kind.
+    MXKeelInvalidHandle = 3,
+    /// There is no such GPU, or no usable driver.
+    MXKeelDeviceUnavailable = 4,
+    /// The GPU can't be used again in this process. The CPU still works.
+    MXKeelDeviceLost = 5,
+    MXKeelIoError = 6,
+    /// A file or a buffer is not in the format that it should have.
+    MXKeelBadFile = 7,
+    MXKeelNotImplemented = 8,
+    /// A bug in the library.
+    MXKeelInternalError = 9,
+}
+
+/// The kind of the failure that `MXGetLastError` describes.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXKeelGetLastErrorKind() -> MXKeelErrorKind {
+    use MXKeelErrorKind::*;
+    last_kind().map_or(MXKeelNoError, |kind| match kind {
+        Kind::OutOfMemory => MXKeelOutOfMemory,
+        Kind::InvalidArgument => MXKeelInvalidArgument,
+        Kind::InvalidHandle => MXKeelInvalidHandle,
+        Kind::DeviceUnavailable => MXKeelDeviceUnavailable,
+        Kind::DeviceLost => MXKeelDeviceLost,
+        Kind::Io => MXKeelIoError,
+        Kind::BadFile => MXKeelBadFile,
+        Kind::NotImplemented => MXKeelNotImplemented,
+        Kind::Internal => MXKeelInternalError,
+    })
+}
+
+/// Limits the memory of a device's arrays and scratch. `limit` reads like `512MiB`, `8G` or `80%`; the empty
+/// string removes the limit. Arrays that exist stay valid under a lower one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKeelSetMemoryLimit(dev_type: c_int, dev_id: c_int, limit: *const c_char) -> c_int {
+    guard(|| memory::pool(Device::from_codes(dev_type, dev_id)?)?.set_limit(Limit::parse(text!(limit))?))
+}
+
+/// Gives one figure by name. For the device's pool: `live_bytes`, `cached_bytes`, `peak_bytes`, `limit_bytes`
+/// (0 for none), `allocations` and `failed_allocations`. For the process: `live_handles`, and
+/// `host_round_trips`, the number of operators on a GPU that ran on the host for want of a kernel.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKeelGetStatistic(
+    dev_type: c_int,
+    dev_id: c_int,
+    name: *const c_char,
+    out: *mut u64,
+) -> c_int {
+    guard(|| {
+        let pool = memory::pool(Device::from_codes(dev_type, dev_id)?)?.statistics();
+        out!(out).set(match text!(name) {
+            "live_bytes" => pool.live as u64,
+            "cached_bytes" => (pool.reserved - pool.live) as u64,
+            "peak_bytes" => pool.peak as u64,
+            "limit_bytes" => pool.limit.unwrap_or(0) as u64,
+            "allocations" => pool.allocations,
+            "failed_allocations" => pool.failures,
+            "live_handles" => handles::live() as u64,
+            "host_round_trips" => HOST_ROUND_TRIPS.load(Relaxed),
+            other => bail!("there is no statistic named {}", quoted(other)),
+        })
+    })
+}
+
+/// Makes a device's `peak_bytes` start again from its `live_bytes`.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXKeelResetPeakMemory(dev_type: c_int, dev_id: c_int) -> c_int {
+    boundary(|| memory::pool(Device::from_codes(dev_type, dev_id)?).map(|pool| pool.reset_peak()))
+}
+
+/// The operator is implemented. One that is not exists only to refuse.
+pub const MXKEEL_OPERATOR_BUILT: c_int = 1;
+/// The operator has a gradient that is not always zero.
+pub const MXKEEL_OPERATOR_GRADIENT: c_int = 2;
+/// The operator runs on a GPU without a round trip through the host.
+pub const MXKEEL_OPERATOR_GPU: c_int = 4;
+
+/// Gives the sum of the `MXKEEL_OPERATOR_` flags that hold for an operator.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKeelGetOperatorSupport(name: *const c_char, flags: *mut c_int) -> c_int {
+    boundary(|| {
+        let definition = registry::find(text!(name))?;
+        let held = [
+            (MXKEEL_OPERATOR_BUILT, definition.is_built()),
+            (MXKEEL_OPERATOR_GRADIENT, definition.derivative == Derivative::Defined),
+            (MXKEEL_OPERATOR_GPU, definition.has_gpu_kernel),
+        ];
+        out!(flags).set(held.iter().filter(|(_, holds)| *holds).map(|(flag, _)| flag).sum())
+    })
+}
+
+/// Lets a program test its own recovery: makes the `nth` next pass through `place` fail, on any thread, and
+/// every later one too if `persistent`. An `nth` of 0 turns it off. The places are `pool_allocation`,
+/// `heap_allocation`, `thread_start`, `entry_panic` and `worker_panic`. Unless `fired` is null, it gets the
+/// number of failures there since the last call for that place.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKeelInjectFault(
+    place: *const c_char,
+    nth: u64,
+    persistent: bool,
+    fired: *mut u64,
+) -> c_int {
+    guard(|| {
+        let trigger = match text!(place) {
+            "pool_allocation" => &fault::POOL_ALLOCATION,
+            "heap_allocation" => &fault::HEAP_ALLOCATION,
+            "thread_start" => &fault::THREAD_START,
+            "entry_panic" => &fault::ENTRY_PANIC,
+            "worker_panic" => &fault::WORKER_PANIC,
+            other => bail!("there is no place named {} to inject a fault at", quoted(other)),
+        };
+        optional_out!(fired).set(trigger.arm(nth, persistent))
+    })
+}

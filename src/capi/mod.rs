@@ -1,0 +1,39 @@
+//! Every exported function, a file for each section of a header. An entry point converts its arguments,
+//! calls a lower layer, and converts the result, all inside [`boundary`](boundary::boundary).
+//!
+//! Doc comments here become the headers' comments, so they speak to the C caller.
+
+#[macro_use]
+mod arguments;
+mod boundary;
+mod handles;
+mod returned;
+mod types;
+
+mod autograd;
+mod custom;
+mod global;
+mod keel;
+mod kvstore;
+mod ndarray;
+mod ndarray_files;
+mod ndarray_views;
+mod nnvm;
+mod operators;
+mod packed;
+mod refused;
+
+/// What a file of entry points needs.
+mod prelude {
+    pub use std::ffi::{c_char, c_int, c_void};
+
+    pub use super::boundary::boundary;
+    pub use super::handles::Handle;
+    pub use super::returned::{Returned, Slot};
+    pub use super::types::*;
+    pub use crate::autograd::NDArray;
+    pub use crate::device::Device;
+    pub use crate::error::{Error, Result};
+    pub use crate::memory::heap;
+    pub use crate::mode::Mode;
+}

@@ -1,0 +1,258 @@
+//! Run-time compilation, and back ends that rewrite graphs.
+
+use super::*;
+
+const QUANTIZATION: &str = "quantisation is not supported";
+const PRECISION: &str = "converting a symbol to mixed precision is not implemented";
+const BACK_ENDS: &str = "subgraph back ends are not supported";
+const RTC: &str = "run-time compilation of CUDA code is not supported";
+
+/// Always fails: quantisation is not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXQuantizeSymbol(
+    sym_handle: SymbolHandle,
+    ret_sym_handle: *mut SymbolHandle,
+    dev_type: *const c_int,
+    num_excluded_sym_names: u32,
+    excluded_sym_names: *mut *const c_char,
+    num_excluded_op_names: u32,
+    excluded_op_names: *mut *const c_char,
+    num_offline: u32,
+    offline_params: *mut *const c_char,
+    quantized_dtype: *const c_char,
+    calib_quantize: bool,
+    quantize_mode: *const c_char,
+    quantize_granularity: *const c_char,
+    out_num_calib_names: *mut u32,
+    out_calib_names: *mut *mut *const c_char,
+) -> c_int {
+    refuse("MXQuantizeSymbol", QUANTIZATION)
+}
+
+/// Always fails: converting a symbol to mixed precision is not implemented.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXReducePrecisionSymbol(
+    sym_handle: SymbolHandle,
+    ret_sym_handle: *mut SymbolHandle,
+    num_args: u32,
+    arg_type_data: *const c_int,
+    num_ind_ptr: u32,
+    ind_ptr: *const c_int,
+    target_dtype: *const c_int,
+    cast_optional_params: c_int,
+    num_target_dtype_op_names: u32,
+    num_fp32_op_names: u32,
+    num_widest_dtype_op_names: u32,
+    num_conditional_fp32_op_names: u32,
+    num_excluded_symbols: u32,
+    num_model_params: u32,
+    target_dtype_op_names: *mut *const c_char,
+    fp32_op_names: *mut *const c_char,
+    widest_dtype_op_names: *mut *const c_char,
+    conditional_fp32_op_names: *mut *const c_char,
+    excluded_symbols: *mut *const c_char,
+    conditional_param_names: *mut *const c_char,
+    conditional_param_vals: *mut *const c_char,
+    model_param_names: *mut *const c_char,
+    arg_names: *mut *const c_char,
+) -> c_int {
+    refuse("MXReducePrecisionSymbol", PRECISION)
+}
+
+/// Always fails: quantisation is not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXSetCalibTableToQuantizedSymbol(
+    qsym_handle: SymbolHandle,
+    num_layers: u32,
+    layer_names: *mut *const c_char,
+    low_quantiles: *const f32,
+    high_quantiles: *const f32,
+    ret_sym_handle: *mut SymbolHandle,
+) -> c_int {
+    refuse("MXSetCalibTableToQuantizedSymbol", QUANTIZATION)
+}
+
+/// Always fails: subgraph back ends are not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXGenBackendSubgraph(
+    sym_handle: SymbolHandle,
+    backend: *const c_char,
+    ret_sym_handle: *mut SymbolHandle,
+) -> c_int {
+    refuse("MXGenBackendSubgraph", BACK_ENDS)
+}
+
+/// Always fails: subgraph back ends are not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXOptimizeForBackend(
+    sym_handle: SymbolHandle,
+    backend_name: *const c_char,
+    dev_type: c_int,
+    ret_sym_handle: *mut SymbolHandle,
+    args_len: mx_uint,
+    in_args_handle: *mut NDArrayHandle,
+    aux_len: mx_uint,
+    in_aux_handle: *mut NDArrayHandle,
+    num_options: mx_uint,
+    keys: *mut *const c_char,
+    vals: *mut *const c_char,
+    num_input_shapes: u32,
+    input_shape_names: *mut *const c_char,
+    input_shape_data: *const i64,
+    input_shape_idx: *const u32,
+    num_input_dtypes: u32,
+    input_dtype_names: *mut *const c_char,
+    input_dtypes: *const c_int,
+    num_input_stypes: u32,
+    input_stype_names: *mut *const c_char,
+    input_stypes: *const c_int,
+    skip_infer: bool,
+    new_args_cnt: *mut c_int,
+    new_args_handle: *mut *mut NDArrayHandle,
+    new_arg_names_handle: *mut *mut *mut c_char,
+    new_aux_cnt: *mut c_int,
+    new_aux_handle: *mut *mut NDArrayHandle,
+    new_aux_names_handle: *mut *mut *mut c_char,
+) -> c_int {
+    refuse("MXOptimizeForBackend", BACK_ENDS)
+}
+
+/// Always fails: run-time compilation of CUDA code is not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXRtcCreate(
+    name: *mut c_char,
+    num_input: u32,
+    num_output: u32,
+    input_names: *mut *mut c_char,
+    output_names: *mut *mut c_char,
+    inputs: *mut NDArrayHandle,
+    outputs: *mut NDArrayHandle,
+    kernel: *mut c_char,
+    out: *mut RtcHandle,
+) -> c_int {
+    refuse("MXRtcCreate", RTC)
+}
+
+/// Always fails: run-time compilation of CUDA code is not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXRtcPush(
+    handle: RtcHandle,
+    num_input: u32,
+    num_output: u32,
+    inputs: *mut NDArrayHandle,
+    outputs: *mut NDArrayHandle,
+    grid_dim_x: u32,
+    grid_dim_y: u32,
+    grid_dim_z: u32,
+    block_dim_x: u32,
+    block_dim_y: u32,
+    block_dim_z: u32,
+) -> c_int {
+    refuse("MXRtcPush", RTC)
+}
+
+/// Always fails: run-time compilation of CUDA code is not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXRtcFree(handle: RtcHandle) -> c_int {
+    refuse("MXRtcFree", RTC)
+}
+
+/// Always fails: run-time compilation of CUDA code is not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXRtcCudaModuleCreate(
+    source: *const c_char,
+    num_options: c_int,
+    options: *mut *const c_char,
+    num_exports: c_int,
+    exports: *mut *const c_char,
+    out: *mut CudaModuleHandle,
+) -> c_int {
+    refuse("MXRtcCudaModuleCreate", RTC)
+}
+
+/// Always fails: run-time compilation of CUDA code is not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXRtcCudaModuleFree(handle: CudaModuleHandle) -> c_int {
+    refuse("MXRtcCudaModuleFree", RTC)
+}
+
+/// Always fails: run-time compilation of CUDA code is not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXRtcCudaKernelCreate(
+    handle: CudaModuleHandle,
+    name: *const c_char,
+    num_args: c_int,
+    is_ndarray: *mut c_int,
+    is_const: *mut c_int,
+    arg_types: *mut c_int,
+    out: *mut CudaKernelHandle,
+) -> c_int {
+    refuse("MXRtcCudaKernelCreate", RTC)
+}
+
+/// Always fails: run-time compilation of CUDA code is not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXRtcCudaKernelFree(handle: CudaKernelHandle) -> c_int {
+    refuse("MXRtcCudaKernelFree", RTC)
+}
+
+/// Always fails: run-time compilation of CUDA code is not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXRtcCudaKernelCall(
+    handle: CudaKernelHandle,
+    dev_id: c_int,
+    args: *mut *mut c_void,
+    grid_dim_x: u32,
+    grid_dim_y: u32,
+    grid_dim_z: u32,
+    block_dim_x: u32,
+    block_dim_y: u32,
+    block_dim_z: u32,
+    shared_mem: u32,
+) -> c_int {
+    refuse("MXRtcCudaKernelCall", RTC)
+}
+
+/// Always fails: subgraph back ends are not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXBuildSubgraphByOpNames(
+    sym_handle: SymbolHandle,
+    prop_name: *const c_char,
+    num_ops: u32,
+    op_names: *mut *const c_char,
+    ret_sym_handle: *mut SymbolHandle,
+) -> c_int {
+    refuse("MXBuildSubgraphByOpNames", BACK_ENDS)
+}
+
+/// Always fails: subgraph back ends are not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXSetSubgraphPropertyOpNames(
+    prop_name: *const c_char,
+    num_ops: u32,
+    op_names: *mut *const c_char,
+) -> c_int {
+    refuse("MXSetSubgraphPropertyOpNames", BACK_ENDS)
+}
+
+/// Always fails: subgraph back ends are not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXSetSubgraphPropertyOpNamesV2(
+    prop_name: *const c_char,
+    num_ops: u32,
+    op_names: *mut *const c_char,
+) -> c_int {
+    refuse("MXSetSubgraphPropertyOpNamesV2", BACK_ENDS)
+}
+
+/// Always fails: subgraph back ends are not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXRemoveSubgraphPropertyOpNames(prop_name: *const c_char) -> c_int {
+    refuse("MXRemoveSubgraphPropertyOpNames", BACK_ENDS)
+}
+
+/// Always fails: subgraph back ends are not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXRemoveSubgraphPropertyOpNamesV2(prop_name: *const c_char) -> c_int {
+    refuse("MXRemoveSubgraphPropertyOpNamesV2", BACK_ENDS)
+}
