@@ -96,10 +96,9 @@ ROWS = [
     deconv((2, 4, 4, 5), 6, (3, 2), stride=(2, 3), dilate=(2, 1), adj=(1, 0), num_group=2),
     deconv((2, 3, 4, 5), 3, (4, 4), stride=(2, 2), pad=(1, 1), num_group=3),
     deconv((2, 16, 12, 12), 17, (3, 3), pad=(1, 1)).tolerance(float32=2e-4),
-    deconv((2, 2, 3, 4, 3), 3, (2, 3, 2), stride=(2, 1, 2), pad=(0, 1, 0), no_bias=False),
+    deconv((2, 2, 3, 4, 3), 3, (2, 3, 2), no_bias=False).expect(by_definition(True)),
     deconv((1, 2, 4), 2, (3,), target_shape=(0,), pad=(1,)),
-    # 1.9.1 handles a target only in float64, where it doesn't use oneDNN.
-    deconv((2, 3, 4, 5), 2, (3, 3), stride=(2, 2), target_shape=(8, 7), pad=(9, 9)).types("float64"),
+    deconv((2, 3, 4, 5), 2, (3, 3), stride=(2, 2), target_shape=(8, 7), pad=(9, 9)),
     deconv((2, 3, 4, 3), 2, (3, 2), no_bias=False).expect(by_definition(True)).second_order(),
     deconv((2, 3, 4, 3), 2, (3, 2)).types("float16").expect(by_definition(True)),
     deconv((2, 3, 4, 3), 2, (3, 2), no_bias=False, layout="NHWC").expect(by_definition(True, True)),

@@ -15,7 +15,10 @@ KINDS = [
 WINDOWS = [
     ((2, 3, 9), {"kernel": (3,), "stride": (2,), "pad": (1,)}),
     ((2, 9, 7, 8), {"kernel": (3, 2), "stride": (2, 1), "pad": (1, 0)}),
-    ((1, 2, 8, 6), {"kernel": (3, 3), "stride": (2, 2), "pad": (0, 1), "pooling_convention": "full"}),
+    (
+        (1, 2, 8, 6),
+        {"kernel": (3, 3), "stride": (2, 2), "pad": (0, 1), "pooling_convention": "full"},
+    ),
     ((1, 2, 4, 5, 6), {"kernel": (2, 3, 2), "stride": (1, 2, 2), "pad": (1, 1, 0)}),
     ((2, 3, 4, 5), {"global_pool": True}),
     ((2, 2, 12, 13), {"global_pool": True, "kernel": (3, 3), "pad": (1, 1)}),

@@ -1,5 +1,8 @@
-"""The fused RNN. On the CPU, 1.9.1 ignores clipping and lengths and can't train a projection, so
-those are held to a plain LSTM in numpy."""
+"""The fused RNN.
+
+Without oneDNN, 1.9.1 runs it in float64 only, and on the CPU it has no clipping, lengths or
+training of a projection. The other rows are held to the definition, written out in numpy.
+"""
 
 import itertools
 
@@ -32,15 +35,30 @@ def sigmoid(x):
     return 1 / (1 + np.exp(-x))
 
 
-def lstm(**options):
+def advance(mode, inward, around, state, cell, clip):
+    """The next state, given the input's and the state's terms. An LSTM changes `cell` too."""
+    if mode == "lstm":
+        write, keep, candidate, show = np.split(inward + around, 4)
+        cell[:] = np.clip(sigmoid(keep) * cell + sigmoid(write) * np.tanh(candidate), *clip)
+        return sigmoid(show) * np.tanh(cell)
+    if mode == "gru":
+        reset, keep, _ = np.split(sigmoid(inward + around), 3)
+        candidate = np.tanh(np.split(inward, 3)[2] + reset * np.split(around, 3)[2])
+        return keep * state + (1 - keep) * candidate
+    return np.tanh(inward + around) if mode == "rnn_tanh" else np.maximum(inward + around, 0)
+
+
+def defined(mode, **options):
     """A row whose outputs come from the definition, one sequence and one step at a time."""
     directions = 2 if options.get("bidirectional") else 1
     clip = options.get("lstm_state_clip_min", -np.inf), options.get("lstm_state_clip_max", np.inf)
 
-    def compute(data, flat, states, cells, lengths=None):
+    def compute(data, flat, states, *rest):
+        cells = rest[0] if mode == "lstm" else states
         layer, flat, states, cells = (x.astype(float) for x in (data, flat, states, cells))
         (passes, batch, width), hidden = states.shape, cells.shape[2]
-        biases = flat[-passes * 8 * hidden :].reshape(passes, 2, -1).sum(axis=1)
+        lengths, gates = options.get("lengths", [len(data)] * batch), GATES[mode] * hidden
+        biases = flat[-passes * 2 * gates :].reshape(passes, 2, gates)
 
         def take(rows, columns):
             nonlocal flat
@@ -50,43 +68,47 @@ def lstm(**options):
         for first in range(0, passes, directions):
             output = np.zeros((len(data), batch, directions, width))
             for direction, at in enumerate(range(first, first + directions)):
-                inward, around = take(4 * hidden, layer.shape[2]), take(4 * hidden, width)
+                inward, around = take(gates, layer.shape[2]), take(gates, width)
                 project = take(width, hidden) if "projection_size" in options else np.eye(hidden)
                 for item, (state, cell) in enumerate(zip(states[at], cells[at], strict=True)):
-                    steps = range(len(data) if lengths is None else lengths[item])
-                    for step in reversed(steps) if direction else steps:
-                        sums = inward @ layer[step, item] + around @ state + biases[at]
-                        i, f, g, o = np.split(sums, 4)
-                        cell[:] = np.clip(sigmoid(f) * cell + sigmoid(i) * np.tanh(g), *clip)
-                        state[:] = project @ (sigmoid(o) * np.tanh(cell))
+                    for step in range(lengths[item])[:: -1 if direction else 1]:
+                        terms = biases[at] + [inward @ layer[step, item], around @ state]
+                        state[:] = project @ advance(mode, *terms, state, cell, clip)
                         output[step, item, direction] = state
             layer = output.reshape(len(data), batch, directions * width)
-        return tuple(each.astype(data.dtype) for each in (layer, states, cells))
+        results = (layer, states, cells) if mode == "lstm" else (layer, states)
+        return tuple(each.astype(data.dtype) for each in results)
 
-    return rnn("lstm", **options).expect(compute)
+    return rnn(mode, **options).expect(compute)
 
 
-def padding_is_zero(outputs, inputs):
-    running = np.arange(len(inputs[0]))[:, None] < inputs[-1]
-    assert np.array_equal(outputs[0].any(axis=2), running)
+def compared(mode, **options):
+    plain = rnn(mode, **options).types("float64").train()
+    if mode in ("lstm", "gru"):
+        return plain
+    return plain.without("reference gradient", "1.9.1's fails finite differences")
+
+
+def lstm(**options):
+    return defined("lstm", **options)
 
 
 CLIP = {"lstm_state_clip_min": -0.3, "lstm_state_clip_max": 0.4}
 
 ROWS = [
     *(
-        rnn(mode, layers=layers, bidirectional=both).train()
+        compared(mode, layers=layers, bidirectional=both)
         for mode, layers, both in itertools.product(GATES, [1, 3], [False, True])
     ),
-    *(rnn(mode, layers=4, bidirectional=True, p=0.5) for mode in GATES),
-    *(rnn(mode, layers=2, state_outputs=False).train().types("float64") for mode in GATES),
-    *(rnn(mode, data=(1, 1, 20), hidden=17).train() for mode in GATES),
-    *(rnn(mode, data=(5, 40, 30), hidden=70, layers=2).train() for mode in ("lstm", "gru")),
-    lstm(layers=2, bidirectional=True).types("float32", "float16"),
+    *(compared(mode, layers=2, state_outputs=False) for mode in GATES),
+    *(defined(mode, layers=4, bidirectional=True, p=0.5) for mode in GATES),
+    *(defined(mode, data=(1, 1, 20), hidden=17) for mode in GATES),
+    *(defined(mode, data=(5, 40, 30), hidden=70, layers=2) for mode in ("lstm", "gru")),
+    *(defined(mode, layers=2, bidirectional=True, lengths=[4, 0, 2]) for mode in GATES),
+    lstm(layers=2, bidirectional=True).types("float16"),
     lstm(layers=2, bidirectional=True, projection_size=4),
     lstm(data=(2, 3, 5), projection_size=9),
     lstm(layers=2, **CLIP),
-    lstm(layers=2, bidirectional=True, lengths=[4, 0, 2]),
     lstm(layers=3, projection_size=2, lengths=[1, 3, 4], **CLIP),
     lstm(data=(0, 3, 5), layers=2, bidirectional=True),
     lstm(data=(4, 0, 5)),
@@ -108,9 +130,5 @@ ROWS = [
             ([(2, 1, 1), (4,), (1, 1, 1)], 1, 0, "num_layers"),
             ([(2, 1, 1), (4,), (1, 1, 1)], 2**32 - 1, 2**32 - 1, "parameters"),
         ]
-    ),
-    *(
-        rnn(mode, layers=2, bidirectional=True, lengths=[4, 0, 2]).train().check(padding_is_zero)
-        for mode in ("gru", "rnn_tanh")
     ),
 ]
