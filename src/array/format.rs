@@ -164,7 +164,9 @@ impl<R: Read> Reader<R> {
             match self.number::<i32>()? {
                 -1 | 0 => {}
                 1 | 2 => {
-                    return Err(Error::not_implemented("it is sparse, and sparse arrays are not implemented"));
+                    return Err(Error::not_implemented(
+                        "it is sparse, and sparse arrays are not implemented",
+                    ));
                 }
                 other => bail!("its storage type is {other}, which does not exist"),
             }

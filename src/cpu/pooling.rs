@@ -15,7 +15,7 @@ const CHUNK: usize = 1 << 14;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pool {
-    /// It passes over NaN, and is minus infinity if the window has nothing else.
+    /// It passes over NaN. A window that misses the input gives the least finite number.
     Maximum,
     /// The divisor can count the padding, which is taken to be the same at both ends, but nothing beyond that.
     Average {

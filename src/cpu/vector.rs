@@ -19,6 +19,7 @@ pub trait Real: Float {
     type Avx2: Vector<Self>;
     type Portable: Vector<Self>;
 
+    const LEAST_FINITE: Self;
     /// `a * b + c` with one rounding.
     const FUSED: fn(Self, Self, Self) -> Self;
 }
@@ -30,6 +31,7 @@ impl Real for f32 {
     type Avx2 = x86::Single256;
     type Portable = Array<f32, 4>;
 
+    const LEAST_FINITE: Self = f32::MIN;
     const FUSED: fn(Self, Self, Self) -> Self = f32::mul_add;
 }
 
@@ -40,6 +42,7 @@ impl Real for f64 {
     type Avx2 = x86::Double256;
     type Portable = Array<f64, 2>;
 
+    const LEAST_FINITE: Self = f64::MIN;
     const FUSED: fn(Self, Self, Self) -> Self = f64::mul_add;
 }
 

@@ -45,7 +45,7 @@ ROWS = [
     *(
         pool((1, 2, 5), kernel=(1,), stride=(3,), pooling_convention="full", **kind)
         .types("float64")
-        .without("gradient", "a maximum of nothing is infinite")
+        .without("finite differences", "differences of the least number overflow")
         for kind in KINDS[:4]
     ),
     row("Pooling", [[[1, 5, 3, 4, 2]]], kernel=(2,), stride=(2,), pooling_convention="same").expect(

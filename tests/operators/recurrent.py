@@ -86,6 +86,8 @@ def compared(mode, **options):
     plain = rnn(mode, **options).types("float64").train()
     if mode in ("lstm", "gru"):
         return plain
+    if mode == "rnn_relu":  # 1.9.1 rounds this activation to float32.
+        plain = plain.tolerance(float64=1e-5)
     return plain.without("reference gradient", "1.9.1's fails finite differences")
 
 

@@ -68,9 +68,11 @@ fn reduce_at<T: Real, V: Vector<T>, const KIND: u8, const COUNT: usize>(
     weights: &[V],
     input: &[V],
 ) -> [V; COUNT] {
-    let mut results = [V::splat(if KIND == MAXIMUM { T::LOWEST } else { T::ZERO }); COUNT];
-    let (down, across) = (height.taps_of(y), width.taps_of(x));
-    for tap_z in depth.taps_of(z) {
+    let (deep, down, across) = (depth.taps_of(z), height.taps_of(y), width.taps_of(x));
+    let least =
+        if deep.is_empty() || down.is_empty() || across.is_empty() { T::LEAST_FINITE } else { T::LOWEST };
+    let mut results = [V::splat(if KIND == MAXIMUM { least } else { T::ZERO }); COUNT];
+    for tap_z in deep {
         for tap_y in down.clone() {
             let row = (depth.input_of(z, tap_z) * height.input + height.input_of(y, tap_y)) * width.input;
             for tap_x in across.clone() {
