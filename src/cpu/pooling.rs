@@ -213,7 +213,7 @@ fn computed<T: Real>(len: usize, element: impl Fn(usize) -> T + Sync) -> Result<
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cpu::testing::{assert_close, noise};
+    use crate::cpu::testing::{any_window, assert_close, chooser, noise};
 
     fn check(pool: Pool, planes: usize, window: Window) {
         let (inputs, outputs) = (window.inputs(), window.outputs());
@@ -274,6 +274,9 @@ mod tests {
         for pool in [Pool::Maximum, Pool::Sum, Pool::SquareNorm, Pool::CubeNorm].into_iter().chain(averages) {
             for axes in windows {
                 check(pool, 19, Window::padded(axes));
+            }
+            for mut choose in (0..60).map(chooser) {
+                check(pool, choose(1..20), any_window(&mut choose, 1));
             }
         }
     }

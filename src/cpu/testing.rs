@@ -1,6 +1,9 @@
 //! What the tests of the kernels share.
 
+use std::ops::Range;
+
 use super::vector::Real;
+use super::window::Window;
 
 /// Values between -1 and 1 that depend on `seed`.
 pub fn noise<T: Real>(len: usize, seed: u64) -> Vec<T> {
@@ -10,6 +13,26 @@ pub fn noise<T: Real>(len: usize, seed: u64) -> Vec<T> {
         T::from_f64((state >> 40) as f64 / f64::from(1 << 23) - 1.0)
     };
     (0..len).map(|_| next()).collect()
+}
+
+/// Picks numbers from ranges, in a way that depends on `seed`.
+pub fn chooser(seed: u64) -> impl FnMut(Range<usize>) -> usize {
+    let mut draws = noise::<f64>(64, seed).into_iter().skip(1);
+    move |range| range.start + ((draws.next().unwrap() + 1.0) / 2.0 * range.len() as f64) as usize
+}
+
+/// A window over one to three axes, none of whose outputs sees only padding unless it is dilated.
+pub fn any_window(choose: &mut impl FnMut(Range<usize>) -> usize, most_dilation: usize) -> Window {
+    let (rank, keeps_size) = (choose(1..4), choose(0..3) == 0);
+    let mut axis = || {
+        let (kernel, dilation) = (choose(1..6 - rank / 2), choose(1..most_dilation + 1));
+        let (input, reach) = (choose(1..[2500, 40, 7][rank - 1]), (kernel - 1) * dilation);
+        match keeps_size && reach % 2 == 0 {
+            true => [input, kernel, 1, dilation, reach / 2],
+            false => [input + reach, kernel, choose(1..5), dilation, choose(0..reach + 1)],
+        }
+    };
+    Window::padded(&(0..rank).map(|_| axis()).collect::<Vec<_>>())
 }
 
 /// Checks each element to within `tolerance` of the largest expected one.

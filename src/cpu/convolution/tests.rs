@@ -1,5 +1,5 @@
 use super::*;
-use crate::cpu::testing::{assert_close, noise};
+use crate::cpu::testing::{any_window, assert_close, chooser, noise};
 
 /// Batch, groups, input and output channels, then `[input, kernel, stride, dilation, pad]` for each axis.
 const CASES: &[([usize; 4], &[[usize; 5]])] = &[
@@ -28,13 +28,25 @@ const CASES: &[([usize; 4], &[[usize; 5]])] = &[
 ];
 
 fn cases() -> impl Iterator<Item = Convolution> {
-    CASES.iter().map(|&([batch, groups, input_channels, output_channels], axes)| Convolution {
+    let listed = CASES.iter().map(|&([batch, groups, input_channels, output_channels], axes)| Convolution {
         batch,
         groups,
         input_channels,
         output_channels,
         window: Window::padded(axes),
-    })
+    });
+    listed.chain((0..300).map(|seed| {
+        let mut choose = chooser(seed);
+        let groups = choose(1..4);
+        let [input_channels, output_channels] = [0; 2].map(|_| groups * [1, 1, 3, 17][choose(0..4)]);
+        Convolution {
+            batch: choose(1..4),
+            groups,
+            input_channels,
+            output_channels,
+            window: any_window(&mut choose, 3),
+        }
+    }))
 }
 
 /// The input, the weight and the output's gradient, which doubles as the residual.

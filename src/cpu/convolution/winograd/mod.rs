@@ -43,7 +43,7 @@ const VECTORS: usize = 2;
 /// About how many tiles one task computes.
 const TASK_TILES: usize = 64;
 /// About how many elements of transformed input exist at a time.
-const TRANSFORMED: usize = 1 << 21;
+const TRANSFORMED: usize = 1 << 19;
 
 /// A convolution cut into strips: rows of tiles, numbered through the batch.
 pub struct Winograd {
