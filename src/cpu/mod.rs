@@ -5,6 +5,7 @@ mod disjoint;
 pub mod float16;
 pub mod gemm;
 pub mod math;
+pub mod movement;
 mod planes;
 pub mod pooling;
 pub mod recurrent;

@@ -25,6 +25,7 @@ mod values;
 mod identity;
 mod l2_normalization;
 mod linear;
+mod movement;
 mod reshape;
 
 pub use call::HOST_ROUND_TRIPS;
@@ -42,6 +43,7 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
     identity::definitions,
     l2_normalization::definitions,
     linear::definitions,
+    movement::definitions,
     reshape::definitions,
 ];
 

@@ -1,0 +1,152 @@
+//! Operators that put an array's elements in another order.
+
+use super::{Movement, Plan, moved, named_axis, scaled};
+use crate::cpu::movement::View;
+use crate::ops::prelude::*;
+use crate::shape::{MAX_RANK, Tupled};
+
+pub fn definitions() -> Vec<Definition> {
+    let blocks = |name, summary, to_space| {
+        Definition::new(name, summary, move |BlockSize { block_size }| {
+            ensure!(block_size > 0, "block_size is {block_size}, but must be at least 1");
+            moved(Blocks { side: block_size as usize, to_space })
+        })
+    };
+    vec![
+        Definition::new("transpose", "Permutes the axes.", moved::<Transpose>),
+        Definition::new("SwapAxis", "Exchanges two axes.", moved::<SwapAxis>)
+            .aliases(&["_npi_swapaxes", "swapaxes"]),
+        Definition::new("reverse", "Reverses the order along some axes.", moved::<Reverse>)
+            .aliases(&["flip"]),
+        blocks("depth_to_space", "Spreads groups of channels over blocks of pixels.", true),
+        blocks("space_to_depth", "Stacks blocks of pixels as groups of channels.", false),
+    ]
+}
+
+trait Permutation: Send + Sync + 'static {
+    /// The input's axis that each of the output's is.
+    fn order(&self, rank: usize) -> Result<Axes<usize>>;
+}
+
+impl<P: Permutation> Movement for P {
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let (input, output) = (shapes.input(0), shapes.output(0));
+        let Some(rank) = input.rank().or(output.rank()) else { return Ok(()) };
+        let order = self.order(rank)?;
+        shapes.set_output(0, order.iter().map(|&axis| input.dim(axis)).collect::<PartialShape>())?;
+        let mut dims = Axes::from_elem(None, rank);
+        order.iter().enumerate().for_each(|(at, &axis)| dims[axis] = output.dim(at));
+        shapes.set_input(0, dims)
+    }
+
+    fn plan(&self, inputs: &[&Shape], _: &[&Shape]) -> Result<Plan> {
+        Plan::reading(View::whole(inputs[0]).permuted(&self.order(inputs[0].rank())?))
+    }
+}
+
+parameters! {
+    struct Transpose {
+        /// The axis of the input that each axis of the output is. By default, their order is reversed.
+        axes: Tuple<i64> = Tuple::new(),
+    }
+}
+
+impl Permutation for Transpose {
+    fn order(&self, rank: usize) -> Result<Axes<usize>> {
+        if self.axes.is_empty() {
+            return Ok((0..rank).rev().collect());
+        }
+        ensure!(self.axes.len() == rank, "axes has {} entries, but data has {rank} axes", self.axes.len());
+        let order: Axes<usize> =
+            self.axes.iter().map(|&axis| named_axis("axes", axis, rank)).collect::<Result<_>>()?;
+        ensure!(
+            (0..rank).all(|axis| order.contains(&axis)),
+            "axes is {}, but must name each axis once",
+            Tupled(&self.axes)
+        );
+        Ok(order)
+    }
+}
+
+parameters! {
+    struct SwapAxis {
+        /// One axis.
+        dim1: i32 = 0,
+        /// The other axis.
+        dim2: i32 = 0,
+    }
+}
+
+impl Permutation for SwapAxis {
+    fn order(&self, rank: usize) -> Result<Axes<usize>> {
+        let mut order: Axes<usize> = (0..rank).collect();
+        order.swap(named_axis("dim1", self.dim1, rank)?, named_axis("dim2", self.dim2, rank)?);
+        Ok(order)
+    }
+}
+
+parameters! {
+    struct Reverse {
+        /// The axes to reverse.
+        axis: Tuple<i64>,
+    }
+}
+
+impl Movement for Reverse {
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        ensure!(self.axis.len() <= MAX_RANK, "axis has {} entries, which is too many", self.axis.len());
+        let Some(rank) = shapes.same([0], [0])?.rank() else { return Ok(()) };
+        self.axis.iter().try_for_each(|&axis| resolve_axis(axis, rank).map(drop))
+    }
+
+    fn plan(&self, inputs: &[&Shape], _: &[&Shape]) -> Result<Plan> {
+        let shape = inputs[0];
+        Plan::reading(self.axis.iter().try_fold(View::whole(shape), |view, &axis| {
+            let axis = resolve_axis(axis, shape.rank())?;
+            Ok::<_, Error>(view.narrowed(axis, shape[axis].saturating_sub(1), shape[axis], -1))
+        })?)
+    }
+}
+
+parameters! {
+    struct BlockSize {
+        /// The side of a block of pixels.
+        block_size: i32,
+    }
+}
+
+struct Blocks {
+    side: usize,
+    to_space: bool,
+}
+
+impl Movement for Blocks {
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let ([batch, channels, height, width], side) = (shapes.input_dims(0)?, self.side);
+        let divided = |dim: Dim, by: usize, what: &str| match dim {
+            Some(dim) if !dim.is_multiple_of(by) => {
+                bail!("block_size is {side}, so {by} must divide data's {what}, which is {dim}")
+            }
+            _ => Ok(dim.map(|dim| dim / by)),
+        };
+        let area = side * side;
+        let output = if self.to_space {
+            [batch, divided(channels, area, "depth")?, scaled(height, side), scaled(width, side)]
+        } else {
+            [batch, scaled(channels, area), divided(height, side, "height")?, divided(width, side, "width")?]
+        };
+        shapes.set_output(0, output)
+    }
+
+    fn plan(&self, inputs: &[&Shape], _: &[&Shape]) -> Result<Plan> {
+        let ([batch, channels, height, width], side) =
+            (std::array::from_fn(|axis| inputs[0][axis]), self.side);
+        Plan::reading(if self.to_space {
+            View::whole(&[batch, side, side, channels / side / side, height, width])
+                .permuted(&[0, 3, 4, 1, 5, 2])
+        } else {
+            View::whole(&[batch, channels, height / side, side, width / side, side])
+                .permuted(&[0, 3, 5, 1, 2, 4])
+        })
+    }
+}
