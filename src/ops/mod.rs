@@ -22,7 +22,11 @@ mod program;
 pub mod registry;
 mod values;
 
+mod creation;
+mod elementwise;
 mod identity;
+pub mod random;
+mod reduce;
 mod l2_normalization;
 mod linear;
 mod movement;
@@ -40,6 +44,9 @@ pub use reshape::resolve_codes;
 /// The `definitions` of every family.
 const FAMILIES: &[fn() -> Vec<Definition>] = &[
     // Keep one family to a line.
+    creation::definitions,
+    elementwise::definitions,
+    reduce::definitions,
     identity::definitions,
     l2_normalization::definitions,
     linear::definitions,

@@ -1,0 +1,370 @@
+//! Operators that make an array from parameters, or from the shape of another array.
+
+use super::prelude::*;
+use crate::cpu::threads;
+use crate::device::Device;
+
+const NUMBER_TYPE: &str = "{'bfloat16', 'float16', 'float32', 'float64', 'int32', 'int64', 'int8', 'uint8'},\
+                           optional, default='float32'";
+
+/// What 1.9.1 lists for `_linspace`: the parameters of `_arange`.
+const LINSPACE_LISTING: &[(&str, &str)] = &[
+    ("start", "double, required"),
+    ("stop", "double or None, optional, default=None"),
+    ("step", "double, optional, default=1"),
+    ("repeat", "int, optional, default='1'"),
+    ("infer_range", "boolean, optional, default=0"),
+    ("ctx", "string, optional, default=''"),
+    ("dtype", NUMBER_TYPE),
+];
+
+pub fn definitions() -> Vec<Definition> {
+    let constant = |name, summary, value| {
+        Definition::new(name, summary, move |made: Constant| {
+            Ok(Fill { shape: Some(made.shape), ctx: made.ctx, dtype: Some(made.dtype), value })
+        })
+    };
+    let sources = [
+        constant("_zeros", "An array of zeros.", 0.0),
+        constant("_ones", "An array of ones.", 1.0),
+        constant("_npi_zeros", "An array of zeros.", 0.0),
+        constant("_npi_ones", "An array of ones.", 1.0),
+        Definition::new(
+            "_zeros_without_dtype",
+            "Zeros of the type that the graph needs.",
+            |zeros: Untyped| {
+                let dtype = (zeros.dtype != -1).then(|| DType::from_code(zeros.dtype)).transpose()?;
+                Ok(Fill { shape: zeros.shape, ctx: zeros.ctx, dtype, value: 0.0 })
+            },
+        ),
+        Definition::new("_full", "An array filled with one value.", |full: Full| {
+            Ok(Fill { shape: full.shape, ctx: full.ctx, dtype: Some(full.dtype), value: full.value })
+        })
+        .aliases(&["_npi_full"]),
+        Definition::new(
+            "_arange",
+            "Values a fixed step apart, up to but excluding `stop`.",
+            |range: Arange| check_repeat(range.repeat).map(|()| range),
+        ),
+        Definition::new("_linspace", "A number of evenly spaced values.", Ok::<Linspace, _>)
+            .listing(LINSPACE_LISTING)
+            .aliases(&["_npi_linspace"]),
+        Definition::new("_eye", "A matrix with ones on one diagonal and zeros elsewhere.", Ok::<Eye, _>),
+    ];
+    let likes = [
+        Definition::new("zeros_like", "Zeros with the input's shape and type.", |()| Ok(FillLike(0.0)))
+            .aliases(&["_sparse_zeros_like"]),
+        Definition::new("ones_like", "Ones with the input's shape and type.", |()| Ok(FillLike(1.0))),
+        Definition::new("_contrib_arange_like", "A range with the input's shape.", |range: ArangeLike| {
+            check_repeat(range.repeat).map(|()| range)
+        })
+        .aliases(&["_npx_arange_like"]),
+    ];
+    sources.into_iter().map(|source| source.inputs(&[])).chain(likes).map(Definition::zero_gradient).collect()
+}
+
+/// Gives the output the shape that a parameter states. What that leaves unknown comes from the graph or `out=`.
+pub fn state_shape(shapes: &mut Shapes, shape: Option<&Tuple<i64>>) -> Result<()> {
+    match shape {
+        // Frontends leave `shape` at its default when they pass `out=`, also in numpy mode.
+        Some(dims) if !dims.is_empty() || shapes.output(0).rank().is_none() => {
+            shapes.set_output(0, PartialShape::decode(dims.iter().copied(), shapes.numpy)?)
+        }
+        _ => Ok(()),
+    }
+}
+
+parameters! {
+    struct Constant {
+        /// The shape of the result.
+        shape: Tuple<i64> = Tuple::new(),
+        /// The device of the result.
+        ctx: Context = Context(None),
+        /// The type of the result.
+        dtype: DType = DType::Float32,
+    }
+}
+
+parameters! {
+    struct Untyped {
+        /// The shape of the result.
+        shape: Option<Tuple<i64>> = None => "Shape(tuple), optional, default=None",
+        /// The device of the result.
+        ctx: Context = Context(None),
+        /// The code of the result's type, or -1 to infer it.
+        dtype: i32 = -1,
+    }
+}
+
+parameters! {
+    struct Full {
+        /// The shape of the result.
+        shape: Option<Tuple<i64>> = None => "Shape(tuple), optional, default=None",
+        /// The device of the result.
+        ctx: Context = Context(None),
+        /// The type of the result.
+        dtype: DType = DType::Float32,
+        /// The value of every element.
+        value: f64,
+    }
+}
+
+struct Fill {
+    shape: Option<Tuple<i64>>,
+    ctx: Context,
+    dtype: Option<DType>,
+    value: f64,
+}
+
+impl Operator for Fill {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Direct
+    }
+
+    fn device(&self) -> Option<Device> {
+        self.ctx.0
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        state_shape(shapes, self.shape.as_ref())
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        types.set_output(0, self.dtype)
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        call.outputs[0].fill(self.value)
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
+    }
+}
+
+struct FillLike(f64);
+
+impl Operator for FillLike {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::ElementWise
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        call.outputs[0].fill(self.0)
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
+    }
+}
+
+fn check_repeat(repeat: i32) -> Result<()> {
+    ensure!(repeat > 0, "repeat is {repeat}, but must be positive");
+    Ok(())
+}
+
+/// Sets each element to `value` of its position.
+fn tabulate<V: Element>(output: &mut TensorMut, value: impl Fn(usize) -> V + Sync) {
+    const TASK: usize = 1 << 15;
+    with_type!(any output.dtype, T => threads::for_each_chunk(output.data_mut::<T>(), TASK, |task, chunk| {
+        chunk.iter_mut().zip(task * TASK..).for_each(|(element, at)| *element = value(at).cast());
+    }));
+}
+
+/// For integers, `start` and `step` are truncated first, as in numpy.
+fn fill_range(output: &mut TensorMut, start: f64, step: f64, repeat: i32) {
+    let steps = |at: usize| if repeat == 1 { at } else { at / repeat as usize };
+    if output.dtype.is_float() {
+        tabulate(output, |at| start + steps(at) as f64 * step);
+    } else {
+        tabulate(output, |at| (start as i64).plus((steps(at) as i64).times(step as i64)));
+    }
+}
+
+parameters! {
+    struct Arange {
+        /// The first value or, without `stop`, the end of a range that starts at 0.
+        start: f64,
+        /// The end, which is left out.
+        stop: Option<f64> = None,
+        /// The distance between values.
+        step: f64 = 1.0,
+        /// How many times each value appears.
+        repeat: i32 = 1,
+        /// Without `stop`, whether the graph gives the length.
+        infer_range: bool = false,
+        /// The device of the result.
+        ctx: Context = Context(None),
+        /// The type of the result.
+        dtype: DType = DType::Float32 => NUMBER_TYPE,
+    }
+}
+
+impl Arange {
+    /// The start, and the end unless it is to be inferred.
+    fn bounds(&self) -> (f64, Option<f64>) {
+        if self.stop.is_some() || self.infer_range {
+            (self.start, self.stop)
+        } else {
+            (0.0, Some(self.start))
+        }
+    }
+}
+
+impl Operator for Arange {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Direct
+    }
+
+    fn device(&self) -> Option<Device> {
+        self.ctx.0
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let ((start, stop), step) = (self.bounds(), self.step);
+        ensure!(step != 0.0, "step must not be 0");
+        let Some(stop) = stop else { return shapes.set_output(0, [None]) };
+        let count = ((stop - start) / step).ceil();
+        ensure!(
+            count.is_finite() && (count > 0.0 || shapes.numpy),
+            "start {start}, stop {stop} and step {step} are not a valid range"
+        );
+        shapes.set_output(0, [Some((count as usize).saturating_mul(self.repeat as usize))])
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        types.set_output(0, self.dtype)
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        fill_range(&mut call.outputs[0], self.bounds().0, self.step, self.repeat);
+        Ok(())
+    }
+}
+
+parameters! {
+    struct ArangeLike {
+        /// The first value.
+        start: f64 = 0.0,
+        /// The distance between values.
+        step: f64 = 1.0,
+        /// How many times each value appears.
+        repeat: i32 = 1,
+        /// Unused: the result is on the input's device.
+        ctx: Context = Context(None),
+        /// If given, the result is a vector as long as this axis.
+        axis: Option<i32> = None,
+    }
+}
+
+impl Operator for ArangeLike {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Direct
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let (Some(axis), data) = (self.axis, shapes.input(0)) else { return shapes.all_same() };
+        let axis = data.rank().map(|rank| resolve_axis(axis, rank)).transpose()?;
+        shapes.set_output(0, [axis.and_then(|axis| data.dim(axis))])
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        fill_range(&mut call.outputs[0], self.start, self.step, self.repeat);
+        Ok(())
+    }
+}
+
+parameters! {
+    struct Linspace {
+        start: f64,
+        stop: f64,
+        num: i64,
+        endpoint: bool = true,
+        ctx: Context = Context(None),
+        dtype: DType = DType::Float32,
+    }
+}
+
+impl Operator for Linspace {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Direct
+    }
+
+    fn device(&self) -> Option<Device> {
+        self.ctx.0
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        ensure!(self.num >= 0, "num is {}, but must not be negative", self.num);
+        shapes.set_output(0, [Some(self.num as usize)])
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        types.set_output(0, self.dtype)
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        let steps = (self.num - i64::from(self.endpoint)).max(1) as usize;
+        let step = (self.stop - self.start) / steps as f64;
+        tabulate(
+            &mut call.outputs[0],
+            |at| if at == steps { self.stop } else { self.start + at as f64 * step },
+        );
+        Ok(())
+    }
+}
+
+parameters! {
+    struct Eye {
+        /// The number of rows.
+        N: i64,
+        /// The number of columns, or 0 for as many as rows.
+        M: i64 = 0,
+        /// How far above the main diagonal the ones are.
+        k: i64 = 0,
+        /// The device of the result.
+        ctx: Context = Context(None),
+        /// The type of the result.
+        dtype: DType = DType::Float32
+            => "{'float16', 'float32', 'float64', 'int32', 'int64', 'int8', 'uint8'},optional, default='float32'",
+    }
+}
+
+impl Operator for Eye {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Direct
+    }
+
+    fn device(&self) -> Option<Device> {
+        self.ctx.0
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        ensure!(
+            self.N >= 0 && self.M >= 0,
+            "N is {} and M is {}, but neither may be negative",
+            self.N,
+            self.M
+        );
+        shapes.set_output(0, &Shape::from_signed([self.N, if self.M == 0 { self.N } else { self.M }])?)
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        types.set_output(0, self.dtype)
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        let output = &mut call.outputs[0];
+        output.fill(0)?;
+        let columns = output.shape[1];
+        with_type!(any output.dtype, T => {
+            for (row, elements) in output.data_mut::<T>().chunks_mut(columns.max(1)).enumerate() {
+                let column = row.checked_add_signed(self.k as isize);
+                if let Some(element) = column.and_then(|column| elements.get_mut(column)) {
+                    *element = T::ONE;
+                }
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! Conversions between element types.
+
+use super::functions::COPY;
+use super::{Operand, evaluate};
+use crate::ops::prelude::*;
+
+pub fn definitions() -> Vec<Definition> {
+    vec![
+        Definition::new("Cast", "Converts the elements to another type.", |to: AnyType| {
+            Ok(Cast { dtype: to.dtype, floats_only: false })
+        })
+        .aliases(&["_npi_cast", "_npx_cast", "cast"]),
+        Definition::new(
+            "amp_cast",
+            "Converts floating-point elements, and leaves others.",
+            |to: NumberType| Ok(Cast { dtype: to.dtype, floats_only: true }),
+        ),
+        Definition::new("amp_multicast", "Gives the floating-point inputs one type.", |cast: MultiCast| {
+            ensure!(cast.num_outputs > 0, "num_outputs is {}, but must be positive", cast.num_outputs);
+            Ok(cast)
+        })
+        .variadic("data", ""),
+    ]
+}
+
+parameters! {
+    struct AnyType {
+        /// The type of the result.
+        dtype: DType,
+    }
+}
+
+parameters! {
+    struct NumberType {
+        /// The type of the result.
+        dtype: DType => "{'bfloat16', 'float16', 'float32', 'float64', 'int32', 'int64', 'int8', 'uint8'}, required",
+    }
+}
+
+parameters! {
+    struct MultiCast {
+        /// The number of inputs, and of outputs.
+        num_outputs: i32,
+        /// Whether to choose the narrowest of the inputs' types, not the widest.
+        cast_narrow: bool = false,
+    }
+}
+
+fn convert(call: &mut Call) -> Result<()> {
+    for (&tensor, output) in call.inputs.iter().zip(&mut call.outputs) {
+        if tensor.dtype != output.dtype {
+            let is_condition = output.dtype == DType::Bool;
+            evaluate(&COPY, &[Operand::Array { tensor, trailing: 0, is_condition }], output);
+        } else if !tensor.is_in_place() {
+            output.copy_from(tensor)?;
+        }
+    }
+    Ok(())
+}
+
+struct Cast {
+    dtype: DType,
+    floats_only: bool,
+}
+
+impl Operator for Cast {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::ElementWise
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        let kept = types.input(0).filter(|dtype| self.floats_only && !dtype.is_float());
+        types.set_output(0, kept.unwrap_or(self.dtype))
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        convert(call)
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        g.set(0, g.head(0))
+    }
+}
+
+impl Operator for MultiCast {
+    fn input_count(&self) -> Option<usize> {
+        Some(self.num_outputs as usize)
+    }
+
+    fn input_name(&self, input: usize) -> Option<String> {
+        Some(format!("data_{input}"))
+    }
+
+    fn outputs(&self) -> Outputs {
+        Outputs::visible(self.num_outputs as usize)
+    }
+
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Direct
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        (0..shapes.input_count()).try_for_each(|at| shapes.same([at], [at]).map(drop))
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        let inputs = 0..types.input_count();
+        if inputs.clone().any(|input| types.input(input).is_none()) {
+            return Ok(());
+        }
+        let floats = inputs.clone().filter_map(|input| types.input(input)).filter(|dtype| dtype.is_float());
+        let width = |dtype: &DType| dtype.size();
+        let common = if self.cast_narrow { floats.min_by_key(width) } else { floats.max_by_key(width) };
+        inputs.into_iter().try_for_each(|at| {
+            types.set_output(at, types.input(at).filter(|dtype| !dtype.is_float()).or(common))
+        })
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        convert(call)
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        (0..g.input_count()).try_for_each(|at| g.set(at, g.head(at)))
+    }
+}

@@ -1,0 +1,217 @@
+//! Runs a function over broadcast operands on the CPU.
+//!
+//! A function has one loop for each of three types, over contiguous slices. An operand that is not such a slice,
+//! because it is repeated, has another type or is being overwritten, is staged a block at a time on the stack.
+
+use smallvec::SmallVec;
+
+use super::{Elements, Function, Loop, MOST_OPERANDS, Staging, store};
+use crate::array::{Tensor, TensorMut};
+use crate::cpu::threads;
+use crate::dtype::{DType, Element};
+use crate::shape::{Axes, Shape};
+
+/// The elements in a task. An array that is no larger stays on the calling thread.
+const TASK: usize = 1 << 15;
+
+#[derive(Clone, Copy)]
+pub enum Operand<'a> {
+    Constant(f64),
+    Array {
+        tensor: Tensor<'a>,
+        /// How many axes of the output come after the one that the tensor's last axis is matched with.
+        trailing: usize,
+        /// Whether it matters only if an element is zero.
+        is_condition: bool,
+    },
+}
+
+impl<'a> From<Tensor<'a>> for Operand<'a> {
+    fn from(tensor: Tensor<'a>) -> Self {
+        Self::Array { tensor, trailing: 0, is_condition: false }
+    }
+}
+
+/// Sets `output` to `function` of the operands, which broadcast to its shape and are converted to its type.
+pub fn evaluate(function: &Function, operands: &[Operand], output: &mut TensorMut) {
+    if output.size() == 0 {
+        return;
+    }
+    match (output.dtype, function.integer) {
+        (DType::Float32 | DType::Float16, _) => spread(function.single, operands, output),
+        (DType::Float64, _) | (_, None) => spread(function.double, operands, output),
+        (_, Some(integer)) => spread(integer, operands, output),
+    }
+}
+
+fn spread<T: Element>(formula: Loop<T>, operands: &[Operand], output: &mut TensorMut) {
+    let dtype = output.dtype;
+    let readers: SmallVec<[Reader; MOST_OPERANDS]> =
+        operands.iter().map(|operand| Reader::new(operand, output.shape)).collect();
+    if output.size() <= TASK {
+        return run(formula, &readers, 0, dtype, output.bytes_mut());
+    }
+    threads::for_each_chunk(output.bytes_mut(), TASK * dtype.size(), |task, bytes| {
+        run(formula, &readers, task * TASK, dtype, bytes);
+    });
+}
+
+/// Computes the elements of the output from `start`, which `bytes` holds.
+#[inline(never)]
+fn run<T: Element>(formula: Loop<T>, readers: &[Reader], start: usize, dtype: DType, bytes: &mut [u8]) {
+    let mut stages: [Stage; MOST_OPERANDS] = Default::default();
+    let mut result = Staging::default();
+    let capacity = Staging::capacity::<T>();
+    for (block, bytes) in bytes.chunks_mut(capacity * dtype.size()).enumerate() {
+        let len = bytes.len() / dtype.size();
+        let mut operands: [&[T]; MOST_OPERANDS] = [&[]; MOST_OPERANDS];
+        for ((operand, reader), stage) in operands.iter_mut().zip(readers).zip(&mut stages) {
+            *operand = reader.read(start + block * capacity, len, bytes, stage);
+        }
+        if dtype == T::DTYPE {
+            formula(bytemuck::cast_slice_mut(bytes), &operands);
+        } else {
+            formula(result.first(len), &operands);
+            store::<T>(result.first(len), dtype, bytes);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Stage {
+    staging: Staging,
+    /// The element that the staging is filled with, if it is. Blocks never grow, so it need not be filled again.
+    repeats: Option<usize>,
+}
+
+/// Neighbouring axes of the output along all of which an operand either advances or repeats.
+#[derive(Clone, Copy)]
+struct Run {
+    len: usize,
+    /// Zero if the operand repeats.
+    stride: usize,
+}
+
+enum Reader<'a> {
+    Constant(f64),
+    /// The operand is the output's old contents.
+    InPlace {
+        dtype: DType,
+        is_condition: bool,
+    },
+    /// `runs` starts with the innermost.
+    Array {
+        elements: Elements<'a>,
+        runs: Axes<Run>,
+        is_condition: bool,
+    },
+}
+
+impl<'a> Reader<'a> {
+    fn new(operand: &Operand<'a>, output: &Shape) -> Self {
+        match *operand {
+            Operand::Constant(value) => Self::Constant(value),
+            Operand::Array { tensor, is_condition, .. } if tensor.is_in_place() => {
+                Self::InPlace { dtype: tensor.dtype, is_condition }
+            }
+            Operand::Array { tensor, trailing, is_condition } => Self::Array {
+                elements: tensor.into(),
+                runs: runs(tensor.shape, trailing, output),
+                is_condition,
+            },
+        }
+    }
+
+    /// What the operand has for the `len` elements of the output from `start`, whose bytes are `old`.
+    #[inline]
+    fn read<'s, T: Element>(&'s self, start: usize, len: usize, old: &[u8], stage: &'s mut Stage) -> &'s [T] {
+        let Stage { staging, repeats } = stage;
+        match *self {
+            Self::Constant(value) if repeats.replace(0).is_none() => {
+                staging.first(len).fill(T::from_f64(value))
+            }
+            Self::Constant(_) => {}
+            Self::InPlace { dtype, is_condition } => {
+                load(Elements { dtype, bytes: old }, is_condition, 0, staging.first::<T>(len));
+            }
+            Self::Array { elements, ref runs, is_condition } => {
+                let (offset, left) = locate(runs, start);
+                if left < len {
+                    *repeats = None;
+                    gather(elements, is_condition, runs, start, staging.first::<T>(len));
+                } else if runs[0].stride == 0 {
+                    if repeats.replace(offset) != Some(offset) {
+                        repeat(elements, is_condition, offset, staging.first::<T>(len));
+                    }
+                } else if is_condition {
+                    elements.load_truth(offset, staging.first::<T>(len));
+                } else {
+                    return elements.block(offset, len, staging);
+                }
+            }
+        }
+        staging.first(len)
+    }
+}
+
+fn runs(operand: &Shape, trailing: usize, output: &Shape) -> Axes<Run> {
+    if operand.size() == output.size() {
+        return Axes::from_slice(&[Run { len: output.size(), stride: 1 }]);
+    }
+    let ones = std::iter::repeat(&1);
+    let dims = ones.clone().take(trailing).chain(operand.iter().rev()).chain(ones);
+    let (mut runs, mut stride) = (Axes::<Run>::new(), 1);
+    for (&len, &dim) in output.iter().rev().zip(dims).filter(|(len, _)| **len > 1) {
+        match runs.last_mut() {
+            Some(last) if (last.stride == 0) == (dim == 1) => last.len *= len,
+            _ => runs.push(Run { len, stride: if dim == 1 { 0 } else { stride } }),
+        }
+        stride *= dim;
+    }
+    runs
+}
+
+/// The operand's element for one of the output, and how much of the innermost run is left from there.
+#[inline]
+fn locate(runs: &[Run], position: usize) -> (usize, usize) {
+    if let [only] = runs {
+        return (position * only.stride, only.len - position);
+    }
+    let step = |(offset, rest), run: &Run| (offset + rest % run.len * run.stride, rest / run.len);
+    (runs.iter().fold((0, position), step).0, runs[0].len - position % runs[0].len)
+}
+
+/// Stages a block that spans several innermost runs.
+#[inline(never)]
+fn gather<T: Element>(elements: Elements, is_condition: bool, runs: &[Run], start: usize, target: &mut [T]) {
+    let (inner, outer) = (runs[0], runs[1]);
+    let mut done = 0;
+    while done < target.len() {
+        // Short runs are common, so the division is done once for each pass along the second run.
+        let (offset, mut left) = locate(runs, start + done);
+        let mut skipped = (inner.len - left) * inner.stride;
+        let mut row = offset - skipped;
+        for _ in (start + done) / inner.len % outer.len..outer.len {
+            let len = left.min(target.len() - done);
+            let part = &mut target[done..done + len];
+            match inner.stride {
+                _ if len == 0 => return,
+                0 => repeat(elements, is_condition, row, part),
+                _ => load(elements, is_condition, row + skipped, part),
+            }
+            (done, row, left, skipped) = (done + len, row + outer.stride, inner.len, 0);
+        }
+    }
+}
+
+#[inline]
+fn load<T: Element>(elements: Elements, is_condition: bool, start: usize, target: &mut [T]) {
+    if is_condition { elements.load_truth(start, target) } else { elements.load(start, target) }
+}
+
+#[inline]
+fn repeat<T: Element>(elements: Elements, is_condition: bool, at: usize, target: &mut [T]) {
+    let mut value = [T::ZERO];
+    load(elements, is_condition, at, &mut value);
+    target.fill(value[0]);
+}

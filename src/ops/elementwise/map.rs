@@ -1,0 +1,155 @@
+//! The operator that applies a function to its inputs and to constants.
+
+use smallvec::SmallVec;
+
+use super::term::{Node, record};
+use super::{Function, MOST_OPERANDS, Operand, evaluate};
+use crate::ops::prelude::*;
+use crate::shape::Tupled;
+
+/// What one operand of the function is bound to.
+#[derive(Clone, Copy)]
+pub enum Slot {
+    Input(usize),
+    Constant(f64),
+}
+
+#[derive(Clone, Copy)]
+pub enum Inference {
+    Same,
+    /// As `Same`, for floating-point types only.
+    Float,
+    Broadcast,
+    /// The constant takes the result's type, which is wider than the input's if that can't stand for it.
+    Scalar {
+        is_int: bool,
+    },
+}
+
+pub struct Map {
+    function: &'static Function,
+    slots: SmallVec<[Slot; MOST_OPERANDS]>,
+    inference: Inference,
+}
+
+impl Map {
+    pub fn new(function: &'static Function, slots: impl IntoIterator<Item = Slot>) -> Self {
+        Self { function, slots: slots.into_iter().collect(), inference: Inference::Same }
+    }
+
+    /// A function of the one input, followed by `constants`.
+    pub fn unary(function: &'static Function, constants: &[f64]) -> Self {
+        Self::new(function, [Slot::Input(0)].into_iter().chain(constants.iter().copied().map(Slot::Constant)))
+    }
+
+    pub fn binary(function: &'static Function) -> Self {
+        Self::new(function, [Slot::Input(0), Slot::Input(1)])
+    }
+
+    pub fn inferring(self, inference: Inference) -> Self {
+        Self { inference, ..self }
+    }
+
+    fn constant(&self, value: f64, dtype: DType) -> f64 {
+        match self.inference {
+            Inference::Scalar { .. } => {
+                with_type!(any dtype, T => Element::to_f64(<T as Element>::from_f64(value)))
+            }
+            _ => value,
+        }
+    }
+
+    /// Emits the gradient of the function's result, given the values that stand for the inputs.
+    pub fn differentiate(&self, g: &mut Gradient, inputs: &[Value]) -> Result<()> {
+        let Some(partial) = self.function.partial else { return Ok(()) };
+        let dtype = g.spec(g.output(0)).dtype;
+        let operands = self.slots.iter().map(|slot| match *slot {
+            Slot::Input(input) => Node::Value(inputs[input]),
+            Slot::Constant(value) => Node::Constant(self.constant(value, dtype)),
+        });
+        let nodes: Vec<Node> =
+            [g.head(0), g.output(0)].map(Node::Value).into_iter().chain(operands).collect();
+        for (operand, slot) in self.slots.iter().enumerate() {
+            if let Slot::Input(input) = *slot
+                && input < g.input_count()
+                && g.wants(input)
+                && let Some(value) =
+                    record(g, &nodes, &|terms| partial(operand, terms[0], terms[1], &terms[2..]))?
+            {
+                let gradient = sum_to(g, value, &g.shape(inputs[input]))?;
+                g.set(input, gradient)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Operator for Map {
+    fn input_count(&self) -> Option<usize> {
+        Some(self.slots.iter().filter(|slot| matches!(slot, Slot::Input(_))).count())
+    }
+
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::ElementWise
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        match self.inference {
+            Inference::Broadcast => shapes.set_output(0, broadcast(&shapes.input(0), &shapes.input(1))?),
+            _ => shapes.all_same(),
+        }
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        match (self.inference, types.input(0)) {
+            (Inference::Scalar { is_int: false }, Some(dtype)) if !dtype.is_float() => {
+                types.set_output(0, DType::Float64)
+            }
+            (Inference::Scalar { .. }, Some(DType::Bool)) => types.set_output(0, DType::Int64),
+            (Inference::Float, _) => types.all_same().and_then(|()| types.require_float(0)),
+            _ => types.all_same(),
+        }
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        let operand = |slot: &Slot| match *slot {
+            Slot::Input(input) => call.inputs[input].into(),
+            Slot::Constant(value) => Operand::Constant(self.constant(value, call.outputs[0].dtype)),
+        };
+        let operands: SmallVec<[Operand; MOST_OPERANDS]> = self.slots.iter().map(operand).collect();
+        evaluate(self.function, &operands, &mut call.outputs[0]);
+        Ok(())
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        let inputs: Vec<Value> = (0..g.input_count()).map(|input| g.input(input)).collect();
+        self.differentiate(g, &inputs)
+    }
+}
+
+/// What is known of the shape that two shapes broadcast to.
+pub fn broadcast(left: &PartialShape, right: &PartialShape) -> Result<PartialShape> {
+    let (Some(lefts), Some(rights)) = (left.dims(), right.dims()) else { return Ok(PartialShape::UNKNOWN) };
+    let from_end =
+        |dims: &[Dim], back: usize| dims.len().checked_sub(back).map_or(Some(1), |axis| dims[axis]);
+    (1..=lefts.len().max(rights.len()))
+        .rev()
+        .map(|back| match (from_end(lefts, back), from_end(rights, back)) {
+            (Some(1), other) | (other, Some(1)) | (None, other) | (other, None) => Ok(other),
+            (one, other) if one == other => Ok(one),
+            _ => bail!("operands could not be broadcast together with shapes {left} and {right}"),
+        })
+        .collect()
+}
+
+/// Sums a gradient over the axes along which an array of `shape` was broadcast.
+pub fn sum_to(g: &mut Gradient, gradient: Value, shape: &Shape) -> Result<Value> {
+    let full = g.shape(gradient);
+    let added = full.rank().saturating_sub(shape.rank());
+    let was_repeated = |&axis: &usize| full[axis] != axis.checked_sub(added).map_or(1, |own| shape[own]);
+    let axes: Axes<usize> = (0..full.rank()).filter(was_repeated).collect();
+    if axes.is_empty() {
+        return Ok(gradient);
+    }
+    g.apply("sum", &[gradient], &[("axis", &Tupled(&axes)), ("keepdims", &true)])
+}

@@ -1,0 +1,49 @@
+//! Element-wise operators.
+//!
+//! A [`Function`] is one row of `functions.rs`: a formula and its partial derivatives. An operator is one row
+//! of `tables.rs`, which binds a function's operands to inputs and constants. Broadcasting, element types,
+//! threads and in-place inputs are dealt with once, in `evaluate.rs`.
+
+mod activation;
+mod cast;
+mod elements;
+mod evaluate;
+pub mod functions;
+mod map;
+mod select;
+mod special;
+mod sum;
+mod tables;
+mod term;
+
+pub use elements::{Elements, Staging, store};
+pub use evaluate::{Operand, evaluate};
+pub use map::sum_to;
+pub use term::{Term, derive};
+
+use super::Definition;
+
+pub fn definitions() -> Vec<Definition> {
+    [tables::definitions, activation::definitions, cast::definitions, select::definitions, sum::definitions]
+        .iter()
+        .flat_map(|family| family())
+        .collect()
+}
+
+/// The most operands that a function has.
+const MOST_OPERANDS: usize = 4;
+
+/// Fills the first slice from operands that are at least as long.
+type Loop<T> = fn(&mut [T], &[&[T]]);
+
+pub struct Function {
+    name: &'static str,
+    /// For float32 and float16 results.
+    single: Loop<f32>,
+    double: Loop<f64>,
+    /// For integer and boolean results. Without it they are computed in float64 and truncated.
+    integer: Option<Loop<i64>>,
+    /// From the head gradient, the result and the operands to the gradient of one operand. A function
+    /// without it is constant wherever it is continuous.
+    partial: Option<for<'a> fn(usize, Term<'a>, Term<'a>, &[Term<'a>]) -> Option<Term<'a>>>,
+}

@@ -1,0 +1,112 @@
+//! `argmax` and `argmin`: the first position of the extreme element, or of a NaN.
+
+use super::AxisSet;
+use super::fold::{Finish, Fold, MAXIMUM, MINIMUM};
+use crate::cpu::threads;
+use crate::device::Device;
+use crate::ops::elementwise::store;
+use crate::ops::prelude::*;
+
+pub fn definitions() -> Vec<Definition> {
+    [
+        Definition::new("argmax", "The index of the greatest element along an axis.", |along| {
+            Ok(Arg { extreme: &MAXIMUM, along })
+        }),
+        Definition::new("argmin", "The index of the least element along an axis.", |along| {
+            Ok(Arg { extreme: &MINIMUM, along })
+        }),
+        Definition::new("argmax_channel", "The index of the greatest element along axis 1.", |()| {
+            Ok(Arg { extreme: &MAXIMUM, along: Along { axis: Some(1), keepdims: false } })
+        }),
+    ]
+    .map(Definition::zero_gradient)
+    .into()
+}
+
+parameters! {
+    struct Along {
+        /// The axis to search; the flattened array if None.
+        axis: Option<i32> = None,
+        /// Whether the axis stays, with length 1.
+        keepdims: bool = false,
+    }
+}
+
+struct Arg {
+    extreme: &'static Fold,
+    along: Along,
+}
+
+impl Arg {
+    fn axis(&self, rank: usize) -> Result<Option<usize>> {
+        self.along.axis.map(|axis| resolve_axis(axis, rank)).transpose()
+    }
+}
+
+fn as_set(axis: Option<usize>) -> AxisSet {
+    axis.map_or(AxisSet::ALL, |axis| AxisSet(1 << axis))
+}
+
+impl Operator for Arg {
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let data = shapes.input(0);
+        let Some(rank) = data.rank() else { return Ok(()) };
+        let axis = self.axis(rank)?;
+        ensure!(
+            axis.map_or(data.size(), |axis| data.dim(axis)) != Some(0),
+            "data is empty along the axis to search"
+        );
+        as_set(axis).infer(shapes, 0, self.along.keepdims)
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        let (data, output) = (call.inputs[0], &mut call.outputs[0]);
+        if data.size() == 0 {
+            return Ok(());
+        }
+        let axis = self.axis(data.shape.rank())?;
+        let (_, length, inner) = axis.map_or((1, data.size(), 1), |axis| data.shape.around(axis));
+        let mut extremes = Buffer::new(output.view().spec(), Device::CPU)?;
+        self.extreme.reduce(data, as_set(axis), Finish::Nothing, &mut extremes.view_mut())?;
+        let mut indices = Scratch::<i64>::new(output.size())?;
+        let inexact = with_type!(any data.dtype, T => {
+            search::<T>(data.data(), extremes.view().data(), length, inner, &mut indices);
+            indices.iter().find(|&&index| T::from_i64(index).to_i64() != index)
+        });
+        if let Some(index) = inexact {
+            let text = format!("{} can't hold the index {index}; cast data to a wider type", data.dtype);
+            return Err(Error::invalid(text).deferred());
+        }
+        store(&indices, output.dtype, output.bytes_mut());
+        Ok(())
+    }
+}
+
+fn search<T: Element>(data: &[T], extremes: &[T], length: usize, inner: usize, indices: &mut [i64]) {
+    const TASK: usize = 1 << 15;
+    const BLOCK: usize = 32;
+    let matches = |x: T, extreme: T| (x == extreme) | x.partial_cmp(&x).is_none();
+    let task_len = (TASK / length).max(inner.min(256));
+    threads::for_each_chunk(indices, task_len, |task, mut indices| {
+        let mut at = task * task_len;
+        while !indices.is_empty() {
+            let (part, rest) = indices.split_at_mut((inner - at % inner).min(indices.len()));
+            let rows = &data[at / inner * length * inner..][at % inner..length * inner];
+            if inner == 1 {
+                // A whole block is tested without a branch, so that the test vectorises.
+                let extreme = extremes[at];
+                let lacks = |block: &&[T]| !block.iter().fold(false, |found, &x| found | matches(x, extreme));
+                let skipped = rows.chunks_exact(BLOCK).take_while(lacks).count() * BLOCK;
+                part[0] =
+                    (skipped + rows[skipped..].iter().take_while(|&&x| !matches(x, extreme)).count()) as i64;
+            } else {
+                for (position, row) in rows.chunks(inner).enumerate().rev() {
+                    for ((index, &x), &extreme) in part.iter_mut().zip(row).zip(&extremes[at..]) {
+                        *index = if matches(x, extreme) { position as i64 } else { *index };
+                    }
+                }
+            }
+            (at, indices) = (at + part.len(), rest);
+        }
+    });
+}

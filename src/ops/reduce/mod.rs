@@ -1,0 +1,81 @@
+//! Reductions, and the broadcasts that are their gradients. `fold.rs` does the arithmetic for all of them.
+
+mod arg;
+mod broadcast;
+mod fold;
+mod moments;
+mod reduction;
+mod whole;
+
+pub use whole::sum_of_squares;
+
+use super::prelude::*;
+
+pub fn definitions() -> Vec<Definition> {
+    [
+        reduction::definitions,
+        arg::definitions,
+        broadcast::definitions,
+        moments::definitions,
+        whole::definitions,
+    ]
+    .iter()
+    .flat_map(|family| family())
+    .collect()
+}
+
+/// The axes that are reduced, a bit for each.
+#[derive(Clone, Copy)]
+struct AxisSet(u64);
+
+impl AxisSet {
+    const ALL: Self = Self(u64::MAX);
+
+    /// No axes at all mean every axis, whatever `exclude` says.
+    fn resolve(axes: Option<&[i64]>, exclude: bool, rank: usize) -> Result<Self> {
+        let Some(axes) = axes.filter(|axes| !axes.is_empty()) else { return Ok(Self::ALL) };
+        let mut bits = 0u64;
+        for &axis in axes {
+            let bit = 1 << resolve_axis(axis, rank)?;
+            ensure!(bits & bit == 0, "axis {axis} is given twice");
+            bits |= bit;
+        }
+        Ok(Self(if exclude { !bits } else { bits }))
+    }
+
+    fn contains(self, axis: usize) -> bool {
+        self.0 >> axis & 1 == 1
+    }
+
+    /// How many elements go into each result.
+    fn count(self, shape: &Shape) -> usize {
+        (0..shape.rank()).filter(|&axis| self.contains(axis)).map(|axis| shape[axis]).product()
+    }
+
+    /// The shape with 1 for each reduced axis.
+    fn kept(self, shape: &Shape) -> Result<Shape> {
+        Shape::new(shape.iter().enumerate().map(|(axis, &dim)| if self.contains(axis) { 1 } else { dim }))
+    }
+
+    /// Infers between input 0, whose rank is known, and an output. A result with no axes left has shape `(1,)`.
+    fn infer(self, shapes: &mut Shapes, output: usize, keepdims: bool) -> Result<()> {
+        let data = shapes.input(0);
+        let axes = 0..data.rank().unwrap_or(0);
+        let remaining = axes.clone().filter(|&axis| keepdims || !self.contains(axis));
+        let mut dims: Axes<Dim> =
+            remaining.map(|axis| if self.contains(axis) { Some(1) } else { data.dim(axis) }).collect();
+        if dims.is_empty() && !keepdims {
+            dims.push(Some(1));
+        }
+        shapes.set_output(output, dims)?;
+        if data.is_known() {
+            return Ok(());
+        }
+        let (result, mut next) = (shapes.output(output), 0..);
+        let dims = axes.map(|axis| {
+            let own = if keepdims || !self.contains(axis) { next.next() } else { None };
+            own.filter(|_| !self.contains(axis)).and_then(|own| result.dim(own))
+        });
+        shapes.set_input(0, dims.collect::<PartialShape>())
+    }
+}
