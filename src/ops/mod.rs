@@ -25,11 +25,11 @@ mod values;
 mod creation;
 mod elementwise;
 mod identity;
-pub mod random;
-mod reduce;
 mod l2_normalization;
 mod linear;
 mod movement;
+pub mod random;
+mod reduce;
 mod reshape;
 
 pub use call::HOST_ROUND_TRIPS;

@@ -95,6 +95,23 @@ def lstm(**options):
     return defined("lstm", **options)
 
 
+def relay(p):
+    """Three layers that pass ones on unchanged, so the output is the product of two masks."""
+
+    def check(outputs, _):
+        kept = outputs[0][outputs[0] != 0]
+        np.testing.assert_allclose(kept * (1 - p) ** 2, 1, 1e-6)
+        assert abs(kept.size / outputs[0].size - (1 - p) ** 2) < 0.02
+
+    inputs = np.ones((100, 100, 1)), [1, 0] * 3 + [0] * 6, np.zeros((3, 100, 1))
+    plain = row("RNN", *inputs, mode="rnn_relu", state_size=1, num_layers=3, p=p)
+    return plain.types("float64").train().check(check).without("gradient", "relu has a corner at 0")
+
+
+def is_bounded(outputs, _):
+    assert np.all(np.abs(outputs[0]) < 1)
+
+
 CLIP = {"lstm_state_clip_min": -0.3, "lstm_state_clip_max": 0.4}
 
 ROWS = [
@@ -115,12 +132,15 @@ ROWS = [
     lstm(data=(0, 3, 5), layers=2, bidirectional=True),
     lstm(data=(4, 0, 5)),
     lstm(data=(4, 3, 0)),
+    relay(0.3),
+    # Finite differences show that the gradient uses the forward pass's masks.
+    rnn("lstm", layers=3, bidirectional=True, p=0.4).types("float64").train().check(is_bounded),
     rnn("lstm", lengths=[1, 5, 2]).refused("sequence_length has 5"),
     rnn("lstm", lengths=[1, -1, 2]).refused("sequence_length has -1"),
     rnn("lstm", lstm_state_clip_min=0).refused("lstm_state_clip_max"),
     rnn("lstm", lstm_state_clip_min=1, lstm_state_clip_max=0).refused("lstm_state_clip_min"),
     rnn("gru", projection_size=2).refused("lstm"),
-    rnn("gru", p=1.5).fails("p is 1.5"),
+    rnn("gru", p=1).types("float64").fails("p is 1"),
     rnn("gru").types("int32").fails("int32"),
     *(
         row("RNN", *inputs, mode="rnn_tanh", state_size=size, num_layers=layers).refused(pattern)

@@ -24,7 +24,7 @@ fn check<T: Real>(batch: usize, [rows, depth, columns]: [usize; 3], tolerance: f
         let (a, b) = (matrix(&left, rows, depth, flip_left), matrix(&right, depth, columns, flip_right));
         let finish = |row: usize, first: usize, values: &mut [T]| {
             for (index, value) in (row * columns + first..).zip(values) {
-                *value = *value + T::from_f64((index % 7) as f64);
+                *value += T::from_f64((index % 7) as f64);
             }
         };
         if batch == 1 && !flip_left {

@@ -1,8 +1,10 @@
 //! `RNN`: a stack of LSTM, GRU or plain recurrent layers, run over whole sequences.
 
 use crate::cpu::recurrent::{Cell, Network, Operands, Results, Stack};
+use crate::cpu::threads;
 use crate::cpu::vector::Real;
 use crate::ops::prelude::*;
+use crate::ops::random::Stream;
 
 pub fn definition() -> Definition {
     Definition::new(
@@ -43,7 +45,7 @@ parameters! {
     }
 }
 
-/// After the visible outputs come the activations that the gradient needs, and the seed of the dropout masks.
+/// After the visible outputs come the activations that the gradient needs, and the random stream of the dropout masks.
 #[derive(Clone, Copy)]
 struct Recurrent {
     stack: Stack,
@@ -56,7 +58,7 @@ impl Recurrent {
     fn new(given: Parameters) -> Result<Self> {
         ensure!(given.state_size > 0, "state_size is 0, but must be at least 1");
         ensure!(given.num_layers > 0, "num_layers is 0, but must be at least 1");
-        ensure!((0.0..=1.0).contains(&given.p), "p is {}, but must be from 0 to 1", given.p);
+        ensure!((0.0..1.0).contains(&given.p), "p is {}, but must be at least 0 and less than 1", given.p);
         if let Some(size) = given.projection_size {
             ensure!(size > 0, "projection_size is {size}, but must be at least 1");
         }
@@ -129,12 +131,12 @@ impl Recurrent {
     fn with_network<T: Real>(
         &self,
         inputs: &[Tensor],
-        seed: Option<i64>,
+        stream: Option<Stream>,
         work: impl FnOnce(Network<T>, Operands<&[T]>) -> Result<()>,
     ) -> Result<()> {
         let (shape, lengths) = (inputs[0].shape, self.lengths(inputs)?);
-        let dropout = seed
-            .map(|seed| move |layer: usize, values: &mut [T]| drop_out(seed, layer, self.dropout, values));
+        let dropout =
+            stream.map(|stream| move |layer, values: &mut [T]| drop_out(stream, layer, self.dropout, values));
         let dropout = dropout.as_ref().map(|dropout| dropout as _);
         let network =
             Network { stack: self.stack, steps: shape[0], features: shape[2], lengths: &lengths, dropout };
@@ -148,11 +150,23 @@ impl Recurrent {
     }
 }
 
-fn new_seed(_: crate::device::Device) -> Result<i64> {
-    Err(Error::not_implemented("dropout between layers is not implemented; set p to 0"))
+/// Zeroes each of a layer's inputs with this probability, and scales the rest up to keep their mean.
+fn drop_out<T: Real>(stream: Stream, layer: usize, probability: f32, values: &mut [T]) {
+    const BATCH: usize = 256;
+    const TASK: usize = 32 * BATCH;
+    let least_kept = (f64::from(probability) * (1u64 << 32) as f64) as u64;
+    let scale = T::from_f64(1.0 / (1.0 - f64::from(probability)));
+    let start = layer * values.len().next_multiple_of(BATCH);
+    threads::for_each_chunk(values, TASK, |task, values| {
+        let mut words = [0; BATCH];
+        for (batch, values) in values.chunks_mut(BATCH).enumerate() {
+            stream.words(start + task * TASK + batch * BATCH, &mut words[..values.len()]);
+            for (value, &word) in values.iter_mut().zip(&words) {
+                *value = if u64::from(word) >= least_kept { *value * scale } else { T::ZERO };
+            }
+        }
+    });
 }
-
-fn drop_out<T>(_: i64, _: usize, _: f32, _: &mut [T]) {}
 
 /// The slices, followed by empty ones for those that the operator lacks.
 fn padded<const N: usize, S: Default>(mut slices: impl Iterator<Item = S>) -> [S; N] {
@@ -174,7 +188,7 @@ impl Operator for Recurrent {
 
     fn output_name(&self, output: usize) -> Option<String> {
         let names = ["output", "state_output", "statecell_output"].into_iter().take(self.visible());
-        names.chain(["activations", "seed"]).nth(output).map(String::from)
+        names.chain(["activations", "stream"]).nth(output).map(String::from)
     }
 
     fn is_only_for_gradient(&self, output: usize) -> bool {
@@ -203,7 +217,7 @@ impl Operator for Recurrent {
         }
         let activations = steps.zip(batch).map(|(steps, batch)| stack.activation_count(steps, batch));
         shapes.set_output(self.visible(), [activations])?;
-        shapes.set_output(self.visible() + 1, [Some(1)])
+        shapes.set_output(self.visible() + 1, [Some(2)])
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
@@ -218,13 +232,14 @@ impl Operator for Recurrent {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        let seed = self.drops(call.mode).then(|| new_seed(call.device)).transpose()?;
-        call.outputs[self.visible() + 1].fill(seed.unwrap_or(0))?;
+        let stream = self.drops(call.mode).then(|| Stream::next(call.device)).transpose()?;
+        let saved: [i64; 2] = stream.map(bytemuck::cast).unwrap_or_default();
+        call.outputs[self.visible() + 1].data_mut().copy_from_slice(&saved);
         call.widened(|call| {
             with_type!(float call.inputs[0].dtype, T => {
                 let (visible, hidden) = call.outputs.split_at_mut(self.visible());
                 let [output, state, cell] = padded(visible.iter_mut().map(TensorMut::data_mut::<T>));
-                self.with_network(&call.inputs, seed, |network, operands| {
+                self.with_network(&call.inputs, stream, |network, operands| {
                     network.forward(operands, Results { output, state, cell }, hidden[0].data_mut())
                 })
             })
@@ -253,12 +268,12 @@ impl Operator for Backward {
         let Self(forward) = self;
         call.widened(|call| {
             let (inputs, rest) = call.inputs.split_at(forward.variables() + usize::from(forward.has_lengths));
-            let seed = forward.drops(call.mode).then(|| rest[1].data::<i64>()[0]);
+            let stream = forward.drops(call.mode).then(|| bytemuck::pod_read_unaligned(rest[1].bytes()));
             with_type!(float inputs[0].dtype, T => {
                 let [output, state, cell] = padded(rest[2..].iter().map(|head| head.data::<T>()));
                 let heads = Results { output, state, cell };
                 let [data, parameters, state, cell] = padded(call.outputs.iter_mut().map(TensorMut::data_mut));
-                forward.with_network(inputs, seed, |network, operands| {
+                forward.with_network(inputs, stream, |network, operands| {
                     network.backward(operands, rest[0].data(), heads, Operands { data, parameters, state, cell })
                 })
             })

@@ -64,7 +64,8 @@ pub fn seed(device: Option<Device>, seed: u64) -> Result<()> {
 }
 
 /// An endless sequence of random 32-bit words, any part of which can be read at any time.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
 pub struct Stream {
     key: u64,
     number: u64,
