@@ -4,12 +4,15 @@ pub mod convolution;
 mod disjoint;
 pub mod float16;
 pub mod gemm;
+pub mod lanewise;
 pub mod math;
 pub mod movement;
+pub mod normalization;
 mod planes;
 pub mod pooling;
 pub mod recurrent;
 pub mod simd;
+pub mod softmax;
 pub mod strided;
 mod tasks;
 #[cfg(test)]

@@ -18,6 +18,7 @@ mod facts;
 mod gradient;
 mod kernel;
 mod operator;
+mod positions;
 mod program;
 pub mod registry;
 mod values;
@@ -27,10 +28,13 @@ mod elementwise;
 mod identity;
 mod l2_normalization;
 mod linear;
+mod loss;
 mod movement;
 pub mod random;
 mod reduce;
+mod normalization;
 mod reshape;
+mod softmax;
 
 pub use call::HOST_ROUND_TRIPS;
 pub use definition::{Definition, Derivative, Op};
@@ -50,8 +54,11 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
     identity::definitions,
     l2_normalization::definitions,
     linear::definitions,
+    loss::definitions,
     movement::definitions,
+    normalization::definitions,
     reshape::definitions,
+    softmax::definitions,
 ];
 
 /// What a file of operators needs.

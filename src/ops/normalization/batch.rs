@@ -1,0 +1,210 @@
+//! `BatchNorm`: normalises each channel by the batch's statistics in training, and by moving ones otherwise.
+
+use crate::cpu::normalization::channels::{Affine, Channels};
+use crate::cpu::vector::Real;
+use crate::ops::prelude::*;
+
+pub fn definition() -> Definition {
+    Definition::new(
+        "BatchNorm",
+        "Normalises each channel over the batch, then scales and shifts it.",
+        BatchNorm::checked,
+    )
+    .aliases(&["_npx_batch_norm"])
+    .inputs(&["data", "gamma", "beta", "moving_mean", "moving_var"])
+}
+
+const MOVING_MEAN: usize = 3;
+const MOVING_VARIANCE: usize = 4;
+
+parameters! {
+    pub struct BatchNorm {
+        /// Added to the variance.
+        eps: f64 = f64::from(1e-3f32),
+        /// The share of the moving statistics that a training step keeps.
+        momentum: f32 = 0.9,
+        /// Uses 1 in place of gamma.
+        fix_gamma: bool = true,
+        /// Uses the moving statistics in training too, and leaves them unchanged.
+        use_global_stats: bool = false,
+        /// Also returns the mean and the inverse of the standard deviation.
+        output_mean_var: bool = false,
+        /// The axis of the channels.
+        axis: i32 = 1,
+        /// A tuning hint, which has no effect.
+        cudnn_off: bool = false,
+        /// For quantization, which is not supported.
+        min_calib_range: Option<f32> = None,
+        /// For quantization, which is not supported.
+        max_calib_range: Option<f32> = None,
+    }
+}
+
+fn extent(shape: &Shape, axis: usize) -> Channels {
+    let (outer, channels, inner) = shape.around(axis);
+    Channels { outer, channels, inner }
+}
+
+impl BatchNorm {
+    fn checked(self) -> Result<Self> {
+        if self.min_calib_range.or(self.max_calib_range).is_some() {
+            return Err(Error::not_implemented(
+                "min_calib_range and max_calib_range are for quantization, which is not supported",
+            ));
+        }
+        Ok(self)
+    }
+
+    fn uses_batch(&self, mode: Mode) -> bool {
+        mode.train && !self.use_global_stats
+    }
+
+    fn compute<T: Real>(&self, call: &mut Call) -> Result<()> {
+        let [data, gamma, beta, moving_mean, moving_variance] = *leading(&mut call.inputs);
+        let [output, means, inverses] = leading(&mut call.outputs);
+        if data.size() == 0 {
+            return means.fill(f64::NAN).and(inverses.fill(f64::NAN));
+        }
+        let extent = extent(data.shape, resolve_axis(self.axis, data.shape.rank())?);
+        let batch = self.uses_batch(call.mode).then(|| extent.moments::<T>(data.data())).transpose()?;
+        let statistics = |channel: usize| {
+            let moving = || [moving_mean, moving_variance].map(|moving| moving.data::<T>()[channel].to_f64());
+            let [mean, variance] = batch.as_ref().map_or_else(moving, |batch| batch[channel]);
+            (mean, (variance + self.eps).sqrt().recip())
+        };
+        let (gamma, beta) = (gamma.data::<T>(), beta.data::<T>());
+        let affine = |channel: usize| {
+            let (center, inverse) = statistics(channel);
+            let scale = if self.fix_gamma { inverse } else { inverse * gamma[channel].to_f64() };
+            Affine { center, scale, shift: beta[channel].to_f64(), gain: 0.0 }
+        };
+        extent.apply::<T>(data.data(), None, &affine, output.data_mut())?;
+
+        for (channel, (mean, inverse)) in
+            means.data_mut::<T>().iter_mut().zip(inverses.data_mut::<T>()).enumerate()
+        {
+            let found = statistics(channel);
+            (*mean, *inverse) = (found.0.cast(), found.1.cast());
+        }
+        let kept = f64::from(self.momentum);
+        for (which, moving) in call.states.iter_mut().enumerate() {
+            for (moving, new) in moving.data_mut::<T>().iter_mut().zip(batch.as_deref().unwrap_or(&[])) {
+                *moving = T::from_f64(moving.to_f64() * kept + new[which] * (1.0 - kept));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Operator for BatchNorm {
+    fn outputs(&self) -> Outputs {
+        Outputs { visible: if self.output_mean_var { 3 } else { 1 }, total: 3 }
+    }
+
+    fn output_name(&self, output: usize) -> Option<String> {
+        Some(["output", "mean", "var"][output].into())
+    }
+
+    fn is_auxiliary(&self, input: usize) -> bool {
+        input >= MOVING_MEAN
+    }
+
+    fn initializer(&self, input: usize) -> Option<&'static str> {
+        match input {
+            MOVING_MEAN => Some(r#"["zero", {}]"#),
+            MOVING_VARIANCE => Some(r#"["one", {}]"#),
+            _ => None,
+        }
+    }
+
+    fn mutates(&self, input: usize, mode: Mode) -> bool {
+        self.is_auxiliary(input) && self.uses_batch(mode)
+    }
+
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Direct
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let data = shapes.same([0], [0])?;
+        let Some(dims) = data.dims() else { return Ok(()) };
+        let channels = [dims[resolve_axis(self.axis, dims.len())?]];
+        (1..5).try_for_each(|input| shapes.set_input(input, channels))?;
+        shapes.same(1..5, 1..3).map(drop)
+    }
+
+    /// The parameters and statistics of float16 data are float32.
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        let Some(dtype) = types.same([0], [0])? else { return Ok(()) };
+        types.require_float(0)?;
+        let wide = if dtype == DType::Float16 { DType::Float32 } else { dtype };
+        (1..5).try_for_each(|input| types.set_input(input, wide))?;
+        types.same(1..5, 1..3).map(drop)
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        call.widened(|call| with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call)))
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        let specs = [0, 1, 2].map(|input| g.spec(g.input(input)));
+        let extent = extent(&specs[0].shape, resolve_axis(self.axis, specs[0].shape.rank())?);
+        let backward = Backward { extent, uses_batch: self.uses_batch(g.mode) };
+        let inputs = [g.head(0), g.input(0), g.output(1), g.output(2), g.input(1)];
+        let inputs = &inputs[..if self.fix_gamma { 4 } else { 5 }];
+        let gradients = g.custom("_backward_BatchNorm", backward, inputs, &specs)?;
+        (0..3)
+            .filter(|&input| input != 1 || !self.fix_gamma)
+            .try_for_each(|input| g.set(input, gradients[input]))
+    }
+}
+
+/// From the head, data, mean, inverse deviation and perhaps gamma to the gradients of data, gamma and beta.
+struct Backward {
+    extent: Channels,
+    /// Whether the statistics depend on the data.
+    uses_batch: bool,
+}
+
+impl Backward {
+    fn compute<T: Real>(&self, call: &mut Call) -> Result<()> {
+        let [head, data, means, inverses] = leading(&mut call.inputs).map(Tensor::data::<T>);
+        let gamma = call.inputs.get(4).map(|gamma| gamma.data::<T>());
+        let [gradient, gamma_gradient, beta_gradient] = leading(&mut call.outputs);
+        if data.is_empty() {
+            return gamma_gradient.fill(0).and(beta_gradient.fill(0));
+        }
+        let sums = self.extent.gradient_sums(data, head, means)?;
+        let count = (self.extent.outer * self.extent.inner) as f64;
+        let affine = |channel: usize| {
+            let (inverse, [plain, weighted]) = (inverses[channel].to_f64(), sums[channel]);
+            let gain = inverse * gamma.map_or(1.0, |gamma| gamma[channel].to_f64());
+            if !self.uses_batch {
+                return Affine { center: 0.0, scale: gain, shift: 0.0, gain: 0.0 };
+            }
+            let (scale, shift) = (-gain * inverse * inverse * weighted / count, -gain * plain / count);
+            Affine { center: means[channel].to_f64(), scale, shift, gain }
+        };
+        let (first, second) = if self.uses_batch { (data, Some(head)) } else { (head, None) };
+        self.extent.apply(first, second, &affine, gradient.data_mut())?;
+        let parameters = gamma_gradient.data_mut::<T>().iter_mut().zip(beta_gradient.data_mut::<T>());
+        for (((gamma, beta), &[plain, weighted]), inverse) in parameters.zip(&*sums).zip(inverses) {
+            (*gamma, *beta) = ((weighted * inverse.to_f64()).cast(), plain.cast());
+        }
+        Ok(())
+    }
+}
+
+impl Operator for Backward {
+    fn outputs(&self) -> Outputs {
+        Outputs::visible(3)
+    }
+
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Direct
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        call.widened(|call| with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call)))
+    }
+}

@@ -1,0 +1,143 @@
+//! `LRN`: divides each element by a power of the sum of squares of its neighbours across channels.
+
+use crate::cpu::lanewise::{Elementary, per_task};
+use crate::cpu::simd::vectorize;
+use crate::cpu::threads;
+use crate::ops::prelude::*;
+
+pub fn definition() -> Definition {
+    Definition::new(
+        "LRN",
+        "Normalises each element by its neighbours across channels.",
+        |given: LocalResponse| {
+            ensure!(given.nsize % 2 == 1, "nsize is {}, but must be odd", given.nsize);
+            Ok(given)
+        },
+    )
+}
+
+parameters! {
+    struct LocalResponse {
+        /// The weight of the mean square.
+        alpha: f32 = 1e-4,
+        /// The exponent of the divisor.
+        beta: f32 = 0.75,
+        /// Added to the weighted mean square.
+        knorm: f32 = 2.0,
+        /// The number of channels in a window.
+        nsize: u32,
+    }
+}
+
+/// Sets each element to `finish(itself, the sum of term(neighbour) over a window of channels)`.
+#[inline(always)]
+fn over_windows<T: Float>(
+    call: &mut Call,
+    size: u32,
+    term: impl Fn(T) -> T + Sync,
+    finish: impl Fn(T, T) -> T + Sync,
+) {
+    let (data, (_, channels, inner)) = (call.inputs[0].data::<T>(), call.inputs[0].shape.around(1));
+    let (reach, each) = (size as usize / 2, per_task(inner));
+    threads::for_each_chunk(call.outputs[0].data_mut::<T>(), each * inner, |task, planes| {
+        vectorize(
+            #[inline(always)]
+            || {
+                for (sums, plane) in planes.chunks_mut(inner).zip(task * each..) {
+                    let channel = plane % channels;
+                    sums.fill(T::ZERO);
+                    for other in plane - reach.min(channel)..=plane + reach.min(channels - 1 - channel) {
+                        sums.iter_mut().zip(&data[other * inner..]).for_each(|(sum, &x)| *sum += term(x));
+                    }
+                    for (sum, &x) in sums.iter_mut().zip(&data[plane * inner..]) {
+                        *sum = finish(x, *sum);
+                    }
+                }
+            },
+        )
+    });
+}
+
+impl LocalResponse {
+    fn weight(&self) -> f64 {
+        f64::from(self.alpha) / f64::from(self.nsize)
+    }
+
+    fn compute<T: Elementary>(&self, call: &mut Call) {
+        let [weight, base, power] = [self.weight(), self.knorm.into(), (-self.beta).into()].map(T::from_f64);
+        over_windows(
+            call,
+            self.nsize,
+            |x: T| x * x,
+            #[inline(always)]
+            |x, sum| x * ((base + weight * sum).log() * power).exp(),
+        );
+    }
+}
+
+impl Operator for LocalResponse {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Direct
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.input_dims::<4>(0)?;
+        shapes.all_same()
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        types.all_same()?;
+        types.require_float(0)
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        call.widened(|call| {
+            with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call));
+            Ok(())
+        })
+    }
+
+    /// With `n` the base of the divisor, it is `head n^-beta - 2 beta weight x window(head x n^(-beta - 1))`.
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        let (data, window, beta) = (g.input(0), WindowSum(self.nsize), f64::from(self.beta));
+        let scalar =
+            |g: &mut Gradient, name, value, scalar: f64| g.apply(name, &[value], &[("scalar", &scalar)]);
+        let squares = g.apply("square", &[data], &[])?;
+        let sums = window.apply(g, squares)?;
+        let weighted = scalar(g, "_mul_scalar", sums, self.weight())?;
+        let base = scalar(g, "_plus_scalar", weighted, self.knorm.into())?;
+        let scale = scalar(g, "_power_scalar", base, -beta)?;
+        let direct = g.apply("elemwise_mul", &[g.head(0), scale], &[])?;
+        let product = g.apply("elemwise_mul", &[direct, data], &[])?;
+        let ratio = g.apply("elemwise_div", &[product, base], &[])?;
+        let spread = window.apply(g, ratio)?;
+        let across = g.apply("elemwise_mul", &[spread, data], &[])?;
+        let across = scalar(g, "_mul_scalar", across, 2.0 * beta * self.weight())?;
+        let gradient = g.apply("elemwise_sub", &[direct, across], &[])?;
+        g.set(0, gradient)
+    }
+}
+
+/// The sum over a window of this many channels. It is its own transpose.
+#[derive(Clone, Copy)]
+struct WindowSum(u32);
+
+impl WindowSum {
+    fn apply(self, g: &mut Gradient, value: Value) -> Result<Value> {
+        Ok(g.custom("_backward_LRN", self, &[value], &[g.spec(value)])?[0])
+    }
+}
+
+impl Operator for WindowSum {
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        call.widened(|call| {
+            with_type!(float call.inputs[0].dtype, T => over_windows(call, self.0, |x: T| x, |_, sum| sum));
+            Ok(())
+        })
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        let gradient = self.apply(g, g.head(0))?;
+        g.set(0, gradient)
+    }
+}

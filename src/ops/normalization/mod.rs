@@ -1,0 +1,11 @@
+//! Layers that rescale their input by its own statistics.
+
+mod batch;
+mod instance;
+mod local_response;
+
+use super::Definition;
+
+pub fn definitions() -> Vec<Definition> {
+    instance::definitions().into_iter().chain([batch::definition(), local_response::definition()]).collect()
+}

@@ -1,0 +1,38 @@
+//! Reading an input that holds indices, labels or lengths, in whichever element type it has.
+
+use super::prelude::*;
+
+/// The elements, truncated to whole numbers. NaN gives 0, and what is too large saturates.
+pub fn whole_numbers(tensor: Tensor) -> Result<Scratch<i64>> {
+    let mut numbers = Scratch::new(tensor.size())?;
+    with_type!(any tensor.dtype, T => {
+        numbers.iter_mut().zip(tensor.data::<T>()).for_each(|(number, value)| *number = value.to_i64());
+    });
+    Ok(numbers)
+}
+
+/// Turns each element into a position, given its own place and its whole value.
+pub fn positions(tensor: Tensor, resolve: impl Fn(usize, i64) -> Result<usize>) -> Result<Scratch<usize>> {
+    let (numbers, mut positions) = (whole_numbers(tensor)?, Scratch::new(tensor.size())?);
+    for (place, (position, &number)) in positions.iter_mut().zip(&*numbers).enumerate() {
+        *position = resolve(place, number)?;
+    }
+    Ok(positions)
+}
+
+/// A value of the input `name`, which must lie in `least..end`. Otherwise the failure is deferred.
+#[inline]
+pub fn within(name: &str, value: i64, least: usize, end: usize) -> Result<usize> {
+    usize::try_from(value).ok().filter(|value| (least..end).contains(value)).ok_or_else(|| {
+        Error::invalid(format!(
+            "{name} has the value {value}, but must be at least {least} and less than {end}"
+        ))
+        .deferred()
+    })
+}
+
+/// The index within an axis of `len` elements, at least 1, that is nearest to `index`.
+#[inline]
+pub fn clipped(index: i64, len: usize) -> usize {
+    (index.max(0) as usize).min(len - 1)
+}
