@@ -36,6 +36,11 @@ impl DType {
         }
     }
 
+    /// -1 means that the type is unknown.
+    pub fn from_optional_code(code: i32) -> Result<Option<Self>> {
+        (code != -1).then(|| Self::from_code(code)).transpose()
+    }
+
     pub fn code(self) -> i32 {
         self as i32
     }

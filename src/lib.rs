@@ -7,6 +7,8 @@
 mod error;
 #[macro_use]
 mod dtype;
+#[macro_use]
+mod ops;
 
 mod array;
 mod autograd;
@@ -18,9 +20,11 @@ mod engine;
 mod fault;
 mod files;
 mod fork;
+mod graph;
+mod kvstore;
 mod memory;
 mod mode;
-mod ops;
+mod runners;
 mod shape;
 mod sync;
 

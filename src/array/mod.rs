@@ -203,6 +203,15 @@ impl Array {
 
     /// Sets the elements to those of an array of the same type and size, on any device.
     pub fn assign(&self, source: Self) -> Result<()> {
+        self.copy_from(source, false)
+    }
+
+    /// As [`Array::assign`], but if `source` has failed, the elements stay as an optimizer would leave them.
+    pub fn update(&self, source: Self) -> Result<()> {
+        self.copy_from(source, true)
+    }
+
+    fn copy_from(&self, source: Self, is_update: bool) -> Result<()> {
         ensure!(
             source.dtype() == self.dtype() && source.shape().size() == self.shape().size(),
             "an array of {} can't be copied to one of {}",
@@ -214,7 +223,7 @@ impl Array {
         }
         let mut access = Access::lock([&source], [self])?;
         match access.failure(&source) {
-            Some(failure) => access.note_failed(self, &failure, source.overlaps(self)),
+            Some(failure) => access.note_failed(self, &failure, is_update || source.overlaps(self)),
             None => access.take_elements(self, &source),
         }
     }

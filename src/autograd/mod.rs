@@ -4,9 +4,11 @@ mod backward;
 mod imperative;
 mod ndarray;
 mod tape;
+mod trace;
 pub mod views;
 
 pub use backward::{Backward, Head};
 pub use imperative::invoke;
 pub use ndarray::NDArray;
 pub use tape::{Keep, Origin, Request, Traced, Traceds, Variable, apply, record};
+pub use trace::to_symbol;

@@ -169,3 +169,11 @@ pub unsafe extern "C" fn MXAutogradBackwardEx(
         )
     })
 }
+
+/// Makes a symbol of the recorded operators that an array was computed by.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXAutogradGetSymbol(handle: NDArrayHandle, out: *mut SymbolHandle) -> c_int {
+    boundary(|| {
+        out!(out).set(SymbolHandle::new(Lock::new(autograd::to_symbol(&handle.get()?.traced()?.origin)?))?)
+    })
+}

@@ -64,10 +64,12 @@ pub unsafe extern "C" fn MXLibInfoFeatures(lib_features: *mut *const LibFeature,
     })
 }
 
-/// Does nothing: exit is safe without it, and every call still works after it.
+/// Says that the program is about to exit, so that the deleters of its custom operators are no longer called.
+/// Exit is safe without it, and every call still works after it.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNotifyShutdown() -> c_int {
-    boundary(|| Ok(()))
+    super::callback::IS_SHUTTING_DOWN.store(true, std::sync::atomic::Ordering::Relaxed);
+    0
 }
 
 /// Sets how many threads the operators that the calling thread starts may use.
@@ -135,9 +137,7 @@ pub unsafe extern "C" fn MXGetGPUMemoryInformation64(
 /// Returns the memory that a device's pool has cached to the system.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXStorageEmptyCache(dev_type: c_int, dev_id: c_int) -> c_int {
-    super::boundary::guard(|| {
-        memory::pool(Device::from_codes(dev_type, dev_id)?).map(|pool| pool.empty_cache())
-    })
+    super::boundary::guard(|| memory::empty_cache(Device::from_codes(dev_type, dev_id)?))
 }
 
 /// Gives 0 if shapes follow the legacy rules, 1 if they follow numpy's on this thread, and 2 if on all threads.

@@ -1,9 +1,336 @@
 //! The key-value store.
 
+use std::sync::Arc;
+
+use super::boundary::guard;
+use super::callback::{UserData, c_text, call_out};
 use super::prelude::*;
+use crate::array::Array;
+use crate::kvstore::{KVStore, Key};
+
+/// A key as the caller passes it.
+trait RawKey: Copy {
+    unsafe fn read(self) -> Result<Key>;
+}
+
+impl RawKey for c_int {
+    unsafe fn read(self) -> Result<Key> {
+        Ok(Key::Number(self))
+    }
+}
+
+impl RawKey for *const c_char {
+    unsafe fn read(self) -> Result<Key> {
+        let key = self;
+        heap::string(text!(key)).map(Key::Name)
+    }
+}
+
+unsafe fn entries<K: RawKey>(
+    count: u32,
+    keys: *const K,
+    vals: *mut NDArrayHandle,
+) -> Result<Vec<(Key, Array)>> {
+    let entries = list!(keys, count).iter().zip(objects!(vals, count));
+    // SAFETY: the caller's promise.
+    heap::try_collect(entries.map(|(key, value)| Ok((unsafe { key.read() }?, value.array()?))))
+}
+
+/// Makes a store of type `local` or `device`. Distributed types are refused.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreCreate(kind: *const c_char, out: *mut KVStoreHandle) -> c_int {
+    boundary(|| out!(out).set(KVStoreHandle::new(KVStore::new(text!(kind))?)?))
+}
+
+/// Frees the store.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXKVStoreFree(handle: KVStoreHandle) -> c_int {
+    guard(|| handle.free())
+}
+
+/// Stores a copy of each value under a new key.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreInit(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *const c_int,
+    vals: *mut NDArrayHandle,
+) -> c_int {
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe { handle.get()?.init(&entries(num, keys, vals)?) })
+}
+
+/// As `MXKVStoreInit`, with string keys.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreInitEx(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *mut *const c_char,
+    vals: *mut NDArrayHandle,
+) -> c_int {
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe { handle.get()?.init(&entries(num, keys, vals)?) })
+}
+
+/// Sums the values of each key, and gives the sum to the updater, or stores it if there is none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePush(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *const c_int,
+    vals: *mut NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe { handle.get()?.push(&entries(num, keys, vals)?) })
+}
+
+/// As `MXKVStorePush`, with string keys.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePushEx(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *mut *const c_char,
+    vals: *mut NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe { handle.get()?.push(&entries(num, keys, vals)?) })
+}
+
+/// Copies the value of each key to an array.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePull(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *const c_int,
+    vals: *mut NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe { handle.get()?.pull(&entries(num, keys, vals)?) })
+}
+
+/// As `MXKVStorePull`, with string keys.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePullEx(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *mut *const c_char,
+    vals: *mut NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe { handle.get()?.pull(&entries(num, keys, vals)?) })
+}
+
+/// As `MXKVStorePull`, since all arrays are dense.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePullWithSparse(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *const c_int,
+    vals: *mut NDArrayHandle,
+    _priority: c_int,
+    _ignore_sparse: bool,
+) -> c_int {
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe { handle.get()?.pull(&entries(num, keys, vals)?) })
+}
+
+/// As `MXKVStorePullWithSparse`, with string keys.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePullWithSparseEx(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *mut *const c_char,
+    vals: *mut NDArrayHandle,
+    _priority: c_int,
+    _ignore_sparse: bool,
+) -> c_int {
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe { handle.get()?.pull(&entries(num, keys, vals)?) })
+}
+
+/// Initializes keys, then pulls.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreBroadcast(
+    handle: KVStoreHandle,
+    vnum: mx_uint,
+    vkeys: *const c_int,
+    onum: mx_uint,
+    okeys: *const c_int,
+    vals: *mut NDArrayHandle,
+    outs: *mut NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe {
+        let (store, targets) = (handle.get()?, entries(onum, okeys, outs)?);
+        store.init(&entries(vnum, vkeys, vals)?)?;
+        store.pull(&targets)
+    })
+}
+
+/// As `MXKVStoreBroadcast`, with string keys.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreBroadcastEx(
+    handle: KVStoreHandle,
+    vnum: mx_uint,
+    vkeys: *mut *const c_char,
+    onum: mx_uint,
+    okeys: *mut *const c_char,
+    vals: *mut NDArrayHandle,
+    outs: *mut NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe {
+        let (store, targets) = (handle.get()?, entries(onum, okeys, outs)?);
+        store.init(&entries(vnum, vkeys, vals)?)?;
+        store.pull(&targets)
+    })
+}
+
+/// Pushes, then pulls.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePushPull(
+    handle: KVStoreHandle,
+    vnum: mx_uint,
+    vkeys: *const c_int,
+    onum: mx_uint,
+    okeys: *const c_int,
+    vals: *mut NDArrayHandle,
+    outs: *mut NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe {
+        let (store, targets) = (handle.get()?, entries(onum, okeys, outs)?);
+        store.push(&entries(vnum, vkeys, vals)?)?;
+        store.pull(&targets)
+    })
+}
+
+/// As `MXKVStorePushPull`, with string keys.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePushPullEx(
+    handle: KVStoreHandle,
+    vnum: mx_uint,
+    vkeys: *mut *const c_char,
+    onum: mx_uint,
+    okeys: *mut *const c_char,
+    vals: *mut NDArrayHandle,
+    outs: *mut NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe {
+        let (store, targets) = (handle.get()?, entries(onum, okeys, outs)?);
+        store.push(&entries(vnum, vkeys, vals)?)?;
+        store.pull(&targets)
+    })
+}
+
+/// As `MXKVStoreSetUpdaterEx`, for integer keys only.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreSetUpdater(
+    handle: KVStoreHandle,
+    updater: MXKVStoreUpdater,
+    updater_handle: *mut c_void,
+) -> c_int {
+    // SAFETY: the same promise.
+    unsafe { MXKVStoreSetUpdaterEx(handle, updater, None, updater_handle) }
+}
+
+/// Sets the functions that a push calls, on the pushing thread, to update a stored value.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreSetUpdaterEx(
+    handle: KVStoreHandle,
+    updater: MXKVStoreUpdater,
+    str_updater: MXKVStoreStrUpdater,
+    updater_handle: *mut c_void,
+) -> c_int {
+    let data = UserData::new(updater_handle);
+    let update = move |key: &Key, sum: Array, stored: Array| {
+        let handles = || NDArrayHandle::new_all([sum, stored].map(|array| Some(array.into())));
+        match (key, updater, str_updater) {
+            (&Key::Number(key), Some(updater), _) => {
+                let handles = handles()?;
+                // SAFETY: the caller promises a function of this type that stays valid.
+                call_out(|| unsafe { updater(key, handles[0], handles[1], data.pointer()) });
+            }
+            (Key::Name(key), _, Some(updater)) => {
+                let (key, handles) = (c_text(key)?, handles()?);
+                // SAFETY: as above.
+                call_out(|| unsafe { updater(key.as_ptr(), handles[0], handles[1], data.pointer()) });
+            }
+            _ => bail!("the store has no updater for a key like {key}"),
+        }
+        Ok(())
+    };
+    boundary(|| {
+        ensure!(updater.is_some() || str_updater.is_some(), "the argument updater is null");
+        drop(handle.get()?.updater.replace(Some(Arc::new(update))));
+        Ok(())
+    })
+}
+
+/// Gives the type that the store was made with.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreGetType(handle: KVStoreHandle, kind: *mut *const c_char) -> c_int {
+    boundary(|| out!(kind).set(Returned::new(Slot::Text).text(heap::string(&handle.get()?.kind)?)?))
+}
+
+/// Gives 0, the rank of the only worker.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreGetRank(handle: KVStoreHandle, ret: *mut c_int) -> c_int {
+    boundary(|| handle.get().and_then(|_| out!(ret).set(0)))
+}
+
+/// Gives 1, the number of workers.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreGetGroupSize(handle: KVStoreHandle, ret: *mut c_int) -> c_int {
+    boundary(|| handle.get().and_then(|_| out!(ret).set(1)))
+}
+
+/// Gives 0, since there are no other nodes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreGetNumDeadNode(
+    handle: KVStoreHandle,
+    _node_id: c_int,
+    number: *mut c_int,
+    _timeout_sec: c_int,
+) -> c_int {
+    boundary(|| handle.get().and_then(|_| out!(number).set(0)))
+}
 
 /// Gives 1: there is no parameter server, so every process is a worker.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXKVStoreIsWorkerNode(ret: *mut c_int) -> c_int {
     boundary(|| out!(ret).set(1))
+}
+
+/// Gives 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreIsServerNode(ret: *mut c_int) -> c_int {
+    boundary(|| out!(ret).set(0))
+}
+
+/// Gives 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreIsSchedulerNode(ret: *mut c_int) -> c_int {
+    boundary(|| out!(ret).set(0))
+}
+
+/// Returns at once, since there is no other worker to wait for.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXKVStoreBarrier(handle: KVStoreHandle) -> c_int {
+    boundary(|| handle.get().map(drop))
+}
+
+/// Has no effect, since there is no other worker to wait for.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXKVStoreSetBarrierBeforeExit(handle: KVStoreHandle, _barrier_before_exit: c_int) -> c_int {
+    boundary(|| handle.get().map(drop))
 }

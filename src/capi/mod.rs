@@ -6,12 +6,18 @@
 #[macro_use]
 mod arguments;
 mod boundary;
+mod callback;
 mod handles;
 mod returned;
 mod types;
 
 mod autograd;
-mod custom;
+mod cached_op;
+mod custom_function;
+mod custom_operator;
+mod environment;
+mod executor;
+mod executor_allocation;
 mod global;
 mod keel;
 mod kvstore;
@@ -21,7 +27,10 @@ mod ndarray_views;
 mod nnvm;
 mod operators;
 mod packed;
+mod predict;
 mod refused;
+mod symbol;
+mod symbol_inference;
 
 /// What a file of entry points needs.
 mod prelude {

@@ -82,7 +82,7 @@ pub unsafe extern "C" fn MXShallowCopyNDArray(src: NDArrayHandle, out: *mut NDAr
 }
 
 /// The array's size in bytes, if it has `size` elements.
-fn checked_bytes(array: &Array, size: usize) -> Result<usize> {
+pub fn checked_bytes(array: &Array, size: usize) -> Result<usize> {
     let shape = array.shape();
     ensure!(
         size == shape.size(),

@@ -86,6 +86,12 @@ macro_rules! owned_handles {
 
 owned_handles! {
     NDArrayHandle: Array, crate::autograd::NDArray;
+    SymbolHandle: Symbol, crate::sync::Lock<crate::graph::Symbol>;
+    ExecutorHandle: Executor, crate::runners::Executor;
+    CachedOpHandle: CachedOp, crate::runners::CachedOp;
+    PredictorHandle: Predictor, super::predict::PredictorObject;
+    NDListHandle: ArrayList, super::predict::FloatArrays;
+    KVStoreHandle: KVStore, crate::kvstore::KVStore;
     MXNetObjectHandle: Object, super::packed::Object;
 }
 

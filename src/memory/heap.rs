@@ -6,6 +6,8 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::{Cell, UnsafeCell};
+use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use smallvec::SmallVec;
@@ -145,7 +147,7 @@ unsafe impl GlobalAlloc for Heap {
     }
 }
 
-fn exhausted(bytes: usize) -> Error {
+pub fn exhausted(bytes: usize) -> Error {
     Error::out_of_memory(Device::CPU, bytes as u128, "The process's heap is exhausted.")
         .wanted_for("bookkeeping")
 }
@@ -154,8 +156,13 @@ fn exhausted(bytes: usize) -> Error {
 /// might not finish, and the heap is still exhausted.
 #[inline]
 pub fn begin_call() -> Result<()> {
-    REFUSED.set(0);
+    forget_shortage();
     if RESERVE.units_in_use.load(Ordering::Relaxed) > UNITS / 4 { require(UNITS * UNIT / 4) } else { Ok(()) }
+}
+
+#[inline]
+pub fn forget_shortage() {
+    REFUSED.set(0);
 }
 
 /// Fails if this call has had to use the reserve. Call it in every loop that allocates once for
@@ -267,8 +274,45 @@ pub fn string(text: &str) -> Result<String> {
     Ok(copy)
 }
 
+/// Text whose length input controls. Writing never fails; [`Text::finish`] says whether all of it was kept.
+#[derive(Default)]
+pub struct Text(String, Option<Error>);
+
+impl std::fmt::Write for Text {
+    fn write_str(&mut self, piece: &str) -> std::fmt::Result {
+        if self.1.is_none() && self.0.capacity() - self.0.len() < piece.len() {
+            self.1 = attempt(self.0.len() + piece.len(), || self.0.try_reserve(piece.len())).err();
+        }
+        if self.1.is_none() {
+            self.0.push_str(piece);
+        }
+        Ok(())
+    }
+}
+
+impl Text {
+    pub fn finish(self) -> Result<String> {
+        self.1.map_or(Ok(self.0), Err)
+    }
+}
+
+pub fn format(arguments: std::fmt::Arguments) -> Result<String> {
+    let mut text = Text::default();
+    _ = std::fmt::write(&mut text, arguments);
+    text.finish()
+}
+
+pub fn collect_map<K: Eq + Hash, V>(entries: impl IntoIterator<Item = (K, V)>) -> Result<HashMap<K, V>> {
+    let mut map = HashMap::new();
+    for (key, value) in entries {
+        reserve_entry(&mut map)?;
+        map.insert(key, value);
+    }
+    Ok(map)
+}
+
 /// Makes room for one more entry in a map.
-pub fn reserve_entry<K: Eq + std::hash::Hash, V>(map: &mut std::collections::HashMap<K, V>) -> Result<()> {
+pub fn reserve_entry<K: Eq + Hash, V>(map: &mut HashMap<K, V>) -> Result<()> {
     attempt((map.len() + 1) * size_of::<(K, V)>(), || map.try_reserve(1))
 }
 

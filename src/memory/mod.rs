@@ -20,6 +20,14 @@ pub use signals::with_write_signals_blocked;
 use crate::device::Device;
 use crate::error::Result;
 
+/// Returns the memory that is cached for `device` to the system.
+pub fn empty_cache(device: Device) -> Result<()> {
+    if !device.is_gpu() {
+        pinned::empty_cache();
+    }
+    pool(device).map(Pool::empty_cache)
+}
+
 /// The pool that serves `device`, or the reason why the device can't be used.
 pub fn pool(device: Device) -> Result<&'static Pool> {
     if device.is_gpu() { gpu::pool(device.id) } else { host::pool() }

@@ -11,6 +11,9 @@ use super::parameters::{Argument, Pairs, Parameters};
 use crate::error::{Error, Result};
 use crate::memory::heap;
 
+/// The most inputs or outputs that an operator may have.
+const MOST_ARRAYS: usize = 1 << 20;
+
 type Build = Box<dyn Fn(Pairs) -> Result<Box<dyn Operator>> + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +53,7 @@ impl Definition {
         Self::built(name, summary, P::describe, build)
     }
 
-    fn built(
+    pub(super) fn built(
         name: &'static str,
         summary: &'static str,
         describe: fn() -> Vec<Argument>,
@@ -156,6 +159,12 @@ impl Definition {
             return self.instantiate(&pairs, None);
         }
         let operator = build(pairs).map_err(|error| error.during(self.name))?;
+        let most = operator.input_count().unwrap_or(0).max(operator.outputs().total);
+        ensure!(
+            most <= MOST_ARRAYS,
+            "{}: {most} inputs or outputs are more than the limit of {MOST_ARRAYS}",
+            self.name
+        );
         let mut text = String::new();
         let length = pairs.iter().map(|(key, value)| key.len() + value.len() + 2).sum();
         heap::attempt(length, || text.try_reserve_exact(length))?;
@@ -184,6 +193,13 @@ impl Op {
 
     fn boxed(name: &'static str, operator: Box<dyn Operator>) -> Self {
         Self(Arc::new(Instance { name, definition: None, pairs: String::new(), operator }))
+    }
+
+    /// The operator as one executor runs it.
+    pub fn for_executor(&self) -> Self {
+        let Instance { name, definition, pairs, .. } = &*self.0;
+        let instance = |operator| Instance { name, definition: *definition, pairs: pairs.clone(), operator };
+        self.stateful().map_or_else(|| self.clone(), |operator| Self(Arc::new(instance(operator))))
     }
 
     pub fn name(&self) -> &'static str {

@@ -1,7 +1,7 @@
 //! Operators whose output is their input.
 
 use super::prelude::*;
-use super::{Kernel, registry};
+use super::{Kernel, Specs, registry};
 use crate::array::{Array, Arrays};
 use crate::device::Device;
 
@@ -58,16 +58,22 @@ impl Operator for CopyTo {
         if types.output(0).is_none() { types.set_output(0, types.input(0)) } else { Ok(()) }
     }
 
-    fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
-        let dtype = kernel.outputs[0].dtype;
-        if dtype == inputs[0].dtype() {
-            return Ok(inputs.into());
-        }
-        let cast = registry::find("Cast")?.instantiate(&[("dtype", dtype.name())], None)?;
-        Kernel::new(cast, kernel.outputs.clone(), kernel.mode).run(inputs, device)
+    fn compose(&self, kernel: &Kernel, inputs: &[Array], _: Device) -> Result<Arrays> {
+        Ok(Arrays::from_iter([cast(inputs[0].clone(), kernel.outputs[0].dtype)?]))
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         g.set(0, g.head(0))
     }
+}
+
+/// The array itself if it has that type, or else a converted copy.
+pub fn cast(array: Array, dtype: DType) -> Result<Array> {
+    if dtype == array.dtype() {
+        return Ok(array);
+    }
+    let op = registry::find("Cast")?.instantiate(&[("dtype", dtype.name())], None)?;
+    let (outputs, device) =
+        (Specs::from_iter([Spec::new(array.shape().clone(), dtype)]), array.device().for_results());
+    Ok(Kernel::new(op, outputs, Mode::default()).run(&[array], device)?.remove(0))
 }

@@ -9,7 +9,7 @@
 //! all dealt with once, in [`Kernel`].
 
 #[macro_use]
-mod parameters;
+pub mod parameters;
 
 mod call;
 mod definition;
@@ -24,15 +24,16 @@ pub mod registry;
 mod values;
 
 mod creation;
+pub mod custom;
 mod elementwise;
 mod identity;
 mod l2_normalization;
 mod linear;
 mod loss;
 mod movement;
+mod normalization;
 pub mod random;
 mod reduce;
-mod normalization;
 mod reshape;
 mod softmax;
 
@@ -40,10 +41,13 @@ pub use call::HOST_ROUND_TRIPS;
 pub use definition::{Definition, Derivative, Op};
 pub use facts::{Fact, Facts, Shapes, Types};
 pub use gradient::{Gradient, Recipe};
+pub use identity::cast;
 pub use kernel::{Kernel, Specs};
 pub use operator::{Operator, Outputs, Writes};
+pub use parameters::{Pairs, Parameters};
 pub use program::{Builder, Program, Run, Step, Value};
 pub use reshape::resolve_codes;
+pub use values::{Parse, Tuple};
 
 /// The `definitions` of every family.
 const FAMILIES: &[fn() -> Vec<Definition>] = &[
@@ -51,6 +55,7 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
     creation::definitions,
     elementwise::definitions,
     reduce::definitions,
+    custom::definitions,
     identity::definitions,
     l2_normalization::definitions,
     linear::definitions,

@@ -94,6 +94,11 @@ pub trait Operator: Any + Send + Sync {
         None
     }
 
+    /// A copy that keeps state from one run to the next, for an operator that does so in an executor.
+    fn stateful(&self) -> Option<Box<dyn Operator>> {
+        None
+    }
+
     /// Adds to the shapes of inputs and outputs whatever follows from those that are known, and checks them.
     /// Any of them may be partly or wholly unknown. Once all inputs are known, all outputs must become so.
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {

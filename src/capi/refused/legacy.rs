@@ -6,6 +6,7 @@ const FUNCTIONS: &str = "there are no legacy functions; use MXImperativeInvoke";
 const CONTROL_FLOW: &str = "control-flow operators are not implemented";
 const SYMBOLIC_GRADIENT: &str = "it is not implemented in MXNet 1.9.1 either; use an executor or autograd";
 const SERVER: &str = "the parameter server is not supported";
+const COMPRESSION: &str = "gradient compression is not supported";
 const PASSES: &str = "NNVM graphs and their passes are not supported";
 
 /// Always fails: there are no legacy functions; use MXImperativeInvoke.
@@ -91,6 +92,17 @@ pub extern "C" fn MXSymbolGrad(
 #[unsafe(no_mangle)]
 pub extern "C" fn MXInitPSEnv(num_vars: u32, keys: *mut *const c_char, vals: *mut *const c_char) -> c_int {
     refuse("MXInitPSEnv", SERVER)
+}
+
+/// Always fails: gradient compression is not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXKVStoreSetGradientCompression(
+    handle: KVStoreHandle,
+    num_params: u32,
+    keys: *mut *const c_char,
+    vals: *mut *const c_char,
+) -> c_int {
+    refuse("MXKVStoreSetGradientCompression", COMPRESSION)
 }
 
 /// Always fails: the parameter server is not supported.

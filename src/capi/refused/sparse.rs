@@ -56,32 +56,6 @@ pub extern "C" fn MXNDArrayGetAuxNDArray(handle: NDArrayHandle, i: u32, out: *mu
 
 /// Always fails: sparse arrays are not implemented.
 #[unsafe(no_mangle)]
-pub extern "C" fn MXKVStorePullWithSparse(
-    handle: KVStoreHandle,
-    num: u32,
-    keys: *const c_int,
-    vals: *mut NDArrayHandle,
-    priority: c_int,
-    ignore_sparse: bool,
-) -> c_int {
-    refuse("MXKVStorePullWithSparse", SPARSE)
-}
-
-/// Always fails: sparse arrays are not implemented.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXKVStorePullWithSparseEx(
-    handle: KVStoreHandle,
-    num: u32,
-    keys: *mut *const c_char,
-    vals: *mut NDArrayHandle,
-    priority: c_int,
-    ignore_sparse: bool,
-) -> c_int {
-    refuse("MXKVStorePullWithSparseEx", SPARSE)
-}
-
-/// Always fails: sparse arrays are not implemented.
-#[unsafe(no_mangle)]
 pub extern "C" fn MXKVStorePullRowSparse(
     handle: KVStoreHandle,
     num: u32,

@@ -1,0 +1,148 @@
+//! Gradients that the program supplies for results that it has already computed: `autograd.Function`.
+
+use std::sync::Arc;
+
+use super::callback::{Callbacks, MXCallbackList};
+use super::prelude::*;
+use crate::array::{Array, Arrays, Buffer};
+use crate::autograd::{self, Keep};
+use crate::engine::Failure;
+use crate::ops::{Gradient, Kernel, Op, Operator, Outputs, Writes};
+use crate::shape::Spec;
+
+/// The order of the callbacks of a custom gradient.
+#[repr(C)]
+#[allow(non_camel_case_types)]
+pub enum CustomFunctionCallbacks {
+    kCustomFunctionBackward,
+    kCustomFunctionDelete,
+}
+
+/// Gets the gradients of the outputs, then arrays for those of the inputs. It must free the handles.
+pub type CustomFunctionBwdFunc = unsafe extern "C" fn(
+    num_ograds: c_int,
+    num_igrads: c_int,
+    ptrs: *mut *mut c_void,
+    reqs: *const c_int,
+    is_train: c_int,
+    state: *mut c_void,
+) -> c_int;
+
+/// Puts `outputs` on the tape as computed from `inputs`, with a gradient that `callbacks` computes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXCustomFunctionRecord(
+    num_inputs: c_int,
+    inputs: *mut NDArrayHandle,
+    num_outputs: c_int,
+    outputs: *mut NDArrayHandle,
+    callbacks: *mut MXCallbackList,
+) -> c_int {
+    boundary(|| {
+        let (mode, outputs) = (Mode::current(), objects!(outputs, num_outputs));
+        ensure!(mode.recording, "a custom function can be recorded only while recording");
+        let inputs =
+            heap::try_collect_small(objects!(inputs, num_inputs).iter().map(|input| input.traced()))?;
+        let arrays: Arrays = heap::try_collect_small(
+            outputs.iter().map(|output| output.check_recordable().and_then(|()| output.array())),
+        )?;
+        let Some(device) = arrays.first().map(|array| array.device().for_results()) else {
+            bail!("num_outputs is 0")
+        };
+        let list = &list!(callbacks, 1)[0];
+        // SAFETY: the C API's promise.
+        let callbacks =
+            unsafe { Callbacks::new(list, CustomFunctionCallbacks::kCustomFunctionDelete as usize) }?;
+        let op = Op::unregistered(
+            "_CustomFunction",
+            Function { callbacks: Arc::new(callbacks), outputs: arrays.len() },
+        );
+        let kernel =
+            Kernel::new(op, heap::collect_small(arrays.iter().map(|array| array.spec().clone()))?, mode);
+        let results = autograd::record(&kernel, inputs, device, Some(Keep::Value), |_| Ok(arrays))?;
+        outputs.iter().zip(results).for_each(|(output, result)| output.set(result));
+        Ok(())
+    })
+}
+
+/// Lets `callback` write to new arrays of zeros, unrecorded. If an input has failed, it is not called; if it
+/// returns a deferred error, the arrays fail with that.
+pub fn compute_by_callback(
+    inputs: &[Array],
+    specs: &[Spec],
+    device: Device,
+    train: bool,
+    callback: impl FnOnce(&[Array]) -> Result<()>,
+) -> Result<Arrays> {
+    let failure = match inputs.iter().find_map(Array::failure) {
+        Some(failure) => failure,
+        None => {
+            let results: Arrays =
+                heap::try_collect_small(specs.iter().map(|spec| Array::filled(spec.clone(), device, 0.0)))?;
+            match (Mode { train, recording: false, ..Mode::current() }).during(|| callback(&results)) {
+                Err(error) if error.is_deferred() => Failure::new(error)?,
+                outcome => return outcome.map(|()| results),
+            }
+        }
+    };
+    heap::try_collect_small(
+        specs.iter().map(|spec| Array::failed(Buffer::new(spec.clone(), device)?, &failure)),
+    )
+}
+
+struct Function {
+    callbacks: Arc<Callbacks>,
+    outputs: usize,
+}
+
+impl Operator for Function {
+    fn outputs(&self) -> Outputs {
+        Outputs::visible(self.outputs)
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        let heads = heap::collect((0..self.outputs).map(|output| g.head(output)))?;
+        let specs = heap::collect((0..g.input_count()).map(|input| g.spec(g.input(input))))?;
+        let gradients =
+            g.custom("_backward_CustomFunction", Backward(self.callbacks.clone()), &heads, &specs)?;
+        gradients.into_iter().enumerate().try_for_each(|(input, gradient)| g.set(input, gradient))
+    }
+}
+
+struct Backward(Arc<Callbacks>);
+
+impl Operator for Backward {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Composite
+    }
+
+    fn compose(&self, kernel: &Kernel, heads: &[Array], device: Device) -> Result<Arrays> {
+        let train = Mode::current().train;
+        compute_by_callback(heads, &kernel.outputs, device, train, |gradients| {
+            let requests = heap::filled(1, gradients.len())?;
+            let mut handles = NDArrayHandle::new_all(
+                heads.iter().chain(gradients).map(|array| Some(array.clone().into())),
+            )?;
+            // SAFETY: the API gives the callback this type and these arrays.
+            let succeeded = unsafe {
+                self.0.call(
+                    CustomFunctionCallbacks::kCustomFunctionBackward as usize,
+                    |backward: CustomFunctionBwdFunc, state| {
+                        backward(
+                            heads.len() as c_int,
+                            gradients.len() as c_int,
+                            handles.as_mut_ptr().cast(),
+                            requests.as_ptr(),
+                            train.into(),
+                            state,
+                        )
+                    },
+                )
+            };
+            if succeeded {
+                Ok(())
+            } else {
+                Err(Error::invalid("the backward of an autograd.Function failed").deferred())
+            }
+        })
+    }
+}

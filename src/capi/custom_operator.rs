@@ -1,0 +1,436 @@
+//! Operators that the program supplies as callbacks. They run on the calling thread with no lock held, so they
+//! may call the library, other custom operators included, and can't deadlock it.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use super::arguments::narrow;
+use super::callback::{Callbacks, MXCallbackList, c_text};
+use super::custom_function::compute_by_callback;
+use super::prelude::*;
+use crate::array::{Array, Arrays};
+use crate::dtype::DType;
+use crate::error::quoted;
+use crate::ops::{self, Gradient, Kernel, Operator, Outputs, Pairs, Shapes, Types, Value, Writes};
+use crate::shape::{PartialShape, Spec};
+use crate::sync::Lock;
+
+/// The order of the callbacks that describe a custom operator.
+#[repr(C)]
+#[allow(non_camel_case_types, dead_code)]
+pub enum CustomOpPropCallbacks {
+    kCustomOpPropDelete,
+    kCustomOpPropListArguments,
+    kCustomOpPropListOutputs,
+    kCustomOpPropListAuxiliaryStates,
+    kCustomOpPropInferShape,
+    kCustomOpPropDeclareBackwardDependency,
+    kCustomOpPropCreateOperator,
+    kCustomOpPropInferType,
+    kCustomOpPropInferStorageType,
+    kCustomOpPropBackwardInferStorageType,
+}
+
+/// The order of the callbacks that run a custom operator.
+#[repr(C)]
+#[allow(non_camel_case_types)]
+pub enum CustomOpCallbacks {
+    kCustomOpDelete,
+    kCustomOpForward,
+    kCustomOpBackward,
+}
+
+use CustomOpCallbacks::*;
+use CustomOpPropCallbacks::*;
+
+/// Fills in the callbacks of `CustomOpPropCallbacks` for an operator with these parameters.
+pub type CustomOpPropCreator = Option<
+    unsafe extern "C" fn(
+        op_type: *const c_char,
+        num_kwargs: c_int,
+        keys: *mut *const c_char,
+        values: *mut *const c_char,
+        ret: *mut MXCallbackList,
+    ) -> c_int,
+>;
+/// Gives a list of names that ends with null.
+pub type CustomOpListFunc = unsafe extern "C" fn(args: *mut *mut *mut c_char, state: *mut c_void) -> c_int;
+/// Completes the shapes of the arguments, the outputs and the auxiliary states.
+pub type CustomOpInferShapeFunc = unsafe extern "C" fn(
+    num_input: c_int,
+    ndims: *mut c_int,
+    shapes: *mut *mut c_int,
+    state: *mut c_void,
+) -> c_int;
+/// Completes their element types.
+pub type CustomOpInferTypeFunc =
+    unsafe extern "C" fn(num_input: c_int, types: *mut c_int, state: *mut c_void) -> c_int;
+/// Gives those of the numbers in its first three lists whose arrays the backward pass needs.
+pub type CustomOpBwdDepFunc = unsafe extern "C" fn(
+    out_grad: *const c_int,
+    in_data: *const c_int,
+    out_data: *const c_int,
+    num_deps: *mut c_int,
+    rdeps: *mut *mut c_int,
+    state: *mut c_void,
+) -> c_int;
+/// Fills in the callbacks of `CustomOpCallbacks` for these inputs.
+pub type CustomOpCreateFunc = unsafe extern "C" fn(
+    ctx: *const c_char,
+    num_inputs: c_int,
+    shapes: *mut *mut std::ffi::c_uint,
+    ndims: *const c_int,
+    dtypes: *const c_int,
+    ret: *mut MXCallbackList,
+    state: *mut c_void,
+) -> c_int;
+/// Runs a pass. It must free the handles. A tag is 0 for an input, 1 an output, 2 an input's gradient, 3 an
+/// output's gradient, 4 an auxiliary state.
+pub type CustomOpFBFunc = unsafe extern "C" fn(
+    size: c_int,
+    ptrs: *mut *mut c_void,
+    tags: *mut c_int,
+    reqs: *const c_int,
+    is_train: c_int,
+    state: *mut c_void,
+) -> c_int;
+
+/// Registers a type of operator for `Custom`'s parameter `op_type`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXCustomOpRegister(op_type: *const c_char, creator: CustomOpPropCreator) -> c_int {
+    boundary(|| {
+        let name = heap::string(text!(op_type))?;
+        ensure!(creator.is_some(), "the argument creator is null");
+        let factory = move |pairs: Pairs| -> Result<Box<dyn Operator>> {
+            Ok(Box::new(Custom { property: Arc::new(Property::new(&name, creator, pairs)?), kept: None }))
+        };
+        ops::custom::register(text!(op_type), Arc::new(factory))
+    })
+}
+
+/// A custom operator with its parameters.
+struct Property {
+    name: String,
+    callbacks: Callbacks,
+    arguments: Vec<String>,
+    outputs: Vec<String>,
+    auxiliary: Vec<String>,
+}
+
+fn callback_failed(name: &str, callback: &str) -> Error {
+    Error::invalid(format!("the {callback} of custom operator {} failed", quoted(name)))
+}
+
+// Each `unsafe` block below calls a function of the program with the type and the arrays that the API gives it.
+impl Property {
+    fn new(name: &str, creator: CustomOpPropCreator, pairs: Pairs) -> Result<Self> {
+        let texts = heap::try_collect(pairs.iter().map(|(key, value)| Ok((c_text(key)?, c_text(value)?))))?;
+        let mut keys = heap::collect(texts.iter().map(|(key, _)| key.as_ptr()))?;
+        let mut values = heap::collect(texts.iter().map(|(_, value)| value.as_ptr()))?;
+        let (op_type, count) = (c_text(name)?, narrow(pairs.len())?);
+        // SAFETY: see above.
+        let callbacks = unsafe {
+            Callbacks::created(kCustomOpPropDelete as usize, |list| {
+                creator.map_or(0, |creator| {
+                    creator(op_type.as_ptr(), count, keys.as_mut_ptr(), values.as_mut_ptr(), list)
+                })
+            })
+        }?;
+        let callbacks = callbacks.ok_or_else(|| callback_failed(name, "constructor"))?;
+        let list = |index: CustomOpPropCallbacks, callback: &str| {
+            let mut names = null_mut();
+            // SAFETY: see above. The list that comes back ends with null.
+            unsafe {
+                if !callbacks.call(index as usize, |list: CustomOpListFunc, state| list(&mut names, state))
+                    || names.is_null()
+                {
+                    return Err(callback_failed(name, callback));
+                }
+                let names = (0..).map(|position| *names.add(position)).take_while(|name| !name.is_null());
+                heap::try_collect(names.map(|name| {
+                    heap::string(super::arguments::utf8(
+                        callback,
+                        super::arguments::c_string(callback, name)?,
+                    )?)
+                }))
+            }
+        };
+        let arguments = list(kCustomOpPropListArguments, "list_arguments")?;
+        let outputs = list(kCustomOpPropListOutputs, "list_outputs")?;
+        let auxiliary = list(kCustomOpPropListAuxiliaryStates, "list_auxiliary_states")?;
+        Ok(Self { name: heap::string(name)?, callbacks, arguments, outputs, auxiliary })
+    }
+
+    fn check(&self, succeeded: bool, callback: &str) -> Result<()> {
+        if succeeded { Ok(()) } else { Err(callback_failed(&self.name, callback)) }
+    }
+
+    /// The order in which the program lists facts: arguments, outputs, auxiliary states.
+    fn slots(&self) -> impl Iterator<Item = Place> + Clone {
+        let count = self.arguments.len();
+        let states = (count..count + self.auxiliary.len()).map(Place::Input);
+        (0..count).map(Place::Input).chain((0..self.outputs.len()).map(Place::Output)).chain(states)
+    }
+
+    /// Positions in the list of head gradients, arguments and outputs.
+    fn dependencies(&self) -> Result<Vec<usize>> {
+        let (inputs, outputs) = (self.arguments.len(), self.outputs.len());
+        let numbers = heap::collect(0..narrow::<c_int>(inputs + 2 * outputs)?)?;
+        let [heads, arguments, results] =
+            [0, outputs, outputs + inputs].map(|start| numbers[start..].as_ptr());
+        let (mut count, mut chosen) = (0, null_mut());
+        // SAFETY: see above.
+        let succeeded = unsafe {
+            self.callbacks.call(
+                kCustomOpPropDeclareBackwardDependency as usize,
+                |declare: CustomOpBwdDepFunc, state| {
+                    declare(heads, arguments, results, &mut count, &mut chosen, state)
+                },
+            )
+        };
+        self.check(succeeded, "declare_backward_dependency")?;
+        let chosen = list!(chosen, count);
+        heap::collect((0..numbers.len()).filter(|&position| chosen.contains(&numbers[position])))
+    }
+
+    fn create(&self, inputs: &[Array], device: Device) -> Result<Arc<Callbacks>> {
+        let dims =
+            inputs.iter().map(|input| heap::try_collect(input.shape().iter().map(|&dim| narrow::<u32>(dim))));
+        let mut dims = heap::try_collect(dims)?;
+        let ranks = heap::collect(dims.iter().map(|dims| dims.len() as c_int))?;
+        let mut shapes = heap::collect(dims.iter_mut().map(|dims| dims.as_mut_ptr()))?;
+        let (types, context) =
+            (heap::collect(inputs.iter().map(|input| input.dtype().code()))?, c_text(&device.to_string())?);
+        // SAFETY: see above.
+        let created = unsafe {
+            Callbacks::created(kCustomOpDelete as usize, |list| {
+                let create = |create: CustomOpCreateFunc, state| {
+                    create(
+                        context.as_ptr(),
+                        ranks.len() as c_int,
+                        shapes.as_mut_ptr(),
+                        ranks.as_ptr(),
+                        types.as_ptr(),
+                        list,
+                        state,
+                    )
+                };
+                self.callbacks.call(kCustomOpPropCreateOperator as usize, create).into()
+            })
+        }?;
+        created.map(Arc::new).ok_or_else(|| callback_failed(&self.name, "create_operator"))
+    }
+
+    /// Runs a pass on tagged arrays, of which `written` are to be overwritten.
+    fn run(
+        &self,
+        instance: &Callbacks,
+        pass: CustomOpCallbacks,
+        arrays: Vec<(c_int, Option<Array>)>,
+        written: usize,
+    ) -> Result<()> {
+        let callback = if matches!(pass, kCustomOpForward) { "forward" } else { "backward" };
+        let (mut tags, requests) =
+            (heap::collect(arrays.iter().map(|(tag, _)| *tag))?, heap::filled(1, written)?);
+        let mut handles = NDArrayHandle::new_all(arrays.into_iter().map(|(_, array)| Some(array.into())))?;
+        let (count, train) = (handles.len() as c_int, Mode::current().train.into());
+        // SAFETY: see above.
+        let succeeded = unsafe {
+            instance.call(pass as usize, |run: CustomOpFBFunc, state| {
+                run(count, handles.as_mut_ptr().cast(), tags.as_mut_ptr(), requests.as_ptr(), train, state)
+            })
+        };
+        self.check(succeeded, callback).map_err(Error::deferred)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Place {
+    Input(usize),
+    Output(usize),
+}
+
+struct Custom {
+    property: Arc<Property>,
+    /// An executor keeps one instance for all its passes. Otherwise each call has its own, for its own gradient.
+    kept: Option<Lock<Option<Arc<Callbacks>>>>,
+}
+
+/// What the hidden last output carries to the gradient: the instance, and the auxiliary states themselves.
+type State = (Arc<Callbacks>, Arc<Vec<Array>>);
+
+fn tagged(tag: c_int, arrays: &[Array]) -> impl Iterator<Item = (c_int, Option<Array>)> {
+    arrays.iter().map(move |array| (tag, Some(array.clone())))
+}
+
+impl Operator for Custom {
+    fn input_count(&self) -> Option<usize> {
+        Some(self.property.arguments.len() + self.property.auxiliary.len())
+    }
+
+    fn input_name(&self, input: usize) -> Option<String> {
+        self.property.arguments.iter().chain(&self.property.auxiliary).nth(input).cloned()
+    }
+
+    fn outputs(&self) -> Outputs {
+        Outputs { visible: self.property.outputs.len(), total: self.property.outputs.len() + 1 }
+    }
+
+    fn output_name(&self, output: usize) -> Option<String> {
+        Some(self.property.outputs.get(output).map_or("state", String::as_str).into())
+    }
+
+    fn is_auxiliary(&self, input: usize) -> bool {
+        input >= self.property.arguments.len()
+    }
+
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Composite
+    }
+
+    fn stateful(&self) -> Option<Box<dyn Operator>> {
+        Some(Box::new(Self { property: self.property.clone(), kept: Some(Lock::default()) }))
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let (property, unknown) = (&self.property, -c_int::from(shapes.numpy));
+        shapes.set_output(property.outputs.len(), &Array::holder_spec().shape)?;
+        if !property.arguments.is_empty() && shapes.input(0).rank().is_none() {
+            return Ok(());
+        }
+        let known = heap::collect(property.slots().map(|place| match place {
+            Place::Input(input) => shapes.input(input),
+            Place::Output(output) => shapes.output(output),
+        }))?;
+        let encode = |shape: &PartialShape| {
+            heap::try_collect(
+                shape.dims().unwrap_or_default().iter().map(|dim| dim.map_or(Ok(unknown), narrow)),
+            )
+        };
+        let mut dims = heap::try_collect(known.iter().map(encode))?;
+        let mut ranks = heap::collect(dims.iter().map(|dims| dims.len() as c_int))?;
+        let mut pointers = heap::collect(dims.iter_mut().map(|dims| dims.as_mut_ptr()))?;
+        // SAFETY: the API gives the callback this type and these arrays.
+        let succeeded = unsafe {
+            property.callbacks.call(
+                kCustomOpPropInferShape as usize,
+                |infer: CustomOpInferShapeFunc, state| {
+                    infer(known.len() as c_int, ranks.as_mut_ptr(), pointers.as_mut_ptr(), state)
+                },
+            )
+        };
+        property.check(succeeded, "infer_shape")?;
+        for (((place, rank), shape), known) in property.slots().zip(ranks).zip(pointers).zip(known) {
+            let shape = PartialShape::decode(list!(shape, rank).iter().map(|&dim| dim.into()), shapes.numpy)?;
+            match place {
+                // The callback can't tell an input of unknown rank from a scalar.
+                Place::Input(_) if rank == 0 && known.rank().is_none() => {}
+                Place::Input(input) => shapes.set_input(input, shape)?,
+                Place::Output(output) => shapes.set_output(output, shape)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        let property = &self.property;
+        types.set_output(property.outputs.len(), Array::holder_spec().dtype)?;
+        if !property.callbacks.has(kCustomOpPropInferType as usize) {
+            return types.same(0..types.input_count(), 0..property.outputs.len()).map(drop);
+        }
+        if !property.arguments.is_empty() && types.input(0).is_none() {
+            return Ok(());
+        }
+        let mut codes = heap::collect(property.slots().map(|place| match place {
+            Place::Input(input) => types.input(input).map_or(-1, DType::code),
+            Place::Output(output) => types.output(output).map_or(-1, DType::code),
+        }))?;
+        // SAFETY: the API gives the callback this type and this array.
+        let succeeded = unsafe {
+            property.callbacks.call(kCustomOpPropInferType as usize, |infer: CustomOpInferTypeFunc, state| {
+                infer(codes.len() as c_int, codes.as_mut_ptr(), state)
+            })
+        };
+        property.check(succeeded, "infer_type")?;
+        property.slots().zip(codes).try_for_each(|(place, code)| match place {
+            Place::Input(input) => types.set_input(input, DType::from_optional_code(code)?),
+            Place::Output(output) => types.set_output(output, DType::from_optional_code(code)?),
+        })
+    }
+
+    fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
+        let property = &self.property;
+        let (arguments, states) = inputs.split_at(property.arguments.len());
+        let instance = match self.kept.as_ref().and_then(|kept| kept.lock().clone()) {
+            Some(instance) => instance,
+            None => property.create(arguments, device)?,
+        };
+        self.kept.iter().for_each(|kept| drop(kept.replace(Some(instance.clone()))));
+        let mut outputs = compute_by_callback(
+            inputs,
+            &kernel.outputs[..property.outputs.len()],
+            device,
+            kernel.mode.train,
+            |outputs| {
+                let arrays =
+                    heap::collect(tagged(0, arguments).chain(tagged(1, outputs)).chain(tagged(4, states)))?;
+                property.run(&instance, kCustomOpForward, arrays, outputs.len())
+            },
+        )?;
+        let state: State = (instance, Arc::new(heap::collect(states.iter().cloned())?));
+        heap::push_small(&mut outputs, Array::holding(state, device))?;
+        Ok(outputs)
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        let (inputs, outputs) = (self.property.arguments.len(), self.property.outputs.len());
+        let dependencies = self.property.dependencies()?;
+        let value = |&position: &usize| match position.checked_sub(outputs) {
+            None => g.head(position),
+            Some(input) if input < inputs => g.input(input),
+            Some(output) => g.output(output - inputs),
+        };
+        let values: Vec<Value> = heap::collect(dependencies.iter().map(value).chain([g.output(outputs)]))?;
+        let specs: Vec<Spec> = heap::collect((0..inputs).map(|input| g.spec(g.input(input))))?;
+        let gradients = g.custom(
+            "_backward_Custom",
+            Backward { property: self.property.clone(), dependencies },
+            &values,
+            &specs,
+        )?;
+        gradients.into_iter().enumerate().try_for_each(|(input, gradient)| g.set(input, gradient))
+    }
+}
+
+/// Its inputs are the declared dependencies, then the state.
+struct Backward {
+    property: Arc<Property>,
+    dependencies: Vec<usize>,
+}
+
+impl Operator for Backward {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Composite
+    }
+
+    fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
+        let (instance, states) = inputs
+            .last()
+            .and_then(Array::held::<State>)
+            .ok_or_else(|| Error::internal("the state was lost"))?;
+        let (arguments, outputs) = (self.property.arguments.len(), self.property.outputs.len());
+        let tags = [(3, outputs), (0, arguments), (1, outputs)]
+            .into_iter()
+            .flat_map(|(tag, count)| std::iter::repeat_n(tag, count));
+        let mut arrays = heap::collect(tags.map(|tag| (tag, None)))?;
+        self.dependencies
+            .iter()
+            .zip(inputs)
+            .for_each(|(&position, input)| arrays[position].1 = Some(input.clone()));
+        compute_by_callback(inputs, &kernel.outputs, device, Mode::current().train, |gradients| {
+            let arrays =
+                heap::collect(arrays.into_iter().chain(tagged(2, gradients)).chain(tagged(4, &states)))?;
+            self.property.run(&instance, kCustomOpBackward, arrays, gradients.len())
+        })
+    }
+}

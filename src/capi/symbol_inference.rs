@@ -1,0 +1,320 @@
+//! Inferring a symbol's shapes and types.
+
+use std::fmt::Display;
+
+use super::arguments::narrow;
+use super::prelude::*;
+use crate::dtype::DType;
+use crate::graph::{Graph, Inference, Inputs};
+use crate::shape::PartialShape;
+
+/// Reads `count` shapes whose dimensions are `data[offsets[i]..offsets[i + 1]]`.
+pub unsafe fn read_shapes<I, D>(count: u32, offsets: *const I, data: *const D) -> Result<Vec<PartialShape>>
+where
+    I: TryInto<usize> + Display + Copy,
+    D: Into<i64> + Copy,
+{
+    let offsets = list!(offsets, if count == 0 { 0 } else { count as usize + 1 });
+    let offsets =
+        heap::try_collect(offsets.iter().map(|&offset| super::arguments::count("a shape", offset)))?;
+    ensure!(offsets.is_sorted(), "the offsets of the shapes must not decrease");
+    let (data, numpy) = (list!(data, offsets.last().copied().unwrap_or(0)), Mode::current().numpy);
+    heap::try_collect(
+        offsets
+            .windows(2)
+            .map(|ends| PartialShape::decode(data[ends[0]..ends[1]].iter().map(|&dim| dim.into()), numpy)),
+    )
+}
+
+/// A fact for each variable, from facts that go by `keys`, or else by position among the arguments.
+unsafe fn place<F: Clone + Default>(
+    graph: &Graph,
+    keys: *mut *const c_char,
+    facts: Vec<F>,
+) -> Result<Vec<F>> {
+    if !keys.is_null() {
+        let named = graph.by_name(texts!(keys, facts.len()).into_iter().zip(facts))?;
+        return heap::collect(named.into_iter().map(Option::unwrap_or_default));
+    }
+    let count = graph.inputs(Inputs::Arguments).count();
+    ensure!(facts.len() <= count, "the symbol has {count} arguments, but {} were given", facts.len());
+    let mut placed = heap::filled(F::default(), graph.variables.len())?;
+    graph.inputs(Inputs::Arguments).zip(facts).for_each(|((position, _), fact)| placed[position] = fact);
+    Ok(placed)
+}
+
+/// Where one list of shapes goes: its length, the ranks, and the dimensions.
+type ShapeList<N, R, D> = (*mut N, *mut *const R, *mut *mut *const D);
+
+/// -1, or 0 where that means unknown or the type has no sign.
+fn unknown<T: TryFrom<i64> + Default>(numpy: bool) -> T {
+    T::try_from(-i64::from(numpy)).unwrap_or_default()
+}
+
+unsafe fn infer_shapes<I, N, R, D>(
+    (sym, count, keys, offsets, data): (SymbolHandle, u32, *mut *const c_char, *const I, *const D),
+    lists: [ShapeList<N, R, D>; 3],
+    (complete, is_partial): (*mut c_int, bool),
+) -> Result<()>
+where
+    I: TryInto<usize> + Display + Copy,
+    N: TryFrom<usize> + Copy,
+    R: TryFrom<usize> + TryFrom<i64> + Default + 'static,
+    D: TryFrom<usize> + TryFrom<i64> + Into<i64> + Default + Copy + 'static,
+{
+    let (graph, numpy) = (Graph::new(&sym.symbol()?)?, Mode::current().numpy);
+    // SAFETY: the caller's promise.
+    let shapes =
+        Inference::new(&graph, unsafe { place(&graph, keys, read_shapes(count, offsets, data)?) }?, numpy)?;
+    let found = [
+        heap::collect(shapes.inputs(Inputs::Arguments))?,
+        heap::collect(shapes.outputs())?,
+        heap::collect(shapes.inputs(Inputs::Auxiliary))?,
+    ];
+    let mut returned = Returned::new(Slot::Shapes);
+    for (shapes, (shape_size, shape_ndim, shape_data)) in found.into_iter().zip(lists) {
+        let encode = |size: Option<usize>| size.map_or(Ok(unknown(numpy)), narrow::<D>);
+        let dims = shapes
+            .iter()
+            .map(|shape| heap::try_collect(shape.dims().unwrap_or_default().iter().copied().map(encode)));
+        let ranks = shapes.iter().map(|shape| shape.rank().map_or(Ok(unknown(numpy)), narrow::<R>));
+        out!(shape_size).set_count(shapes.len())?;
+        out!(shape_ndim).set(returned.list(heap::try_collect(ranks)?))?;
+        out!(shape_data).set(returned.lists(heap::try_collect(dims)?)?)?;
+    }
+    out!(complete).set((is_partial || shapes.is_complete()).into())
+}
+
+/// Infers what it can of the shapes of the arguments, the outputs and the auxiliary states. Given shape `i` is
+/// `arg_shape_data[arg_ind_ptr[i]]` up to `arg_ind_ptr[i + 1]`, and belongs to `keys[i]`, or to argument `i` if
+/// `keys` is null. An unknown rank or dimension is 0, or -1 with numpy shapes. `complete` says that none is left.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXSymbolInferShapeEx64(
+    sym: SymbolHandle,
+    num_args: u32,
+    keys: *mut *const c_char,
+    arg_ind_ptr: *const i64,
+    arg_shape_data: *const i64,
+    in_size: *mut usize,
+    in_ndim: *mut *const c_int,
+    in_data: *mut *mut *const i64,
+    out_size: *mut usize,
+    out_ndim: *mut *const c_int,
+    out_data: *mut *mut *const i64,
+    aux_size: *mut usize,
+    aux_ndim: *mut *const c_int,
+    aux_data: *mut *mut *const i64,
+    complete: *mut c_int,
+) -> c_int {
+    let lists = [(in_size, in_ndim, in_data), (out_size, out_ndim, out_data), (aux_size, aux_ndim, aux_data)];
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe {
+        infer_shapes((sym, num_args, keys, arg_ind_ptr, arg_shape_data), lists, (complete, false))
+    })
+}
+
+/// As `MXSymbolInferShapeEx64`, but `complete` is always 1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXSymbolInferShapePartialEx64(
+    sym: SymbolHandle,
+    num_args: u32,
+    keys: *mut *const c_char,
+    arg_ind_ptr: *const i64,
+    arg_shape_data: *const i64,
+    in_size: *mut usize,
+    in_ndim: *mut *const c_int,
+    in_data: *mut *mut *const i64,
+    out_size: *mut usize,
+    out_ndim: *mut *const c_int,
+    out_data: *mut *mut *const i64,
+    aux_size: *mut usize,
+    aux_ndim: *mut *const c_int,
+    aux_data: *mut *mut *const i64,
+    complete: *mut c_int,
+) -> c_int {
+    let lists = [(in_size, in_ndim, in_data), (out_size, out_ndim, out_data), (aux_size, aux_ndim, aux_data)];
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe {
+        infer_shapes((sym, num_args, keys, arg_ind_ptr, arg_shape_data), lists, (complete, true))
+    })
+}
+
+/// As `MXSymbolInferShapeEx64`, with 32-bit dimensions.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXSymbolInferShapeEx(
+    sym: SymbolHandle,
+    num_args: u32,
+    keys: *mut *const c_char,
+    arg_ind_ptr: *const u32,
+    arg_shape_data: *const c_int,
+    in_size: *mut u32,
+    in_ndim: *mut *const c_int,
+    in_data: *mut *mut *const c_int,
+    out_size: *mut u32,
+    out_ndim: *mut *const c_int,
+    out_data: *mut *mut *const c_int,
+    aux_size: *mut u32,
+    aux_ndim: *mut *const c_int,
+    aux_data: *mut *mut *const c_int,
+    complete: *mut c_int,
+) -> c_int {
+    let lists = [(in_size, in_ndim, in_data), (out_size, out_ndim, out_data), (aux_size, aux_ndim, aux_data)];
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe {
+        infer_shapes((sym, num_args, keys, arg_ind_ptr, arg_shape_data), lists, (complete, false))
+    })
+}
+
+/// As `MXSymbolInferShapeEx`, but `complete` is always 1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXSymbolInferShapePartialEx(
+    sym: SymbolHandle,
+    num_args: u32,
+    keys: *mut *const c_char,
+    arg_ind_ptr: *const u32,
+    arg_shape_data: *const c_int,
+    in_size: *mut u32,
+    in_ndim: *mut *const c_int,
+    in_data: *mut *mut *const c_int,
+    out_size: *mut u32,
+    out_ndim: *mut *const c_int,
+    out_data: *mut *mut *const c_int,
+    aux_size: *mut u32,
+    aux_ndim: *mut *const c_int,
+    aux_data: *mut *mut *const c_int,
+    complete: *mut c_int,
+) -> c_int {
+    let lists = [(in_size, in_ndim, in_data), (out_size, out_ndim, out_data), (aux_size, aux_ndim, aux_data)];
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe {
+        infer_shapes((sym, num_args, keys, arg_ind_ptr, arg_shape_data), lists, (complete, true))
+    })
+}
+
+/// As `MXSymbolInferShapeEx64`, with unsigned 32-bit dimensions.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXSymbolInferShape(
+    sym: SymbolHandle,
+    num_args: u32,
+    keys: *mut *const c_char,
+    arg_ind_ptr: *const u32,
+    arg_shape_data: *const u32,
+    in_size: *mut u32,
+    in_ndim: *mut *const u32,
+    in_data: *mut *mut *const u32,
+    out_size: *mut u32,
+    out_ndim: *mut *const u32,
+    out_data: *mut *mut *const u32,
+    aux_size: *mut u32,
+    aux_ndim: *mut *const u32,
+    aux_data: *mut *mut *const u32,
+    complete: *mut c_int,
+) -> c_int {
+    let lists = [(in_size, in_ndim, in_data), (out_size, out_ndim, out_data), (aux_size, aux_ndim, aux_data)];
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe {
+        infer_shapes((sym, num_args, keys, arg_ind_ptr, arg_shape_data), lists, (complete, false))
+    })
+}
+
+/// As `MXSymbolInferShape`, but `complete` is always 1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXSymbolInferShapePartial(
+    sym: SymbolHandle,
+    num_args: u32,
+    keys: *mut *const c_char,
+    arg_ind_ptr: *const u32,
+    arg_shape_data: *const u32,
+    in_size: *mut u32,
+    in_ndim: *mut *const u32,
+    in_data: *mut *mut *const u32,
+    out_size: *mut u32,
+    out_ndim: *mut *const u32,
+    out_data: *mut *mut *const u32,
+    aux_size: *mut u32,
+    aux_ndim: *mut *const u32,
+    aux_data: *mut *mut *const u32,
+    complete: *mut c_int,
+) -> c_int {
+    let lists = [(in_size, in_ndim, in_data), (out_size, out_ndim, out_data), (aux_size, aux_ndim, aux_data)];
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe {
+        infer_shapes((sym, num_args, keys, arg_ind_ptr, arg_shape_data), lists, (complete, true))
+    })
+}
+
+/// Infers what it can of the element types, as `MXSymbolInferShapeEx64` does of shapes. An unknown type is -1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXSymbolInferType(
+    sym: SymbolHandle,
+    num_args: u32,
+    keys: *mut *const c_char,
+    arg_type_data: *const c_int,
+    in_size: *mut u32,
+    in_data: *mut *const c_int,
+    out_size: *mut u32,
+    out_data: *mut *const c_int,
+    aux_size: *mut u32,
+    aux_data: *mut *const c_int,
+    complete: *mut c_int,
+) -> c_int {
+    boundary(|| {
+        let graph = Graph::new(&sym.symbol()?)?;
+        let given = heap::try_collect(
+            list!(arg_type_data, num_args).iter().map(|&code| DType::from_optional_code(code)),
+        )?;
+        // SAFETY: the C API's promise.
+        let types = Inference::new(&graph, unsafe { place(&graph, keys, given) }?, Mode::current().numpy)?;
+        let found = [
+            heap::collect(types.inputs(Inputs::Arguments))?,
+            heap::collect(types.outputs())?,
+            heap::collect(types.inputs(Inputs::Auxiliary))?,
+        ];
+        let mut returned = Returned::new(Slot::Types);
+        for (types, (type_size, type_data)) in
+            found.into_iter().zip([(in_size, in_data), (out_size, out_data), (aux_size, aux_data)])
+        {
+            out!(type_size).set_count(types.len())?;
+            out!(type_data).set(
+                returned.list(heap::collect(types.iter().map(|dtype| dtype.map_or(-1, DType::code)))?),
+            )?;
+        }
+        out!(complete).set(types.is_complete().into())
+    })
+}
+
+/// As `MXSymbolInferType`, but `complete` is always 1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXSymbolInferTypePartial(
+    sym: SymbolHandle,
+    num_args: u32,
+    keys: *mut *const c_char,
+    arg_type_data: *const c_int,
+    in_size: *mut u32,
+    in_data: *mut *const c_int,
+    out_size: *mut u32,
+    out_data: *mut *const c_int,
+    aux_size: *mut u32,
+    aux_data: *mut *const c_int,
+    complete: *mut c_int,
+) -> c_int {
+    // SAFETY: the same promise.
+    match unsafe {
+        MXSymbolInferType(
+            sym,
+            num_args,
+            keys,
+            arg_type_data,
+            in_size,
+            in_data,
+            out_size,
+            out_data,
+            aux_size,
+            aux_data,
+            complete,
+        )
+    } {
+        0 => boundary(|| out!(complete).set(1)),
+        failed => failed,
+    }
+}

@@ -1,0 +1,186 @@
+//! Spreads what is known about shapes or types through a graph, in both directions.
+//!
+//! An operator is asked again only when a fact at one of its ends has changed, and facts only ever gain
+//! detail, so the time is linear in the size of the graph.
+
+use std::collections::VecDeque;
+
+use smallvec::SmallVec;
+
+use super::{Attributes, Graph, Inputs};
+use crate::dtype::DType;
+use crate::error::{Error, Result, listed, quoted};
+use crate::memory::heap;
+use crate::ops::{Fact, Facts, Parse, Tuple};
+use crate::shape::{PartialShape, Spec};
+
+/// A fact that a variable's attributes may declare.
+pub trait Declared: Fact {
+    fn declared(attributes: &Attributes, numpy: bool) -> Result<Self>;
+}
+
+pub(super) fn declared_shape(attributes: &Attributes, numpy: bool) -> Result<PartialShape> {
+    let Some(text) = attributes.get("__shape__").filter(|&text| text != "None") else {
+        return Ok(PartialShape::UNKNOWN);
+    };
+    let Some(dims) = Tuple::<Option<i64>>::parse(text) else {
+        bail!("__shape__ is {}, which is not a shape", quoted(text))
+    };
+    PartialShape::decode(dims.iter().map(|dim| dim.unwrap_or(-1)), numpy)
+}
+
+impl Declared for PartialShape {
+    fn declared(attributes: &Attributes, numpy: bool) -> Result<Self> {
+        declared_shape(attributes, numpy)
+    }
+}
+
+impl Declared for Option<DType> {
+    fn declared(attributes: &Attributes, _: bool) -> Result<Self> {
+        let Some(text) = attributes.get("__dtype__") else { return Ok(None) };
+        let Some(code) = i32::parse(text) else {
+            bail!("__dtype__ is {}, which is not a type code", quoted(text))
+        };
+        DType::from_optional_code(code)
+    }
+}
+
+pub struct Inference<'a, F> {
+    graph: &'a Graph,
+    numpy: bool,
+    /// One for each entry.
+    facts: Vec<F>,
+    /// Pairs of an entry and a vertex that takes it, sorted, and where each entry's pairs start.
+    consumers: (Vec<(usize, usize)>, Vec<usize>),
+    queue: VecDeque<usize>,
+    is_queued: Vec<bool>,
+}
+
+impl<'a, F: Declared> Inference<'a, F> {
+    /// `given` has a fact for each variable. One that says nothing is taken from the variable's attributes.
+    pub fn new(graph: &'a Graph, given: impl IntoIterator<Item = F>, numpy: bool) -> Result<Self> {
+        let mut facts = heap::filled(F::default(), graph.entry_count())?;
+        let mut given = given.into_iter();
+        for (_, vertex) in graph.inputs(Inputs::All) {
+            let declared = || {
+                F::declared(&vertex.node.settings().attributes, numpy).map_err(|error| vertex.blame(error))
+            };
+            facts[vertex.outputs.start] =
+                given.next().filter(|fact| *fact != F::default()).map_or_else(declared, Ok)?;
+        }
+        let vertices = graph.vertices.iter().enumerate();
+        let mut pairs = heap::collect(
+            vertices.flat_map(|(at, vertex)| vertex.inputs.iter().map(move |&entry| (entry, at))),
+        )?;
+        pairs.sort_unstable();
+        let starts = heap::collect(
+            (0..=graph.entry_count()).map(|entry| pairs.partition_point(|pair| pair.0 < entry)),
+        )?;
+        let (queue, is_queued) =
+            (heap::collect(0..graph.vertices.len())?.into(), heap::filled(true, graph.vertices.len())?);
+        let mut inference = Self { graph, numpy, facts, consumers: (pairs, starts), queue, is_queued };
+        inference.settle()?;
+        Ok(inference)
+    }
+
+    fn settle(&mut self) -> Result<()> {
+        while let Some(position) = self.queue.pop_front() {
+            self.is_queued[position] = false;
+            let vertex = &self.graph.vertices[position];
+            let Some(op) = &vertex.op else { continue };
+            let blame = |error: Error| vertex.blame(error.during(op.name()));
+            if vertex.inputs.len() != op.arity() {
+                return Err(blame(Error::invalid("it has no inputs yet; compose it first")));
+            }
+            let entries = vertex.inputs.iter().copied().chain(vertex.outputs.clone());
+            let mut local: SmallVec<[F; 6]> =
+                heap::collect_small(entries.clone().map(|entry| self.facts[entry].clone()))?;
+            let (inputs, outputs) = local.split_at_mut(vertex.inputs.len());
+            Facts::refine(op, inputs, outputs, self.numpy).map_err(blame)?;
+            entries.zip(&local).try_for_each(|(entry, fact)| self.learn(entry, fact)).map_err(blame)?;
+            heap::check()?;
+        }
+        Ok(())
+    }
+
+    fn learn(&mut self, entry: usize, fact: &F) -> Result<()> {
+        let known = &mut self.facts[entry];
+        let before = known.clone();
+        // An operator may take one entry as two inputs, and want different things of them.
+        ensure!(
+            known.absorb(fact),
+            "one input must have both {} {} and {}",
+            F::NOUN,
+            known.show(),
+            fact.show()
+        );
+        if *known != before {
+            known.check()?;
+            let (pairs, starts) = &self.consumers;
+            let consumers = pairs[starts[entry]..starts[entry + 1]].iter().map(|pair| pair.1);
+            for vertex in consumers.chain([self.graph.producer(entry)]) {
+                // The queue started with room for every vertex.
+                if !std::mem::replace(&mut self.is_queued[vertex], true) {
+                    self.queue.push_back(vertex);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.facts.iter().all(F::is_complete)
+    }
+
+    pub fn inputs(&self, which: Inputs) -> impl Iterator<Item = &F> + Clone {
+        self.graph.inputs(which).map(|(_, vertex)| &self.facts[vertex.outputs.start])
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = &F> + Clone {
+        self.graph.outputs.iter().map(|&entry| &self.facts[entry])
+    }
+
+    fn require_complete(&self) -> Result<()> {
+        let is_open =
+            |vertex: &&super::flat::Vertex| !self.facts[vertex.outputs.clone()].iter().all(F::is_complete);
+        let mut variables =
+            self.graph.inputs(Inputs::All).map(|(_, vertex)| vertex).filter(is_open).peekable();
+        let show = |vertex: &super::flat::Vertex| {
+            format!("{} ({})", quoted(&vertex.node.name), self.facts[vertex.outputs.start].show())
+        };
+        ensure!(
+            variables.peek().is_none(),
+            "the {} of {} can't be inferred; give it",
+            F::NOUN,
+            listed(variables.map(show))
+        );
+        match self.graph.vertices.iter().find(is_open) {
+            Some(vertex) => bail!("the {} of {} can't be inferred", F::NOUN, show(vertex)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Graph {
+    /// The spec of every entry, from what is given about each variable. A type that nothing decides is float32.
+    pub fn specs(
+        &self,
+        shapes: impl IntoIterator<Item = PartialShape>,
+        types: impl IntoIterator<Item = Option<DType>>,
+        numpy: bool,
+    ) -> Result<Vec<Spec>> {
+        let shapes = Inference::new(self, shapes, numpy)?;
+        shapes.require_complete()?;
+        let mut types = Inference::new(self, types, numpy)?;
+        for entry in 0..self.entry_count() {
+            if types.facts[entry].is_none() {
+                types.learn(entry, &Some(DType::Float32))?;
+                types.settle()?;
+            }
+        }
+        let spec =
+            |(shape, dtype): (&PartialShape, &Option<DType>)| Some(Spec::new(shape.known()?, (*dtype)?));
+        let specs = shapes.facts.iter().zip(&types.facts).map(spec);
+        heap::try_collect(specs.map(|spec| spec.ok_or_else(|| Error::internal("inference left a gap"))))
+    }
+}

@@ -1,0 +1,16 @@
+//! Symbols: building them, their JSON, inference over them, and compiling them to plans.
+
+mod attributes;
+mod compose;
+mod flat;
+mod inference;
+mod json;
+mod plan;
+mod symbol;
+mod upgrade;
+
+pub use attributes::Attributes;
+pub use flat::{Graph, Inputs};
+pub use inference::Inference;
+pub use plan::{Monitor, Plan, PlanCache};
+pub use symbol::{Entry, Node, Symbol};

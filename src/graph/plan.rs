@@ -1,0 +1,95 @@
+//! The one way to run a graph: compiled, for given input specs and a mode, to a program of kernels.
+
+use std::sync::Arc;
+
+use super::{Graph, Inputs};
+use crate::array::Array;
+use crate::error::{Error, Result};
+use crate::memory::heap;
+use crate::mode::Mode;
+use crate::ops::{Builder, Kernel, Program, Step, Value};
+use crate::shape::Spec;
+use crate::sync::Lock;
+
+pub struct Plan {
+    pub graph: Arc<Graph>,
+    /// Its arguments are the graph's variables, and the tag of each step is its vertex.
+    pub program: Program,
+    pub outputs: Vec<Spec>,
+    inputs: Vec<Spec>,
+    mode: Mode,
+}
+
+impl Plan {
+    pub fn new<'a>(graph: &Arc<Graph>, inputs: impl Iterator<Item = &'a Spec>, mode: Mode) -> Result<Self> {
+        let inputs = heap::collect(inputs.cloned())?;
+        let (shapes, types) =
+            (inputs.iter().map(|spec| (&spec.shape).into()), inputs.iter().map(|spec| Some(spec.dtype)));
+        let specs = graph.specs(shapes, types, mode.numpy)?;
+        let mut builder = Builder::new(inputs.iter().cloned())?;
+        let mut values = heap::filled(Value(0), graph.entry_count())?;
+        for (position, vertex) in graph.inputs(Inputs::All) {
+            values[vertex.outputs.start] = Value(position);
+        }
+        for (position, vertex) in graph.vertices.iter().enumerate() {
+            let Some(op) = &vertex.op else { continue };
+            let kernel = Kernel::new(
+                op.clone(),
+                heap::collect_small(specs[vertex.outputs.clone()].iter().cloned())?,
+                mode,
+            );
+            let step_inputs = heap::collect(vertex.inputs.iter().map(|&entry| values[entry]))?;
+            let Value(first) = builder.push(kernel, &step_inputs, position)?;
+            vertex.outputs.clone().zip(first..).for_each(|(entry, value)| values[entry] = Value(value));
+        }
+        let program = builder.finish(&heap::collect(graph.outputs.iter().map(|&entry| values[entry]))?)?;
+        let outputs = heap::collect(graph.outputs.iter().map(|&entry| specs[entry].clone()))?;
+        Ok(Self { graph: graph.clone(), program, outputs, inputs, mode })
+    }
+
+    /// Says which node of the graph a step's error is about.
+    pub fn blame(&self, step: &Step, error: Error) -> Error {
+        self.graph.vertices[step.tag].blame(error)
+    }
+}
+
+/// The plans that a graph was last run with, most recent first. Plans hold no arrays, so they are small.
+#[derive(Default)]
+pub struct PlanCache(Lock<Vec<Arc<Plan>>>);
+
+impl PlanCache {
+    const CAPACITY: usize = 8;
+
+    pub fn get<'a>(
+        &self,
+        graph: &Arc<Graph>,
+        inputs: impl Iterator<Item = &'a Spec> + Clone,
+        mode: Mode,
+    ) -> Result<Arc<Plan>> {
+        {
+            let mut plans = self.0.lock();
+            if let Some(found) =
+                plans.iter().position(|plan| plan.mode == mode && plan.inputs.iter().eq(inputs.clone()))
+            {
+                plans[..=found].rotate_right(1);
+                return Ok(plans[0].clone());
+            }
+        }
+        // Compiling a plan and dropping one may both call back into the program, so no lock is held.
+        let plan = Arc::new(Plan::new(graph, inputs, mode)?);
+        let mut plans = self.0.lock();
+        plans.insert(0, plan.clone());
+        let evicted = (plans.len() > Self::CAPACITY).then(|| plans.pop());
+        drop(plans);
+        drop(evicted);
+        Ok(plan)
+    }
+}
+
+/// Is shown the values of a run as they appear.
+pub struct Monitor {
+    /// Gets a value's name, its operator's name, and the value.
+    pub callback: Box<dyn Fn(&str, &str, &Array) -> Result<()> + Send + Sync>,
+    /// Whether it is shown each operator's inputs too.
+    pub sees_inputs: bool,
+}

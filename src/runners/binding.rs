@@ -1,0 +1,170 @@
+//! Choosing the devices and the arrays that an executor is bound to.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{Binding, Executor};
+use crate::array::Array;
+use crate::autograd::Request;
+use crate::device::Device;
+use crate::dtype::DType;
+use crate::error::{Error, Result, quoted};
+use crate::graph::{Graph, Inputs, Symbol};
+use crate::memory::heap;
+use crate::mode::Mode;
+use crate::shape::{PartialShape, Spec};
+
+/// Where nodes run: by their `ctx_group` attribute, or else on the default device.
+pub struct Placement<'a> {
+    pub default: Device,
+    pub groups: Vec<(&'a str, Device)>,
+}
+
+impl Placement<'_> {
+    /// One for each vertex. A variable without a group goes where its first reader runs.
+    pub(super) fn devices(&self, graph: &Graph) -> Result<Vec<Device>> {
+        crate::memory::pool(self.default)?;
+        let mut devices = heap::collect(graph.vertices.iter().map(|vertex| {
+            let settings = vertex.node.settings();
+            let group = settings.attributes.get("__ctx_group__")?;
+            self.groups.iter().find(|(name, _)| *name == group).map(|&(_, device)| device)
+        }))?;
+        for (position, vertex) in graph.vertices.iter().enumerate().filter(|(_, vertex)| vertex.op.is_some())
+        {
+            let device = *devices[position].get_or_insert(self.default);
+            vertex.inputs.iter().for_each(|&entry| _ = devices[graph.producer(entry)].get_or_insert(device));
+        }
+        heap::collect(devices.into_iter().map(|device| device.unwrap_or(self.default)))
+    }
+}
+
+/// The arrays that a new executor may use in place of its own.
+pub struct Sharing<'a> {
+    /// Gives its auxiliary states, and the arguments in `parameters` with their gradients.
+    pub executor: Option<&'a Executor>,
+    pub parameters: &'a [&'a str],
+    /// Memory for the other arguments, by name. An array that is missing or too small is replaced.
+    pub buffers: Option<&'a mut BTreeMap<String, Array>>,
+}
+
+impl Sharing<'_> {
+    fn buffer(&mut self, key: String, spec: &Spec, device: Device) -> Result<Array> {
+        let Some(buffers) = &mut self.buffers else { return Array::filled(spec.clone(), device, 0.0) };
+        let fits = |old: &&Array| old.dtype() == spec.dtype && old.shape().size() >= spec.shape.size();
+        if let Some(old) = buffers.get(&key).filter(fits) {
+            return old.reshaped(spec.shape.clone());
+        }
+        let new = Array::filled(spec.clone(), device, 0.0)?;
+        buffers.insert(key, new.clone());
+        Ok(new)
+    }
+}
+
+impl Executor {
+    /// Binds to arrays of zeros. `shapes` and `types` are for each variable, and `requests` for each argument.
+    pub fn allocate(
+        (symbol, graph): (Symbol, Graph),
+        placement: &Placement,
+        shapes: Vec<PartialShape>,
+        types: Vec<Option<DType>>,
+        requests: Vec<Request>,
+        mut sharing: Sharing,
+    ) -> Result<Self> {
+        let (specs, devices) =
+            (graph.specs(shapes, types, Mode::current().numpy)?, placement.devices(&graph)?);
+        let mut donated = HashMap::new();
+        if let Some(donor) = sharing.executor {
+            let parameters = heap::collect_map(sharing.parameters.iter().map(|&name| (name, ())))?;
+            let variables = donor.graph.inputs(Inputs::All).map(|(_, vertex)| vertex).zip(&donor.bindings);
+            let shared = variables.filter(|(vertex, _)| {
+                vertex.is_auxiliary || parameters.contains_key(vertex.node.name.as_str())
+            });
+            donated =
+                heap::collect_map(shared.map(|(vertex, binding)| (vertex.node.name.as_str(), binding)))?;
+        }
+        let mut requests = requests.into_iter();
+        let bindings = heap::try_collect(graph.variables.iter().map(|&position| {
+            let vertex = &graph.vertices[position];
+            let (name, spec, device) = (&vertex.node.name, &specs[vertex.outputs.start], devices[position]);
+            let request = (!vertex.is_auxiliary)
+                .then(|| requests.next())
+                .flatten()
+                .filter(|&request| request != Request::Null);
+            let mut bind = || {
+                if vertex
+                    .node
+                    .attribute("__storage_type__")?
+                    .is_some_and(|code| matches!(code.as_str(), "1" | "2"))
+                {
+                    return Err(Error::not_implemented("sparse arrays are not implemented"));
+                }
+                let zeros = || Array::filled(spec.clone(), device, 0.0);
+                let (value, gradient) = match donated.get(name.as_str()) {
+                    Some(Binding { value, gradient }) => {
+                        ensure!(
+                            value.spec() == spec,
+                            "it is {spec}, but {} in the shared executor",
+                            value.spec()
+                        );
+                        let gradient =
+                            || gradient.as_ref().map_or_else(zeros, |(gradient, _)| Ok(gradient.clone()));
+                        (value.clone(), request.map(|_| gradient()))
+                    }
+                    None if vertex.is_auxiliary => (zeros()?, None),
+                    None => {
+                        let value = sharing.buffer(heap::string(name)?, spec, device)?;
+                        let key = heap::format(format_args!("grad of {name}"))?;
+                        (value, request.map(|_| sharing.buffer(key, spec, device)))
+                    }
+                };
+                Ok(Binding { value, gradient: gradient.transpose()?.zip(request) })
+            };
+            bind().map_err(|error| vertex.blame(error))
+        }))?;
+        Self::bind(symbol, graph, placement, bindings)
+    }
+
+    /// An executor for other input shapes, whose arrays are views of this one's unless they must grow.
+    pub fn reshaped<'a>(
+        &self,
+        placement: &Placement,
+        shapes: impl IntoIterator<Item = (&'a str, PartialShape)>,
+        allow_other_changes: bool,
+        allow_growth: bool,
+    ) -> Result<Self> {
+        let graph = Graph::new(&self.symbol)?;
+        let given = graph.by_name(shapes)?;
+        let types = self.bindings.iter().map(|binding| Some(binding.value.dtype()));
+        let specs = graph.specs(
+            given.iter().map(|shape| shape.clone().unwrap_or_default()),
+            types,
+            Mode::current().numpy,
+        )?;
+        let bindings = heap::try_collect(graph.inputs(Inputs::All).map(|(position, vertex)| {
+            let (Binding { value, gradient }, spec) =
+                (&self.bindings[position], &specs[vertex.outputs.start]);
+            let (name, old, new) = (quoted(&vertex.node.name), value.shape(), &spec.shape);
+            ensure!(
+                allow_other_changes || given[position].is_some() || old == new,
+                "the shape of {name} would change from {old} to {new}, so it could not be shared; \
+                 check the network, or pass partial_shaping=True"
+            );
+            let grows = new.size() > old.size();
+            ensure!(
+                allow_growth || !grows,
+                "{name} would grow from {old} to {new}; pass allow_up_sizing=True to allocate it anew"
+            );
+            let resize = |array: &Array| {
+                if grows {
+                    Array::filled(spec.clone(), array.device(), 0.0)
+                } else {
+                    array.reshaped(new.clone())
+                }
+            };
+            let gradient = gradient
+                .as_ref()
+                .map(|(gradient, request)| resize(gradient).map(|gradient| (gradient, *request)));
+            Ok(Binding { value: resize(value)?, gradient: gradient.transpose()? })
+        }))?;
+        Self::bind(self.symbol.clone(), graph, placement, bindings)
+    }
+}

@@ -1,0 +1,154 @@
+//! A symbol bound to arrays, with a forward and a backward pass: what `Module` trains with.
+
+use std::sync::Arc;
+
+use super::Placement;
+use super::run::Runner;
+use crate::array::Array;
+use crate::autograd::{Backward, Keep, Origin, Request, Traced, Variable};
+use crate::device::Device;
+use crate::error::{Result, quoted};
+use crate::graph::{Graph, Inputs, Monitor, Plan, PlanCache, Symbol};
+use crate::memory::heap;
+use crate::mode::Mode;
+use crate::ops;
+use crate::sync::Lock;
+
+/// The arrays of one variable.
+#[derive(Clone)]
+pub struct Binding {
+    pub value: Array,
+    /// Nothing if its request is null.
+    pub gradient: Option<(Array, Request)>,
+}
+
+pub struct Executor {
+    pub symbol: Symbol,
+    pub graph: Arc<Graph>,
+    /// One for each variable of the graph.
+    pub bindings: Vec<Binding>,
+    pub outputs: Vec<Array>,
+    pub monitor: Lock<Option<Arc<Monitor>>>,
+    inputs: Vec<Traced>,
+    /// One for each vertex.
+    devices: Vec<Device>,
+    /// Whether passes go on the tape, and the shape rules at the time of binding.
+    mode: Mode,
+    plans: PlanCache,
+    /// The outputs' places on the tape of the last forward pass.
+    tape: Lock<Option<Arc<Vec<Origin>>>>,
+}
+
+impl Executor {
+    pub fn bind(
+        symbol: Symbol,
+        mut graph: Graph,
+        placement: &Placement,
+        bindings: Vec<Binding>,
+    ) -> Result<Self> {
+        let devices = placement.devices(&graph)?;
+        let inputs = heap::try_collect(graph.variables.iter().zip(&bindings).map(|(&vertex, binding)| {
+            let (name, device) = (&graph.vertices[vertex].node.name, binding.value.device());
+            ensure!(
+                device.shares_memory_with(devices[vertex]),
+                "{} is on {device}, but the executor wants it on {}",
+                quoted(name),
+                devices[vertex]
+            );
+            let variable = binding
+                .gradient
+                .clone()
+                .map(|(gradient, request)| Variable::new(&binding.value, gradient, request));
+            let variable = variable.transpose().map_err(|error| error.during(quoted(name)))?;
+            Ok(Traced {
+                array: binding.value.clone(),
+                origin: variable.map_or_else(Origin::constant, Origin::Variable),
+            })
+        }))?;
+        graph
+            .vertices
+            .iter_mut()
+            .for_each(|vertex| vertex.op = vertex.op.as_ref().map(ops::Op::for_executor));
+        let recording = bindings.iter().any(|binding| binding.gradient.is_some());
+        let mode = Mode { train: recording, recording, numpy: Mode::current().numpy };
+        let (graph, plans) = (Arc::new(graph), PlanCache::default());
+        let plan = plans.get(&graph, inputs.iter().map(|input| input.array.spec()), mode)?;
+        let outputs = graph.outputs.iter().zip(&plan.outputs);
+        let outputs = heap::try_collect(
+            outputs.map(|(&entry, spec)| Array::filled(spec.clone(), devices[graph.producer(entry)], 0.0)),
+        )?;
+        Ok(Self {
+            symbol,
+            graph,
+            bindings,
+            outputs,
+            monitor: Lock::default(),
+            inputs,
+            devices,
+            mode,
+            plans,
+            tape: Lock::default(),
+        })
+    }
+
+    pub fn bindings_of(&self, which: Inputs) -> impl Iterator<Item = &Binding> {
+        self.graph.inputs(which).map(|(position, _)| &self.bindings[position])
+    }
+
+    fn plan(&self, train: bool) -> Result<Arc<Plan>> {
+        self.plans.get(
+            &self.graph,
+            self.inputs.iter().map(|input| input.array.spec()),
+            Mode { train, ..self.mode },
+        )
+    }
+
+    pub fn forward(&self, train: bool) -> Result<()> {
+        drop(self.tape.replace(None));
+        let (plan, monitor) = (self.plan(train)?, self.monitor.lock().clone());
+        let (device, keep) = (&|vertex| self.devices[vertex], self.mode.recording.then_some(Keep::Reference));
+        let runner = Runner { plan: &plan, device, keep, monitor: monitor.as_deref(), shows_variables: true };
+        let results = runner.run(|input| Ok(self.inputs[input].clone()))?;
+        let origins = self
+            .outputs
+            .iter()
+            .zip(results)
+            .map(|(output, result)| output.assign(result.array).map(|()| result.origin));
+        drop(self.tape.replace(Some(Arc::new(heap::try_collect(origins)?))));
+        Ok(())
+    }
+
+    /// An output without a head gradient gets ones, which a loss layer ignores.
+    pub fn backward(&self, head_gradients: Vec<Option<Traced>>, train: bool) -> Result<()> {
+        let (given, count) = (head_gradients.len(), self.outputs.len());
+        ensure!(given <= count, "the executor has {count} outputs, but {given} head gradients were given");
+        if !self.mode.recording {
+            return Ok(());
+        }
+        let Some(origins) = self.tape.lock().clone() else {
+            bail!("backward needs a forward pass that succeeded")
+        };
+        let gradients = head_gradients.into_iter().chain(std::iter::repeat(None));
+        let heads = self
+            .outputs
+            .iter()
+            .zip(origins.iter())
+            .zip(gradients)
+            .filter(|((_, origin), _)| origin.is_on_tape());
+        let heads = heap::try_collect(heads.map(|((output, origin), gradient)| {
+            let gradient =
+                gradient.map(|gradient| ops::cast(gradient.array, output.dtype()).map(Traced::from));
+            Ok((Traced { array: output.clone(), origin: origin.clone() }, gradient.transpose()?))
+        }))?;
+        Backward { retain_graph: true, create_graph: false, train }.run(heads)
+    }
+
+    /// `Module` reads the last two lines.
+    pub fn describe(&self) -> Result<String> {
+        let megabytes = self.plan(self.mode.train)?.program.peak_bytes()? >> 20;
+        let nodes = self.symbol.describe()?;
+        heap::format(format_args!(
+            "{nodes}Total {megabytes} MB allocated\nTotal 0 TempSpace resource requested\n"
+        ))
+    }
+}
