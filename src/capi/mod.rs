@@ -28,6 +28,7 @@ mod nnvm;
 mod operators;
 mod packed;
 mod predict;
+mod random;
 mod refused;
 mod symbol;
 mod symbol_inference;

@@ -32,6 +32,7 @@ mod linear;
 mod loss;
 mod movement;
 mod normalization;
+mod optimizer;
 pub mod random;
 mod reduce;
 mod reshape;
@@ -54,6 +55,8 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
     // Keep one family to a line.
     creation::definitions,
     elementwise::definitions,
+    optimizer::definitions,
+    random::definitions,
     reduce::definitions,
     custom::definitions,
     identity::definitions,

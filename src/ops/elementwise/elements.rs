@@ -48,6 +48,13 @@ impl<'a> Elements<'a> {
         (self.dtype == T::DTYPE).then(|| cast_slice(self.bytes))
     }
 
+    /// One element, for code that reads few.
+    pub fn get(self, at: usize) -> f64 {
+        let mut value = [0.0];
+        self.load(at, &mut value);
+        value[0]
+    }
+
     /// `len` elements from `start`, converted if need be. `staging` must have the capacity.
     #[inline]
     pub fn block<T: Element>(self, start: usize, len: usize, staging: &'a mut Staging) -> &'a [T] {

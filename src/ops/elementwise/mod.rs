@@ -19,7 +19,9 @@ mod term;
 pub use elements::{Elements, Staging, store};
 pub use evaluate::{Operand, evaluate};
 pub use map::sum_to;
-pub use term::{Term, derive};
+pub use special::is_nan;
+use term::Term;
+pub use term::derive;
 
 use super::Definition;
 

@@ -4,7 +4,7 @@ use super::AxisSet;
 use super::fold::{Finish, Fold, MAXIMUM, MINIMUM};
 use crate::cpu::threads;
 use crate::device::Device;
-use crate::ops::elementwise::store;
+use crate::ops::elementwise::{is_nan, store};
 use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
@@ -85,7 +85,7 @@ impl Operator for Arg {
 fn search<T: Element>(data: &[T], extremes: &[T], length: usize, inner: usize, indices: &mut [i64]) {
     const TASK: usize = 1 << 15;
     const BLOCK: usize = 32;
-    let matches = |x: T, extreme: T| (x == extreme) | x.partial_cmp(&x).is_none();
+    let matches = |x: T, extreme: T| (x == extreme) | is_nan(x);
     let task_len = (TASK / length).max(inner.min(256));
     threads::for_each_chunk(indices, task_len, |task, mut indices| {
         let mut at = task * task_len;

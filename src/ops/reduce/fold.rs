@@ -7,7 +7,7 @@
 use super::AxisSet;
 use crate::cpu::simd::vectorize;
 use crate::cpu::threads;
-use crate::ops::elementwise::{Elements, Staging, store};
+use crate::ops::elementwise::{Elements, Staging, is_nan, store};
 use crate::ops::prelude::*;
 
 /// About how many elements a task reads.
@@ -65,11 +65,6 @@ fn fold_rows<S: Element, A: Element>(
         total = combine(total, term(x.cast()));
     }
     totals[0] = total;
-}
-
-#[inline(always)]
-fn is_nan<T: Element>(x: T) -> bool {
-    x.partial_cmp(&x).is_none()
 }
 
 #[inline(always)]

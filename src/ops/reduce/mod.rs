@@ -7,8 +7,6 @@ mod moments;
 mod reduction;
 mod whole;
 
-pub use whole::sum_of_squares;
-
 use super::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {

@@ -31,7 +31,7 @@ pub fn definitions() -> Vec<Definition> {
 }
 
 /// The sum of the squares of an array's elements.
-pub fn sum_of_squares(data: Tensor) -> Result<f64> {
+fn sum_of_squares(data: Tensor) -> Result<f64> {
     Ok(SQUARES.totals(data, AxisSet::ALL)?[0])
 }
 

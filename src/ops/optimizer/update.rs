@@ -1,0 +1,167 @@
+//! The operator that updates one weight or several.
+//!
+//! Its inputs are a group for each weight (the weight, its gradient, its states and, in mixed precision, its float32
+//! copy), followed by any settings that are arrays.
+
+use super::lamb::{Bounds, Norms};
+use super::rules::{Rule, Step};
+use super::sweep::Targets;
+use crate::memory::heap;
+use crate::ops::elementwise::Elements;
+use crate::ops::prelude::*;
+
+/// The names of a group's inputs.
+pub type Group = &'static [&'static str];
+
+/// Where settings come from, besides the parameters.
+#[derive(Clone, Copy)]
+pub enum Settings {
+    Fixed,
+    /// Two inputs hold each weight's learning rate and decay.
+    Preloaded,
+    /// An input holds the gradient's factor. Nothing is updated if that is zero or not finite.
+    Rescaled,
+    /// The learning rate is scaled by LAMB's trust ratio.
+    Trusted(Bounds),
+}
+
+pub struct Update {
+    group: Group,
+    /// The number of weights, for an operator that takes a list.
+    count: Option<usize>,
+    /// One for each weight, or one for all.
+    steps: Vec<Step>,
+    settings: Settings,
+}
+
+impl Update {
+    pub fn one(group: Group, step: Step) -> Self {
+        Self { group, count: None, steps: vec![step], settings: Settings::Fixed }
+    }
+
+    /// `lists` names the parameters that have an entry for each weight, and gives their lengths.
+    pub fn many(
+        group: Group,
+        (key, count): (&str, i32),
+        lists: &[(&str, usize)],
+        step: impl Fn(usize) -> Step,
+    ) -> Result<Self> {
+        ensure!(count > 0, "{key} is {count}, but must be positive");
+        let count = count as usize;
+        if let Some((name, len)) = lists.iter().find(|list| list.1 != count) {
+            bail!("{name} has {len} entries, but {key} is {count}");
+        }
+        let steps = heap::collect((0..if lists.is_empty() { 1 } else { count }).map(step))?;
+        Ok(Self { group, count: Some(count), steps, settings: Settings::Fixed })
+    }
+
+    pub fn with(self, settings: Settings) -> Self {
+        Self { settings, ..self }
+    }
+
+    fn weights(&self) -> usize {
+        self.count.unwrap_or(1)
+    }
+
+    fn is_mixed(&self) -> bool {
+        self.group.last() == Some(&"weight32")
+    }
+
+    /// How many inputs belong to groups.
+    fn grouped(&self) -> usize {
+        self.weights() * self.group.len()
+    }
+
+    fn trailing(&self) -> Group {
+        match self.settings {
+            Settings::Preloaded => &["lrs", "wds"],
+            Settings::Rescaled => &["rescale_grad"],
+            _ => &[],
+        }
+    }
+}
+
+impl Operator for Update {
+    fn input_count(&self) -> Option<usize> {
+        Some(self.grouped() + self.trailing().len())
+    }
+
+    fn input_name(&self, input: usize) -> Option<String> {
+        let width = self.group.len();
+        match (input.checked_sub(self.grouped()), self.count) {
+            (Some(extra), _) => self.trailing().get(extra).map(|&name| name.into()),
+            (None, Some(_)) => Some(format!("{}_{}", self.group[input % width], input / width)),
+            (None, None) => Some(self.group[input].into()),
+        }
+    }
+
+    fn outputs(&self) -> Outputs {
+        Outputs::visible(self.weights())
+    }
+
+    fn is_auxiliary(&self, input: usize) -> bool {
+        input < self.grouped() && input % self.group.len() >= 2
+    }
+
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Update { stride: self.group.len() }
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let width = self.group.len();
+        (0..self.weights()).try_for_each(|at| shapes.same(at * width..(at + 1) * width, [at]).map(drop))?;
+        let len = if let Settings::Preloaded = self.settings { self.weights() } else { 1 };
+        for input in self.grouped()..shapes.input_count() {
+            if shapes.input(input).size() != Some(len) {
+                shapes.set_input(input, [Some(len)])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        let width = self.group.len();
+        for (weight, first) in (0..self.grouped()).step_by(width).enumerate() {
+            let alike = if self.is_mixed() { 2 } else { width };
+            types.same(first..first + alike, [weight])?;
+            types.require_float(first)?;
+            (first + alike..first + width).try_for_each(|state| types.set_input(state, DType::Float32))?;
+        }
+        let is_float32 = self.is_mixed() || matches!(self.settings, Settings::Preloaded);
+        for input in self.grouped()..types.input_count() {
+            if types.input(input).is_none() {
+                types.set_input(input, if is_float32 { Some(DType::Float32) } else { types.input(0) })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        let setting = |input: usize, at| Elements::from(call.inputs[self.grouped() + input]).get(at) as f32;
+        let mut norms = match self.settings {
+            Settings::Rescaled if setting(0, 0) == 0.0 || !setting(0, 0).is_finite() => return Ok(()),
+            Settings::Trusted(_) => {
+                Some(Norms::new(call.outputs.iter().map(TensorMut::size).max().unwrap_or(0))?)
+            }
+            _ => None,
+        };
+        let (width, mut rest) = (self.group.len(), &mut call.states[..]);
+        for (at, weight) in call.outputs.iter_mut().enumerate() {
+            let states = rest.split_off_mut(..width - 2).unwrap_or_default();
+            let (targets, gradient) =
+                (Targets::new(weight, states, self.is_mixed()), call.inputs[at * width + 1]);
+            let mut step = self.steps[at.min(self.steps.len() - 1)];
+            match (self.settings, step.rule, &mut norms) {
+                (Settings::Preloaded, ..) => (step.lr, step.wd) = (setting(0, at), setting(1, at)),
+                (Settings::Rescaled, ..) => step.rescale = setting(0, 0),
+                (Settings::Trusted(bounds), Rule::Lamb(moments), Some(norms)) => {
+                    let direction = Step { rule: Rule::LambDirection(moments), ..step };
+                    step.lr *= bounds.trust(norms.measure(direction, &targets, gradient));
+                }
+                _ => {}
+            }
+            targets.update(step, gradient);
+        }
+        Ok(())
+    }
+}
