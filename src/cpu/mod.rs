@@ -4,6 +4,7 @@ pub mod convolution;
 mod disjoint;
 pub mod float16;
 pub mod gemm;
+pub mod indexed;
 pub mod lanewise;
 pub mod math;
 pub mod movement;

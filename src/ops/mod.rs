@@ -27,6 +27,8 @@ mod creation;
 pub mod custom;
 mod elementwise;
 mod identity;
+mod image;
+mod indexing;
 mod l2_normalization;
 mod linear;
 mod loss;
@@ -60,11 +62,14 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
     reduce::definitions,
     custom::definitions,
     identity::definitions,
+    image::definitions,
+    indexing::definitions,
     l2_normalization::definitions,
     linear::definitions,
     loss::definitions,
     movement::definitions,
     normalization::definitions,
+    reduce::definitions,
     reshape::definitions,
     softmax::definitions,
 ];

@@ -1,0 +1,192 @@
+//! Operators that index one axis: `take`, `Embedding`, `pick` and `batch_take`.
+
+use std::sync::Arc;
+
+use super::{Gather, Lookup, NUMERIC_TYPES, gather, given};
+use crate::cpu::indexed::Selection;
+use crate::ops::positions::{clipped, positions, within};
+use crate::ops::prelude::*;
+
+pub fn definitions() -> Vec<Definition> {
+    vec![
+        Definition::new("take", "Takes slices along an axis.", gather::<Take>)
+            .aliases(&["_npi_take"])
+            .inputs(&["a", "indices"]),
+        Definition::new("Embedding", "Looks up a vector for each index.", Embedding::operator)
+            .aliases(&["_npx_embedding", "_sparse_Embedding"])
+            .inputs(&["data", "weight"]),
+        Definition::new(
+            "pick",
+            "Takes one element along an axis, for each position of the others.",
+            |given: PickParameters| {
+                let Some(axis) = given.axis else { bail!("axis is None, but must be given") };
+                let mode = if given.mode == PickMode::Wrap { Bounds::Wrap } else { Bounds::Clip };
+                gather(Pick { axis, keeps_axis: given.keepdims, mode })
+            },
+        )
+        .aliases(&["_npx_pick", "choose_element_0index"])
+        .inputs(&["data", "index"]),
+        Definition::new("batch_take", "Takes one element from each row.", |()| gather(BatchTake))
+            .inputs(&["a", "indices"]),
+    ]
+}
+
+choices! { enum Bounds { Clip = "clip", Raise = "raise", Wrap = "wrap" } }
+choices! { enum PickMode { Clip = "clip", Wrap = "wrap" } }
+
+impl Bounds {
+    #[inline]
+    fn resolve(self, index: i64, len: usize) -> Result<usize> {
+        ensure!(len > 0, "nothing can be taken from an empty axis");
+        match self {
+            Self::Clip => Ok(clipped(index, len)),
+            Self::Wrap => Ok(index.rem_euclid(len as i64) as usize),
+            Self::Raise => within("indices", index, 0, len),
+        }
+    }
+
+    fn select(self, whole: &Shape, axis: usize, indices: Option<Tensor>) -> Result<Selection> {
+        let (_, length, inner) = whole.around(axis);
+        Ok(Selection {
+            length,
+            inner,
+            positions: positions(given(indices)?, |_, index| self.resolve(index, length))?,
+        })
+    }
+}
+
+parameters! {
+    struct Take {
+        /// The axis that is indexed.
+        axis: i32 = 0,
+        /// What an index out of range does: take the nearest end, fail, or wrap around.
+        mode: Bounds = Bounds::Clip,
+    }
+}
+
+impl Lookup for Take {
+    fn select(&self, whole: &Shape, indices: Option<Tensor>) -> Result<Selection> {
+        self.mode.select(whole, resolve_axis(self.axis, whole.rank())?, indices)
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let (whole, indices) = (shapes.input(0), shapes.input(1));
+        let Some((dims, indices)) = whole.dims().zip(indices.dims()) else { return Ok(()) };
+        let axis = resolve_axis(self.axis, dims.len())?;
+        shapes.set_output(
+            0,
+            dims[..axis].iter().chain(indices).chain(&dims[axis + 1..]).copied().collect::<PartialShape>(),
+        )
+    }
+}
+
+parameters! {
+    struct Embedding {
+        /// The number of vectors. An index out of range takes the nearest one.
+        input_dim: i32,
+        /// The length of a vector.
+        output_dim: i32,
+        /// The type of the weight, unless that is known otherwise.
+        dtype: DType = DType::Float32 => NUMERIC_TYPES,
+        /// Asks for a sparse gradient, which is not supported.
+        sparse_grad: bool = false,
+    }
+}
+
+impl Embedding {
+    fn operator(self) -> Result<Gather> {
+        ensure!(self.input_dim > 0, "input_dim is {}, but must be at least 1", self.input_dim);
+        ensure!(self.output_dim > 0, "output_dim is {}, but must be at least 1", self.output_dim);
+        if self.sparse_grad {
+            return Err(Error::not_implemented("sparse_grad is set, but sparse arrays are not supported"));
+        }
+        Ok(Gather { lookup: Arc::new(self), source: 1 })
+    }
+}
+
+impl Lookup for Embedding {
+    fn select(&self, whole: &Shape, indices: Option<Tensor>) -> Result<Selection> {
+        Bounds::Clip.select(whole, 0, indices)
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let width = Some(self.output_dim as usize);
+        shapes.set_input(1, [Some(self.input_dim as usize), width])?;
+        if let Some([leading @ .., _]) = shapes.output(0).dims() {
+            shapes.set_input(0, leading)?;
+        }
+        let Some(mut dims) = shapes.input(0).dims().map(Axes::from_slice) else { return Ok(()) };
+        dims.push(width);
+        shapes.set_output(0, dims)
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        types.set_input(1, types.input(1).or(types.output(0)).unwrap_or(self.dtype))?;
+        types.same([1], [0]).map(drop)
+    }
+}
+
+parameters! {
+    struct PickParameters {
+        /// The axis that is indexed.
+        axis: Option<i32> = Some(-1),
+        /// Keeps that axis, with length 1.
+        keepdims: bool = false,
+        /// What an index out of range does: take the nearest end, or wrap around.
+        mode: PickMode = PickMode::Clip,
+    }
+}
+
+struct Pick {
+    axis: i32,
+    keeps_axis: bool,
+    mode: Bounds,
+}
+
+impl Lookup for Pick {
+    fn select(&self, whole: &Shape, indices: Option<Tensor>) -> Result<Selection> {
+        let (_, length, inner) = whole.around(resolve_axis(self.axis, whole.rank())?);
+        let position = |place: usize, index| {
+            Ok((place / inner * length + self.mode.resolve(index, length)?) * inner + place % inner)
+        };
+        Ok(Selection::of_elements(whole.size(), positions(given(indices)?, position)?))
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(mut kept) = shapes.input(0).dims().map(Axes::from_slice) else { return Ok(()) };
+        let axis = resolve_axis(self.axis, kept.len())?;
+        kept[axis] = Some(1);
+        let mut dropped = kept.clone();
+        if kept.len() > 1 {
+            dropped.remove(axis);
+        }
+        match shapes.input(1).rank() {
+            Some(0) if kept.len() == 1 => {}
+            rank => shapes.set_input(1, if rank == Some(kept.len()) { &kept[..] } else { &dropped[..] })?,
+        }
+        shapes.set_output(0, if self.keeps_axis { kept } else { dropped })
+    }
+}
+
+struct BatchTake;
+
+impl Lookup for BatchTake {
+    fn select(&self, whole: &Shape, indices: Option<Tensor>) -> Result<Selection> {
+        Pick { axis: -1, keeps_axis: false, mode: Bounds::Clip }.select(whole, indices)
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let (data, indices) = (shapes.input(0), shapes.same([1], [0])?);
+        let Some(dims) = data.dims() else { return Ok(()) };
+        ensure!(dims.len() >= 2, "a has {} axes, but must have at least 2", dims.len());
+        if let Some((rows, count)) = crate::shape::product(&dims[..dims.len() - 1]).zip(indices.size()) {
+            ensure!(rows == count, "indices has {count} elements, but a has {rows} rows");
+        }
+        Ok(())
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        types.set_input(1, DType::Int32)?;
+        types.same([0], [0]).map(drop)
+    }
+}
