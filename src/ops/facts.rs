@@ -142,6 +142,11 @@ impl Shapes<'_> {
 }
 
 impl Types<'_> {
+    /// Gives a type to an input that may have any, unless it has one.
+    pub fn suggest_input(&mut self, input: usize, dtype: Option<DType>) {
+        self.inputs[input] = self.inputs[input].or(dtype);
+    }
+
     /// Fails if the input's type is known and is not a floating-point one.
     pub fn require_float(&self, input: usize) -> Result<()> {
         match self.inputs[input] {

@@ -171,9 +171,11 @@ impl Step {
                 (w + velocity, [velocity])
             }),
             Rule::Nesterov(momentum) => rule!(move |w: T, g: T, [velocity]: [T; 1]| {
-                let push = lr * (clip(rescale * g) + wd * w);
-                let velocity = real(momentum) * velocity - push;
-                (w + real(momentum) * velocity - push, [velocity])
+                let (g, kept) = (clip(rescale * g), real(momentum) * velocity);
+                let push = lr * (g + wd * w);
+                let w = w + real(momentum) * (kept - push) - push;
+                // As in MXNet 1.9.1, the momentum's decay is that of the new weight.
+                (w, [kept - lr * (g + wd * w)])
             }),
             Rule::SignSgd => rule!(move |w: T, g: T, []: [T; 0]| ((T::ONE - lr * wd) * w - lr * sign(g), [])),
             Rule::Signum { momentum, wd_lh } => rule!(move |w: T, g: T, [velocity]: [T; 1]| {

@@ -87,7 +87,9 @@ impl<'a> Targets<'a> {
             if let Some((dtype, bytes)) = rounded {
                 store(weights, dtype, bytes);
             }
-            for (bytes, staging) in arrays.into_iter().zip(&mut stagings).filter(|_| !is_native) {
+            for (bytes, staging) in
+                arrays.into_iter().zip(&mut stagings).filter(|(bytes, _)| !is_native && !bytes.is_empty())
+            {
                 store::<T>(staging.first(bytes.len() / dtype.size()), dtype, bytes);
             }
         }

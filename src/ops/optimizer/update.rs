@@ -123,15 +123,16 @@ impl Operator for Update {
         let width = self.group.len();
         for (weight, first) in (0..self.grouped()).step_by(width).enumerate() {
             let alike = if self.is_mixed() { 2 } else { width };
+            types.suggest_input(first, types.input(first + 1).or(types.input(0)));
             types.same(first..first + alike, [weight])?;
             types.require_float(first)?;
             (first + alike..first + width).try_for_each(|state| types.set_input(state, DType::Float32))?;
         }
-        let is_float32 = self.is_mixed() || matches!(self.settings, Settings::Preloaded);
         for input in self.grouped()..types.input_count() {
-            if types.input(input).is_none() {
-                types.set_input(input, if is_float32 { Some(DType::Float32) } else { types.input(0) })?;
-            }
+            let is_like_weights = self.count.is_some() && matches!(self.settings, Settings::Rescaled);
+            let dtype =
+                if is_like_weights && !self.is_mixed() { types.input(0) } else { Some(DType::Float32) };
+            types.suggest_input(input, dtype);
         }
         Ok(())
     }

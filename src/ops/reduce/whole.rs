@@ -87,6 +87,7 @@ impl Operator for Whole {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
+        (1..self.count).for_each(|input| types.suggest_input(input, types.input(0)));
         types.set_output(0, DType::Float32)
     }
 
