@@ -161,7 +161,7 @@ def test_inference(row, dtype, case):
         "types": [array.dtype.name for array in arrays],
     }
     assert cases.infer(case, len(case.inputs)) == truth
-    if row.expected is not None or dtype != row.dtypes[0]:
+    if row.expected is not None or "reference symbol" in row.omitted or dtype != row.dtypes[0]:
         return
     assert cases.interface(case) == reference(cases.interface, case)
     if len(case.inputs) < 2:

@@ -53,6 +53,8 @@ def _invoke(case, inputs, **keywords):
     function, takes_context = _frontend(_make_ndarray_function, case.operator)
     if takes_context:
         keywords["ctx"] = mx.Context(case.device)
+    if case.out_like and "out" not in keywords:
+        keywords["out"] = _upload(case, [case.inputs[position] for position in case.out_like])
     outputs = function(*inputs, **case.parameters, **keywords)
     return list(outputs) if isinstance(outputs, list | tuple) else [outputs]
 
@@ -77,7 +79,7 @@ def forward_into(case, likes, in_place=False):
     if in_place:
         targets[0] = inputs[0]
     with _mode(case):
-        _invoke(case, inputs, out=targets if len(targets) > 1 else targets[0])
+        _invoke(case, inputs, out=targets[0] if len(targets) == 1 else targets or None)
     return targets
 
 
@@ -158,7 +160,7 @@ def execute(case, backward):
     """Binds the symbol after a trip through JSON, and runs it."""
     mx.random.seed(1)
     symbol, names = _symbol(case)
-    symbol = mx.sym.load_json(symbol.tojson())
+    symbol = mx.sym.load_json(symbol.tojson(remove_amp_cast=False))
     arrays = dict(zip(names, _upload(case, case.inputs), strict=True))
     variables = case.variables if backward else []
     buffers = _upload(case, noise([case.inputs[position] for position in variables], 3))

@@ -33,6 +33,7 @@ OPTIONAL_CHECKS = {
     "inputs": "the inputs after a forward call are those of 1.9.1",
     "in place": "the first output may overwrite the first input",
     "symbol": "inference and the executor",
+    "reference symbol": "its names, and what is inferred from one input, are those of 1.9.1",
     "gradient": "every check of the gradient",
     "reference gradient": "the gradient is that of 1.9.1",
     "finite differences": "the gradient is the derivative of the outputs",
@@ -119,6 +120,8 @@ class Case:
     train: bool
     numpy_shapes: bool
     device: str = "cpu"
+    out_like: tuple = ()
+    """The positions of the inputs whose copies are passed as `out=`."""
 
     def but(self, **changes):
         return dataclasses.replace(self, **changes)
@@ -141,6 +144,7 @@ class Row:
     expected_inputs: object = None
     checker: Callable | None = None
     twice: bool = False
+    out_like: tuple = ()
     omitted: dict = field(default_factory=dict)
 
     def types(self, *dtypes):
@@ -182,6 +186,10 @@ class Row:
         """
         return replace(self, checker=checker)
 
+    def into_copies(self, *positions):
+        """For an operator that 1.9.1 runs only with `out=`: passes copies of these inputs."""
+        return replace(self, out_like=positions)
+
     def second_order(self):
         return replace(self, twice=True)
 
@@ -214,7 +222,7 @@ class Row:
         )
         return Case(
             self.operator, arrays, parameters, variables, self.training, numpy_shapes, device
-        )
+        ).but(out_like=self.out_like)
 
 
 def row(operator, /, *inputs, **parameters):
