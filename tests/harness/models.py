@@ -1,0 +1,74 @@
+"""Networks and data that are the same on both libraries, whose random generators differ."""
+
+import zlib
+
+import mxnet as mx
+import numpy as np
+from mxnet.gluon import nn, rnn
+
+
+def random(shape, seed=0, dtype="float32"):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def array(shape, seed=0, dtype="float32"):
+    return mx.nd.array(random(shape, seed, dtype), dtype=dtype)
+
+
+def weight(name, shape, seed):
+    """Values that keep the activations of a deep network in range."""
+    values = random(shape, seed)
+    if name.endswith(("gamma", "var")):
+        return 1 + 0.1 * np.abs(values)
+    return values / np.sqrt(np.prod(shape[1:])) if len(shape) > 1 else 0.1 * values
+
+
+def named_weights(shapes):
+    return {name: weight(name, shape, zlib.crc32(name.encode())) for name, shape in shapes.items()}
+
+
+def initialize(net, *inputs, ctx=None):
+    """Runs the network once to learn its shapes, then gives it repeatable weights."""
+    net.initialize(mx.init.Zero(), ctx=ctx)
+    net(*inputs)
+    for seed, (name, parameter) in enumerate(net.collect_params().items()):
+        parameter.set_data(mx.nd.array(weight(name, parameter.shape, seed)))
+    return net
+
+
+def weights_of(net):
+    return [parameter.list_data()[0].asnumpy() for parameter in net.collect_params().values()]
+
+
+def sequence(*layers):
+    net = nn.HybridSequential()
+    net.add(*layers)
+    return net
+
+
+def mlp():
+    return sequence(nn.Dense(32, "relu"), nn.Dense(16, "tanh"), nn.Dense(10))
+
+
+def lenet(batch_norm=True):
+    def stage(channels):
+        normalization = [nn.BatchNorm()] if batch_norm else []
+        convolution = nn.Conv2D(channels, 5, use_bias=not batch_norm)
+        return [convolution, *normalization, nn.Activation("relu"), nn.MaxPool2D()]
+
+    return sequence(*stage(6), *stage(16), nn.Dense(32, "relu"), nn.Dense(10))
+
+
+def lstm():
+    last = nn.HybridLambda(lambda F, x: F.SequenceLast(x, axis=1))
+    return sequence(nn.Embedding(20, 8), rnn.LSTM(16, 2, layout="NTC"), last, nn.Dense(10))
+
+
+def resnet18():
+    return mx.gluon.model_zoo.vision.resnet18_v1(classes=10)
+
+
+def assert_close(actual, expected, tolerance):
+    """The largest difference is at most `tolerance` of the largest expected value."""
+    assert actual.shape == expected.shape
+    assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max()

@@ -1,0 +1,192 @@
+"""Executors and CachedOp."""
+
+import ctypes
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet.gluon import nn
+
+from harness import keel, models
+from harness.oracle import assert_agrees
+
+sym = mx.sym
+
+
+def network():
+    x = sym.FullyConnected(sym.var("data"), num_hidden=4, name="fc")
+    x = sym.BatchNorm(sym.tanh(x, name="tanh"), fix_gamma=False, name="bn")
+    return sym.Group([x, sym.sum(x * sym.var("scale", shape=(0, 4)), axis=1, name="total")])
+
+
+def fill(executor):
+    arrays = executor.arg_dict | executor.aux_dict
+    for name, values in models.named_weights({k: v.shape for k, v in arrays.items()}).items():
+        arrays[name][:] = values
+    return executor
+
+
+def passes(executor):
+    outputs = [output.copy() for output in executor.forward(is_train=True)]
+    heads = [models.array(output.shape, 1) for output in outputs]
+    executor.backward(heads)
+    executor.backward(heads)
+    gradients = {name: None if g is None else g.copy() for name, g in executor.grad_dict.items()}
+    return outputs, gradients, executor.forward(), executor.aux_dict
+
+
+def bound(grad_req):
+    return passes(fill(network().simple_bind(mx.cpu(), grad_req=grad_req, data=(5, 3))))
+
+
+@pytest.mark.parametrize(
+    "grad_req",
+    ["write", "add", {"data": "add", "fc_weight": "write"}, ["null", "add"] + ["write"] * 4],
+)
+def test_simple_bind(grad_req):
+    assert_agrees(bound, grad_req)
+
+
+def odd_outputs():
+    a, b = sym.var("a"), sym.var("b")
+    double = a * 2
+    group = sym.Group([a, double, double, sym.BlockGrad(b), sym.reshape(a, shape=-1)])
+    executor = fill(group.simple_bind(mx.cpu(), a=(2, 2), b=(3,)))
+    executor.grad_dict["b"][:] = 7
+    outputs = executor.forward(is_train=True)
+    executor.backward([models.array(output.shape, seed) for seed, output in enumerate(outputs)])
+    return outputs, executor.grad_dict
+
+
+def test_outputs_may_be_inputs_repeats_or_constants():
+    assert_agrees(odd_outputs)
+
+
+def reshaped():
+    first = fill(network().simple_bind(mx.cpu(), data=(5, 3)))
+    smaller = first.reshape(data=(2, 3), scale=(2, 4))
+    smaller.arg_dict["data"][:] = 1
+    larger = fill(first.reshape(allow_up_sizing=True, partial_shaping=True, data=(9, 3)))
+    return first.arg_dict, smaller.forward(), passes(larger)
+
+
+def test_reshape():
+    assert_agrees(reshaped)
+    executor = network().simple_bind(mx.cpu(), data=(5, 3))
+    with pytest.raises(mx.MXNetError, match="allow_up_sizing"):
+        executor.reshape(data=(9, 3), scale=(9, 4))
+    with pytest.raises(mx.MXNetError, match=r"'scale'.*partial_shaping"):
+        executor.reshape(data=(2, 3))
+
+
+def shared():
+    buffers, weights = {}, ["fc_weight", "fc_bias"]
+    options = {"shared_buffer": buffers, "shared_arg_names": weights}
+    first = fill(network().simple_bind(mx.cpu(), data=(5, 3), **options))
+    second = network().simple_bind(mx.cpu(), data=(2, 3), shared_exec=first, **options)
+    second.grad_dict["fc_bias"][:] = 3
+    second.aux_dict["bn_moving_mean"][:] = 4
+    inputs = {name: array for name, array in buffers.items() if "fc_" not in name}
+    return inputs, second.arg_dict, first.grad_dict["fc_bias"], first.aux_dict
+
+
+def test_shared_buffers_and_executors():
+    assert_agrees(shared)
+
+
+def groups():
+    with mx.AttrScope(ctx_group="one"):
+        x = sym.FullyConnected(sym.var("data"), num_hidden=2, name="fc")
+    with mx.AttrScope(ctx_group="two"):
+        x = sym.FullyConnected(x, num_hidden=2, name="out")
+    devices = {"one": mx.cpu(1), "two": mx.cpu(2)}
+    executor = fill(x.simple_bind(mx.cpu(), group2ctx=devices, data=(3, 2)))
+    return [str(array.context) for array in executor.arg_arrays], passes(executor)
+
+
+def test_context_groups():
+    assert_agrees(groups)
+
+
+def monitored():
+    executor, seen = fill(network().simple_bind(mx.cpu(), grad_req="null", data=(5, 3))), {}
+
+    def callback(name, handle):
+        seen[name.decode()] = mx.nd.NDArray(ctypes.cast(handle, ctypes.c_void_p)).asnumpy()
+
+    executor.set_monitor_callback(callback, monitor_all=True)
+    executor.forward()
+    return {name: seen[name] for name in ("data", "fc_data", "fc_output", "tanh_output", "bn_gamma")}
+
+
+def test_monitor():
+    assert_agrees(monitored)
+
+
+def test_the_size_that_module_parses():
+    executor = sym.relu(sym.exp(sym.var("x"))).simple_bind(mx.cpu(), "null", x=(1024, 1024))
+    assert executor.debug_str().split("\n")[-3].split()[:3] == ["Total", "8", "MB"]
+
+
+def test_an_update_after_backward_needs_no_memory():
+    executor = fill(network().simple_bind(mx.cpu(), data=(5, 3)))
+    passes(executor)
+    weight, gradient = executor.arg_dict["fc_weight"], executor.grad_dict["fc_weight"]
+    allocations = keel.statistic("allocations")
+    mx.nd.sgd_update(weight, gradient, lr=0.1, out=weight)
+    assert keel.statistic("allocations") == allocations
+
+
+def cached(**flags):
+    a, b = sym.var("a"), sym.var("b")
+    op = mx.nd.CachedOp(sym.Group([a * b + a, a, sym.exp(b)]), list(flags.items()))
+    results = []
+    for rows in 2, 5, 2:
+        x, y = models.array((rows, 3)), models.array((rows, 3), 1)
+        x.attach_grad()
+        y.attach_grad()
+        with mx.autograd.record():
+            first = op(x, y)
+            second = op(first[0], y)
+        mx.autograd.backward([second[0], second[2], first[1]])
+        targets = [mx.nd.zeros((rows, 3)) for _ in range(3)]
+        op(x, y, out=targets)
+        results.append((second, x.grad, y.grad, targets))
+    return results
+
+
+@pytest.mark.parametrize("flags", [{}, {"static_alloc": True}, {"inline_limit": 0}])
+def test_cached_op(flags):
+    assert_agrees(cached, **flags)
+
+
+def test_cached_op_checks_its_flags_and_inputs():
+    with pytest.raises(mx.MXNetError, match="no parameter 'static'"):
+        mx.nd.CachedOp(sym.var("a"), [("static", True)])
+    with pytest.raises(mx.MXNetError, match="has 2 inputs, but 1"):
+        mx.nd.CachedOp(sym.var("a") + sym.var("b"))(mx.nd.ones(1))
+
+
+def hooked():
+    net, seen = models.sequence(nn.Dense(2, "relu", prefix="d_")), []
+    models.initialize(net, mx.nd.ones((1, 3))).hybridize()
+    net.register_op_hook(lambda name, op, _: seen.append((name.decode(), op.decode())))
+    net(mx.nd.ones((1, 3))).wait_to_read()
+    return seen
+
+
+@pytest.mark.filterwarnings("ignore:register_op_hook")
+def test_op_hook():
+    assert_agrees(hooked)
+
+
+def test_a_plan_reuses_its_buffers():
+    x = sym.var("x")
+    for _ in range(50):
+        x = sym.relu(sym.reshape(x + 1, shape=-1))
+    op, data = mx.nd.CachedOp(x), mx.nd.zeros(1 << 20)
+    with keel.peak() as peak:
+        result = op(data)
+    assert peak() == 4 << 20
+    assert np.all(result.asnumpy() == 50)
+    assert not data.asnumpy().any()
