@@ -129,10 +129,7 @@ impl Operator for Update {
             (first + alike..first + width).try_for_each(|state| types.set_input(state, DType::Float32))?;
         }
         for input in self.grouped()..types.input_count() {
-            let is_like_weights = self.count.is_some() && matches!(self.settings, Settings::Rescaled);
-            let dtype =
-                if is_like_weights && !self.is_mixed() { types.input(0) } else { Some(DType::Float32) };
-            types.suggest_input(input, dtype);
+            types.suggest_input(input, Some(DType::Float32));
         }
         Ok(())
     }

@@ -40,11 +40,20 @@ fn fold_rows<S: Element, A: Element>(
 ) {
     /// Enough independent chains to hide the latency of the widest vectors.
     const LANES: usize = 32;
+    const WIDE: usize = 4 * LANES;
     if stride > 1 {
-        for row in rows.chunks(stride) {
-            for (total, x) in totals.iter_mut().zip(row) {
+        // Rows too short to fill vectors, such as the channels of a pixel, are folded several side by side.
+        let is_narrow = stride < LANES && stride == totals.len() && rows.len() > 4 * WIDE;
+        let mut wide = is_narrow.then_some([identity; WIDE]);
+        let step = if is_narrow { WIDE / stride * stride } else { stride };
+        let partial = if let Some(wide) = &mut wide { &mut wide[..step] } else { &mut *totals };
+        for row in rows.chunks(step) {
+            for (total, x) in partial.iter_mut().zip(row) {
                 *total = combine(*total, term(x.cast()));
             }
+        }
+        for (at, &partial) in wide.iter().flatten().enumerate() {
+            totals[at % stride] = combine(totals[at % stride], partial);
         }
         return;
     }
