@@ -51,6 +51,12 @@ def test_results_do_not_depend_on_the_number_of_threads():
     assert alone == shared
 
 
+def test_untyped_zeros_take_their_shape_and_type_from_the_graph():
+    total = mx.sym.var("x") + mx.sym._internal._zeros_without_dtype()
+    (result,) = total.eval(x=mx.nd.array([1, 2], dtype="float64"))
+    assert_same(result, np.array([1.0, 2.0]))
+
+
 def trained(name, dtype, settings):
     random = np.random.default_rng(0)
     shapes = [(4, 5), (30,)]
@@ -65,7 +71,8 @@ def trained(name, dtype, settings):
     return [weight.asnumpy() for weight in weights]
 
 
-PLAIN = "sgd adam adagrad adadelta adamax nadam ftml ftrl rmsprop signum lamb dcasgd".split()
+PLAIN = ["sgd", "adam", "adagrad", "adadelta", "adamax", "nadam"]
+PLAIN += ["ftml", "ftrl", "rmsprop", "signum", "lamb", "dcasgd"]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])

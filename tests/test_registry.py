@@ -22,17 +22,15 @@ def all_rows():
     return [row for family in operators.families() for row in operators.rows_of(family)]
 
 
-def signatures():
-    return {name: library.signature(name) for name in library.operator_names()}
-
-
 @pytest.fixture(scope="module")
 def reference():
-    return oracle(signatures)
+    return oracle(library.signatures)
 
 
 def test_every_working_operator_has_a_row():
     covered = {own_name(row.operator) for row in all_rows() if row.error is None}
+    # Only a graph can give it a type, so test_numerics.py checks it.
+    covered.add("_zeros_without_dtype")
     assert sorted(set(map(own_name, BUILT)) - covered) == []
 
 

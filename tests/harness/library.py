@@ -98,3 +98,7 @@ def signature(operator):
     call("MXSymbolGetAtomicSymbolInfo", operator_handle(operator), *map(ctypes.byref, results))
     arguments = [(names[i].decode(), types[i].decode()) for i in range(count.value)]
     return Signature(name.value.decode(), arguments, key.value.decode())
+
+
+def signatures():
+    return {name: signature(name) for name in operator_names()}

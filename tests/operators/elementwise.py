@@ -36,6 +36,8 @@ SMOOTH = {
 ROUNDING = ["ceil", "floor", "trunc", "fix", "round", "rint", "sign"]
 COMPARISONS = ["equal", "not_equal", "greater", "greater_equal", "lesser", "lesser_equal"]
 COMPARISONS += ["logical_and", "logical_or", "logical_xor"]
+WITH_SCALAR = ["plus", "minus", "rminus", "mul", "div", "rdiv", "mod", "rmod"]
+WITH_SCALAR += ["maximum", "minimum", "hypot", "power", "rpower"]
 TIES = indices(SHAPE, 3, dtype=None)
 PAIRS = [
     ((2, 3, 4), (3, 1)),
@@ -132,9 +134,8 @@ ROWS = [
     ),
     # A scalar operand
     *(
-        row(f"_{name}_scalar", positive(SHAPE), scalar=1.25 + ("r" == name[0])).types(SOME)
-        for name in ["plus", "minus", "rminus", "mul", "div", "rdiv", "mod", "rmod", "maximum"]
-        + ["minimum", "hypot", "power", "rpower"]
+        row(f"_{name}_scalar", positive(SHAPE), scalar=1.25 + (name[0] == "r")).types(SOME)
+        for name in WITH_SCALAR
     ),
     row("_power_scalar", SHAPE, scalar=2).second_order(),
     row("_rdiv_scalar", positive(SHAPE), scalar=2).second_order(),

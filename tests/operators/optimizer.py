@@ -10,7 +10,7 @@ RATES = {"lrs": (0.1, 0.3), "wds": (0.2, 0), "num_weights": 2}
 
 
 def group(states, shape=SMALL, mixed=False):
-    """A weight, its gradient, and a state for each sign: `+` for a positive one, `0` for a small."""
+    """A weight, its gradient, and a state for each sign: `+` is positive, and `0` small."""
     makers = {"+": positive(shape), "0": uniform(shape, -0.3, 0.3)}
     weight = np.random.default_rng(0).uniform(-1, 1, shape).tolist() if mixed else shape
     kept = [makers[sign] for sign in states] + [weight] * mixed
@@ -120,11 +120,11 @@ ROWS = [
         update(
             f"_multi_{mp}adamw_update",
             *two_groups("0+", mixed),
-            setting(0.8) if mixed else constant([0.8]),
+            setting(0.8),
             etas=(0.7, 1),
             **RATES,
             **MOMENTS,
-        )
+        ).types("float16" if mixed else "float32")  # In other types, 1.9.1 misreads the factor.
         for mp, mixed in PRECISIONS
     ),
     *(
