@@ -19,6 +19,7 @@ impl Staging {
 
     /// The elements keep their values from one call to the next.
     #[inline]
+    #[expect(clippy::unnecessary_lazy_evaluations, reason = "the zeros must be written only once")]
     pub fn first<T: Element>(&mut self, len: usize) -> &mut [T] {
         &mut cast_slice_mut(self.0.get_or_insert_with(|| [0; STAGING_WORDS]))[..len]
     }

@@ -38,6 +38,9 @@ const MOST_OPERANDS: usize = 4;
 /// Fills the first slice from operands that are at least as long.
 type Loop<T> = fn(&mut [T], &[&[T]]);
 
+/// From an operand's position, the head gradient, the result and the operands to that operand's gradient.
+type Partial = for<'a> fn(usize, Term<'a>, Term<'a>, &[Term<'a>]) -> Option<Term<'a>>;
+
 pub struct Function {
     name: &'static str,
     /// For float32 and float16 results.
@@ -45,7 +48,6 @@ pub struct Function {
     double: Loop<f64>,
     /// For integer and boolean results. Without it they are computed in float64 and truncated.
     integer: Option<Loop<i64>>,
-    /// From the head gradient, the result and the operands to the gradient of one operand. A function
-    /// without it is constant wherever it is continuous.
-    partial: Option<for<'a> fn(usize, Term<'a>, Term<'a>, &[Term<'a>]) -> Option<Term<'a>>>,
+    /// A function without it is constant wherever it is continuous.
+    partial: Option<Partial>,
 }

@@ -73,14 +73,13 @@ impl<'a> Targets<'a> {
             let mut pairs = arrays.iter_mut().zip(&mut stagings);
             let [weights, mut states @ ..]: [&mut [T]; 1 + MOST_STATES] =
                 std::array::from_fn(|_| match pairs.next() {
-                    Some((bytes, _)) if bytes.is_empty() => Default::default(),
+                    None | Some(([], _)) => Default::default(),
                     Some((bytes, _)) if is_native => cast_slice_mut(bytes),
                     Some((bytes, staging)) => {
                         let wide = staging.first(bytes.len() / dtype.size());
                         Elements { dtype, bytes }.load(0, wide);
                         wide
                     }
-                    None => Default::default(),
                 });
             step.apply(weights, gradient.block(start, weights.len(), &mut gradients), &mut states);
             start += weights.len();
