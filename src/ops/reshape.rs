@@ -203,7 +203,7 @@ parameters! {
 }
 
 impl Rule for Squeeze {
-    fn apply(&self, dims: &[Dim], shapes: &Shapes) -> Result<PartialShape> {
+    fn apply(&self, dims: &[Dim], _: &Shapes) -> Result<PartialShape> {
         let mut is_removed: Axes<bool> =
             dims.iter().map(|&dim| self.axis.is_none() && dim == Some(1)).collect();
         if self.axis.is_none() && dims.contains(&None) {
@@ -219,7 +219,7 @@ impl Rule for Squeeze {
         }
         let kept: Axes<Dim> =
             dims.iter().zip(is_removed).filter(|(_, is_removed)| !is_removed).map(|(&dim, _)| dim).collect();
-        Ok(if kept.is_empty() && !shapes.numpy { [Some(1)].into() } else { kept.into() })
+        Ok(if kept.is_empty() { [Some(1)].into() } else { kept.into() })
     }
 }
 

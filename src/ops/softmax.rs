@@ -15,7 +15,7 @@ pub fn definitions() -> Vec<Definition> {
         variant("log_softmax", "The logarithm of softmax.", 1.0, true, false).aliases(&["_npx_log_softmax"]),
         variant("softmin", "The softmax of the negated input.", -1.0, false, false),
         Definition::new("SoftmaxActivation", "An older form of softmax.", |Activation { mode }| {
-            Ok(Softmax::along(if mode == Scope::Channel { Along::Axis(1) } else { Along::Instance }))
+            Ok(Softmax::along(Along::Axis(if mode == Scope::Channel { 1 } else { -1 })))
         }),
     ]
 }
@@ -38,7 +38,7 @@ parameters! {
 
 parameters! {
     struct Activation {
-        /// Whether all of an instance is one distribution, or the channels at each position are.
+        /// Whether the distributions lie along the last axis, or along the channels.
         mode: Scope = Scope::Instance,
     }
 }

@@ -5,6 +5,7 @@ import numpy as np
 from harness.rows import ALL_TYPES, FLOATS, NUMBERS, TYPE, constant, distinct, indices, row
 
 SEQUENCES = (4, 3, 2)
+CRASHES = "reference gradient", "it crashes 1.9.1"
 
 
 def at(positions, dtype="float32"):
@@ -43,7 +44,9 @@ ROWS = [
     row("Embedding", indices((40, 50), 300), (300, 100), input_dim=300, output_dim=100),
     row("Embedding", indices((2,), 5), (5, 4), input_dim=5, output_dim=3).fails("weight"),
     row("Embedding", indices((2,), 5), (5, 3), input_dim=0, output_dim=3).fails("input_dim"),
-    row("Embedding", at([0]), (5, 3), input_dim=5, output_dim=3, sparse_grad=True).refused("sparse"),
+    row("Embedding", at([0]), (5, 3), input_dim=5, output_dim=3, sparse_grad=True).refused(
+        "sparse"
+    ),
     row("pick", (4, 5), indices((4,), 5)).types(NUMBERS).second_order(),
     row("pick", (3, 4, 5), indices((4, 5), 3, dtype="int32"), axis=0),
     row("pick", (3, 4, 5), indices((3, 5), 9, -9), axis=1, keepdims=True),
@@ -64,7 +67,7 @@ ROWS = [
     row("one_hot", indices((2,), 3), depth=0).numpy_shapes(),
     row("one_hot", indices((2,), 3), depth=-1).fails("depth"),
     row("gather_nd", (4, 5, 3), indices((2, 6), 4)).types(ALL_TYPES).second_order(),
-    row("gather_nd", (4, 5), indices((2, 3, 2), 4, -4, "int32")),
+    row("gather_nd", (4, 5), indices((2, 3, 2), 4, -4, "int32")).without(*CRASHES),
     row("gather_nd", (4, 5), indices((1, 3), 4, dtype="int64")),
     row("gather_nd", (4, 5), at([[0, 4]])).fails("4"),
     row("gather_nd", (4, 5), indices((3, 2), 4)).fails("indices"),
@@ -91,7 +94,9 @@ ROWS = [
     row("_ravel_multi_index", at([[1], [4]]), shape=(3, 4)).refused("4"),
     row("_ravel_multi_index", at([[99], [1]], "uint8"), shape=(100, 4)).refused("397"),
     row("_unravel_index", indices((5,), 24, dtype=None), shape=(2, 3, 4)).types(NUMBERS),
-    row("_unravel_index", indices((2, 3), 24), shape=(6, 4)),
+    row("_unravel_index", indices((2, 3), 24), shape=(6, 4)).expect(
+        lambda flat: np.float32(np.unravel_index(flat.astype(int), (6, 4)))
+    ),
     row("_unravel_index", indices((5,), 24), shape=(-1, 4)),
     row("_unravel_index", at([24]), shape=(6, 4)).refused("24"),
     row("_unravel_index", at([1]), shape=(6, 0)).refused("shape"),
@@ -102,7 +107,6 @@ ROWS = [
         for each in [
             row(operator, SEQUENCES, at([1, 4, 2]), use_sequence_length=True).types(FLOATS),
             row(operator, SEQUENCES, at([3, 1, 4], "int32"), use_sequence_length=True),
-            row(operator, SEQUENCES),
             row(operator, (4, 3, 2, 2), at([2, 2, 3]), use_sequence_length=True).types("int32"),
             row(operator, SEQUENCES, at([1, 2]), use_sequence_length=True).refused("length"),
             row(operator, SEQUENCES, axis=2).fails("axis"),
@@ -114,22 +118,24 @@ ROWS = [
     row("SequenceMask", (0, 2, 2), at([0, 0]), use_sequence_length=True).expect(lambda x, _: x),
     row("SequenceLast", SEQUENCES, at([1, 3, 1, 2]), use_sequence_length=True, axis=1),
     row("SequenceLast", (4, 3), at([1, 3, 4]), use_sequence_length=True),
-    row("SequenceLast", SEQUENCES, axis=1),
+    *(row("SequenceLast", SEQUENCES, axis=axis).without(*CRASHES) for axis in (0, 1)),
+    row("SequenceMask", SEQUENCES),
+    row("SequenceReverse", SEQUENCES),
     row("SequenceLast", SEQUENCES, at([1, 5, 1]), use_sequence_length=True).refused("5"),
     row("SequenceLast", SEQUENCES, at([1, 0, 1]), use_sequence_length=True).refused("0"),
     row("SequenceReverse", SEQUENCES, at([1, 5, 1]), use_sequence_length=True).refused("5"),
     row("SequenceReverse", [[[1], [2]], [[3], [4]]], at([0, 2]), use_sequence_length=True).expect(
         [[[1], [4]], [[3], [2]]]
     ),
-    row("sort", distinct((3, 7))).types(NUMBERS),
+    row("sort", distinct((3, 7))).types(NUMBERS).expect(np.sort).second_order(),
     *(row("sort", distinct((3, 4, 5)), axis=axis, is_ascend=False) for axis in (0, 1, None)),
-    row("sort", distinct((300, 200))),
+    row("sort", distinct((300, 200)), axis=1),
     row("sort", [2, np.nan, -np.inf, 1])
     .expect([-np.inf, 1, 2, np.nan])
     .without("finite differences", "the values are not finite"),
     row("sort", (2, 0)).expect(lambda data: data),
     row("sort", (2, 3), axis=2).fails("axis"),
-    row("argsort", distinct((3, 7))).types(NUMBERS),
+    row("argsort", distinct((3, 7))).types(NUMBERS).expect(lambda data: np.float32(data.argsort())),
     *(row("argsort", distinct((4, 5)), axis=0, dtype=dtype) for dtype in ("int32", "float16")),
     row("argsort", distinct((4, 5)), axis=None, is_ascend=False),
     row("argsort", constant([1, 0, 1, -0.0])).expect([1, 3, 0, 2]),

@@ -13,7 +13,8 @@ def flipped(*axes):
 
 
 ROWS = [
-    row("transpose", (2, 3, 4), axes=(1, 2, 0)).types(ALL_TYPES).second_order(),
+    row("transpose", (2, 3, 4), axes=(1, 2, 0)).types(NUMBERS).second_order(),
+    row("transpose", (5, 7)).types("bool").expect(np.transpose),
     *(row("transpose", (2, 3, 4), axes=axes) for axes in [(0, 1, 2), (1, 0, 2), (0, 2, 1), ()]),
     row("transpose", (5,)),
     row("transpose", (5, 5)),

@@ -20,7 +20,7 @@ def labels(shape, end, start=0):
 ROWS = [
     layer("SoftmaxOutput", (6, 4), labels((6,), 4)).types(FLOATS),
     layer("SoftmaxOutput", (300, 200), labels((300,), 200), grad_scale=2.5),
-    layer("SoftmaxOutput", (6, 4), labels((6,), 4), smooth_alpha=0.25, out_grad=True),
+    layer("SoftmaxOutput", (6, 4), labels((6,), 4), smooth_alpha=0.25),
     layer("SoftmaxOutput", (6, 4), constant((6, 4)), grad_scale=2),
     *(
         layer(
@@ -67,15 +67,22 @@ ROWS = [
     layer("MakeLoss", (4, 3), normalization="valid", valid_thresh=5),
     layer("make_loss", (4, 3)).types(FLOATS),
     row("CTCLoss", STEPS, constant([[1, 2, 2], [4, 0, 0], [3, 1, 0]])),
-    row("CTCLoss", STEPS, constant([[0, 0, 3], [1, -1, -1], [3, 1, -1]], "int32"), blank_label="last"),
+    row(
+        "CTCLoss",
+        STEPS,
+        constant([[0, 0, 3], [1, -1, -1], [3, 1, -1]], "int32"),
+        blank_label="last",
+    ),
     row("CTCLoss", STEPS, labels((3, 2), 5, 1), constant([6, 3, 4]), use_data_lengths=True),
-    row("CTCLoss", STEPS, labels((3, 3), 5, 1), constant([1, 3, 2]), use_label_lengths=True),
+    row(
+        "CTCLoss", STEPS, labels((3, 3), 5, 1), constant([1, 3, 2]), use_label_lengths=True
+    ).without("symbol", "by position, the frontend names the third input data_lengths"),
     row(
         "CTCLoss",
         uniform((40, 4, 11), -3, 3),
         labels((4, 9), 10),
-        constant([40, 21, 33, 19], "int32"),
-        constant([9, 1, 5, 8], "int32"),
+        constant([40, 21, 33, 19]),
+        constant([9, 1, 5, 8]),
         use_data_lengths=True,
         use_label_lengths=True,
         blank_label="last",

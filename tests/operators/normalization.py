@@ -56,7 +56,7 @@ ROWS = [
     .expect(standardized)
     .tolerance(float32=2e-4)
     .without("gradient", "the other rows check it"),
-    batch_norm(IMAGE, 3).fails("gamma"),
+    batch_norm(IMAGE, 3).refused("gamma"),
     batch_norm(IMAGE, 4, axis=4).fails("axis"),
     batch_norm(IMAGE, 4).types("float16").fails("gamma"),
     batch_norm(IMAGE, 4, min_calib_range=0).refused("quantization"),
@@ -80,7 +80,7 @@ ROWS = [
     row("GroupNorm", IMAGE, (1,), (1,), num_groups=0).refused("num_groups"),
     row("LRN", IMAGE, nsize=3, alpha=0.7).second_order(),
     row("LRN", (2, 9, 40, 41), nsize=5, alpha=2, beta=0.4, knorm=1),
-    row("LRN", IMAGE, nsize=11, alpha=3),
+    row("LRN", (2, 5, 2, 2), nsize=5, alpha=3),
     row("LRN", [[[[3]], [[4]]]], nsize=3, alpha=3, beta=0.5, knorm=0)
     .types(FLOATS)
     .expect([[[[0.6]], [[0.8]]]]),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness.rows import ALL_TYPES, NUMBERS, row
+from harness.rows import ALL_TYPES, NUMBERS, constant, row
 
 BOX = (4, 5, 6)
 IMAGE = (2, 2, 6, 7)
@@ -37,7 +37,7 @@ ROWS = [
     row("slice_axis", BOX, axis=0, begin=3, end=2).fails("begin"),
     row("slice_axis", BOX, axis=0, begin=-9, end=2).fails("begin"),
     row("slice_axis", BOX, axis=3, begin=0, end=1).fails("axis"),
-    row("slice_like", BOX, (2, 3, 4)).types(NUMBERS).second_order(),
+    row("slice_like", BOX, constant((2, 3, 4))).types(NUMBERS).second_order(),
     row("slice_like", BOX, (2, 9, 4), axes=(0, -1)),
     row("slice_like", BOX, (9, 3), axes=(1,)),
     row("slice_like", BOX, (2, 9, 4)).fails("shape_like"),
@@ -60,8 +60,11 @@ ROWS = [
         for each in RANGES
     ),
     row("_slice_assign_scalar", BOX, scalar=3, begin=(1,), end=(3,))
-    .types(ALL_TYPES)
+    .types(NUMBERS)
     .without("reference gradient", "1.9.1 has none"),
+    row("_slice_assign_scalar", [0, 0], scalar=3, begin=(1,), end=(2,))
+    .types("bool")
+    .expect([0, 1]),
     row("Crop", IMAGE, h_w=(3, 4), offset=(1, 2)),
     row("Crop", IMAGE, h_w=(3, 4), center_crop=True),
     row("Crop", IMAGE, (1, 1, 4, 2), offset=(2, 5)),
@@ -71,7 +74,8 @@ ROWS = [
     row("Crop", IMAGE, h_w=(3, 4), offset=(4, 0)).fails("offset"),
     row("Crop", IMAGE, h_w=(3, 4), offset=(-1, 0)).refused("offset"),
     row("Crop", BOX, h_w=(1, 1)).fails("data"),
-    row("Concat", (2, 3, 2), (2, 1, 2), (2, 2, 2)).types(ALL_TYPES).second_order(),
+    row("Concat", (2, 3, 2), (2, 1, 2), (2, 2, 2)).types(NUMBERS).second_order(),
+    row("Concat", (2, 3), (2, 1)).types("bool").expect(lambda *parts: np.hstack(parts)),
     row("Concat", (1, 3), (4, 3), dim=0),
     row("Concat", (2, 3, 1), (2, 3, 2), dim=-1),
     row("Concat", (2, 3)),
@@ -86,7 +90,7 @@ ROWS = [
     *(row("stack", (2, 3), (2, 3), axis=axis) for axis in (1, 2, -1, -3)),
     row("stack", (2, 3)),
     row("stack", (), ()),
-    row("stack", (2, 3), (3, 2)).fails("shape"),
+    row("stack", (2, 3), (3, 2)).refused("shape"),
     row("stack", (2, 3), (2, 3), axis=3).fails("axis"),
     row("SliceChannel", (2, 6, 2), num_outputs=3).types(NUMBERS).second_order(),
     row("SliceChannel", (2, 3, 4), num_outputs=2, axis=-1),

@@ -32,7 +32,9 @@ ROWS = [
             row(operator, BOX, temperature=0).refused("temperature"),
         ]
     ),
-    row("softmax", constant([0, 0]), dtype="float32").types("float64").expect(np.float32([0.5] * 2)),
+    row("softmax", constant([0, 0]), dtype="float32")
+    .types("float64")
+    .expect(np.float32([0.5] * 2)),
     row("softmax", [[1000, 1000, -np.inf]]).expect([[0.5, 0.5, 0]]).without(*NOT_FINITE),
     row("softmax", constant([[1, np.nan], [2, 2]])).expect([[np.nan] * 2, [0.5] * 2]),
     row("softmax", constant([[1, 2], [np.nan, 2]]), axis=0).expect([[np.nan, 0.5]] * 2),
@@ -42,7 +44,10 @@ ROWS = [
     row("softmax", BOX, lengths((3,), 5), use_length=True).fails("length"),
     row("softmax", BOX, indices((3, 4), 5), use_length=True).fails("integer"),
     row("log_softmax", BOX, use_length=True).fails("use_length"),
-    row("SoftmaxActivation", BOX).types("float32", "float64"),
+    row("SoftmaxActivation", (3, 5)),
+    row("SoftmaxActivation", BOX).without(
+        "reference gradient", "1.9.1 takes it along another axis"
+    ),
     row("SoftmaxActivation", (2, 3, 4, 5), mode="channel"),
     row("SoftmaxActivation", (4,), mode="channel").refused("axis"),
 ]

@@ -92,7 +92,7 @@ impl Operator for Regression {
             let doubled = g.apply("_mul_scalar", &[is_high], &[("scalar", &2)])?;
             error = g.apply("_minus_scalar", &[doubled], &[("scalar", &1)])?;
         }
-        let scale = f64::from(self.grad_scale) / shape.iter().skip(1).product::<usize>().max(1) as f64;
+        let scale = f64::from(self.grad_scale / shape.iter().skip(1).product::<usize>().max(1) as f32);
         let gradient = g.apply("_mul_scalar", &[error], &[("scalar", &scale)])?;
         g.set(0, gradient)
     }
