@@ -61,7 +61,7 @@ fn fold<T: Real>(
     }
     let mut rest = [start; LANES];
     for (((lane, &a), &b), &c) in rest.iter_mut().zip(a.1).zip(b.1).zip(c.1) {
-        *lane = term(a, b, c);
+        *lane = join(start, term(a, b, c));
     }
     let quarter: [T; 8] = std::array::from_fn(|lane| {
         let part = |at: usize| join(lanes[lane + 8 * at], rest[lane + 8 * at]);
@@ -93,7 +93,7 @@ pub(super) fn sum<T: Real>(values: &[T], term: impl Fn(T) -> T) -> f64 {
 /// The greatest `term` that is not NaN.
 #[inline(always)]
 pub(super) fn greatest<T: Real>(values: &[T], term: impl Fn(T) -> T) -> T {
-    fold([values; 3], T::LOWEST, &|value, _, _| term(value), |a, b| if b > a || a.is_nan() { b } else { a })
+    fold([values; 3], T::LOWEST, &|value, _, _| term(value), |a, b| if b > a { b } else { a })
 }
 
 /// How many items of `len` elements make a task that is worth handing to a thread.

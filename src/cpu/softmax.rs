@@ -2,11 +2,13 @@
 
 use super::disjoint::Disjoint;
 use super::lanewise::{self, Elementary, per_task};
-use super::simd::vectorize;
+use super::simd::{prefetch, vectorize};
 use super::threads;
 
 /// How many neighbouring distributions go together when they are not contiguous.
 const BAND: usize = 128;
+/// How many elements of a row are computed between two rounds of prefetching.
+const STRETCH: usize = 128;
 
 #[derive(Clone, Copy)]
 pub struct Softmax {
@@ -89,8 +91,15 @@ impl Softmax {
     fn forward_row<T: Elementary>(self, input: &[T], output: &mut [T]) {
         let (sign, size) = self.scales::<T>();
         let top = lanewise::greatest(input, |x| x * sign);
-        for (y, &x) in output.iter_mut().zip(input) {
-            *y = ((x * sign - top) * size).exp();
+        for (output, stretch) in output.chunks_mut(STRETCH).zip(input.chunks(STRETCH)) {
+            // The next row arrives while the arithmetic keeps the core busy.
+            for at in (0..STRETCH).step_by(64 / size_of::<T>()) {
+                prefetch(stretch.as_ptr().wrapping_add(self.length + at));
+                prefetch(output.as_ptr().wrapping_add(self.length + at));
+            }
+            for (y, &x) in output.iter_mut().zip(stretch) {
+                *y = ((x * sign - top) * size).exp();
+            }
         }
         let sum = lanewise::sum(output, |y| y);
         if self.is_log {

@@ -128,6 +128,23 @@ fn rank_of<T: Element>(element: T) -> u64 {
     }
 }
 
+/// Leaves the `count` least ranks at the start of `keys`, in order, each with its index in the low half.
+/// `keys` has room for all the ranks, or for more than `count`.
+fn keep_least(ranks: impl Iterator<Item = u64>, count: usize, keys: &mut [u128]) {
+    let (mut kept, mut bound) = (0, u128::MAX);
+    for (index, rank) in ranks.enumerate() {
+        let key = u128::from(rank) << 64 | index as u128;
+        if key < bound {
+            if kept == keys.len() {
+                (kept, bound) = (count, *keys.select_nth_unstable(count - 1).1);
+            }
+            keys[kept] = key;
+            kept += 1;
+        }
+    }
+    keys[..kept].sort_unstable();
+}
+
 struct Order {
     line: Line,
     count: Option<usize>,
@@ -146,28 +163,22 @@ impl Order {
         count: usize,
     ) -> Result<Scratch<usize>> {
         let flip = if self.is_ascend { 0 } else { u64::MAX };
-        let load = |start: usize, keys: &mut [u128]| {
-            with_type!(any data.dtype, T => {
-                for (index, (key, &element)) in keys.iter_mut().zip(data.data::<T>()[start..].iter().step_by(inner)).enumerate() {
-                    *key = u128::from(rank_of(element) ^ flip) << 64 | index as u128;
-                }
-            })
-        };
+        let room = length.min(2 * count + 16);
         let (mut by_line, each) = (Scratch::<usize>::new(outer * inner * count)?, per_task(4 * length));
         let order = |task: usize, lines: &mut [usize], keys: &mut [u128]| {
             for (indices, line) in lines.chunks_mut(count).zip(task * each..) {
-                load(line / inner * length * inner + line % inner, keys);
-                if count < length {
-                    keys.select_nth_unstable(count - 1);
-                }
-                keys[..count].sort_unstable();
+                let start = line / inner * length * inner + line % inner;
+                with_type!(any data.dtype, T => {
+                    let line = data.data::<T>()[start..].iter().step_by(inner).take(length);
+                    keep_least(line.map(|&element| rank_of(element) ^ flip), count, keys);
+                });
                 indices.iter_mut().zip(&*keys).for_each(|(index, &key)| *index = key as u64 as usize);
             }
         };
         if outer * inner <= each {
-            order(0, &mut by_line, &mut Scratch::new(length)?);
+            order(0, &mut by_line, &mut Scratch::new(room)?);
         } else {
-            let keys = PerWorker::new(length)?;
+            let keys = PerWorker::new(room)?;
             threads::for_each_item(by_line.chunks_mut(each * count).enumerate(), |(task, lines), worker| {
                 keys.with(worker, |keys| order(task, lines, keys));
             });
