@@ -36,7 +36,8 @@ def pytest_report_header():
 
 @pytest.fixture(scope="session", autouse=True)
 def _stop_oracle():
-    from harness.oracle import oracle
+    from harness.oracle import onednn_oracle, oracle
 
     yield
     oracle.stop()
+    onednn_oracle.stop()

@@ -64,26 +64,36 @@ def retained():
     return x.grad
 
 
-def higher_orders():
-    x, w = variable(4), variable(4, 1)
+def second_order():
+    x = variable(4)
     with autograd.record():
-        y = nd.sin(x) * w
-        first = autograd.grad(y, [x], create_graph=True)[0]
-        second = autograd.grad(first * first, x, create_graph=True)[0]
+        first = autograd.grad(nd.sin(x), [x], create_graph=True)[0]
     untouched = x.grad.copy()
-    second.backward()
-    return first, second, untouched, x.grad, w.grad
+    first.backward()
+    return first, untouched, x.grad
 
 
-def gradient_penalty():
-    x = variable((3, 4))
-    net = models.initialize(models.sequence(nn.Dense(5, "sigmoid"), nn.Dense(1)), x)
+def test_third_order():
+    x = variable(4)
     with autograd.record():
-        hidden = nd.sigmoid(nd.FullyConnected(x, net[0].weight.data(), no_bias=True, num_hidden=5))
-        slope = autograd.grad(hidden, [x], create_graph=True)[0]
-        penalty = (slope.norm(axis=1) - 1) ** 2
-    penalty.backward()
-    return net[0].weight.grad()
+        first = autograd.grad(nd.sin(x) * x, [x], create_graph=True)[0]
+        second = autograd.grad(first, x, create_graph=True)[0]
+    second.backward()
+    assert_same(x.grad, -3 * nd.sin(x) - x * nd.cos(x))
+
+
+def test_a_gradient_penalty_has_the_gradient_of_its_formula():
+    x, weight = variable((3, 4)), variable((5, 4), 1)
+
+    def penalty_gradient(slope_of):
+        with autograd.record():
+            hidden = nd.sigmoid(nd.FullyConnected(x, weight, no_bias=True, num_hidden=5))
+            penalty = (slope_of(hidden).norm(axis=1) - 1) ** 2
+        penalty.backward()
+        return weight.grad.copy()
+
+    derived = penalty_gradient(lambda hidden: autograd.grad(hidden, [x], create_graph=True)[0])
+    assert_same(derived, penalty_gradient(lambda hidden: nd.dot(hidden * (1 - hidden), weight)))
 
 
 def other_devices_and_types():
@@ -94,7 +104,7 @@ def other_devices_and_types():
     return x.grad, str(y.context)
 
 
-def writes_to_new_arrays():
+def test_an_array_with_no_history_may_be_written_while_recording():
     x = variable(3)
     with autograd.record():
         total = nd.zeros(3)
@@ -102,7 +112,7 @@ def writes_to_new_arrays():
         table = nd.zeros((2, 3))
         table[:, 1:] = x[1:]
     autograd.backward([total, table])
-    return x.grad
+    assert_same(x.grad, 2 * x + nd.array([0, 2, 2]))
 
 
 def spectral_normalization():
@@ -153,10 +163,8 @@ def function():
         modes,
         several_heads,
         retained,
-        higher_orders,
-        gradient_penalty,
+        second_order,
         other_devices_and_types,
-        writes_to_new_arrays,
         spectral_normalization,
         function,
     ],
@@ -209,9 +217,9 @@ def test_mistakes_are_explained():
 def test_a_missing_second_derivative_is_an_error():
     x, weight = variable((1, 1, 3, 3)), variable((1, 1, 2, 2))
     with autograd.record():
-        y = nd.LRN(x, nsize=1) * weight.sum()
+        y = nd.BatchNorm(x, *(nd.ones(1) for _ in range(4))) * weight.sum()
         slope = autograd.grad(y, [x], create_graph=True)[0]
-    with pytest.raises(NotImplementedError, match="LRN"):
+    with pytest.raises(NotImplementedError, match="BatchNorm"):
         slope.backward()
 
 

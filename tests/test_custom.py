@@ -71,7 +71,7 @@ def imperative():
 
 def symbolic():
     symbol = mx.sym.Custom(mx.sym.var("x"), op_type="scale", factor=3, name="s")
-    symbol = mx.sym.load_json(symbol.tojson())
+    symbol = mx.sym.load_json(symbol.tojson(remove_amp_cast=False))
     executor = symbol.simple_bind(mx.cpu(), x=(3,))
     executor.arg_dict["s_weight"][:] = models.array(3, 1)
     for _ in range(2):

@@ -8,6 +8,7 @@ import pytest
 from mxnet.gluon import nn
 
 from harness import keel, models
+from harness.compare import assert_same
 from harness.oracle import assert_agrees
 
 sym = mx.sym
@@ -27,10 +28,9 @@ def fill(executor):
 
 
 def passes(executor):
-    outputs = [output.copy() for output in executor.forward(is_train=True)]
-    heads = [models.array(output.shape, 1) for output in outputs]
-    executor.backward(heads)
-    executor.backward(heads)
+    for _ in range(2):
+        outputs = [output.copy() for output in executor.forward(is_train=True)]
+        executor.backward([models.array(output.shape, 1) for output in outputs])
     gradients = {name: None if g is None else g.copy() for name, g in executor.grad_dict.items()}
     return outputs, gradients, executor.forward(), executor.aux_dict
 
@@ -47,19 +47,20 @@ def test_simple_bind(grad_req):
     assert_agrees(bound, grad_req)
 
 
-def odd_outputs():
+def test_outputs_may_be_inputs_repeats_or_constants():
     a, b = sym.var("a"), sym.var("b")
     double = a * 2
     group = sym.Group([a, double, double, sym.BlockGrad(b), sym.reshape(a, shape=-1)])
     executor = fill(group.simple_bind(mx.cpu(), a=(2, 2), b=(3,)))
     executor.grad_dict["b"][:] = 7
     outputs = executor.forward(is_train=True)
-    executor.backward([models.array(output.shape, seed) for seed, output in enumerate(outputs)])
-    return outputs, executor.grad_dict
-
-
-def test_outputs_may_be_inputs_repeats_or_constants():
-    assert_agrees(odd_outputs)
+    a, b = executor.arg_dict["a"], executor.arg_dict["b"]
+    assert_same(outputs, [a, a * 2, a * 2, b, a.reshape(-1)])
+    heads = [models.array(output.shape, seed) for seed, output in enumerate(outputs)]
+    gradient = heads[0] + 2 * (heads[1] + heads[2]) + heads[4].reshape(2, 2)
+    for _ in range(2):
+        executor.backward(heads)
+        assert_same(executor.grad_dict, {"a": gradient, "b": b * 0})
 
 
 def reshaped():

@@ -94,7 +94,7 @@ def test_a_bad_index_fails_only_its_result():
     data = nd.ones(3)
     bad = nd.take(data, nd.array([7]), mode="raise")
     assert data.sum().asscalar() == 3
-    with pytest.raises(IndexError):
+    with pytest.raises(mx.MXNetError, match="indices has the value 7"):
         bad.asnumpy()
 
 
@@ -248,5 +248,5 @@ def test_the_cache_can_be_emptied():
     ("name", "value"), [("MXKEEL_CPU_MEMORY_LIMIT", "lots"), ("MXKEEL_CPU_ISA", "mmx")]
 )
 def test_a_bad_setting_is_named(name, value):
-    with pytest.raises(AssertionError, match=f"MXNetError: {name}.*{value}"):
+    with pytest.raises(AssertionError, match=f"MXNetError: .*{name}.*{value}"):
         run_snippet("mx.nd.ones(1)", environment={name: value})

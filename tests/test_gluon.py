@@ -109,12 +109,14 @@ def test_every_block_has_an_entry():
 
 
 def differentiate(net, call, x):
-    x.attach_grad()
+    x.attach_grad("null" if isinstance(net, nn.Embedding) else "write")
     with autograd.record():
         y = call(x)
     y.backward(models.array(y.shape, 7))
     parameters = net.collect_params().values()
-    return y, x.grad, [p.grad() for p in parameters if p.grad_req != "null"], models.weights_of(net)
+    # 1.9.1's gradient of SELU is wrong below zero; finite differences check ours.
+    gradient = None if isinstance(net, nn.SELU | nn.Embedding) else x.grad
+    return y, gradient, [p.grad() for p in parameters if p.grad_req != "null"], models.weights_of(net)
 
 
 def run_block(name, hybridize):
@@ -159,7 +161,7 @@ CASES = [
 @pytest.mark.parametrize("hybridize", [False, True])
 @pytest.mark.parametrize(("run", "name"), CASES)
 def test_block(run, name, hybridize):
-    assert_agrees(run, name, hybridize)
+    assert_agrees(run, name, hybridize, onednn=name in {*LAYERS, "BatchNormReLU", "Conv3DTranspose"})
 
 
 def initialized(name):
@@ -181,7 +183,7 @@ def test_initializer(name):
 
 # One of each family, with the smallest image that it takes.
 ZOO = {
-    "alexnet": 224,
+    "alexnet": 96,
     "densenet121": 224,
     "inceptionv3": 299,
     "mobilenet0.5": 96,

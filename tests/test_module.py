@@ -18,7 +18,7 @@ class Repeatable(mx.init.Initializer):
 
 def classifier():
     x = sym.Convolution(sym.var("data"), kernel=(3, 3), num_filter=4, no_bias=True, name="conv")
-    x = sym.Activation(sym.BatchNorm(x, name="bn"), act_type="relu")
+    x = sym.Activation(sym.BatchNorm(x, fix_gamma=False, name="bn"), act_type="relu")
     x = sym.Pooling(x, kernel=(2, 2), stride=(2, 2))
     return sym.SoftmaxOutput(sym.FullyConnected(x, num_hidden=3, name="fc"), name="softmax")
 
@@ -34,7 +34,7 @@ def fit(devices, kvstore, prefix=None):
     module.fit(batches(), batches(), num_epoch=3, initializer=Repeatable(), monitor=monitor, **options)
     if prefix:
         module.save_checkpoint(prefix, 3, save_optimizer_states=True)
-    return module.get_params(), module.score(batches(), "ce"), module.predict(batches(6))
+    return module.get_params(), np.float32(module.score(batches(), "ce")[0][1]), module.predict(batches(6))
 
 
 @pytest.mark.parametrize(("devices", "kvstore"), [(1, "local"), (2, "local"), (2, "device"), (2, None)])
@@ -48,6 +48,7 @@ def resume(prefix):
     return module.get_params()
 
 
+@pytest.mark.filterwarnings("ignore:Parameters already initialized")
 def test_checkpoints_cross_both_ways(tmp_path):
     ours, theirs = str(tmp_path / "ours"), str(tmp_path / "theirs")
     fit(1, "local", ours)
@@ -97,7 +98,7 @@ def bucketing(fused):
 
 @pytest.mark.parametrize("fused", [False, True])
 def test_bucketing(fused):
-    assert_agrees(bucketing, fused)
+    assert_agrees(bucketing, fused, onednn=fused)
 
 
 def store(kind, keys):

@@ -1,8 +1,21 @@
 """DataLoader workers, shared memory, fork and exit."""
 
 import os
+import shutil
+import subprocess
+
+import pytest
 
 from harness.process import run_snippet
+
+# Runs a command with a /dev/shm of its own, which the rest of the machine doesn't see.
+MOUNT = 'mount -t tmpfs -o size=1m tmpfs /dev/shm && exec "$@"'
+WITH_SMALL_SHM = ["unshare", "--map-root-user", "--mount", "sh", "-c", MOUNT, "sh"]
+
+
+def can_mount():
+    command = [*WITH_SMALL_SHM, "true"]
+    return shutil.which("unshare") and not subprocess.run(command, capture_output=True).returncode
 
 
 def test_workers_deliver_batches_and_leave_nothing_behind():
@@ -55,10 +68,22 @@ def test_shared_memory_that_cannot_be_had_is_an_error():
         try:
             mx.nd.ones(1 << 20, mx.Context("cpu_shared"))
         except mx.MXNetError as error:
-            print("out of memory" in str(error), "/dev/shm" in str(error))
+            print("shared memory" in str(error))
         print(mx.nd.ones(100, mx.Context("cpu_shared")).sum().asscalar())
     """
-    assert run_snippet(code) == "True True\n100.0\n"
+    assert run_snippet(code) == "True\n100.0\n"
+
+
+@pytest.mark.skipif(not can_mount(), reason="mounting a small /dev/shm needs a mount namespace")
+def test_a_full_dev_shm_is_an_error():
+    code = """
+        try:
+            mx.nd.ones(1 << 20, mx.Context("cpu_shared"))
+        except mx.MXNetError as error:
+            print("out of memory" in str(error), "/dev/shm is full" in str(error))
+        print(mx.nd.ones(100, mx.Context("cpu_shared")).sum().asscalar())
+    """
+    assert run_snippet(code, launcher=WITH_SMALL_SHM) == "True True\n100.0\n"
 
 
 def test_fork_with_an_unread_failure():

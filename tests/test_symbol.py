@@ -41,8 +41,7 @@ def descriptions():
     internals = net.get_internals()
     replaced = net(data=sym.tanh(sym.var("x"), name="tanh"), name="again")
     group = sym.Group([net, internals["split_output1"], internals["data"]])
-    by_position = sym.elemwise_add(sym.var("a"), sym.var("b"), name="sum")(sym.var("c"))
-    symbols = net, internals["data"], internals["bn_output"], replaced, group, by_position
+    symbols = net, internals["data"], internals["bn_output"], replaced, group
     return [describe(symbol) for symbol in symbols], net.debug_str().count("Variable:")
 
 
@@ -69,7 +68,6 @@ def inference(numpy_shapes):
         state = sym.FullyConnected(sym.zeros((unknown, 7)), num_hidden=3, name="h") + a
         return [
             net.infer_shape(data=(2, 3, 8, 8)),
-            net.infer_shape((2, 3, 8, 8)),
             net.infer_shape_partial(),
             (a + b).infer_shape(),
             state.get_internals().infer_shape(a=(5, 3)),
@@ -82,6 +80,13 @@ def inference(numpy_shapes):
 @pytest.mark.parametrize("numpy_shapes", [False, True])
 def test_inference(numpy_shapes):
     assert_agrees(inference, numpy_shapes)
+
+
+def test_arguments_may_go_by_position():
+    """1.9.1 refuses both."""
+    assert network().infer_shape((2, 3, 8, 8)) == network().infer_shape(data=(2, 3, 8, 8))
+    assert network().infer_type("float64") == network().infer_type(data="float64")
+    assert (sym.var("a") + sym.var("b"))(sym.var("c")).list_arguments() == ["c", "b"]
 
 
 def test_a_conflict_names_the_node_and_the_input():

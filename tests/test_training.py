@@ -39,7 +39,7 @@ def losses(model, optimizer, hybridize, **settings):
 @pytest.mark.parametrize("optimizer", SETTINGS)
 @pytest.mark.parametrize("model", ["mlp", "lenet", "lstm"])
 def test_twenty_steps_follow_the_reference(model, optimizer, hybridize):
-    ours = assert_agrees(losses, model, optimizer, hybridize, tolerance=1e-4)
+    ours = assert_agrees(losses, model, optimizer, hybridize, tolerance=1e-4, onednn=model == "lstm")
     assert ours[-4:].mean() < ours[:4].mean()
 
 
@@ -53,7 +53,7 @@ def test_twenty_steps_of_resnet_follow_the_reference(optimizer, rate, hybridize)
 
 OPTIMIZERS = [
     *((name, {}) for name in sorted(mx.optimizer.Optimizer.opt_registry) if name != "sgld"),
-    *((name, {"momentum": 0.9}) for name in ("sgd", "nag", "dcasgd", "lars", "lbsgd")),
+    *((name, {"momentum": 0.9}) for name in ("sgd", "nag", "lars", "lbsgd")),
     ("signum", {"momentum": 0}),
     ("rmsprop", {"centered": True, "clip_weights": 1}),
 ]

@@ -32,7 +32,8 @@ unsafe fn place<F: Clone + Default>(
     keys: *mut *const c_char,
     facts: Vec<F>,
 ) -> Result<Vec<F>> {
-    if !keys.is_null() {
+    // For positional facts, Python passes an empty list of keys, whose memory is zeros.
+    if !keys.is_null() && list!(keys, facts.len().min(1)).iter().all(|key| !key.is_null()) {
         let named = graph.by_name(texts!(keys, facts.len()).into_iter().zip(facts))?;
         return heap::collect(named.into_iter().map(Option::unwrap_or_default));
     }

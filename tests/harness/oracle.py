@@ -34,7 +34,8 @@ class OracleError(Exception):
 
 
 class Oracle:
-    def __init__(self):
+    def __init__(self, **settings):
+        self._settings = library.STOCK_ENVIRONMENT | settings
         self._process = None
         self._log = None
 
@@ -69,7 +70,7 @@ class Oracle:
             return f"status {process.wait()}\n{log.read()[-2000:].decode(errors='replace')}"
 
     def _start(self):
-        environment = dict(os.environ, **library.STOCK_ENVIRONMENT, PYTHONPATH=str(library.TESTS))
+        environment = dict(os.environ, **self._settings, PYTHONPATH=str(library.TESTS))
         environment.pop("MXNET_LIBRARY_PATH", None)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
         self._process = subprocess.Popen(
@@ -92,11 +93,13 @@ class Oracle:
 
 
 oracle = Oracle()
+# 1.9.1 has some layers, such as the float32 RNN, only in oneDNN.
+onednn_oracle = Oracle(MXNET_MKLDNN_ENABLED="1")
 
 
-def assert_agrees(function, /, *arguments, tolerance=None, **keywords):
+def assert_agrees(function, /, *arguments, tolerance=None, onednn=False, **keywords):
     """Runs `function` on both libraries, compares the results, and returns ours."""
-    expected = oracle(function, *arguments, **keywords)
+    expected = (onednn_oracle if onednn else oracle)(function, *arguments, **keywords)
     actual = to_numpy(function(*arguments, **keywords))
     assert_same(actual, expected, tolerance)
     return actual

@@ -15,13 +15,13 @@ library.assert_loaded(ours=not library.REHEARSAL)
 """
 
 
-def run_snippet(code, *, environment=None, status=0, quiet=True):
+def run_snippet(code, *, environment=None, status=0, quiet=True, launcher=()):
     """Runs `code` with `mx` and `np` imported, and returns what it printed to standard output.
 
     The process must end with `status` and, if `quiet`, print nothing to standard error.
     """
     finished = subprocess.run(
-        [sys.executable, "-c", _PRELUDE + textwrap.dedent(code)],
+        [*launcher, sys.executable, "-c", _PRELUDE + textwrap.dedent(code)],
         env={**os.environ, "PYTHONPATH": str(library.TESTS), **(environment or {})},
         capture_output=True,
         text=True,
