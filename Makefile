@@ -5,9 +5,10 @@ PYTHON ?= $(firstword $(shell command -v python3.11 python3.10) python3)
 BIN := $(VENV)/bin
 DEBUG := $(CURDIR)/target/debug/libmxnet.so
 RELEASE := $(CURDIR)/target/release/libmxnet.so
+HEADERS := CARGO_TARGET_DIR=target/tools cargo run --quiet --locked --manifest-path tools/headers/Cargo.toml --
 KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
-.PHONY: ptx check-ptx check-cuda-headers release debug test lint format
+.PHONY: ptx check-ptx check-cuda-headers release debug demo test bench lint format headers docs
 .DELETE_ON_ERROR:
 
 release:
@@ -16,22 +17,42 @@ release:
 debug:
 	cargo build --locked
 
+demo: export MXNET_LIBRARY_PATH := $(RELEASE)
+demo: release $(VENV)/.demo
+	test -f build/demo/resnet18.params || $(BIN)/python examples/convert_resnet18.py build/demo
+	MXKEEL_CPU_MEMORY_LIMIT=1GiB $(BIN)/python examples/demo.py build/demo
+
 # Runs the Python tests even if a Rust test fails, so that one run reports every failure.
-test: debug $(VENV)/.test
+test: debug $(VENV)/.test $(VENV)/.digits
 	status=0; \
 	cargo test --workspace --locked --no-fail-fast || status=1; \
 	$(BIN)/pytest -q $(PYTEST_ARGS) || status=1; \
 	exit $$status
 
+bench: release $(VENV)/.frontend
+	$(BIN)/python benches/compare.py $(BENCH_ARGS)
+
 lint: $(VENV)/.lint
 	cargo fmt --all --check
+	cargo fmt --manifest-path tools/headers/Cargo.toml --check
+	CARGO_TARGET_DIR=target/tools cargo clippy --locked --manifest-path tools/headers/Cargo.toml -- -D warnings
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(HEADERS) --check
 
 format: $(VENV)/.lint
 	cargo fmt --all
+	cargo fmt --manifest-path tools/headers/Cargo.toml
 	$(BIN)/ruff format
+
+headers:
+	$(HEADERS)
+
+# The tables of functions and operators.
+docs: debug $(VENV)/.frontend
+	MXNET_LIBRARY_PATH=$(DEBUG) $(BIN)/python tools/tables.py
 
 # The PTX is committed, so only a change to a kernel needs this.
 ptx: $(VENV)/.cuda
@@ -47,7 +68,9 @@ check-cuda-headers: $(VENV)/.cuda-headers $(VENV)/.test
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
+$(VENV)/.digits: PIP_ARGS := --no-deps
+
 # A stamp for each file of requirements/ that has been installed.
 $(VENV)/.%: requirements/%.txt requirements/frontend.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check -r $<
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_ARGS) -r $<
 	touch $@

@@ -99,7 +99,9 @@ def test_a_gradient_penalty_has_the_gradient_of_its_formula():
 def other_devices_and_types():
     x = variable(3)
     with autograd.record():
-        y = x.as_in_context(mx.cpu(1)).astype("float64") ** 2 + x.copy().astype("float64").copyto(mx.cpu(1))
+        y = x.as_in_context(mx.cpu(1)).astype("float64") ** 2 + x.copy().astype("float64").copyto(
+            mx.cpu(1)
+        )
     y.backward()
     return x.grad, str(y.context)
 

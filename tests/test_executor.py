@@ -117,7 +117,9 @@ def monitored():
 
     executor.set_monitor_callback(callback, monitor_all=True)
     executor.forward()
-    return {name: seen[name] for name in ("data", "fc_data", "fc_output", "tanh_output", "bn_gamma")}
+    return {
+        name: seen[name] for name in ("data", "fc_data", "fc_output", "tanh_output", "bn_gamma")
+    }
 
 
 def test_monitor():

@@ -174,11 +174,15 @@ def test_a_bad_batch_never_costs_the_weights(hybridize, contexts):
     def train(batches):
         net = models.initialize(models.lenet(), nd.ones((1, 1, 16, 16)), ctx=contexts)
         net.hybridize(hybridize)
-        trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.01, "momentum": 0.9})
+        trainer = gluon.Trainer(
+            net.collect_params(), "sgd", {"learning_rate": 0.01, "momentum": 0.9}
+        )
         for batch in batches:
             data = failed((4, 1, 16, 16)) if batch is None else models.array((4, 1, 16, 16), batch)
             with autograd.record():
-                losses = [net(part).square().mean() for part in gluon.utils.split_and_load(data, contexts)]
+                losses = [
+                    net(part).square().mean() for part in gluon.utils.split_and_load(data, contexts)
+                ]
             autograd.backward(losses)
             trainer.step(1)
             if batch is None:

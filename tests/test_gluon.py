@@ -103,7 +103,14 @@ def test_every_block_has_an_entry():
         members = inspect.getmembers(module, inspect.isclass)
         return {name for name, kind in members if issubclass(kind, gluon.Block) and name[0] != "_"}
 
-    abstract = {"Block", "HybridBlock", "Loss", "RecurrentCell", "HybridRecurrentCell", "ModifierCell"}
+    abstract = {
+        "Block",
+        "HybridBlock",
+        "Loss",
+        "RecurrentCell",
+        "HybridRecurrentCell",
+        "ModifierCell",
+    }
     covered = {*BLOCKS, *LAYERS, *CELLS, *LOSSES, *abstract}
     assert (names(nn) | names(rnn) | names(loss)) - covered == set()
 
@@ -116,7 +123,12 @@ def differentiate(net, call, x):
     parameters = net.collect_params().values()
     # 1.9.1's gradient of SELU is wrong below zero; finite differences check ours.
     gradient = None if isinstance(net, nn.SELU | nn.Embedding) else x.grad
-    return y, gradient, [p.grad() for p in parameters if p.grad_req != "null"], models.weights_of(net)
+    return (
+        y,
+        gradient,
+        [p.grad() for p in parameters if p.grad_req != "null"],
+        models.weights_of(net),
+    )
 
 
 def run_block(name, hybridize):
@@ -161,7 +173,9 @@ CASES = [
 @pytest.mark.parametrize("hybridize", [False, True])
 @pytest.mark.parametrize(("run", "name"), CASES)
 def test_block(run, name, hybridize):
-    assert_agrees(run, name, hybridize, onednn=name in {*LAYERS, "BatchNormReLU", "Conv3DTranspose"})
+    assert_agrees(
+        run, name, hybridize, onednn=name in {*LAYERS, "BatchNormReLU", "Conv3DTranspose"}
+    )
 
 
 def initialized(name):
@@ -176,7 +190,10 @@ def initialized(name):
 
 @pytest.mark.parametrize("name", sorted(mx.registry.get_registry(mx.init.Initializer)))
 def test_initializer(name):
-    (mean, deviation), (expected_mean, expected_deviation) = initialized(name), oracle(initialized, name)
+    (mean, deviation), (expected_mean, expected_deviation) = (
+        initialized(name),
+        oracle(initialized, name),
+    )
     assert abs(mean - expected_mean) <= 0.1 * expected_deviation
     assert deviation == pytest.approx(expected_deviation, rel=0.05)
 

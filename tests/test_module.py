@@ -31,13 +31,21 @@ def fit(devices, kvstore, prefix=None):
     module = mx.mod.Module(classifier(), context=[mx.cpu(index) for index in range(devices)])
     options = {"optimizer_params": {"learning_rate": 0.1, "momentum": 0.9}, "kvstore": kvstore}
     monitor = mx.mon.Monitor(3, pattern="fc.*")
-    module.fit(batches(), batches(), num_epoch=3, initializer=Repeatable(), monitor=monitor, **options)
+    module.fit(
+        batches(), batches(), num_epoch=3, initializer=Repeatable(), monitor=monitor, **options
+    )
     if prefix:
         module.save_checkpoint(prefix, 3, save_optimizer_states=True)
-    return module.get_params(), np.float32(module.score(batches(), "ce")[0][1]), module.predict(batches(6))
+    return (
+        module.get_params(),
+        np.float32(module.score(batches(), "ce")[0][1]),
+        module.predict(batches(6)),
+    )
 
 
-@pytest.mark.parametrize(("devices", "kvstore"), [(1, "local"), (2, "local"), (2, "device"), (2, None)])
+@pytest.mark.parametrize(
+    ("devices", "kvstore"), [(1, "local"), (2, "local"), (2, "device"), (2, None)]
+)
 def test_fit(devices, kvstore):
     assert_agrees(fit, devices, kvstore)
 
@@ -103,7 +111,9 @@ def test_bucketing(fused):
 
 def store(kind, keys):
     kvstore, contexts = mx.kv.create(kind), [mx.cpu(index) for index in range(3)]
-    values = [[models.array(4, seed).copyto(ctx) for seed, ctx in enumerate(contexts)] for _ in keys]
+    values = [
+        [models.array(4, seed).copyto(ctx) for seed, ctx in enumerate(contexts)] for _ in keys
+    ]
     results, calls = [], []
 
     def targets():

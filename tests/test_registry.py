@@ -12,6 +12,8 @@ from test_operators import has_finite_differences, has_gradient, has_reference_g
 
 NAMES = library.operator_names()
 BUILT = [name for name in NAMES if Support.BUILT in library.support(name)]
+# The program supplies their code, so test_custom.py and test_autograd.py check them.
+SUPPLIED = {"Custom", "_CustomFunction"}
 
 
 def own_name(operator):
@@ -31,6 +33,7 @@ def test_every_working_operator_has_a_row():
     covered = {own_name(row.operator) for row in all_rows() if row.error is None}
     # Only a graph can give it a type, so test_numerics.py checks it.
     covered.add("_zeros_without_dtype")
+    covered |= SUPPLIED
     assert sorted(set(map(own_name, BUILT)) - covered) == []
 
 
@@ -50,7 +53,7 @@ def test_every_gradient_is_checked():
             kind.startswith(("NDArray", "Symbol")) for _, kind in library.signature(name).arguments
         )
     }
-    assert sorted(differentiable - checked) == []
+    assert sorted(differentiable - checked - SUPPLIED) == []
 
 
 def test_every_name_of_the_reference_is_registered(reference):

@@ -127,7 +127,9 @@ def old_file(version):
     ]
     arguments = [position for position, each in enumerate(nodes) if each["op"] == "null"]
     file = {"nodes": nodes, "arg_nodes": arguments, "heads": [[last + 1, 0]]}
-    return json.dumps(file | ({"attrs": {"mxnet_version": ["int", version]}} if version > 800 else {}))
+    return json.dumps(
+        file | ({"attrs": {"mxnet_version": ["int", version]}} if version > 800 else {})
+    )
 
 
 def upgraded(text):

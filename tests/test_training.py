@@ -39,7 +39,9 @@ def losses(model, optimizer, hybridize, **settings):
 @pytest.mark.parametrize("optimizer", SETTINGS)
 @pytest.mark.parametrize("model", ["mlp", "lenet", "lstm"])
 def test_twenty_steps_follow_the_reference(model, optimizer, hybridize):
-    ours = assert_agrees(losses, model, optimizer, hybridize, tolerance=1e-4, onednn=model == "lstm")
+    ours = assert_agrees(
+        losses, model, optimizer, hybridize, tolerance=1e-4, onednn=model == "lstm"
+    )
     assert ours[-4:].mean() < ours[:4].mean()
 
 
@@ -47,7 +49,9 @@ def test_twenty_steps_follow_the_reference(model, optimizer, hybridize):
 @pytest.mark.parametrize(("optimizer", "rate"), [("sgd", 1e-5), ("adam", 1e-6)])
 def test_twenty_steps_of_resnet_follow_the_reference(optimizer, rate, hybridize):
     """At larger rates this network turns rounding into different runs, on 1.9.1 alone too."""
-    ours = assert_agrees(losses, "resnet18", optimizer, hybridize, learning_rate=rate, tolerance=1e-3)
+    ours = assert_agrees(
+        losses, "resnet18", optimizer, hybridize, learning_rate=rate, tolerance=1e-3
+    )
     assert ours[-4:].mean() < 0.95 * ours[:4].mean()
 
 
@@ -96,7 +100,9 @@ def on_two_devices(kvstore, update_on_kvstore):
         with autograd.record():
             heads = [gluon.loss.SoftmaxCELoss()(net(x), y) for x, y in zip(*parts, strict=True)]
         autograd.backward(heads)
-        gluon.utils.clip_global_norm([p.grad(contexts[0]) for p in net.collect_params().values()], 1)
+        gluon.utils.clip_global_norm(
+            [p.grad(contexts[0]) for p in net.collect_params().values()], 1
+        )
         trainer.step(16)
     return [parameter.list_data() for parameter in net.collect_params().values()]
 

@@ -6,6 +6,10 @@ use std::ffi::{c_char, c_int, c_void};
 use super::handles::{Handle, HandleKind};
 
 pub type mx_uint = u32;
+#[allow(dead_code)]
+pub type mx_float = f32;
+#[allow(dead_code)]
+pub type AtomicSymbolHandle = *mut c_void;
 pub type nn_uint = std::ffi::c_uint;
 pub type dim_t = i64;
 

@@ -21,6 +21,7 @@ pub struct Gradient<'a> {
     builder: Builder,
     wanted: &'a [bool],
     output_count: usize,
+    first_head: Option<Value>,
     results: Vec<Option<Value>>,
     /// The mode of the forward call.
     pub mode: Mode,
@@ -44,7 +45,14 @@ impl Gradient<'_> {
 
     /// The gradient with respect to an output; zeros if that output was not used.
     pub fn head(&self, output: usize) -> Value {
-        Value(self.output(output).0 + self.output_count)
+        let own = Value(self.output(output).0 + self.output_count);
+        self.first_head.filter(|_| output == 0).unwrap_or(own)
+    }
+
+    /// Makes `head` the gradient of the first output, for an operator that is another one followed by a step
+    /// of its own: it differentiates that step, and leaves the rest to the other's gradient.
+    pub fn replace_head(&mut self, head: Value) {
+        self.first_head = Some(head);
     }
 
     pub fn wants(&self, input: usize) -> bool {
@@ -149,6 +157,7 @@ impl Recipe {
             builder: Builder::new(arguments)?,
             wanted,
             output_count: kernel.outputs.len(),
+            first_head: None,
             results: heap::filled(None, wanted.len())?,
             mode: kernel.mode,
         };

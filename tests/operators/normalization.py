@@ -32,6 +32,18 @@ ROWS = [
         for shape, axis in [(IMAGE, 1), (IMAGE, -1), (IMAGE, 0), ((6, 3), 1), ((2, 3, 7, 9), 1)]
     ),
     batch_norm(IMAGE, 4),
+    # 1.9.1 has it only in oneDNN, with which test_gluon.py compares it.
+    row(
+        "_contrib_BatchNormWithReLU",
+        [[1], [3]],
+        [5],
+        [0],
+        *map(constant, ([4], [3])),
+        eps=0,
+        momentum=0.5,
+    )
+    .train()
+    .expect([[0], [1]], inputs=([[1], [3]], [5], [0], [3], [2])),
     training(IMAGE, 4, eps=0.1, momentum=0.5),
     batch_norm(IMAGE, 4, "float32", fix_gamma=False).types("float16"),
     training(IMAGE, 4, "float32", fix_gamma=False).types("float16"),

@@ -46,7 +46,7 @@ fn extent(shape: &Shape, axis: usize) -> Channels {
 }
 
 impl BatchNorm {
-    fn checked(self) -> Result<Self> {
+    pub(super) fn checked(self) -> Result<Self> {
         if self.min_calib_range.or(self.max_calib_range).is_some() {
             return Err(Error::not_implemented(
                 "min_calib_range and max_calib_range are for quantization, which is not supported",

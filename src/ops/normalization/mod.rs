@@ -3,9 +3,13 @@
 mod batch;
 mod instance;
 mod local_response;
+mod rectified;
 
 use super::Definition;
 
 pub fn definitions() -> Vec<Definition> {
-    instance::definitions().into_iter().chain([batch::definition(), local_response::definition()]).collect()
+    instance::definitions()
+        .into_iter()
+        .chain([batch::definition(), local_response::definition(), rectified::definition()])
+        .collect()
 }

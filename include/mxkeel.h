@@ -1,0 +1,110 @@
+/* What mxkeel adds to MXNet's C API.
+ *
+ * A function returns 0, or -1 with a message in MXGetLastError; it never ends the process.
+ * The caller must free every handle that it gets. A string or a list that a function returns stays
+ * valid until the same thread next calls one that returns another, unless its comment says more.
+ *
+ * Made by `make headers` from src/capi. SPDX-License-Identifier: Apache-2.0
+ */
+#ifndef MXKEEL_MXKEEL_H_
+#define MXKEEL_MXKEEL_H_
+
+#include "mxnet/c_api_types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * The operator is implemented. One that is not exists only to refuse.
+ */
+#define MXKEEL_OPERATOR_BUILT 1
+
+/**
+ * The operator has a gradient that is not always zero.
+ */
+#define MXKEEL_OPERATOR_GRADIENT 2
+
+/**
+ * The operator runs on a GPU without a round trip through the host.
+ */
+#define MXKEEL_OPERATOR_GPU 4
+
+/**
+ * Why a call failed.
+ */
+typedef enum MXKeelErrorKind {
+  /**
+   * No call has failed on this thread.
+   */
+  MXKeelNoError = 0,
+  /**
+   * The call changed nothing, and may work once memory has been freed or with smaller arrays.
+   */
+  MXKeelOutOfMemory = 1,
+  MXKeelInvalidArgument = 2,
+  /**
+   * A handle was null, freed, foreign or of another kind.
+   */
+  MXKeelInvalidHandle = 3,
+  /**
+   * There is no such GPU, or no usable driver.
+   */
+  MXKeelDeviceUnavailable = 4,
+  /**
+   * The GPU can't be used again in this process. The CPU still works.
+   */
+  MXKeelDeviceLost = 5,
+  MXKeelIoError = 6,
+  /**
+   * A file or a buffer is not in the format that it should have.
+   */
+  MXKeelBadFile = 7,
+  MXKeelNotImplemented = 8,
+  /**
+   * A bug in the library.
+   */
+  MXKeelInternalError = 9,
+} MXKeelErrorKind;
+
+/**
+ * The kind of the failure that `MXGetLastError` describes.
+ */
+enum MXKeelErrorKind MXKeelGetLastErrorKind(void);
+
+/**
+ * Limits the memory of a device's arrays and scratch. `limit` reads like `512MiB`, `8G` or `80%`; the empty
+ * string removes the limit. Arrays that exist stay valid under a lower one.
+ */
+int MXKeelSetMemoryLimit(int dev_type, int dev_id, const char *limit);
+
+/**
+ * Gives one figure by name. For the device's pool: `live_bytes`, `cached_bytes`, `peak_bytes`, `limit_bytes`
+ * (0 for none), `allocations` and `failed_allocations`. For the process: `live_handles`, and
+ * `host_round_trips`, the number of operators on a GPU that ran on the host for want of a kernel.
+ */
+int MXKeelGetStatistic(int dev_type, int dev_id, const char *name, uint64_t *out);
+
+/**
+ * Makes a device's `peak_bytes` start again from its `live_bytes`.
+ */
+int MXKeelResetPeakMemory(int dev_type, int dev_id);
+
+/**
+ * Gives the sum of the `MXKEEL_OPERATOR_` flags that hold for an operator.
+ */
+int MXKeelGetOperatorSupport(const char *name, int *flags);
+
+/**
+ * Lets a program test its own recovery: makes the `nth` next pass through `place` fail, on any thread, and
+ * every later one too if `persistent`. An `nth` of 0 turns it off. The places are `pool_allocation`,
+ * `heap_allocation`, `thread_start`, `entry_panic` and `worker_panic`. Unless `fired` is null, it gets the
+ * number of failures there since the last call for that place.
+ */
+int MXKeelInjectFault(const char *place, uint64_t nth, bool persistent, uint64_t *fired);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,71 @@
+//! `_contrib_BatchNormWithReLU`, which Gluon's `BatchNormReLU` calls: `BatchNorm`, then `relu` in place.
+
+use super::batch::BatchNorm;
+use crate::array::{Array, Arrays};
+use crate::device::Device;
+use crate::ops::prelude::*;
+use crate::ops::{Kernel, Op, Specs, registry};
+
+pub fn definition() -> Definition {
+    let build = |norm: BatchNorm| {
+        let relu = registry::find("relu")?.instantiate(&[], None)?;
+        Ok(Rectified { norm: Op::unregistered("BatchNorm", norm.checked()?), relu })
+    };
+    Definition::new("_contrib_BatchNormWithReLU", "Applies BatchNorm, then relu.", build).inputs(&[
+        "data",
+        "gamma",
+        "beta",
+        "moving_mean",
+        "moving_var",
+    ])
+}
+
+struct Rectified {
+    norm: Op,
+    relu: Op,
+}
+
+impl Operator for Rectified {
+    fn outputs(&self) -> Outputs {
+        self.norm.outputs()
+    }
+
+    fn output_name(&self, output: usize) -> Option<String> {
+        self.norm.output_name(output)
+    }
+
+    fn is_auxiliary(&self, input: usize) -> bool {
+        self.norm.is_auxiliary(input)
+    }
+
+    fn initializer(&self, input: usize) -> Option<&'static str> {
+        self.norm.initializer(input)
+    }
+
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Composite
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        self.norm.infer_shapes(shapes)
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        self.norm.infer_types(types)
+    }
+
+    fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
+        let mut outputs =
+            Kernel::new(self.norm.clone(), kernel.outputs.clone(), kernel.mode).run(inputs, device)?;
+        let relu = Kernel::new(self.relu.clone(), Specs::from(&kernel.outputs[..1]), kernel.mode);
+        outputs[0] = relu.run(&outputs[..1], device)?.remove(0);
+        Ok(outputs)
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        let is_active = g.apply("sign", &[g.output(0)], &[])?;
+        let head = g.apply("elemwise_mul", &[g.head(0), is_active], &[])?;
+        g.replace_head(head);
+        self.norm.gradient(g)
+    }
+}

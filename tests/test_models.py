@@ -1,0 +1,86 @@
+"""Saved models through examples/predict.c, linked once with each library."""
+
+import os
+import re
+from pathlib import Path
+
+import mxnet as mx
+import numpy as np
+import pytest
+
+from harness import library, models, native
+from harness.oracle import oracle
+
+# Public checkpoints, which are not a part of this project. Each folder has a SOURCE.txt.
+PUBLIC = Path(os.environ.get("MXKEEL_TEST_MODELS", library.ROOT.parent / "shared/models"))
+TRAINED = "go-test", "lffd-head", "mobileface-v1", "mobileface-v2"
+needs_public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="MXKEEL_TEST_MODELS names no folder")
+
+
+@pytest.fixture(scope="module")
+def compare(tmp_path_factory):
+    def build(libraries):
+        source, folder = library.ROOT / "examples/predict.c", tmp_path_factory.mktemp("predict")
+        return native.build(source, folder, libraries), libraries
+
+    programs = build(library.PATH.parent), build(native.STOCK)
+
+    def compare(symbol, weights, inputs):
+        shapes = [f"{name}={','.join(map(str, x.shape))}" for name, x in inputs.items()]
+        data, outputs = b"".join(x.astype("float32").tobytes() for x in inputs.values()), []
+        for program, libraries in programs:
+            output, log = native.run(program, symbol, weights, *shapes, stdin=data)
+            assert f"library: {libraries}/libmxnet.so" in log
+            outputs.append(np.frombuffer(output, "float32"))
+        assert outputs[1].any()
+        models.assert_close(*outputs, 1e-3)
+
+    return compare
+
+
+def export(prefix):
+    net = models.initialize(models.resnet18(), mx.nd.ones((1, 3, 32, 32)))
+    net.hybridize()
+    net(mx.nd.ones((1, 3, 32, 32)))
+    net.export(prefix)
+
+
+@pytest.mark.parametrize("writer", [export, lambda prefix: oracle(export, prefix)])
+def test_a_model_exported_by_either_library(compare, tmp_path, writer):
+    writer(str(tmp_path / "net"))
+    inputs = {"data": models.random((2, 3, 40, 56))}
+    compare(tmp_path / "net-symbol.json", tmp_path / "net-0000.params", inputs)
+
+
+@needs_public
+@pytest.mark.parametrize("name", TRAINED)
+def test_a_trained_public_model(compare, name):
+    folder = PUBLIC / name
+    shape = re.search(r"input: data \((.*)\)", (folder / "SOURCE.txt").read_text())[1]
+    data = np.random.default_rng(0).uniform(0, 255, [int(dim) for dim in shape.split(",")])
+    compare(next(folder.glob("*.json")), next(folder.glob("*.params")), {"data": data})
+
+
+def inputs_for(name):
+    if "bert" in name:
+        words = np.arange(24).reshape(1, 24)
+        return {"data0": 7 * words, "data1": words // 12, "data2": np.array([20])}
+    sizes = {"mlp": (1, 784), "inceptionv3": (1, 3, 299, 299), "simple": (1, 3, 64, 64)}
+    return {"data": models.random(sizes.get(re.match("[a-z0-9]+", name)[0], (1, 3, 224, 224)))}
+
+
+@needs_public
+@pytest.mark.parametrize("name", sorted(path.name for path in PUBLIC.glob("graphs-only/*.json")))
+def test_a_public_graph_with_made_up_weights(compare, tmp_path, name):
+    path, inputs = PUBLIC / "graphs-only" / name, inputs_for(name)
+    symbol = mx.sym.load(str(path))
+    arguments, _, states = symbol.infer_shape(**{key: x.shape for key, x in inputs.items()})
+    names = [f"arg:{key}" for key in symbol.list_arguments()]
+    names += [f"aux:{key}" for key in symbol.list_auxiliary_states()]
+    shapes = dict(zip(names, arguments + states, strict=True))
+    weights = models.named_weights(
+        {key: shape for key, shape in shapes.items() if key[4:] not in inputs}
+    )
+    mx.nd.save(str(tmp_path / "weights"), {key: mx.nd.array(x) for key, x in weights.items()})
+    compare(path, tmp_path / "weights", inputs)
+    (tmp_path / "weights").unlink()
