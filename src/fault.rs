@@ -2,22 +2,26 @@
 
 use std::any::Any;
 use std::cell::Cell;
+use std::io::Write;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::error::{Error, Result};
 
 thread_local! {
-    /// Where this thread last panicked. The payload doesn't say.
-    static LOCATION: Cell<Option<(&'static str, u32)>> = const { Cell::new(None) };
+    /// Where this thread last panicked, which the payload doesn't say: as much of `file:line` as fits.
+    static LOCATION: Cell<[u8; 128]> = const { Cell::new([0; 128]) };
 }
 
 /// Stops panics from printing, since each is returned as an error. The hook belongs to this library's
 /// own copy of the standard library, so a Rust program that loads it keeps its own.
 pub fn silence_panics() {
     panic::set_hook(Box::new(|info| {
-        LOCATION
-            .set(info.location().map(|location| (&*String::from(location.file()).leak(), location.line())));
+        let mut text = [0; 128];
+        if let Some(location) = info.location() {
+            _ = write!(&mut text[..], " at {}:{}", location.file(), location.line());
+        }
+        LOCATION.set(text);
     }));
 }
 
@@ -40,7 +44,8 @@ fn describe(payload: Box<dyn Any + Send>) -> Error {
     };
     let text =
         payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
-    let place = LOCATION.take().map_or(String::new(), |(file, line)| format!(" at {file}:{line}"));
+    let place = LOCATION.replace([0; 128]);
+    let place = String::from_utf8_lossy(&place).replace('\0', "");
     Error::internal(format!(
         "panic{place}: {}. This is a bug in mxkeel; please report it.",
         text.unwrap_or("?")

@@ -1,15 +1,15 @@
 //! The one guard around every entry point, and the last error that it leaves for the calling thread.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::ffi::{CString, c_char, c_int};
 
 use crate::error::{Error, Kind, Result};
-use crate::memory::heap;
+use crate::memory::{PerThread, heap};
 use crate::{fault, fork};
 
+static MESSAGE: PerThread<CString> = PerThread::new();
+
 thread_local! {
-    static MESSAGE: RefCell<CString> = RefCell::default();
-    /// It has no destructor, so it still works while the thread ends.
     static KIND: Cell<Option<Kind>> = const { Cell::new(None) };
 }
 
@@ -59,12 +59,12 @@ fn fail(error: Error) -> c_int {
 pub fn set_last_error(kind: Kind, mut message: Vec<u8>) {
     KIND.set(Some(kind));
     message.retain(|&byte| byte != 0);
-    _ = MESSAGE.try_with(|last| last.replace(CString::new(message).unwrap_or_default()));
+    MESSAGE.with(|last| *last = CString::new(message).unwrap_or_default());
 }
 
 pub fn last_message() -> *const c_char {
-    let lost = c"MXNetError: the message was lost, because the thread is ending";
-    MESSAGE.try_with(|last| last.borrow().as_ptr()).unwrap_or(lost.as_ptr())
+    let lost = c"MXNetError: the message was lost, because the process has no room for it";
+    MESSAGE.with(|last| last.as_ptr()).unwrap_or(lost.as_ptr())
 }
 
 pub fn last_kind() -> Option<Kind> {

@@ -1,13 +1,12 @@
 //! Keeps the strings and lists that a call returns alive for the calling thread.
 
 use std::any::Any;
-use std::cell::RefCell;
 use std::ffi::c_char;
 
 use smallvec::SmallVec;
 
 use crate::error::Result;
-use crate::memory::heap;
+use crate::memory::{PerThread, heap};
 
 /// What a call returns stays until the thread's next call that uses the same slot. The API promises less,
 /// but programs do ask for a shape while they walk a list of loaded arrays, because 1.9.1 lets them.
@@ -28,9 +27,7 @@ const SLOTS: usize = Slot::SharedMemory as usize + 1;
 
 type Kept = SmallVec<[Box<dyn Any>; 2]>;
 
-thread_local! {
-    static KEPT: RefCell<[Kept; SLOTS]> = RefCell::default();
-}
+static KEPT: PerThread<[Kept; SLOTS]> = PerThread::new();
 
 /// The results of one call. They take the place of the slot's old ones when this is dropped, so the call's
 /// own arguments may point into those.
@@ -72,11 +69,8 @@ impl Returned {
 
 impl Drop for Returned {
     fn drop(&mut self) {
-        let swap = |slots: &RefCell<[Kept; SLOTS]>| {
-            std::mem::swap(&mut slots.borrow_mut()[self.slot as usize], &mut self.kept)
-        };
-        // A thread that is ending has no slots. Leaking is then the only way to keep the pointers valid.
-        if KEPT.try_with(swap).is_err() {
+        // For a thread that can have no slots, leaking is the only way to keep the pointers valid.
+        if KEPT.with(|slots| std::mem::swap(&mut slots[self.slot as usize], &mut self.kept)).is_none() {
             std::mem::forget(std::mem::take(&mut self.kept));
         }
     }

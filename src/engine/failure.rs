@@ -1,13 +1,13 @@
 //! Deferred failures: errors that belong to an operator's outputs, and are raised when those are read.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
-use crate::memory::heap;
+use crate::memory::{PerThread, heap};
 use crate::sync::Lock;
 
 /// Numbers threads and marks, in the order in which they appear.
@@ -15,9 +15,10 @@ static CLOCK: AtomicU64 = AtomicU64::new(1);
 
 thread_local! {
     static THREAD: Cell<u64> = const { Cell::new(0) };
-    /// The failures that this thread's work caused, each with how often it had been raised by then.
-    static CAUSED: RefCell<Vec<(Weak<Failure>, u64)>> = const { RefCell::new(Vec::new()) };
 }
+
+/// The failures that this thread's work caused, each with how often it had been raised by then.
+static CAUSED: PerThread<Vec<(Weak<Failure>, u64)>> = PerThread::new();
 
 fn this_thread() -> u64 {
     if THREAD.get() == 0 {
@@ -53,8 +54,7 @@ impl Failure {
             }
             heap::push(caused, entry)
         };
-        // A thread that is ending has no list, and will not wait again.
-        CAUSED.try_with(|caused| remember(&mut caused.borrow_mut())).unwrap_or(Ok(()))
+        CAUSED.with(remember).unwrap_or_else(|| Err(heap::exhausted(size_of::<usize>())))
     }
 
     fn raise(&self) -> Error {
@@ -70,7 +70,7 @@ fn unreported((failure, raised): &(Weak<Failure>, u64)) -> Option<Arc<Failure>> 
 /// Raises the first unreported failure that this thread caused and that some array still has. That
 /// counts as telling the thread about all such failures, and all the arrays that have them.
 pub fn wait_all() -> Result<()> {
-    let caused = CAUSED.try_with(RefCell::take).unwrap_or_default();
+    let caused = CAUSED.with(std::mem::take).unwrap_or_default();
     let (thread, mut first) = (this_thread(), None);
     for failure in caused.iter().filter_map(unreported) {
         first.get_or_insert(failure.raise());

@@ -7,6 +7,7 @@ mod headroom;
 pub mod heap;
 mod host;
 mod limit;
+mod per_thread;
 mod pinned;
 mod pool;
 mod shared;
@@ -14,6 +15,7 @@ mod signals;
 
 pub use block::{Block, Scratch};
 pub use limit::Limit;
+pub use per_thread::PerThread;
 pub use pool::Pool;
 pub use signals::with_write_signals_blocked;
 
