@@ -1,0 +1,93 @@
+"""The workloads, on whichever libmxnet.so the frontend loads."""
+
+from collections.abc import Callable
+from functools import partial
+
+import mxnet as mx
+import numpy as np
+from mxnet import autograd, gluon, nd
+from mxnet.gluon import nn
+from mxnet.gluon.model_zoo import vision
+from table import ZOO
+from timing import Step, Workloads, serve
+
+
+def random(*shape: int) -> nd.NDArray:
+    return nd.array(np.random.default_rng(0).random(shape, "float32"))
+
+
+def operator(function: Callable[..., nd.NDArray], *shapes: tuple[int, ...]) -> Step:
+    inputs = [random(*shape) for shape in shapes]
+    return lambda: function(*inputs).wait_to_read()
+
+
+def hybridized(net: gluon.HybridBlock) -> gluon.HybridBlock:
+    net.initialize(mx.init.Xavier())
+    net.hybridize(static_alloc=True, static_shape=True)
+    return net
+
+
+def sequence(*layers: gluon.HybridBlock) -> gluon.HybridBlock:
+    net = nn.HybridSequential()
+    net.add(*layers)
+    return net
+
+
+def inference(name: str, batch: int = 1, size: int = 0) -> Step:
+    size = size or (299 if "inception" in name else 224)
+    return operator(hybridized(vision.get_model(name)), (batch, 3, size, size))
+
+
+def convolution(
+    channels: int, filters: int, kernel: int, stride: int, groups: int, size: int
+) -> Step:
+    layer = nn.Conv2D(filters, kernel, stride, kernel // 2, groups=groups)
+    return operator(hybridized(layer), (1, channels, size, size))
+
+
+def training(net: gluon.HybridBlock, data: nd.NDArray) -> Step:
+    trainer = gluon.Trainer(hybridized(net).collect_params(), "sgd", {"learning_rate": 1e-3})
+    loss, labels = gluon.loss.SoftmaxCELoss(), nd.zeros(net(data).shape[:-1])
+
+    def step() -> None:
+        with autograd.record():
+            losses = loss(net(data), labels)
+        losses.backward()
+        trainer.step(labels.size)
+        nd.waitall()
+
+    return step
+
+
+def mlp() -> Step:
+    net = sequence(nn.Dense(256, "relu"), nn.Dense(128, "relu"), nn.Dense(10))
+    return training(net, random(64, 784))
+
+
+def lstm() -> Step:
+    net = sequence(gluon.rnn.LSTM(256, 2), nn.Dense(10, flatten=False))
+    return training(net, random(35, 32, 256))
+
+
+WORKLOADS: Workloads = {
+    "small add": lambda: operator(lambda a, b: a + b, (4,), (4,)),
+    "large add": lambda: operator(lambda a, b: a + b, (1 << 24,), (1 << 24,)),
+    "broadcast": lambda: operator(nd.broadcast_mul, (64, 256, 256), (1, 256, 1)),
+    "exp": lambda: operator(nd.exp, (1 << 22,)),
+    "sum": lambda: operator(partial(nd.sum, axis=0), (2048, 2048)),
+    "softmax": lambda: operator(nd.softmax, (4096, 1000)),
+    "transpose": lambda: operator(nd.transpose, (2048, 2048)),
+    "dot": lambda: operator(nd.dot, (1024, 1024), (1024, 1024)),
+    "mlp step": mlp,
+    "lstm step": lstm,
+    "resnet step": lambda: training(vision.resnet18_v1(classes=10), random(16, 3, 64, 64)),
+    "resnet18_v1, batch 8": partial(inference, "resnet18_v1", 8),
+    "resnet18_v1, 97x97": partial(inference, "resnet18_v1", 1, 97),
+    "mobilenetv2_1.0, batch 8": partial(inference, "mobilenetv2_1.0", 8),
+    "3x3 convolution, stride 2": partial(convolution, 128, 256, 3, 2, 1, 56),
+    "3x3 convolution, 32 groups": partial(convolution, 256, 256, 3, 1, 32, 28),
+    **{name: partial(inference, name) for name in ZOO},
+}
+
+if __name__ == "__main__":
+    serve(mx.base._LIB._name, WORKLOADS)
