@@ -68,7 +68,7 @@ def inference(numpy_shapes):
         state = sym.FullyConnected(sym.zeros((unknown, 7)), num_hidden=3, name="h") + a
         return [
             net.infer_shape(data=(2, 3, 8, 8)),
-            net.infer_shape_partial(),
+            net.infer_shape_partial(data=(unknown, 3, 8, 8)),
             (a + b).infer_shape(),
             state.get_internals().infer_shape(a=(5, 3)),
             str(net.infer_type(data="float16")),

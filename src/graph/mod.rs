@@ -3,6 +3,7 @@
 mod attributes;
 mod compose;
 mod flat;
+mod fusion;
 mod inference;
 mod json;
 mod plan;
@@ -12,5 +13,5 @@ mod upgrade;
 pub use attributes::Attributes;
 pub use flat::{Graph, Inputs};
 pub use inference::Inference;
-pub use plan::{Monitor, Plan, PlanCache};
+pub use plan::{Monitor, Plan, PlanCache, Purpose};
 pub use symbol::{Entry, Node, Symbol};

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::fusion::{Action, fuse};
 use super::{Graph, Inputs};
 use crate::array::Array;
 use crate::error::{Error, Result};
@@ -11,17 +12,26 @@ use crate::ops::{Builder, Kernel, Program, Step, Value};
 use crate::shape::Spec;
 use crate::sync::Lock;
 
+/// What a plan is compiled for, besides its inputs.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Purpose {
+    pub mode: Mode,
+    /// Whether it runs on the CPU alone, with nobody watching the values of single nodes.
+    pub may_fuse: bool,
+}
+
 pub struct Plan {
     pub graph: Arc<Graph>,
     /// Its arguments are the graph's variables, and the tag of each step is its vertex.
     pub program: Program,
     pub outputs: Vec<Spec>,
     inputs: Vec<Spec>,
-    mode: Mode,
+    purpose: Purpose,
 }
 
 impl Plan {
-    pub fn new<'a>(graph: &Arc<Graph>, inputs: impl Iterator<Item = &'a Spec>, mode: Mode) -> Result<Self> {
+    fn new<'a>(graph: &Arc<Graph>, inputs: impl Iterator<Item = &'a Spec>, purpose: Purpose) -> Result<Self> {
+        let mode = purpose.mode;
         let inputs = heap::collect(inputs.cloned())?;
         let (shapes, types) =
             (inputs.iter().map(|spec| (&spec.shape).into()), inputs.iter().map(|spec| Some(spec.dtype)));
@@ -31,20 +41,25 @@ impl Plan {
         for (position, vertex) in graph.inputs(Inputs::All) {
             values[vertex.outputs.start] = Value(position);
         }
+        let mut actions =
+            if purpose.may_fuse && !mode.recording { fuse(graph, &specs, mode)? } else { Vec::new() }
+                .into_iter();
         for (position, vertex) in graph.vertices.iter().enumerate() {
-            let Some(op) = &vertex.op else { continue };
-            let kernel = Kernel::new(
-                op.clone(),
-                heap::collect_small(specs[vertex.outputs.clone()].iter().cloned())?,
-                mode,
-            );
-            let step_inputs = heap::collect(vertex.inputs.iter().map(|&entry| values[entry]))?;
+            let (action, outputs) =
+                (actions.next().unwrap_or(Action::Itself), &specs[vertex.outputs.clone()]);
+            let (op, entries, outputs) = match (&action, &vertex.op) {
+                (Action::Itself, Some(op)) => (op, &vertex.inputs[..], outputs),
+                (Action::Fused(op, entries), _) => (op, &entries[..], &outputs[..1]),
+                _ => continue,
+            };
+            let kernel = Kernel::new(op.clone(), heap::collect_small(outputs.iter().cloned())?, mode);
+            let step_inputs = heap::collect(entries.iter().map(|&entry| values[entry]))?;
             let Value(first) = builder.push(kernel, &step_inputs, position)?;
             vertex.outputs.clone().zip(first..).for_each(|(entry, value)| values[entry] = Value(value));
         }
         let program = builder.finish(&heap::collect(graph.outputs.iter().map(|&entry| values[entry]))?)?;
         let outputs = heap::collect(graph.outputs.iter().map(|&entry| specs[entry].clone()))?;
-        Ok(Self { graph: graph.clone(), program, outputs, inputs, mode })
+        Ok(Self { graph: graph.clone(), program, outputs, inputs, purpose })
     }
 
     /// Says which node of the graph a step's error is about.
@@ -64,19 +79,19 @@ impl PlanCache {
         &self,
         graph: &Arc<Graph>,
         inputs: impl Iterator<Item = &'a Spec> + Clone,
-        mode: Mode,
+        purpose: Purpose,
     ) -> Result<Arc<Plan>> {
         {
             let mut plans = self.0.lock();
             if let Some(found) =
-                plans.iter().position(|plan| plan.mode == mode && plan.inputs.iter().eq(inputs.clone()))
+                plans.iter().position(|plan| plan.purpose == purpose && plan.inputs.iter().eq(inputs.clone()))
             {
                 plans[..=found].rotate_right(1);
                 return Ok(plans[0].clone());
             }
         }
         // Compiling a plan and dropping one may both call back into the program, so no lock is held.
-        let plan = Arc::new(Plan::new(graph, inputs, mode)?);
+        let plan = Arc::new(Plan::new(graph, inputs, purpose)?);
         let mut plans = self.0.lock();
         plans.insert(0, plan.clone());
         let evicted = (plans.len() > Self::CAPACITY).then(|| plans.pop());

@@ -46,6 +46,7 @@ pub use facts::{Fact, Facts, Shapes, Types};
 pub use gradient::{Gradient, Recipe};
 pub use identity::cast;
 pub use kernel::{Kernel, Specs};
+pub use linear::FusedConvolution;
 pub use operator::{Operator, Outputs, Writes};
 pub use parameters::{Pairs, Parameters};
 pub use program::{Builder, Program, Run, Step, Value};

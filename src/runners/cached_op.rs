@@ -7,7 +7,7 @@ use crate::array::Array;
 use crate::autograd::{Keep, NDArray, Traced};
 use crate::device::Device;
 use crate::error::{Result, quoted};
-use crate::graph::{Graph, Inputs, Monitor, PlanCache, Symbol};
+use crate::graph::{Graph, Inputs, Monitor, PlanCache, Purpose, Symbol};
 use crate::memory::heap;
 use crate::mode::Mode;
 use crate::ops::{Pairs, Parameters, Tuple};
@@ -72,8 +72,9 @@ impl CachedOp {
         if mode.recording {
             targets.iter().try_for_each(|target| target.check_recordable())?;
         }
-        let plan = self.plans.get(graph, inputs.iter().map(|input| input.array.spec()), mode)?;
         let (keep, monitor) = (mode.recording.then_some(Keep::Value), self.monitor.lock().clone());
+        let purpose = Purpose { mode, may_fuse: monitor.is_none() && !device.is_gpu() };
+        let plan = self.plans.get(graph, inputs.iter().map(|input| input.array.spec()), purpose)?;
         let runner = Runner {
             plan: &plan,
             device: &|_| device,

@@ -8,7 +8,7 @@ use crate::array::Array;
 use crate::autograd::{Backward, Keep, Origin, Request, Traced, Variable};
 use crate::device::Device;
 use crate::error::{Result, quoted};
-use crate::graph::{Graph, Inputs, Monitor, Plan, PlanCache, Symbol};
+use crate::graph::{Graph, Inputs, Monitor, Plan, PlanCache, Purpose, Symbol};
 use crate::memory::heap;
 use crate::mode::Mode;
 use crate::ops;
@@ -33,7 +33,7 @@ pub struct Executor {
     /// One for each vertex.
     devices: Vec<Device>,
     /// Whether passes go on the tape, and the shape rules at the time of binding.
-    mode: Mode,
+    purpose: Purpose,
     plans: PlanCache,
     /// The outputs' places on the tape of the last forward pass.
     tape: Lock<Option<Arc<Vec<Origin>>>>,
@@ -72,7 +72,8 @@ impl Executor {
         let recording = bindings.iter().any(|binding| binding.gradient.is_some());
         let mode = Mode { train: recording, recording, numpy: Mode::current().numpy };
         let (graph, plans) = (Arc::new(graph), PlanCache::default());
-        let plan = plans.get(&graph, inputs.iter().map(|input| input.array.spec()), mode)?;
+        let purpose = Purpose { mode, may_fuse: !devices.iter().any(|device| device.is_gpu()) };
+        let plan = plans.get(&graph, inputs.iter().map(|input| input.array.spec()), purpose)?;
         let outputs = graph.outputs.iter().zip(&plan.outputs);
         let outputs = heap::try_collect(
             outputs.map(|(&entry, spec)| Array::filled(spec.clone(), devices[graph.producer(entry)], 0.0)),
@@ -85,7 +86,7 @@ impl Executor {
             monitor: Lock::default(),
             inputs,
             devices,
-            mode,
+            purpose,
             plans,
             tape: Lock::default(),
         })
@@ -95,18 +96,18 @@ impl Executor {
         self.graph.inputs(which).map(|(position, _)| &self.bindings[position])
     }
 
-    fn plan(&self, train: bool) -> Result<Arc<Plan>> {
-        self.plans.get(
-            &self.graph,
-            self.inputs.iter().map(|input| input.array.spec()),
-            Mode { train, ..self.mode },
-        )
+    fn plan(&self, train: bool, is_watched: bool) -> Result<Arc<Plan>> {
+        let Purpose { mode, may_fuse } = self.purpose;
+        let purpose = Purpose { mode: Mode { train, ..mode }, may_fuse: may_fuse && !is_watched };
+        self.plans.get(&self.graph, self.inputs.iter().map(|input| input.array.spec()), purpose)
     }
 
     pub fn forward(&self, train: bool) -> Result<()> {
         drop(self.tape.replace(None));
-        let (plan, monitor) = (self.plan(train)?, self.monitor.lock().clone());
-        let (device, keep) = (&|vertex| self.devices[vertex], self.mode.recording.then_some(Keep::Reference));
+        let monitor = self.monitor.lock().clone();
+        let plan = self.plan(train, monitor.is_some())?;
+        let (device, keep) =
+            (&|vertex| self.devices[vertex], self.purpose.mode.recording.then_some(Keep::Reference));
         let runner = Runner { plan: &plan, device, keep, monitor: monitor.as_deref(), shows_variables: true };
         let results = runner.run(|input| Ok(self.inputs[input].clone()))?;
         let origins = self
@@ -122,7 +123,7 @@ impl Executor {
     pub fn backward(&self, head_gradients: Vec<Option<Traced>>, train: bool) -> Result<()> {
         let (given, count) = (head_gradients.len(), self.outputs.len());
         ensure!(given <= count, "the executor has {count} outputs, but {given} head gradients were given");
-        if !self.mode.recording {
+        if !self.purpose.mode.recording {
             return Ok(());
         }
         let Some(origins) = self.tape.lock().clone() else {
@@ -145,7 +146,7 @@ impl Executor {
 
     /// `Module` reads the last two lines.
     pub fn describe(&self) -> Result<String> {
-        let megabytes = self.plan(self.mode.train)?.program.peak_bytes()? >> 20;
+        let megabytes = self.plan(self.purpose.mode.train, false)?.program.peak_bytes()? >> 20;
         let nodes = self.symbol.describe()?;
         heap::format(format_args!(
             "{nodes}Total {megabytes} MB allocated\nTotal 0 TempSpace resource requested\n"

@@ -10,7 +10,7 @@ use crate::autograd::Traced;
 use crate::device::Device;
 use crate::dtype::DType;
 use crate::error::{Result, listed, quoted};
-use crate::graph::{Graph, Inputs, Monitor, Plan, Symbol};
+use crate::graph::{Graph, Inputs, Monitor, Plan, PlanCache, Purpose, Symbol};
 use crate::memory::heap;
 use crate::mode::Mode;
 use crate::ops::Run;
@@ -29,7 +29,9 @@ struct Input {
 }
 
 pub struct Predictor {
-    plan: Plan,
+    graph: Arc<Graph>,
+    plans: PlanCache,
+    mode: Mode,
     device: Device,
     inputs: Vec<Input>,
     pub outputs: Vec<Array>,
@@ -85,7 +87,7 @@ impl Predictor {
 
     /// A predictor with the same weights and inputs of its own. With no `shapes`, those have the same shapes.
     pub fn reshaped(&self, shapes: &[(&str, PartialShape)]) -> Result<Self> {
-        let graph = &self.plan.graph;
+        let graph = &self.graph;
         let sources =
             self.inputs.iter().zip(graph.by_name(shapes.iter().cloned())?).map(
                 |(input, shape)| match shape {
@@ -119,15 +121,16 @@ impl Predictor {
                 }
             },
         ))?;
-        let plan = Plan::new(&graph, inputs.iter().map(|input| input.array.spec()), mode)?;
-        let outputs =
-            heap::try_collect(plan.outputs.iter().map(|spec| Array::filled(spec.clone(), device, 0.0)))?;
-        Ok(Self { plan, device, inputs, outputs, monitor: Lock::default(), partial: Lock::default() })
+        let outputs = heap::try_collect(
+            graph.outputs.iter().map(|&entry| Array::filled(specs[entry].clone(), device, 0.0)),
+        )?;
+        let (plans, monitor, partial) = Default::default();
+        Ok(Self { graph, plans, mode, device, inputs, outputs, monitor, partial })
     }
 
     /// Lets `write` set the variable of that name.
     pub fn set_input(&self, name: &str, write: impl Fn(&Array) -> Result<()>) -> Result<()> {
-        let graph = &self.plan.graph;
+        let graph = &self.graph;
         let mut named = graph.inputs(Inputs::All).filter(|(_, vertex)| vertex.node.name == name).peekable();
         if named.peek().is_none() {
             graph.by_name([(name, ())])?;
@@ -147,47 +150,52 @@ impl Predictor {
     }
 
     pub fn forward(&self) -> Result<()> {
-        self.with_runner(|runner| self.finish(runner, self.start()?))
+        self.with_runner(false, |runner| self.finish(runner, self.start(runner.plan)?))
     }
 
     /// Runs one more operator, or the first if `restart`, and returns how many remain.
     pub fn advance(&self, restart: bool) -> Result<usize> {
-        let mut run = match (restart, self.partial.replace(None)) {
-            (true, _) => self.start()?,
-            (false, Some(run)) => run,
-            (false, None) => bail!("no pass is under way; start with step 0"),
-        };
-        self.with_runner(|runner| {
-            match self.plan.program.advance(&mut run, |step, inputs| runner.step(step, inputs))? {
-                0 => self.finish(runner, run).map(|()| 0),
-                left => {
-                    drop(self.partial.replace(Some(run)));
-                    Ok(left)
-                }
+        self.with_runner(true, |runner| {
+            let mut run = match (restart, self.partial.replace(None)) {
+                (true, _) => self.start(runner.plan)?,
+                (false, Some(run)) => run,
+                (false, None) => bail!("no pass is under way; start with step 0"),
+            };
+            let left = runner.plan.program.advance(&mut run, |step, inputs| runner.step(step, inputs))?;
+            match left {
+                0 => self.finish(runner, run)?,
+                _ => drop(self.partial.replace(Some(run))),
             }
+            Ok(left)
         })
     }
 
-    fn start(&self) -> Result<Run<Traced>> {
-        let variables = self.plan.graph.inputs(Inputs::All).zip(&self.inputs);
+    fn start(&self, plan: &Plan) -> Result<Run<Traced>> {
+        let variables = self.graph.inputs(Inputs::All).zip(&self.inputs);
         let mut missing = variables.filter(|(_, input)| input.is_missing.load(Relaxed)).peekable();
         ensure!(
             missing.peek().is_none(),
             "the .params data has no {}; do the two files belong together?",
             listed(missing.map(|((_, vertex), _)| quoted(&vertex.node.name)))
         );
-        self.plan.program.start(|input| Ok(self.inputs[input].array.clone().into()))
+        plan.program.start(|input| Ok(self.inputs[input].array.clone().into()))
     }
 
     fn finish(&self, runner: &Runner, run: Run<Traced>) -> Result<()> {
-        let results = self.plan.program.finish(run, |step, inputs| runner.step(step, inputs))?;
+        let results = runner.plan.program.finish(run, |step, inputs| runner.step(step, inputs))?;
         self.outputs.iter().zip(results).try_for_each(|(output, result)| output.assign(result.array))
     }
 
-    fn with_runner<T>(&self, work: impl FnOnce(&Runner) -> T) -> T {
+    fn with_runner<T>(&self, is_stepwise: bool, work: impl FnOnce(&Runner) -> Result<T>) -> Result<T> {
         let monitor = self.monitor.lock().clone();
+        let purpose = Purpose {
+            mode: self.mode,
+            may_fuse: !(is_stepwise || monitor.is_some() || self.device.is_gpu()),
+        };
+        let plan =
+            self.plans.get(&self.graph, self.inputs.iter().map(|input| input.array.spec()), purpose)?;
         work(&Runner {
-            plan: &self.plan,
+            plan: &plan,
             device: &|_| self.device,
             keep: None,
             monitor: monitor.as_deref(),

@@ -3,9 +3,12 @@
 mod convolution;
 mod dot;
 mod fully_connected;
+mod fused;
 mod pooling;
 mod recurrent;
 mod spatial;
+
+pub use fused::FusedConvolution;
 
 use super::Definition;
 

@@ -5,6 +5,8 @@ mod instance;
 mod local_response;
 mod rectified;
 
+pub use batch::BatchNorm;
+
 use super::Definition;
 
 pub fn definitions() -> Vec<Definition> {
