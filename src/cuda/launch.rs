@@ -43,6 +43,14 @@ impl Grid {
         Self::blocks(count.div_ceil(256), 256)
     }
 
+    /// The elements that a thread of `FOR_EACH_QUAD` takes at a time.
+    pub const QUAD: usize = 4;
+
+    /// For a kernel that uses `FOR_EACH_QUAD(start, count, size)`.
+    pub fn quads(size: usize) -> Self {
+        Self::elements(size.div_ceil(Self::QUAD))
+    }
+
     /// For a kernel that uses `FOR_EACH_BLOCK(index, count)`.
     pub fn blocks(count: usize, threads: u32) -> Self {
         Self {

@@ -1,7 +1,9 @@
 //! Operators that make an array from parameters, or from the shape of another array.
 
+use super::elementwise::GpuElements;
 use super::prelude::*;
 use crate::cpu::threads;
+use crate::cuda::{Grid, Kernel};
 use crate::device::Device;
 
 const NUMBER_TYPE: &str = "{'bfloat16', 'float16', 'float32', 'float64', 'int32', 'int64', 'int8', 'uint8'},\
@@ -60,7 +62,8 @@ pub fn definitions() -> Vec<Definition> {
         })
         .aliases(&["_npx_arange_like"]),
     ];
-    sources.into_iter().map(|source| source.inputs(&[])).chain(likes).map(Definition::zero_gradient).collect()
+    let all = sources.into_iter().map(|source| source.inputs(&[])).chain(likes);
+    all.map(|definition| definition.zero_gradient().gpu_kernel()).collect()
 }
 
 /// Gives the output the shape that a parameter states. What that leaves unknown comes from the graph or `out=`.
@@ -171,14 +174,45 @@ fn tabulate<V: Element>(output: &mut TensorMut, value: impl Fn(usize) -> V + Syn
     }));
 }
 
-/// For integers, `start` and `step` are truncated first, as in numpy.
-fn fill_range(output: &mut TensorMut, start: f64, step: f64, repeat: i32) {
-    let steps = |at: usize| if repeat == 1 { at } else { at / repeat as usize };
+/// For integers, `start` and `step` are truncated first, as in numpy. It works on any device.
+fn fill_range(output: &mut TensorMut, start: f64, step: f64, repeat: i32) -> Result<()> {
+    let (device, size, repeat) = (output.view().device(), output.size(), repeat as usize);
     if output.dtype.is_float() {
-        tabulate(output, |at| start + steps(at) as f64 * step);
-    } else {
-        tabulate(output, |at| (start as i64).plus((steps(at) as i64).times(step as i64)));
+        return fill_real_range(output, start, step, repeat, (usize::MAX, 0.0));
     }
+    let (start, step) = (start as i64, step as i64);
+    if device.is_gpu() {
+        let (kernel, output) = (Kernel::new("creation", "range_int64"), GpuElements::from(&*output));
+        return kernel.launch(device.id, Grid::elements(size), &[&output, &size, &repeat, &start, &step]);
+    }
+    tabulate(output, |at| start.plus((steps_to(at, repeat) as i64).times(step)));
+    Ok(())
+}
+
+/// Computes in float64, whatever the output's type. The element at `last`, if there is one, is exactly `stop`.
+fn fill_real_range(
+    output: &mut TensorMut,
+    start: f64,
+    step: f64,
+    repeat: usize,
+    (last, stop): (usize, f64),
+) -> Result<()> {
+    let (device, size) = (output.view().device(), output.size());
+    if device.is_gpu() {
+        let (kernel, output) = (Kernel::new("creation", "range_float64"), GpuElements::from(&*output));
+        return kernel.launch(
+            device.id,
+            Grid::elements(size),
+            &[&output, &size, &repeat, &start, &step, &last, &stop],
+        );
+    }
+    tabulate(output, |at| if at == last { stop } else { start + steps_to(at, repeat) as f64 * step });
+    Ok(())
+}
+
+#[inline(always)]
+fn steps_to(at: usize, repeat: usize) -> usize {
+    if repeat == 1 { at } else { at / repeat }
 }
 
 parameters! {
@@ -237,8 +271,11 @@ impl Operator for Arange {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        fill_range(&mut call.outputs[0], self.bounds().0, self.step, self.repeat);
-        Ok(())
+        fill_range(&mut call.outputs[0], self.bounds().0, self.step, self.repeat)
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 }
 
@@ -269,8 +306,11 @@ impl Operator for ArangeLike {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        fill_range(&mut call.outputs[0], self.start, self.step, self.repeat);
-        Ok(())
+        fill_range(&mut call.outputs[0], self.start, self.step, self.repeat)
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 }
 
@@ -306,11 +346,11 @@ impl Operator for Linspace {
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let steps = (self.num - i64::from(self.endpoint)).max(1) as usize;
         let step = (self.stop - self.start) / steps as f64;
-        tabulate(
-            &mut call.outputs[0],
-            |at| if at == steps { self.stop } else { self.start + at as f64 * step },
-        );
-        Ok(())
+        fill_real_range(&mut call.outputs[0], self.start, step, 1, (steps, self.stop))
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 }
 
@@ -366,5 +406,12 @@ impl Operator for Eye {
             }
         });
         Ok(())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let output = &call.outputs[0];
+        let (elements, size, columns) = (GpuElements::from(output), output.size(), output.shape[1]);
+        let kernel = Kernel::new("creation", "eye");
+        kernel.launch(call.device.id, Grid::elements(size), &[&elements, &size, &columns, &self.k])
     }
 }

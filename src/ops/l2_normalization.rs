@@ -1,14 +1,20 @@
 //! `L2Normalization`: divides each group of elements by its Euclidean norm.
 
+use super::elementwise::functions::{COPY, DIVIDE};
+use super::elementwise::{arithmetic, evaluate};
 use super::prelude::*;
+use super::reduce::euclidean_norms;
 use crate::cpu::threads;
 
 pub fn definitions() -> Vec<Definition> {
-    vec![Definition::new(
-        "L2Normalization",
-        "Divides each instance, each position across channels, or each channel by its Euclidean norm.",
-        Ok::<L2Normalization, _>,
-    )]
+    vec![
+        Definition::new(
+            "L2Normalization",
+            "Divides each instance, each position across channels, or each channel by its Euclidean norm.",
+            Ok::<L2Normalization, _>,
+        )
+        .gpu_kernel(),
+    ]
 }
 
 choices! { enum Group { Instance = "instance", Channel = "channel", Spatial = "spatial" } }
@@ -23,6 +29,14 @@ parameters! {
 }
 
 impl Group {
+    fn spans(self, axis: usize) -> bool {
+        match self {
+            Self::Instance => axis >= 1,
+            Self::Channel => axis == 1,
+            Self::Spatial => axis >= 2,
+        }
+    }
+
     /// Sees the data as `(outer, length, inner)`, where the norm is taken along `length`.
     fn layout(self, shape: &Shape) -> (usize, usize, usize) {
         let (batch, channels, positions) = shape.around(1);
@@ -73,6 +87,14 @@ impl Operator for L2Normalization {
             });
             Ok(())
         })
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let (data, [output, norm]) = (call.inputs[0], leading(&mut call.outputs));
+        let norms =
+            euclidean_norms(data, |axis| self.mode.spans(axis), self.eps.into(), arithmetic(data.dtype))?;
+        evaluate(&DIVIDE, &[data.into(), norms.view().into()], output)?;
+        evaluate(&COPY, &[norms.view().into()], norm)
     }
 
     /// With `y = x / norm`, it is `(head - y * sum(head * y)) / norm`.

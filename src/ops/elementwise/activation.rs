@@ -126,7 +126,7 @@ impl Operator for Leaky {
                 let gamma = call.inputs[1];
                 let trailing = trailing(data.shape, gamma.shape);
                 let slopes = Operand::Array { tensor: gamma, trailing, is_condition: false };
-                evaluate(&LEAKY, &[data.into(), slopes], &mut call.outputs[0]);
+                evaluate(&LEAKY, &[data.into(), slopes], &mut call.outputs[0])?;
             }
             Leak::Random => {
                 let [output, slopes] = leading(&mut call.outputs);
@@ -135,15 +135,19 @@ impl Operator for Leaky {
                         self.lower_bound.into(),
                         self.upper_bound.into(),
                         slopes,
-                    );
+                    )?;
                 } else {
                     slopes.fill((self.lower_bound + self.upper_bound) / 2.0)?;
                 }
-                evaluate(&LEAKY, &[data.into(), slopes.view().into()], output);
+                evaluate(&LEAKY, &[data.into(), slopes.view().into()], output)?;
             }
             _ => self.map().cpu(call)?,
         }
         Ok(())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
@@ -174,6 +178,10 @@ impl Operator for DivideBySqrtDim {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         Map::unary(&DIVIDE, &[root_of_last(call.inputs[0].shape)]).cpu(call)
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -50,7 +50,7 @@ fn convert(call: &mut Call) -> Result<()> {
     for (&tensor, output) in call.inputs.iter().zip(&mut call.outputs) {
         if tensor.dtype != output.dtype {
             let is_condition = output.dtype == DType::Bool;
-            evaluate(&COPY, &[Operand::Array { tensor, trailing: 0, is_condition }], output);
+            evaluate(&COPY, &[Operand::Array { tensor, trailing: 0, is_condition }], output)?;
         } else if !tensor.is_in_place() {
             output.copy_from(tensor)?;
         }
@@ -75,6 +75,10 @@ impl Operator for Cast {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         convert(call)
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
@@ -118,6 +122,10 @@ impl Operator for MultiCast {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         convert(call)
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -5,10 +5,11 @@
 
 use smallvec::SmallVec;
 
-use super::{Elements, Function, Loop, MOST_OPERANDS, Staging, store};
+use super::{Elements, Function, Loop, MOST_OPERANDS, Staging, gpu, store};
 use crate::array::{Tensor, TensorMut};
 use crate::cpu::threads;
 use crate::dtype::{DType, Element};
+use crate::error::Result;
 use crate::shape::{Axes, Shape};
 
 /// The elements in a task. An array that is no larger stays on the calling thread.
@@ -33,15 +34,20 @@ impl<'a> From<Tensor<'a>> for Operand<'a> {
 }
 
 /// Sets `output` to `function` of the operands, which broadcast to its shape and are converted to its type.
-pub fn evaluate(function: &Function, operands: &[Operand], output: &mut TensorMut) {
+/// It works on any device.
+pub fn evaluate(function: &Function, operands: &[Operand], output: &mut TensorMut) -> Result<()> {
     if output.size() == 0 {
-        return;
+        return Ok(());
+    }
+    if output.view().device().is_gpu() {
+        return gpu::evaluate(function, operands, output);
     }
     match (output.dtype, function.integer) {
         (DType::Float32 | DType::Float16, _) => spread(function.single, operands, output),
         (DType::Float64, _) | (_, None) => spread(function.double, operands, output),
         (_, Some(integer)) => spread(integer, operands, output),
     }
+    Ok(())
 }
 
 fn spread<T: Element>(formula: Loop<T>, operands: &[Operand], output: &mut TensorMut) {

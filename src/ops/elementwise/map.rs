@@ -117,8 +117,11 @@ impl Operator for Map {
             Slot::Constant(value) => Operand::Constant(self.constant(value, call.outputs[0].dtype)),
         };
         let operands: SmallVec<[Operand; MOST_OPERANDS]> = self.slots.iter().map(operand).collect();
-        evaluate(self.function, &operands, &mut call.outputs[0]);
-        Ok(())
+        evaluate(self.function, &operands, &mut call.outputs[0])
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -2,13 +2,15 @@
 //!
 //! A [`Function`] is one row of `functions.rs`: a formula and its partial derivatives. An operator is one row
 //! of `tables.rs`, which binds a function's operands to inputs and constants. Broadcasting, element types,
-//! threads and in-place inputs are dealt with once, in `evaluate.rs`.
+//! threads and in-place inputs are dealt with once, in `evaluate.rs`. On a GPU, a function is one line of
+//! kernels/elementwise.cu, which `gpu.rs` launches.
 
 mod activation;
 mod cast;
 mod elements;
 mod evaluate;
 pub mod functions;
+mod gpu;
 mod map;
 mod select;
 mod special;
@@ -18,6 +20,7 @@ mod term;
 
 pub use elements::{Elements, Staging, store};
 pub use evaluate::{Operand, evaluate};
+pub use gpu::{GpuElements, arithmetic, launch_code};
 pub use map::sum_to;
 pub use special::is_nan;
 use term::Term;
@@ -29,6 +32,7 @@ pub fn definitions() -> Vec<Definition> {
     [tables::definitions, activation::definitions, cast::definitions, select::definitions, sum::definitions]
         .iter()
         .flat_map(|family| family())
+        .map(Definition::gpu_kernel)
         .collect()
 }
 

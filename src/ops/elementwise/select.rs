@@ -36,8 +36,11 @@ impl Operator for Where {
         let [tensor, x, y] = *leading(&mut call.inputs);
         let trailing = x.shape.rank() - tensor.shape.rank();
         let condition = Operand::Array { tensor, trailing, is_condition: true };
-        evaluate(&SELECT, &[x.into(), y.into(), condition], &mut call.outputs[0]);
-        Ok(())
+        evaluate(&SELECT, &[x.into(), y.into(), condition], &mut call.outputs[0])
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -1,7 +1,7 @@
 //! `add_n`: the sum of any number of arrays, in one pass over the result.
 
 use super::functions::ADD;
-use super::{Elements, Staging, evaluate, store};
+use super::{Elements, Staging, evaluate, gpu, store};
 use crate::cpu::threads;
 use crate::ops::prelude::*;
 
@@ -35,12 +35,16 @@ impl Operator for AddN {
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let output = &mut call.outputs[0];
         match (&call.inputs[..], output.dtype) {
-            (&[a, b], _) => evaluate(&ADD, &[a.into(), b.into()], output),
+            (&[a, b], _) => evaluate(&ADD, &[a.into(), b.into()], output)?,
             (inputs, DType::Float32 | DType::Float16) => add::<f32>(inputs, output),
             (inputs, DType::Float64) => add::<f64>(inputs, output),
             (inputs, _) => add::<i64>(inputs, output),
         }
         Ok(())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        gpu::add(&call.inputs, &call.outputs[0])
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -1,5 +1,6 @@
 //! LAMB, which scales each weight's step by a ratio of norms: in two phases for one weight, or fused for many.
 
+use super::gpu::GpuTargets;
 use super::rules::{Moments, Rule, Step};
 use super::sweep::{TASK, Targets};
 use super::tables::{MIXED_MOMENTS, MOMENTS, many};
@@ -64,7 +65,7 @@ fn fused(group: Group, p: Fused) -> Result<Update> {
 
 /// The least and the greatest value of a weight's norm. A negative one is no bound.
 #[derive(Clone, Copy)]
-pub struct Bounds(f32, f32);
+pub struct Bounds(pub f32, pub f32);
 
 impl Bounds {
     /// The factor of the learning rate, from the norms of the weight and of the direction.
@@ -147,6 +148,17 @@ impl Operator for Direction {
         Targets::new(&mut call.outputs[0], &mut call.states, false).update(self.step, call.inputs[1]);
         Ok(())
     }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let targets = GpuTargets::new(&call.outputs[0], &call.states, false);
+        let mut job = targets.job(self.step, call.inputs[1]);
+        job.weight = call.inputs[if self.is_mixed { 4 } else { 0 }].into();
+        targets.run(&job)
+    }
+}
+
+fn descent(lr: f32) -> Step {
+    Step { rule: Rule::Sgd, lr, wd: 0.0, rescale: 1.0, clip: -1.0 }
 }
 
 /// The second phase.
@@ -183,8 +195,14 @@ impl Operator for Move {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let trust = self.bounds.trust([2, 3].map(|norm| Elements::from(call.inputs[norm]).get(0)));
-        let step = Step { rule: Rule::Sgd, lr: self.lr * trust, wd: 0.0, rescale: 1.0, clip: -1.0 };
+        let step = descent(self.lr * trust);
         Targets::new(&mut call.outputs[0], &mut call.states, self.is_mixed).update(step, call.inputs[1]);
         Ok(())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let [_, direction, norms @ ..] = *leading::<4, _>(&mut call.inputs);
+        let targets = GpuTargets::new(&call.outputs[0], &call.states, self.is_mixed);
+        targets.run(&targets.job(descent(self.lr), direction).trusting(norms, self.bounds))
     }
 }

@@ -1,5 +1,6 @@
 //! `multi_lars`, which gives each layer a learning rate, and `reset_arrays`, which clears gradients.
 
+use crate::cuda::{Grid, Kernel};
 use crate::ops::prelude::*;
 
 hyperparameters! {
@@ -34,6 +35,16 @@ impl Operator for Lars {
             *rate = if weight > 0.0 && gradient > 0.0 { lrs[at] * ratio } else { lrs[at] };
         }
         Ok(())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let [lrs, weights, gradients, wds] = leading(&mut call.inputs).map(Tensor::address);
+        let (rates, size) = (call.outputs[0].address(), call.outputs[0].size());
+        Kernel::new("optimizer", "lars").launch(
+            call.device.id,
+            Grid::elements(size),
+            &[&rates, &size, &lrs, &weights, &gradients, &wds, &self.eta, &self.eps, &self.rescale_grad],
+        )
     }
 }
 

@@ -24,6 +24,12 @@ impl Moments {
     pub fn corrected(self, t: Option<i64>) -> Self {
         Self { t, ..self }
     }
+
+    /// What the means are multiplied by.
+    pub fn corrections(self) -> [f64; 2] {
+        [self.beta1, self.beta2]
+            .map(|beta| self.t.map_or(1.0, |t| 1.0 / (1.0 - f64::from(beta).powf(t as f64))))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -123,13 +129,11 @@ struct Averages<T> {
 }
 
 impl<T: Float> Averages<T> {
-    fn new(Moments { beta1, beta2, epsilon, t }: Moments) -> Self {
-        let betas = [beta1, beta2].map(f64::from);
-        let corrections = betas.map(|beta| t.map_or(1.0, |t| 1.0 / (1.0 - beta.powf(t as f64))));
+    fn new(moments: Moments) -> Self {
         Self {
-            betas: betas.map(T::from_f64),
-            corrections: corrections.map(T::from_f64),
-            epsilon: T::from_f64(epsilon),
+            betas: [moments.beta1, moments.beta2].map(|beta| T::from_f64(beta.into())),
+            corrections: moments.corrections().map(T::from_f64),
+            epsilon: T::from_f64(moments.epsilon),
         }
     }
 

@@ -3,11 +3,12 @@
 //! Its inputs are a group for each weight (the weight, its gradient, its states and, in mixed precision, its float32
 //! copy), followed by any settings that are arrays.
 
+use super::gpu::GpuTargets;
 use super::lamb::{Bounds, Norms};
 use super::rules::{Rule, Step};
 use super::sweep::Targets;
 use crate::memory::heap;
-use crate::ops::elementwise::Elements;
+use crate::ops::elementwise::{Elements, GpuElements};
 use crate::ops::prelude::*;
 
 /// The names of a group's inputs.
@@ -61,6 +62,10 @@ impl Update {
 
     fn weights(&self) -> usize {
         self.count.unwrap_or(1)
+    }
+
+    fn step(&self, weight: usize) -> Step {
+        self.steps[weight.min(self.steps.len() - 1)]
     }
 
     fn is_mixed(&self) -> bool {
@@ -148,7 +153,7 @@ impl Operator for Update {
             let states = rest.split_off_mut(..width - 2).unwrap_or_default();
             let (targets, gradient) =
                 (Targets::new(weight, states, self.is_mixed()), call.inputs[at * width + 1]);
-            let mut step = self.steps[at.min(self.steps.len() - 1)];
+            let mut step = self.step(at);
             match (self.settings, step.rule, &mut norms) {
                 (Settings::Preloaded, ..) => (step.lr, step.wd) = (setting(0, at), setting(1, at)),
                 (Settings::Rescaled, ..) => step.rescale = setting(0, 0),
@@ -161,5 +166,33 @@ impl Operator for Update {
             targets.update(step, gradient);
         }
         Ok(())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let width = self.group.len();
+        let setting = |input: usize, at| GpuElements::at(call.inputs[self.grouped() + input], at);
+        let arrays = |at: usize| {
+            let states = &call.states[at * (width - 2)..][..width - 2];
+            (GpuTargets::new(&call.outputs[at], states, self.is_mixed()), call.inputs[at * width + 1])
+        };
+        // Norms take memory, so all are measured before any weight changes.
+        let norms = heap::try_collect((0..self.weights()).filter_map(|at| {
+            let Rule::Lamb(moments) = self.step(at).rule else { return None };
+            let (targets, gradient) = arrays(at);
+            Some(targets.measure(Step { rule: Rule::LambDirection(moments), ..self.step(at) }, gradient))
+        }))?;
+        (0..self.weights()).try_for_each(|at| {
+            let (targets, gradient) = arrays(at);
+            let mut job = targets.job(self.step(at), gradient);
+            match self.settings {
+                Settings::Fixed => {}
+                Settings::Preloaded => (job.lr_array, job.wd_array) = (setting(0, at), setting(1, at)),
+                Settings::Rescaled => job.rescale_array = setting(0, 0),
+                Settings::Trusted(bounds) => {
+                    job = job.trusting(norms[at].each_ref().map(Buffer::view), bounds)
+                }
+            }
+            targets.run(&job)
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! Uniform and normal values, whose parameters are scalars or arrays, and uniform integers.
 
-use super::Stream;
 use super::generator::{BATCH, Standard, below};
+use super::{Stream, gpu};
 use crate::device::Device;
 use crate::ops::creation::state_shape;
 use crate::ops::elementwise::{Elements, store};
@@ -63,7 +63,7 @@ pub fn definitions() -> Vec<Definition> {
         .listing(&[SHAPE, ("dtype", FLOAT_TYPE), ("sigma", "NDArray-or-Symbol")])
         .aliases(&["sample_normal"]),
     ]
-    .map(Definition::zero_gradient)
+    .map(|definition| definition.zero_gradient().gpu_kernel())
     .into()
 }
 
@@ -223,9 +223,12 @@ impl Operator for Draw {
         self.law.check(dtype).map_err(Error::deferred)?;
         let stream = Stream::next(call.device)?;
         match self.law {
-            Law::Uniform(low, high) => stream.uniform(low.into(), high.into(), output),
+            Law::Uniform(low, high) => stream.uniform(low.into(), high.into(), output)?,
             Law::Normal(loc, scale) => {
-                stream.fill(Standard::Normal, usize::MAX, &|_| [loc.into(), scale.into()], output);
+                stream.fill_alike(Standard::Normal, [loc.into(), scale.into()], output)?;
+            }
+            Law::Integers(low, high) if call.device.is_gpu() => {
+                gpu::integers(stream, low, high.abs_diff(low), output)?
             }
             Law::Integers(low, high) => Stream::batches(output, &|start, len, bytes| {
                 let values = &mut [0; BATCH][..len];
@@ -236,6 +239,10 @@ impl Operator for Draw {
             }),
         }
         Ok(())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 }
 
@@ -277,13 +284,16 @@ impl Operator for Sample {
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let (inputs, output) = (*leading::<2, _>(&mut call.inputs), &mut call.outputs[0]);
         let group = output.size().checked_div(inputs[0].size()).unwrap_or(0);
+        let stream = Stream::next(call.device)?;
+        if call.device.is_gpu() {
+            return gpu::sample(stream, self.standard, group, inputs, output);
+        }
         let elements = inputs.map(Elements::from);
-        Stream::next(call.device)?.fill(
-            self.standard,
-            group,
-            &|at| elements.map(|each| each.get(at)),
-            output,
-        );
+        stream.fill(self.standard, group, &|at| elements.map(|each| each.get(at)), output);
         Ok(())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 }

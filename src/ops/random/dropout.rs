@@ -1,8 +1,7 @@
 //! `Dropout`. Its hidden mask takes a byte for each element, whatever the data's type.
 
-use super::Stream;
 use super::generator::BATCH;
-use crate::device::Device;
+use super::{Stream, gpu};
 use crate::ops::elementwise::functions::MASK;
 use crate::ops::elementwise::{Operand, derive, evaluate};
 use crate::ops::prelude::*;
@@ -13,7 +12,8 @@ pub fn definitions() -> Vec<Definition> {
             ensure!((0.0..=1.0).contains(&dropout.p), "p is {}, but must be from 0 to 1", dropout.p);
             Ok(dropout)
         })
-        .aliases(&["_npx_dropout"]),
+        .aliases(&["_npx_dropout"])
+        .gpu_kernel(),
     ]
 }
 
@@ -50,15 +50,25 @@ impl Dropout {
         Ok(dims)
     }
 
-    fn apply(&self, stream: Stream, data: Tensor, mask: &mut TensorMut, output: &mut TensorMut) {
+    fn apply(
+        &self,
+        stream: Stream,
+        data: Tensor,
+        mask: &mut TensorMut,
+        output: &mut TensorMut,
+    ) -> Result<()> {
         // A word is kept if it is greater, so that with p = 1 none is.
         let threshold = (f64::from(self.p) * f64::from(u32::MAX)) as u32;
-        Stream::batches(mask, &|start, len, kept| {
-            let words = &mut [0; BATCH][..len];
-            stream.words(start, words);
-            kept.iter_mut().zip(&*words).for_each(|(kept, &word)| *kept = u8::from(word > threshold));
-        });
-        evaluate(&MASK, &[data.into(), mask.view().into(), Operand::Constant(self.scale())], output);
+        if data.device().is_gpu() {
+            gpu::mask(stream, threshold, mask)?;
+        } else {
+            Stream::batches(mask, &|start, len, kept| {
+                let words = &mut [0; BATCH][..len];
+                stream.words(start, words);
+                kept.iter_mut().zip(&*words).for_each(|(kept, &word)| *kept = u8::from(word > threshold));
+            });
+        }
+        evaluate(&MASK, &[data.into(), mask.view().into(), Operand::Constant(self.scale())], output)
     }
 }
 
@@ -97,10 +107,15 @@ impl Operator for Dropout {
             return if data.is_in_place() { Ok(()) } else { output.copy_from(data) };
         }
         let spec = Spec::new(Shape::new(self.mask_dims(data.shape, 1)?)?, DType::Uint8);
-        let mut unkept = (*mask.shape != spec.shape).then(|| Buffer::new(spec, Device::CPU)).transpose()?;
+        let mut unkept = (*mask.shape != spec.shape)
+            .then(|| Buffer::new(spec, data.device().for_results()))
+            .transpose()?;
         let mut mask = unkept.as_mut().map_or(mask.reborrow(), Buffer::view_mut);
-        self.apply(Stream::next(call.device)?, data, &mut mask, output);
-        Ok(())
+        self.apply(Stream::next(call.device)?, data, &mut mask, output)
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -6,6 +6,7 @@
 
 use std::f64::consts::TAU;
 
+use super::gpu;
 use crate::array::TensorMut;
 use crate::cpu::simd::vectorize;
 use crate::cpu::{math, threads};
@@ -37,8 +38,9 @@ impl Generators {
         let position = self.devices.iter().position(|entry| entry.0 == device).unwrap_or(self.devices.len());
         if position == self.devices.len() {
             let seed = *self.seed.get_or_insert_with(arbitrary_seed);
-            // Devices that share a seed start far apart, so that they draw different values.
-            let number = (u64::from(device.id) << 1 | u64::from(device.is_gpu())) << 48;
+            // Devices with different numbers start far apart, so that they draw different values. gpu(0) draws
+            // what cpu(0) does, so a seeded program gives the same results on either.
+            let number = u64::from(device.id) << 49;
             heap::push(&mut self.devices, (device, Stream { key: seed, number }))?;
         }
         Ok(&mut self.devices[position].1)
@@ -50,7 +52,8 @@ fn arbitrary_seed() -> u64 {
     since_epoch.as_nanos() as u64 ^ u64::from(std::process::id()) << 40
 }
 
-/// Seeds one device, whose values then depend on the seed alone, or all devices, each with values of its own.
+/// Seeds one device, whose values then depend on the seed alone, or all devices, with values of their own
+/// for each device number.
 pub fn seed(device: Option<Device>, seed: u64) -> Result<()> {
     let mut generators = GENERATORS.lock();
     match device {
@@ -163,9 +166,18 @@ impl Stream {
         });
     }
 
-    /// Fills a floating-point `output` from `low` up to but excluding `high`.
-    pub fn uniform(self, low: f64, high: f64, output: &mut TensorMut) {
-        self.fill(Standard::Uniform, usize::MAX, &|_| [low, high], output);
+    /// Fills a floating-point `output` from `low` up to but excluding `high`. It works on any device.
+    pub fn uniform(self, low: f64, high: f64, output: &mut TensorMut) -> Result<()> {
+        self.fill_alike(Standard::Uniform, [low, high], output)
+    }
+
+    /// As [`fill`](Self::fill), with one pair of parameters for all elements. It works on any device.
+    pub fn fill_alike(self, standard: Standard, parameters: [f64; 2], output: &mut TensorMut) -> Result<()> {
+        if output.view().device().is_gpu() {
+            return gpu::draw(self, standard, parameters, output);
+        }
+        self.fill(standard, usize::MAX, &|_| parameters, output);
+        Ok(())
     }
 
     /// Fills a floating-point `output`. Each `group` of elements has its own `parameters`: the bounds of a

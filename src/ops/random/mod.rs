@@ -4,6 +4,7 @@ mod discrete;
 mod distributions;
 mod dropout;
 mod generator;
+mod gpu;
 
 pub use generator::{Stream, seed};
 

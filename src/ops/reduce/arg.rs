@@ -1,10 +1,11 @@
 //! `argmax` and `argmin`: the first position of the extreme element, or of a NaN.
 
-use super::AxisSet;
 use super::fold::{Finish, Fold, MAXIMUM, MINIMUM};
+use super::{AxisSet, gpu};
 use crate::cpu::threads;
 use crate::device::Device;
-use crate::ops::elementwise::{is_nan, store};
+use crate::ops::elementwise::functions::COPY;
+use crate::ops::elementwise::{evaluate, is_nan};
 use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
@@ -66,19 +67,47 @@ impl Operator for Arg {
         }
         let axis = self.axis(data.shape.rank())?;
         let (_, length, inner) = axis.map_or((1, data.size(), 1), |axis| data.shape.around(axis));
-        let mut extremes = Buffer::new(output.view().spec(), Device::CPU)?;
+        let mut extremes = Buffer::new(output.view().spec(), call.device.for_results())?;
         self.extreme.reduce(data, as_set(axis), Finish::Nothing, &mut extremes.view_mut())?;
-        let mut indices = Scratch::<i64>::new(output.size())?;
-        let inexact = with_type!(any data.dtype, T => {
-            search::<T>(data.data(), extremes.view().data(), length, inner, &mut indices);
-            indices.iter().find(|&&index| T::from_i64(index).to_i64() != index)
-        });
-        if let Some(index) = inexact {
-            let text = format!("{} can't hold the index {index}; cast data to a wider type", data.dtype);
-            return Err(Error::invalid(text).deferred());
+        let indices = if call.device.is_gpu() {
+            gpu::find(data, extremes.view(), length, inner)?
+        } else {
+            let mut indices = Buffer::new(Spec::new(output.shape.clone(), DType::Int64), Device::CPU)?;
+            with_type!(any data.dtype, T => {
+                search::<T>(data.data(), extremes.view().data(), length, inner, indices.view_mut().data_mut());
+            });
+            indices
+        };
+        check_exact(indices.view(), length, data.dtype)?;
+        evaluate(&COPY, &[indices.view().into()], output)
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
+    }
+}
+
+/// Fails if `dtype` can't hold one of the indices. Only if some position below `length` might not fit does it
+/// read them, and so wait for a GPU.
+fn check_exact(indices: Tensor, length: usize, dtype: DType) -> Result<()> {
+    let exact_to = match dtype {
+        DType::Bool => 1,
+        DType::Float16 => 1 << 11,
+        DType::Float32 => 1 << 24,
+        DType::Float64 => 1 << 53,
+        _ => with_type!(number dtype, T => T::HIGHEST.to_i64() as usize),
+    };
+    if length - 1 <= exact_to {
+        return Ok(());
+    }
+    let indices = Buffer::copy_of(indices, Device::CPU)?;
+    let mut indices = indices.view().data::<i64>().iter();
+    match with_type!(any dtype, T => indices.find(|&&index| T::from_i64(index).to_i64() != index)) {
+        Some(index) => {
+            let text = format!("{dtype} can't hold the index {index}; cast data to a wider type");
+            Err(Error::invalid(text).deferred())
         }
-        store(&indices, output.dtype, output.bytes_mut());
-        Ok(())
+        None => Ok(()),
     }
 }
 

@@ -127,8 +127,11 @@ impl Operator for Broadcast {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        evaluate(&COPY, &[call.inputs[0].into()], &mut call.outputs[0]);
-        Ok(())
+        evaluate(&COPY, &[call.inputs[0].into()], &mut call.outputs[0])
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

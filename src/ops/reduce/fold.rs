@@ -4,7 +4,7 @@
 //! float64 or int64, until none is left. Segments depend on the shape alone, so results don't depend on the number
 //! of threads, and a long sum is a tree whose error hardly grows with its length.
 
-use super::AxisSet;
+use super::{AxisSet, gpu};
 use crate::cpu::simd::vectorize;
 use crate::cpu::threads;
 use crate::ops::elementwise::{Elements, Staging, is_nan, store};
@@ -20,13 +20,15 @@ const LEAST_SEGMENT: usize = 256;
 type Loop<S, A> = fn(totals: &mut [A], rows: &[S], stride: usize);
 
 pub struct Fold {
-    identity: f64,
+    /// It names the fold's line in kernels/reduce.cu.
+    pub name: &'static str,
+    pub identity: f64,
     single: Loop<f32, f64>,
     double: Loop<f64, f64>,
     /// Without it, integers are folded in float64.
     integer: Option<Loop<i64, i64>>,
     /// What folds the partial results.
-    merge: &'static Fold,
+    pub merge: &'static Fold,
 }
 
 #[inline(always)]
@@ -90,6 +92,7 @@ fn lesser<T: Number>(a: T, b: T) -> T {
 macro_rules! folds {
     ($($name:ident: $identity:expr, $term:expr, $combine:expr, $merge:ident $(, integers: $integer:expr)?;)+) => {$(
         pub static $name: Fold = Fold {
+            name: stringify!($name),
             identity: $identity,
             single: |totals, rows, stride| {
                 vectorize(#[inline(always)] || fold_rows(totals, rows, stride, $identity, $term, $combine))
@@ -122,12 +125,24 @@ folds! {
 pub enum Finish {
     Nothing,
     Mean,
-    Root,
+    Root { added: f64 },
 }
 
 impl Fold {
-    /// Writes to `output`, which may have any type, only once nothing can fail.
+    pub fn has_integers(&self) -> bool {
+        self.integer.is_some()
+    }
+
+    /// Whether it multiplies, so that totals may leave the range of float32 though the result does not.
+    pub fn needs_range(&self) -> bool {
+        [&PRODUCT, &NAN_PRODUCT, &SQUARES].into_iter().any(|fold| std::ptr::eq(self, fold))
+    }
+
+    /// Writes to `output`, which may have any type, only once nothing can fail. It works on any device.
     pub fn reduce(&self, data: Tensor, axes: AxisSet, finish: Finish, output: &mut TensorMut) -> Result<()> {
+        if data.device().is_gpu() {
+            return gpu::reduce(self, data, axes, finish, output.view().into());
+        }
         let count = axes.count(data.shape);
         if let Some(first) = self.integer.filter(|_| !data.dtype.is_float()) {
             let merge = self.merge.integer.unwrap_or(first);
@@ -141,7 +156,9 @@ impl Fold {
             match finish {
                 Finish::Nothing => {}
                 Finish::Mean => totals.iter_mut().for_each(|total| *total /= count as f64),
-                Finish::Root => totals.iter_mut().for_each(|total| *total = total.sqrt()),
+                Finish::Root { added } => {
+                    totals.iter_mut().for_each(|total| *total = (*total + added).sqrt())
+                }
             }
             store(&totals, output.dtype, output.bytes_mut());
         }
@@ -171,19 +188,20 @@ fn passes<S: Element, A: Element>(
         return Ok(totals);
     }
     let mut groups = Groups::new(data.shape, axes);
+    let segment = |inner: usize| (TASK / inner).max(LEAST_SEGMENT);
     let whole = Pass { outer: 1, length: 1, inner: data.size(), segment: 1 };
-    let mut totals = groups.next_pass().unwrap_or(whole).run(data.into(), identity, first)?;
-    while let Some(pass) = groups.next_pass() {
+    let mut totals = groups.next_pass(segment).unwrap_or(whole).run(data.into(), identity, first)?;
+    while let Some(pass) = groups.next_pass(segment) {
         totals = pass.run(Elements::of(&totals), identity, merge)?;
     }
     Ok(totals)
 }
 
 /// The length of each run of axes that are all reduced or all kept, and whether they are reduced.
-struct Groups(Axes<(usize, bool)>);
+pub struct Groups(Axes<(usize, bool)>);
 
 impl Groups {
-    fn new(shape: &Shape, axes: AxisSet) -> Self {
+    pub fn new(shape: &Shape, axes: AxisSet) -> Self {
         let mut groups = Axes::<(usize, bool)>::new();
         for (axis, &dim) in shape.iter().enumerate().filter(|(_, dim)| **dim > 1) {
             match groups.last_mut() {
@@ -194,14 +212,15 @@ impl Groups {
         Self(groups)
     }
 
-    /// Takes the longest group first, since that leaves the least for later passes.
-    fn next_pass(&mut self) -> Option<Pass> {
+    /// Takes the longest group first, since that leaves the least for later passes. `segment` gives the
+    /// most rows in a segment, from their length.
+    pub fn next_pass(&mut self, segment: fn(usize) -> usize) -> Option<Pass> {
         let groups = &mut self.0;
         let unfinished = (0..groups.len()).filter(|&at| groups[at].1 && groups[at].0 > 1);
         let at = unfinished.max_by_key(|&at| groups[at].0)?;
         let size = |part: &[(usize, bool)]| part.iter().map(|group| group.0).product::<usize>();
         let (outer, length, inner) = (size(&groups[..at]), groups[at].0, size(&groups[at + 1..]));
-        let segment = (TASK / inner).max(LEAST_SEGMENT).min(length);
+        let segment = segment(inner).min(length);
         groups[at].0 = length.div_ceil(segment);
         Some(Pass { outer, length, inner, segment })
     }
@@ -209,11 +228,11 @@ impl Groups {
 
 /// Folds `(outer, length, inner)` into `(outer, segments, inner)`.
 #[derive(Clone, Copy)]
-struct Pass {
-    outer: usize,
-    length: usize,
-    inner: usize,
-    segment: usize,
+pub struct Pass {
+    pub outer: usize,
+    pub length: usize,
+    pub inner: usize,
+    pub segment: usize,
 }
 
 impl Pass {

@@ -3,6 +3,7 @@
 mod arg;
 mod broadcast;
 mod fold;
+mod gpu;
 mod moments;
 mod reduction;
 mod whole;
@@ -19,7 +20,21 @@ pub fn definitions() -> Vec<Definition> {
     ]
     .iter()
     .flat_map(|family| family())
+    .map(Definition::gpu_kernel)
     .collect()
+}
+
+/// The root of `added` plus the sum of squares along the axes that are `reduced`, which keep a length of 1.
+pub fn euclidean_norms(
+    data: Tensor,
+    reduced: impl Fn(usize) -> bool,
+    added: f64,
+    dtype: DType,
+) -> Result<Buffer> {
+    let axes = AxisSet((0..data.shape.rank()).filter(|&axis| reduced(axis)).map(|axis| 1 << axis).sum());
+    let mut norms = Buffer::new(Spec::new(axes.kept(data.shape)?, dtype), data.device().for_results())?;
+    fold::SQUARES.reduce(data, axes, fold::Finish::Root { added }, &mut norms.view_mut())?;
+    Ok(norms)
 }
 
 /// The axes that are reduced, a bit for each.

@@ -2,7 +2,6 @@
 
 use super::AxisSet;
 use super::fold::{Finish, SQUARES, SUM};
-use crate::device::Device;
 use crate::ops::elementwise::functions::SUBTRACT;
 use crate::ops::elementwise::{derive, evaluate};
 use crate::ops::prelude::*;
@@ -39,7 +38,8 @@ impl Operator for Moments {
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let (data, [mean, variance]) = (call.inputs[0], leading(&mut call.outputs));
         let axes = self.axes(data.shape.rank())?;
-        let mut centre = Buffer::new(Spec::new(axes.kept(data.shape)?, data.dtype), Device::CPU)?;
+        let device = call.device.for_results();
+        let mut centre = Buffer::new(Spec::new(axes.kept(data.shape)?, data.dtype), device)?;
         SUM.reduce(data, axes, Finish::Mean, &mut centre.view_mut())?;
         // Deviations may be negative, or too large for the data's own type.
         let dtype = if matches!(data.dtype, DType::Float32 | DType::Float16) {
@@ -47,10 +47,14 @@ impl Operator for Moments {
         } else {
             DType::Float64
         };
-        let mut deviations = Buffer::new(Spec::new(data.shape.clone(), dtype), Device::CPU)?;
-        evaluate(&SUBTRACT, &[data.into(), centre.view().into()], &mut deviations.view_mut());
+        let mut deviations = Buffer::new(Spec::new(data.shape.clone(), dtype), device)?;
+        evaluate(&SUBTRACT, &[data.into(), centre.view().into()], &mut deviations.view_mut())?;
         SQUARES.reduce(deviations.view(), axes, Finish::Mean, variance)?;
         mean.copy_from(centre.view())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -93,7 +93,7 @@ impl Reduction {
             Kind::Maximum => (&fold::MAXIMUM, Finish::Nothing),
             Kind::Minimum => (&fold::MINIMUM, Finish::Nothing),
             Kind::L1 => (&fold::MAGNITUDES, Finish::Nothing),
-            Kind::L2 => (&fold::SQUARES, Finish::Root),
+            Kind::L2 => (&fold::SQUARES, Finish::Root { added: 0.0 }),
         }
     }
 }
@@ -122,6 +122,10 @@ impl Operator for Reduction {
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let (data, (fold, finish)) = (call.inputs[0], self.fold());
         fold.reduce(data, self.axes(data.shape.rank())?, finish, &mut call.outputs[0])
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

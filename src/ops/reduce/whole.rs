@@ -1,7 +1,9 @@
 //! Reductions of whole arrays that loss scaling and layer-wise optimizers use. Their results are float32.
 
-use super::AxisSet;
-use super::fold::{NOT_FINITE, SQUARES};
+use super::fold::{Finish, NOT_FINITE, SQUARES, SUM};
+use super::{AxisSet, gpu};
+use crate::ops::elementwise::functions::SELECT;
+use crate::ops::elementwise::{GpuElements, Operand, evaluate};
 use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
@@ -108,5 +110,22 @@ impl Operator for Whole {
             results[0] = 1.0;
         }
         Ok(())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let (inputs, output) = (&call.inputs, &mut call.outputs[0]);
+        let fold_each = |fold, totals: Tensor| {
+            inputs.iter().enumerate().try_for_each(|(at, &data)| {
+                gpu::reduce(fold, data, AxisSet::ALL, Finish::Nothing, GpuElements::at(totals, at))
+            })
+        };
+        let Kind::Finite { init_output } = self.kind else { return fold_each(&SQUARES, output.view()) };
+        let counts = Buffer::new(Spec::new(Shape::new([self.count])?, DType::Float32), call.device)?;
+        fold_each(&NOT_FINITE, counts.view())?;
+        let mut total = Buffer::new(output.view().spec(), call.device)?;
+        SUM.reduce(counts.view(), AxisSet::ALL, Finish::Nothing, &mut total.view_mut())?;
+        let old = Tensor::in_place_of(output.shape, output.dtype, output);
+        let if_finite = if init_output { Operand::Constant(1.0) } else { old.into() };
+        evaluate(&SELECT, &[Operand::Constant(0.0), if_finite, total.view().into()], output)
     }
 }
