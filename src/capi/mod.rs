@@ -27,6 +27,7 @@ mod ndarray_views;
 mod nnvm;
 mod operators;
 mod packed;
+mod precision;
 mod predict;
 mod random;
 mod refused;

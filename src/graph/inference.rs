@@ -161,6 +161,19 @@ impl<'a, F: Declared> Inference<'a, F> {
     }
 }
 
+impl Inference<'_, Option<DType>> {
+    /// Makes float32 each type that nothing decides, in the graph's order, and infers what follows from it.
+    pub(super) fn assume_float32(&mut self) -> Result<()> {
+        for entry in 0..self.facts.len() {
+            if self.facts[entry].is_none() {
+                self.learn(entry, &Some(DType::Float32))?;
+                self.settle()?;
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Graph {
     /// The spec of every entry, from what is given about each variable. A type that nothing decides is float32.
     pub fn specs(
@@ -172,12 +185,7 @@ impl Graph {
         let shapes = Inference::new(self, shapes, numpy)?;
         shapes.require_complete()?;
         let mut types = Inference::new(self, types, numpy)?;
-        for entry in 0..self.entry_count() {
-            if types.facts[entry].is_none() {
-                types.learn(entry, &Some(DType::Float32))?;
-                types.settle()?;
-            }
-        }
+        types.assume_float32()?;
         let spec =
             |(shape, dtype): (&PartialShape, &Option<DType>)| Some(Spec::new(shape.known()?, (*dtype)?));
         let specs = shapes.facts.iter().zip(&types.facts).map(spec);

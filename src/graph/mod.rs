@@ -7,6 +7,7 @@ mod fusion;
 mod inference;
 mod json;
 mod plan;
+mod precision;
 mod symbol;
 mod upgrade;
 
@@ -14,4 +15,5 @@ pub use attributes::Attributes;
 pub use flat::{Graph, Inputs};
 pub use inference::Inference;
 pub use plan::{Monitor, Plan, PlanCache, Purpose};
+pub use precision::{Condition, Precision};
 pub use symbol::{Entry, Node, Symbol};

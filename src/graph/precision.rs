@@ -88,13 +88,15 @@ impl Precision<'_> {
                 if !casts.contains_key(&key) {
                     let name = heap::format(format_args!("{}_amp_cast_{dtype}", input.name()?))?;
                     heap::reserve_entry(&mut casts)?;
-                    casts.insert(key, apply("amp_cast", name, ("dtype", dtype.name()), &inputs[at..=at])?.remove(0));
+                    casts.insert(
+                        key,
+                        apply("amp_cast", name, ("dtype", dtype.name()), &inputs[at..=at])?.remove(0),
+                    );
                 }
                 Ok(casts[&key].clone())
             };
-            let has_one_source = || {
-                vertex.inputs.windows(2).all(|pair| graph.producer(pair[0]) == graph.producer(pair[1]))
-            };
+            let has_one_source =
+                || vertex.inputs.windows(2).all(|pair| graph.producer(pair[0]) == graph.producer(pair[1]));
             let inputs = match self.policy(vertex) {
                 Policy::Narrow => heap::try_collect((0..inputs.len()).map(|at| cast(at, self.target)))?,
                 Policy::Single => heap::try_collect((0..inputs.len()).map(|at| cast(at, DType::Float32)))?,
@@ -105,7 +107,8 @@ impl Precision<'_> {
                 Policy::Widest | Policy::Unchanged => return Ok(None),
             };
             let node = vertex.node.with_inputs(&vertex.node.name, inputs)?;
-            heap::collect((0..vertex.outputs.len()).map(|output| Entry { node: node.clone(), output })).map(Some)
+            heap::collect((0..vertex.outputs.len()).map(|output| Entry { node: node.clone(), output }))
+                .map(Some)
         })
     }
 

@@ -3,7 +3,6 @@
 use super::*;
 
 const QUANTIZATION: &str = "quantisation is not supported";
-const PRECISION: &str = "converting a symbol to mixed precision is not implemented";
 const BACK_ENDS: &str = "subgraph back ends are not supported";
 const RTC: &str = "run-time compilation of CUDA code is not supported";
 
@@ -27,36 +26,6 @@ pub extern "C" fn MXQuantizeSymbol(
     out_calib_names: *mut *mut *const c_char,
 ) -> c_int {
     refuse("MXQuantizeSymbol", QUANTIZATION)
-}
-
-/// Always fails: converting a symbol to mixed precision is not implemented.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXReducePrecisionSymbol(
-    sym_handle: SymbolHandle,
-    ret_sym_handle: *mut SymbolHandle,
-    num_args: u32,
-    arg_type_data: *const c_int,
-    num_ind_ptr: u32,
-    ind_ptr: *const c_int,
-    target_dtype: *const c_int,
-    cast_optional_params: c_int,
-    num_target_dtype_op_names: u32,
-    num_fp32_op_names: u32,
-    num_widest_dtype_op_names: u32,
-    num_conditional_fp32_op_names: u32,
-    num_excluded_symbols: u32,
-    num_model_params: u32,
-    target_dtype_op_names: *mut *const c_char,
-    fp32_op_names: *mut *const c_char,
-    widest_dtype_op_names: *mut *const c_char,
-    conditional_fp32_op_names: *mut *const c_char,
-    excluded_symbols: *mut *const c_char,
-    conditional_param_names: *mut *const c_char,
-    conditional_param_vals: *mut *const c_char,
-    model_param_names: *mut *const c_char,
-    arg_names: *mut *const c_char,
-) -> c_int {
-    refuse("MXReducePrecisionSymbol", PRECISION)
 }
 
 /// Always fails: quantisation is not supported.

@@ -18,11 +18,21 @@ pub fn draw(stream: Stream, standard: Standard, [first, second]: [f64; 2], outpu
 }
 
 /// As [`draw`], with parameters for each `group` of elements.
-pub fn sample(stream: Stream, standard: Standard, group: usize, parameters: [Tensor; 2], output: &TensorMut) -> Result<()> {
+pub fn sample(
+    stream: Stream,
+    standard: Standard,
+    group: usize,
+    parameters: [Tensor; 2],
+    output: &TensorMut,
+) -> Result<()> {
     let ((gpu, elements, size), is_normal) = (parts(output), i32::from(standard == Standard::Normal));
     let [first, second] = parameters.map(GpuElements::from);
     let kernel = Kernel::new("random", "sample").of(arithmetic(output.dtype));
-    kernel.launch(gpu, Grid::elements(size), &[&stream, &is_normal, &first, &second, &group, &elements, &size])
+    kernel.launch(
+        gpu,
+        Grid::elements(size),
+        &[&stream, &is_normal, &first, &second, &group, &elements, &size],
+    )
 }
 
 pub fn integers(stream: Stream, low: i64, span: u64, output: &TensorMut) -> Result<()> {
