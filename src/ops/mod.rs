@@ -23,8 +23,10 @@ mod program;
 pub mod registry;
 mod values;
 
+mod adaptive_pooling;
 mod creation;
 pub mod custom;
+mod detection;
 mod elementwise;
 mod identity;
 mod image;
@@ -60,8 +62,9 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
     elementwise::definitions,
     optimizer::definitions,
     random::definitions,
-    reduce::definitions,
+    adaptive_pooling::definitions,
     custom::definitions,
+    detection::definitions,
     identity::definitions,
     image::definitions,
     indexing::definitions,
