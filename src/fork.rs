@@ -5,8 +5,10 @@
 //! [`outside`] for anything that may wait on the rest of the program: callbacks and file I/O.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
+
+use crate::sync::{AtomicBool, AtomicU32, AtomicUsize, thread};
 
 static CALLS_INSIDE: AtomicUsize = AtomicUsize::new(0);
 static CLOSED: AtomicBool = AtomicBool::new(false);
@@ -65,7 +67,7 @@ fn move_to(inside: bool) -> bool {
 /// Forks are rare and slow, so polling costs nothing and leaves no queue of waiters to inherit.
 fn wait_until(condition: impl Fn() -> bool) {
     while !condition() {
-        std::thread::sleep(Duration::from_micros(50));
+        thread::sleep(Duration::from_micros(50));
     }
 }
 

@@ -6,7 +6,13 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use std::sync::OnceLock as Once;
+// The fork gate, the arrays' locks and the workers take these from here, so that `ctests/interleavings`
+// can compile them with a model checker's.
+pub use std::hint::spin_loop;
+pub use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
+pub use std::sync::{OnceLock as Once, RwLock, RwLockReadGuard, RwLockWriteGuard};
+pub use std::thread;
+pub use std::time::Instant;
 
 /// A mutex without poisoning: a caught panic fails one call, not every later one.
 #[derive(Debug, Default)]

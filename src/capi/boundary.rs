@@ -3,8 +3,10 @@
 use std::cell::Cell;
 use std::ffi::{CString, c_char, c_int};
 
+use crate::cpu::{simd, threads};
 use crate::error::{Error, Kind, Result};
 use crate::memory::{PerThread, heap};
+use crate::sync::Once;
 use crate::{fault, fork};
 
 static MESSAGE: PerThread<CString> = PerThread::new();
@@ -34,11 +36,19 @@ static INITIALIZE: extern "C" fn() = {
 pub fn boundary(body: impl FnOnce() -> Result<()>) -> c_int {
     guard(|| {
         heap::begin_call()?;
+        check_settings()?;
         if fault::ENTRY_PANIC.fires() {
             panic!("injected in an entry point");
         }
         body()
     })
+}
+
+/// A setting that is misspelt fails every call, since ignoring it would hide the mistake.
+#[inline]
+fn check_settings() -> Result<()> {
+    static OUTCOME: Once<Result<()>> = Once::new();
+    OUTCOME.get_or_init(|| threads::is_naive().and(simd::check_setting())).clone()
 }
 
 /// As [`boundary`], for a call that must work when memory has run out, such as one that frees some.

@@ -49,7 +49,6 @@ const FEATURES: [&CStr; 33] = [
 pub unsafe extern "C" fn MXLibInfoFeatures(lib_features: *mut *const LibFeature, size: *mut usize) -> c_int {
     static LIST: Once<[LibFeature; FEATURES.len()]> = Once::new();
     boundary(|| {
-        simd::check_setting()?;
         let has_avx2 = matches!(simd::instruction_set(), InstructionSet::Avx2 | InstructionSet::Avx512);
         let is_on = |name: &CStr| match name.to_bytes() {
             b"CUDA" | b"INT64_TENSOR_SIZE" | b"MXKEEL" => true,

@@ -6,15 +6,15 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytemuck::Pod;
 
-use crate::error::{Error, Result};
+use super::spawn;
+use crate::error::{Error, Result, quoted};
 use crate::memory::Scratch;
-use crate::sync::{Lock, Once};
+use crate::sync::thread::{self, Thread};
+use crate::sync::{AtomicBool, AtomicPtr, AtomicUsize, Instant, Lock, Once, spin_loop};
 use crate::{fault, fork};
 
 const MOST_THREADS: usize = 1024;
@@ -41,12 +41,29 @@ fn default_count() -> usize {
     let setting = std::env::var("OMP_NUM_THREADS").ok();
     let chosen =
         setting.and_then(|text| text.split(',').next()?.trim().parse().ok()).filter(|&count| count > 0);
-    chosen.unwrap_or_else(|| thread::available_parallelism().map_or(1, usize::from)).min(MOST_THREADS)
+    chosen.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)).min(most_threads())
+}
+
+/// Whether `MXNET_ENGINE_TYPE` asks for every operator to run on the calling thread alone.
+pub fn is_naive() -> Result<bool> {
+    match &*std::env::var_os("MXNET_ENGINE_TYPE").unwrap_or_default().to_string_lossy() {
+        "NaiveEngine" => Ok(true),
+        "" | "ThreadedEngine" | "ThreadedEnginePerDevice" => Ok(false),
+        other => bail!(
+            "MXNET_ENGINE_TYPE is {}, but must be NaiveEngine, ThreadedEngine or ThreadedEnginePerDevice",
+            quoted(other)
+        ),
+    }
+}
+
+fn most_threads() -> usize {
+    static MOST: Once<usize> = Once::new();
+    *MOST.get_or_init(|| if is_naive().unwrap_or(false) { 1 } else { MOST_THREADS })
 }
 
 /// Sets the count for jobs that the calling thread starts, as OpenMP does.
 pub fn set_count(count: usize) {
-    COUNT.set(count.clamp(1, MOST_THREADS));
+    COUNT.set(count.clamp(1, most_threads()));
 }
 
 /// Calls `task(index, worker)` for each index below `tasks`. `worker` is below [`count`], and no two
@@ -173,18 +190,15 @@ fn wake(wanted: usize) {
         *generation = fork::generation();
         workers.clear();
     }
-    while workers.len() < wanted && !fault::THREAD_START.fires() {
+    while workers.len() < wanted {
         let worker = workers.len() + 1;
-        match thread::Builder::new().name(format!("mxkeel-{worker}")).spawn(move || serve(worker)) {
-            Ok(handle) => workers.push(handle.thread().clone()),
-            Err(_) => break,
-        }
+        let Some(thread) = spawn::start(format!("mxkeel-{worker}"), move || serve(worker)) else { break };
+        workers.push(thread);
     }
     workers.iter().take(wanted).for_each(Thread::unpark);
 }
 
 fn serve(worker: usize) {
-    block_signals();
     loop {
         let seen = BOARD.posted.load(Acquire);
         let join = |door| (door & OPEN != 0).then_some(door + JOINED);
@@ -219,21 +233,11 @@ fn spin_until(condition: impl Fn() -> bool) -> bool {
             if condition() {
                 return true;
             }
-            std::hint::spin_loop();
+            spin_loop();
         }
         if started.get_or_insert_with(Instant::now).elapsed() > SPIN {
             return false;
         }
-    }
-}
-
-/// Leaves the process's signals to the program's own threads.
-fn block_signals() {
-    // SAFETY: `sigfillset` initialises the set before `pthread_sigmask` reads it.
-    unsafe {
-        let mut all = std::mem::zeroed();
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
     }
 }
 

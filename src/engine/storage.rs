@@ -1,6 +1,6 @@
 //! The memory behind an array and its views, and the locks that order access to it.
 
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, PoisonError};
 
 use smallvec::SmallVec;
 
@@ -8,6 +8,7 @@ use super::Mark;
 use crate::device::Device;
 use crate::error::Result;
 use crate::memory::{Block, heap};
+use crate::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 pub struct Storage {
     pub device: Device,
