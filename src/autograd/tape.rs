@@ -125,6 +125,8 @@ pub struct Node {
     pub(super) needs_gradient: bool,
     /// Taken by a backward pass that doesn't retain the graph.
     pub(super) body: Lock<Option<Body>>,
+    /// Links the nodes that are waiting to be dropped.
+    next_orphan: Option<Arc<Node>>,
 }
 
 pub(super) struct Body {
@@ -134,18 +136,21 @@ pub(super) struct Body {
     pub saved: Vec<(usize, Array)>,
 }
 
-/// A tape may be a million nodes deep, so dropping it must not recurse.
+/// A tape may be a million nodes deep, so dropping it must neither recurse nor allocate.
 impl Drop for Node {
     fn drop(&mut self) {
-        let mut orphans: SmallVec<[Body; 1]> = self.body.get_mut().take().into_iter().collect();
-        while let Some(body) = orphans.pop() {
-            for input in body.inputs {
-                if let Origin::Output(node, _) = input
-                    && let Some(mut node) = Arc::into_inner(node)
+        let (mut body, mut orphans) = (self.body.get_mut().take(), None);
+        loop {
+            for input in body.map(|body| body.inputs).unwrap_or_default() {
+                if let Origin::Output(mut node, _) = input
+                    && let Some(orphan) = Arc::get_mut(&mut node)
                 {
-                    orphans.extend(node.body.get_mut().take());
+                    orphan.next_orphan = orphans;
+                    orphans = Some(node);
                 }
             }
+            let Some(mut orphan) = orphans.and_then(Arc::into_inner) else { return };
+            (body, orphans) = (orphan.body.get_mut().take(), orphan.next_orphan.take());
         }
     }
 }
@@ -211,6 +216,7 @@ pub fn record(
         sequence: CLOCK.fetch_add(1, Relaxed),
         needs_gradient: recipe.is_some(),
         body: Lock::new(Some(Body { inputs: origins, recipe, saved })),
+        next_orphan: None,
     });
     let traced = |(output, array)| Traced { array, origin: Origin::Output(node.clone(), output) };
     outputs.extend(results.into_iter().enumerate().map(traced));

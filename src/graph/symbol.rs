@@ -15,6 +15,8 @@ pub struct Node {
     /// Empty for an operator that has not been composed yet.
     pub inputs: Vec<Entry>,
     settings: Lock<Settings>,
+    /// Links the nodes that are waiting to be dropped.
+    next_orphan: Option<Arc<Node>>,
 }
 
 pub struct Settings {
@@ -32,7 +34,7 @@ pub struct Entry {
 
 impl Node {
     pub fn new(name: String, op: Option<Op>, attributes: Attributes, inputs: Vec<Entry>) -> Arc<Self> {
-        Arc::new(Self { name, inputs, settings: Lock::new(Settings { op, attributes }) })
+        Arc::new(Self { name, inputs, settings: Lock::new(Settings { op, attributes }), next_orphan: None })
     }
 
     pub fn variable(name: String, attributes: Attributes) -> Entry {
@@ -66,15 +68,19 @@ impl Node {
     }
 }
 
-/// A graph may be a million nodes deep, so dropping it must not recurse.
+/// A graph may be a million nodes deep, so dropping it must neither recurse nor allocate.
 impl Drop for Node {
     fn drop(&mut self) {
-        let mut orphans = std::mem::take(&mut self.inputs);
-        while let Some(entry) = orphans.pop() {
-            if let Some(mut node) = Arc::into_inner(entry.node) {
-                // The first input is usually the deep one. Taking it last keeps the list short.
-                orphans.append(&mut node.inputs);
+        let (mut inputs, mut orphans) = (std::mem::take(&mut self.inputs), None);
+        loop {
+            for Entry { mut node, .. } in inputs {
+                if let Some(orphan) = Arc::get_mut(&mut node) {
+                    orphan.next_orphan = orphans;
+                    orphans = Some(node);
+                }
             }
+            let Some(mut orphan) = orphans.and_then(Arc::into_inner) else { return };
+            (inputs, orphans) = (std::mem::take(&mut orphan.inputs), orphan.next_orphan.take());
         }
     }
 }
