@@ -12,16 +12,15 @@ Arguments and results are pickled. NDArrays in a result come back as numpy array
 import contextlib
 import os
 import pickle
-import select
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import traceback
 
 from harness import library
 from harness.compare import assert_same, to_numpy
-
-_PATIENCE_SECONDS = 600
 
 
 class OracleError(Exception):
@@ -38,14 +37,17 @@ class Oracle:
         self._settings = library.STOCK_ENVIRONMENT | settings
         self._process = None
         self._log = None
+        self.patience = 300
+        """The seconds that one call may take."""
 
     def __call__(self, function, /, *arguments, **keywords):
         request = pickle.dumps((function, arguments, keywords))
         if self._process is None:
             self._start()
         try:
-            _send(self._process.stdin, request)
-            kind, result = self._receive()
+            with self._deadline():
+                _send(self._process.stdin, request)
+                kind, result = pickle.load(self._process.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             raise OracleError(None, f"the process died: {self.stop()}") from None
         except BaseException:
@@ -61,7 +63,7 @@ class Oracle:
         if self._process is None:
             return ""
         process, self._process = self._process, None
-        process.kill()
+        _kill(process)
         with contextlib.suppress(BrokenPipeError):
             process.stdin.close()
         process.stdout.close()
@@ -79,17 +81,29 @@ class Oracle:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
+            start_new_session=True,
         )
         try:
-            self._receive()
+            with self._deadline():
+                pickle.load(self._process.stdout)
         except EOFError:
             # Not an OracleError, which a test may take for the failure that it expects.
             raise RuntimeError(f"MXNet 1.9.1 did not start: {self.stop()}") from None
 
-    def _receive(self):
-        if not select.select([self._process.stdout], [], [], _PATIENCE_SECONDS)[0]:
-            raise TimeoutError("MXNet 1.9.1 hangs")
-        return pickle.load(self._process.stdout)
+    @contextlib.contextmanager
+    def _deadline(self):
+        """Kills the process if it takes too long, which ends a read or a write at any point."""
+        process, expired = self._process, threading.Event()
+        timer = threading.Timer(self.patience, lambda: (expired.set(), _kill(process)))
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+            if expired.is_set():
+                self.stop()
+                raise TimeoutError(f"MXNet 1.9.1 did not answer in {self.patience} s")
 
 
 oracle = Oracle()
@@ -103,6 +117,12 @@ def assert_agrees(function, /, *arguments, tolerance=None, onednn=False, **keywo
     actual = to_numpy(function(*arguments, **keywords))
     assert_same(actual, expected, tolerance)
     return actual
+
+
+def _kill(process):
+    """Its forked children too, which would otherwise keep its pipes open."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
 
 
 def _send(pipe, message):
