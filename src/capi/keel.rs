@@ -59,6 +59,7 @@ pub unsafe extern "C" fn MXKeelSetMemoryLimit(dev_type: c_int, dev_id: c_int, li
 /// Gives one figure by name. For the device's pool: `live_bytes`, `cached_bytes`, `peak_bytes`, `limit_bytes`
 /// (0 for none), `allocations` and `failed_allocations`. For the process: `live_handles`, and
 /// `host_round_trips`, the number of operators on a GPU that ran on the host for want of a kernel.
+/// The difference between two readings of `heap_blocks` is the growth in the library's own small allocations.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXKeelGetStatistic(
     dev_type: c_int,
@@ -76,6 +77,7 @@ pub unsafe extern "C" fn MXKeelGetStatistic(
             "allocations" => pool.allocations,
             "failed_allocations" => pool.failures,
             "live_handles" => handles::live() as u64,
+            "heap_blocks" => heap::live_blocks() as u64,
             "host_round_trips" => HOST_ROUND_TRIPS.load(Relaxed),
             other => bail!("there is no statistic named {}", quoted(other)),
         })

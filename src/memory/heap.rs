@@ -44,6 +44,24 @@ static RESERVE: Reserve = Reserve {
     units_in_use: AtomicUsize::new(0),
 };
 
+/// What [`live_blocks`] gives.
+static BLOCKS: AtomicUsize = AtomicUsize::new(UNCOUNTED);
+const UNCOUNTED: usize = usize::MAX;
+
+/// A number that rises and falls with that of the live allocations. Counting starts with the first call,
+/// so a program that never asks doesn't pay for it.
+pub fn live_blocks() -> usize {
+    const START: usize = 1 << 40;
+    BLOCKS.compare_exchange(UNCOUNTED, START, Ordering::Relaxed, Ordering::Relaxed).err().unwrap_or(START)
+}
+
+#[inline]
+fn count_blocks(change: isize) {
+    if BLOCKS.load(Ordering::Relaxed) != UNCOUNTED {
+        BLOCKS.fetch_add(change as usize, Ordering::Relaxed);
+    }
+}
+
 thread_local! {
     /// The size of a request that this thread's current call took from the reserve, or 0.
     static REFUSED: Cell<usize> = const { Cell::new(0) };
@@ -112,11 +130,14 @@ unsafe impl GlobalAlloc for Heap {
         } else {
             unsafe { System.alloc(layout) }
         };
-        if pointer.is_null() { RESERVE.take(layout) } else { pointer }
+        let pointer = if pointer.is_null() { RESERVE.take(layout) } else { pointer };
+        count_blocks((!pointer.is_null()).into());
+        pointer
     }
 
     #[inline]
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        count_blocks(-1);
         match RESERVE.unit_of(pointer) {
             Some(unit) => RESERVE.give_back(unit, layout),
             // SAFETY: the pointer is not the reserve's, so it is `System`'s.
@@ -136,7 +157,9 @@ unsafe impl GlobalAlloc for Heap {
             {
                 return resized;
             } else {
-                RESERVE.take(new_layout)
+                let moved = RESERVE.take(new_layout);
+                count_blocks((!moved.is_null()).into());
+                moved
             };
             if !moved.is_null() {
                 moved.copy_from_nonoverlapping(pointer, layout.size().min(new_size));
