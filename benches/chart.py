@@ -24,10 +24,10 @@ def chart(rows: list[tuple[str, float, float]]) -> str:
             right / 2, 18, "Speed as a multiple of MXNet 1.9.1's; a tick marks the target", "middle"
         ),
     ]
-    for ratio in 1, 3, 10, 30, 100:
-        color = "#222" if ratio == 1 else "#ddd"
-        parts.append(f'<path d="M{position(ratio)} {ROW + 4}V{bottom}" stroke="{color}"/>')
-        parts.append(text(position(ratio), bottom + 16, f"{ratio}x", "middle"))
+    for mark in 1, 3, 10, 30, 100:
+        color = "#222" if mark == 1 else "#ddd"
+        parts.append(f'<path d="M{position(mark)} {ROW + 4}V{bottom}" stroke="{color}"/>')
+        parts.append(text(position(mark), bottom + 16, f"{mark}x", "middle"))
     for index, (title, ratio, target) in enumerate(rows):
         y = ROW * (index + 2)
         parts += [

@@ -25,7 +25,7 @@ def best_time(step: Step, seconds: float) -> float:
 
 
 def serve(version: str, workloads: Workloads) -> None:
-    """Answers each line `name seconds` with a time, or `nan` for a workload that it doesn't have."""
+    """Answers each line `name seconds` with a time, or `nan` for an unknown workload."""
     print(version, flush=True)
     current: dict[str, Step] = {}
     for line in sys.stdin:

@@ -113,7 +113,6 @@ pub trait Float:
 {
     fn abs(self) -> Self;
     fn sqrt(self) -> Self;
-    fn powf(self, exponent: Self) -> Self;
     fn is_nan(self) -> bool;
 }
 
@@ -178,10 +177,6 @@ macro_rules! floats {
             #[inline(always)]
             fn sqrt(self) -> Self {
                 <$type>::sqrt(self)
-            }
-            #[inline(always)]
-            fn powf(self, exponent: Self) -> Self {
-                <$type>::powf(self, exponent)
             }
             #[inline(always)]
             fn is_nan(self) -> bool {

@@ -1,7 +1,6 @@
 //! A `libmxnet.so` that never takes its process down.
 //!
 //! The modules are layers; `docs/architecture.md` gives their order and the reasons behind them.
-#![allow(dead_code, unused_imports)]
 
 #[macro_use]
 mod error;

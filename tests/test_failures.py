@@ -207,8 +207,8 @@ def test_an_accidental_broadcast_can_be_caught_again_and_again():
     """
     output = run_snippet(code, environment=GIB)
     assert output.startswith(
-        "OutOfMemoryError: out of memory on cpu(0): broadcast_mul of (100000,1) and (100000,) needs "
-        "37.3 GiB for its float32 result (100000,100000). Limit 1.0 GiB, live "
+        "OutOfMemoryError: out of memory on cpu(0): broadcast_mul of (100000,1) and (100000,) "
+        "needs 37.3 GiB for its float32 result (100000,100000). Limit 1.0 GiB, live "
     )
     assert output.endswith("Nothing was changed. 0\n")
 

@@ -151,7 +151,7 @@ def test_a_missing_gpu_is_an_error_that_says_why():
 
 def test_parameters_are_checked():
     x = mx.nd.ones((2, 3))
-    with pytest.raises(mx.MXNetError, match="no parameter 'axes'.*axis"):
+    with pytest.raises(mx.MXNetError, match=r"no parameter 'axes'.*axis"):
         mx.nd.sum(x, axes=1)
     with pytest.raises(mx.MXNetError, match="keepdims is '2'"):
         mx.nd.sum(x, keepdims=2)

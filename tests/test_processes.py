@@ -21,20 +21,22 @@ def can_mount():
 def test_workers_deliver_batches_and_leave_nothing_behind():
     code = """
         import os
-        from mxnet.gluon.data import ArrayDataset, DataLoader, vision
+        from mxnet.gluon.data import ArrayDataset, DataLoader
+        from mxnet.gluon.data.vision.transforms import Compose, Normalize, ToTensor
 
         def descriptors():
             return len(os.listdir("/proc/self/fd"))
 
         images = np.random.default_rng(0).integers(0, 256, (50, 8, 8, 3), dtype="uint8")
-        steps = vision.transforms.Compose([vision.transforms.ToTensor(), vision.transforms.Normalize(0.5, 2)])
-        dataset = ArrayDataset(mx.nd.array(images, dtype="uint8"), np.arange(50)).transform_first(steps)
+        expected = (images.transpose(0, 3, 1, 2) / 255 - 0.5) / 2
+        dataset = ArrayDataset(mx.nd.array(images, dtype="uint8"), np.arange(50))
+        dataset = dataset.transform_first(Compose([ToTensor(), Normalize(0.5, 2)]))
         mx.nd.dot(mx.nd.ones((300, 300)), mx.nd.ones((300, 300)))
         loader, counts = DataLoader(dataset, 8, num_workers=2, pin_memory=True), []
         for _ in range(3):
             batches = [(data.asnumpy(), labels.asnumpy()) for data, labels in loader]
             data, labels = map(np.concatenate, zip(*batches))
-            np.testing.assert_allclose(data, (images.transpose(0, 3, 1, 2) / 255 - 0.5) / 2, atol=1e-6)
+            np.testing.assert_allclose(data, expected, atol=1e-6)
             assert labels.tolist() == list(range(50))
             counts.append(descriptors())
         assert counts[1] == counts[2], counts

@@ -1,11 +1,12 @@
 """Properties of the whole list of operators, so that a new one cannot escape the tables."""
 
 import ctypes
+import sys
 
 import pytest
 
 import operators
-from harness import library
+from harness import library, native
 from harness.library import Support
 from harness.oracle import oracle
 from test_operators import has_finite_differences, has_gradient, has_reference_gradient
@@ -80,3 +81,7 @@ def test_unbuilt_operators_refuse_by_name():
         handle = library.operator_handle(name)
         with pytest.raises(NotImplementedError, match=own_name(name)):
             library.call("MXImperativeInvoke", handle, 0, None, *results, 0, None, None)
+
+
+def test_the_tables_in_the_docs_are_current():
+    native.run(sys.executable, library.ROOT / "tools/tables.py", "--check")

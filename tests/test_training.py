@@ -48,7 +48,7 @@ def test_twenty_steps_follow_the_reference(model, optimizer, hybridize):
 @pytest.mark.parametrize("hybridize", [False, True])
 @pytest.mark.parametrize(("optimizer", "rate"), [("sgd", 1e-5), ("adam", 1e-6)])
 def test_twenty_steps_of_resnet_follow_the_reference(optimizer, rate, hybridize):
-    """At larger rates this network turns rounding into different runs, on 1.9.1 alone too."""
+    """At usual rates, rounding alone parts the losses of 1.9.1's own two back ends by 0.1 to 1."""
     ours = assert_agrees(
         losses, "resnet18", optimizer, hybridize, learning_rate=rate, tolerance=1e-3
     )

@@ -92,8 +92,8 @@ pub unsafe extern "C" fn MXCachedOpRegisterOpHook(
     monitor_all: bool,
 ) -> c_int {
     boundary(|| {
-        // SAFETY: the caller promises a function of this type that stays valid.
         let monitor = callback.map(|callback| {
+            // SAFETY: the caller promises a function of this type that stays valid.
             monitor(monitor_all, move |name, operator, array| unsafe { callback(name, operator, array) })
         });
         drop(handle.get()?.monitor.replace(monitor));

@@ -17,7 +17,7 @@ use crate::sync::Lock;
 
 /// The order of the callbacks that describe a custom operator.
 #[repr(C)]
-#[allow(non_camel_case_types, dead_code)]
+#[allow(non_camel_case_types, dead_code, clippy::enum_variant_names)]
 pub enum CustomOpPropCallbacks {
     kCustomOpPropDelete,
     kCustomOpPropListArguments,
@@ -33,7 +33,7 @@ pub enum CustomOpPropCallbacks {
 
 /// The order of the callbacks that run a custom operator.
 #[repr(C)]
-#[allow(non_camel_case_types)]
+#[allow(non_camel_case_types, clippy::enum_variant_names)]
 pub enum CustomOpCallbacks {
     kCustomOpDelete,
     kCustomOpForward,

@@ -199,10 +199,10 @@ pub unsafe extern "C" fn MXExecutorSetMonitorCallbackEX(
     callback_handle: *mut c_void,
     monitor_all: bool,
 ) -> c_int {
-    // SAFETY: the C API's promise.
     boundary(|| {
-        handle.get().map(|executor| {
-            drop(executor.monitor.replace(unsafe { named_monitor(callback, callback_handle, monitor_all) }))
-        })
+        // SAFETY: the C API's promise.
+        let monitor = unsafe { named_monitor(callback, callback_handle, monitor_all) };
+        drop(handle.get()?.monitor.replace(monitor));
+        Ok(())
     })
 }

@@ -12,6 +12,7 @@ use crate::ops::{Derivative, HOST_ROUND_TRIPS, registry};
 
 /// Why a call failed.
 #[repr(C)]
+#[allow(clippy::enum_variant_names)]
 pub enum MXKeelErrorKind {
     /// No call has failed on this thread.
     MXKeelNoError = 0,

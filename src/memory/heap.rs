@@ -124,10 +124,10 @@ impl Reserve {
 unsafe impl GlobalAlloc for Heap {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's contract is `System`'s.
         let pointer = if fault::HEAP_ALLOCATION.fires() {
             std::ptr::null_mut()
         } else {
+            // SAFETY: the caller's contract is `System`'s.
             unsafe { System.alloc(layout) }
         };
         let pointer = if pointer.is_null() { RESERVE.take(layout) } else { pointer };

@@ -87,10 +87,6 @@ pub struct Run<V> {
 }
 
 impl Program {
-    pub fn steps(&self) -> &[Step] {
-        &self.steps
-    }
-
     pub fn uses(&self, argument: usize) -> bool {
         self.is_used[argument]
     }
