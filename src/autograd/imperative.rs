@@ -9,32 +9,40 @@ use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::memory::heap;
 use crate::mode::Mode;
-use crate::ops::{Kernel, Op};
+use crate::ops::{Definition, Pairs, recent};
 
 /// Runs an operator. With no `targets` it returns the visible outputs, and otherwise writes to them.
-pub fn invoke(op: Op, inputs: Traceds, targets: &[Arc<NDArray>]) -> Result<Traceds> {
-    let (mode, outputs) = (Mode::current(), op.outputs());
+pub fn invoke(
+    definition: &'static Definition,
+    pairs: Pairs,
+    inputs: Traceds,
+    targets: &[Arc<NDArray>],
+) -> Result<Traceds> {
+    let mode = Mode::current();
+    let keep = (mode.recording && !inputs.is_empty()).then_some(Keep::Value);
+    let mut existing = Arrays::new();
+    for target in targets.iter().map_while(|target| target.contents()) {
+        heap::push_small(&mut existing, target)?;
+    }
+    let input_specs = inputs.iter().map(|input| input.array.spec());
+    let kernel = recent::kernel(definition, pairs, input_specs, existing.iter().map(Array::spec), mode)?;
+    let (name, outputs) = (definition.name, kernel.op.outputs());
     ensure!(
         [0, outputs.visible, outputs.total].contains(&targets.len()),
-        "{} has {} outputs, but {} arrays were given for them",
-        op.name(),
+        "{name} has {} outputs, but {} arrays were given for them",
         outputs.visible,
         targets.len()
     );
-    let keep = (mode.recording && !inputs.is_empty()).then_some(Keep::Value);
     if mode.recording {
         targets
             .iter()
-            .try_for_each(|target| target.check_recordable().map_err(|error| error.during(op.name())))?;
+            .try_for_each(|target| target.check_recordable().map_err(|error| error.during(name)))?;
     }
-    let existing: Arrays = heap::collect_small(targets.iter().map_while(|target| target.contents()))?;
     let device = match (inputs.first(), existing.first()) {
         (Some(input), _) => input.array.device().for_results(),
         (None, Some(target)) => target.device(),
-        (None, None) => op.device().unwrap_or(Device::CPU),
+        (None, None) => kernel.op.device().unwrap_or(Device::CPU),
     };
-    let input_specs = inputs.iter().map(|input| input.array.spec());
-    let kernel = Kernel::prepare(op, input_specs, existing.iter().map(Array::spec), mode)?;
     // The caller's own references to the inputs keep them from being overwritten by a result.
     let run = |inputs: &[Array]| match &existing[..] {
         [] => {
@@ -42,7 +50,7 @@ pub fn invoke(op: Op, inputs: Traceds, targets: &[Arc<NDArray>]) -> Result<Trace
             for result in
                 results.iter_mut().filter(|result| inputs.iter().any(|input| input.shares_storage(result)))
             {
-                *result = result.copy_to(device).map_err(|error| error.during(kernel.op.name()))?;
+                *result = result.copy_to(device).map_err(|error| error.during(name))?;
             }
             Ok(results)
         }

@@ -136,7 +136,10 @@ pub unsafe extern "C" fn MXGetGPUMemoryInformation64(
 /// Returns the memory that a device's pool has cached to the system.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXStorageEmptyCache(dev_type: c_int, dev_id: c_int) -> c_int {
-    super::boundary::guard(|| memory::empty_cache(Device::from_codes(dev_type, dev_id)?))
+    super::boundary::guard(|| {
+        crate::ops::recent::forget();
+        memory::empty_cache(Device::from_codes(dev_type, dev_id)?)
+    })
 }
 
 /// Gives 0 if shapes follow the legacy rules, 1 if they follow numpy's on this thread, and 2 if on all threads.

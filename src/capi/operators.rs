@@ -9,6 +9,7 @@ use super::arguments::Out;
 use super::handles::{self, HandleKind};
 use super::prelude::*;
 use crate::autograd::{self, Traceds};
+use crate::memory::PerThread;
 use crate::ops::{Definition, registry};
 use crate::sync::Once;
 
@@ -176,9 +177,21 @@ impl CallOutputs<'_> {
     }
 
     /// Gives the caller `results`, unless it passed targets.
-    pub fn finish(self, results: impl ExactSizeIterator<Item = autograd::Traced>) -> Result<()> {
+    pub fn finish(self, mut results: impl ExactSizeIterator<Item = autograd::Traced>) -> Result<()> {
         static DENSE: [c_int; 256] = [0; 256];
-        let (count, mut returned) = (results.len().max(self.targets.len()), Returned::new(Slot::Outputs));
+        /// Most calls have one output, whose list then needs no memory.
+        static ONLY_OUTPUT: PerThread<usize> = PerThread::new();
+        let count = results.len().max(self.targets.len());
+        if count == 1
+            && let Some(list) = ONLY_OUTPUT.with(|only| std::ptr::from_mut(only).cast())
+        {
+            self.storage_types.set(DENSE.as_ptr())?;
+            let Some(result) = results.next() else { return Ok(()) };
+            out!(list).set(NDArrayHandle::new(result)?)?;
+            self.count.set(1)?;
+            return self.handles.set(list);
+        }
+        let mut returned = Returned::new(Slot::Outputs);
         let dense =
             if count <= DENSE.len() { DENSE.as_ptr() } else { returned.list(heap::filled(0, count)?) };
         self.storage_types.set(dense)?;
@@ -238,9 +251,13 @@ pub unsafe extern "C" fn MXImperativeInvokeEx(
         let (definition, inputs) = (creator.definition()?, objects!(inputs, num_inputs));
         // SAFETY: the C API's promise.
         let outputs = unsafe { CallOutputs::new(num_outputs, outputs, out_stypes) }?;
-        let op = definition.instantiate(&pairs!(param_keys, param_vals, num_params), Some(inputs.len()))?;
         let traced: Traceds = heap::try_collect_small(inputs.iter().map(|input| input.traced()))?;
-        let results = autograd::invoke(op, traced, &outputs.targets)?;
+        let results = autograd::invoke(
+            definition,
+            &pairs!(param_keys, param_vals, num_params),
+            traced,
+            &outputs.targets,
+        )?;
         outputs.finish(results.into_iter())
     })
 }

@@ -81,9 +81,14 @@ fn tuple(arguments: &[Packed]) -> Result<Packed<'static>> {
 }
 
 fn call(operator: &str, inputs: &[&Traced], pairs: &[(&str, &str)]) -> Result<Packed<'static>> {
-    let op = registry::find(operator)?.instantiate(pairs, None)?;
     Ok(Packed::Array(
-        autograd::invoke(op, inputs.iter().copied().cloned().collect::<Traceds>(), &[])?.remove(0),
+        autograd::invoke(
+            registry::find(operator)?,
+            pairs,
+            inputs.iter().copied().cloned().collect::<Traceds>(),
+            &[],
+        )?
+        .remove(0),
     ))
 }
 

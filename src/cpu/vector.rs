@@ -121,11 +121,6 @@ pub trait Vector<T: Float>: Pod {
     }
 
     #[inline(always)]
-    fn values_mut(&mut self) -> &mut [T] {
-        bytemuck::cast_slice_mut(std::slice::from_mut(self))
-    }
-
-    #[inline(always)]
     fn sum(mut self) -> T {
         for _ in 0..Self::LANES.ilog2() {
             let (even, odd) = self.unzip(self);

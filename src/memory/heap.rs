@@ -255,12 +255,16 @@ pub fn try_collect<T>(items: impl IntoIterator<Item = Result<T>>) -> Result<Vec<
 }
 
 /// Collects a list that is usually short enough to need no allocation.
-#[inline]
+#[inline(always)]
 pub fn collect_small<A: smallvec::Array>(items: impl IntoIterator<Item = A::Item>) -> Result<SmallVec<A>> {
-    try_collect_small(items.into_iter().map(Ok))
+    let mut list = SmallVec::new();
+    for item in items {
+        push_small(&mut list, item)?;
+    }
+    Ok(list)
 }
 
-#[inline]
+#[inline(always)]
 pub fn try_collect_small<A: smallvec::Array>(
     items: impl IntoIterator<Item = Result<A::Item>>,
 ) -> Result<SmallVec<A>> {
@@ -271,7 +275,7 @@ pub fn try_collect_small<A: smallvec::Array>(
     Ok(list)
 }
 
-#[inline]
+#[inline(always)]
 pub fn small_with_capacity<A: smallvec::Array>(capacity: usize) -> Result<SmallVec<A>> {
     let mut list = SmallVec::new();
     if capacity > list.capacity() {
@@ -280,7 +284,7 @@ pub fn small_with_capacity<A: smallvec::Array>(capacity: usize) -> Result<SmallV
     Ok(list)
 }
 
-#[inline]
+#[inline(always)]
 pub fn push_small<A: smallvec::Array>(list: &mut SmallVec<A>, item: A::Item) -> Result<()> {
     if list.len() == list.capacity() {
         attempt(2 * list.len() * size_of::<A::Item>(), || list.try_reserve(1))?;

@@ -172,3 +172,41 @@ fn deliver(
     }
     Ok(target.clone())
 }
+
+/// The commonest call, with less bookkeeping than [`execute`]: one new output, from a few sound inputs that it
+/// only reads. Gives nothing, having done nothing, for any other.
+#[inline]
+pub fn execute_simply(
+    kernel: &Kernel,
+    inputs: &[Array],
+    writes: Writes,
+    device: Device,
+) -> Result<Option<Array>> {
+    let (op, mode) = (&kernel.op, kernel.mode);
+    let is_plain = |(index, input): (usize, &Array)| {
+        input.device().shares_memory_with(device) && !op.mutates(index, mode)
+    };
+    let [spec] = &kernel.outputs[..] else { return Ok(None) };
+    if matches!(writes, Writes::Update { .. }) || inputs.len() > 5 || !inputs.iter().enumerate().all(is_plain)
+    {
+        return Ok(None);
+    }
+    let access = Access::lock(inputs, [])?;
+    if inputs.iter().any(|input| access.failure(input).is_some()) {
+        return Ok(None);
+    }
+    let mut buffer = result_buffer(spec, device)?;
+    let mut call =
+        Call { inputs: SmallVec::new(), outputs: SmallVec::new(), states: SmallVec::new(), mode, device };
+    inputs.iter().for_each(|input| call.inputs.push(access.read(input)));
+    call.outputs.push(buffer.view_mut());
+    let outcome = if device.is_gpu() { op.gpu(&mut call) } else { op.cpu(&mut call) };
+    drop(call);
+    match outcome {
+        Ok(()) => Ok(Some(buffer.into())),
+        Err(error) if error.is_deferred() => {
+            Array::failed(buffer, &Failure::new(kernel.blame(error, inputs))?).map(Some)
+        }
+        Err(error) => Err(error),
+    }
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::execute::{Destination, execute};
+use super::execute::{Destination, execute, execute_simply};
 use super::{Derivative, Facts, Op, Recipe, Writes};
 use crate::array::{Array, Arrays};
 use crate::device::Device;
@@ -73,7 +73,10 @@ impl Kernel {
                     let target = spare.clone().viewed_as(self.outputs[0].clone())?;
                     execute(self, inputs, &[target], Destination::Temporary, device)
                 }
-                None => execute(self, inputs, &[], Destination::Temporary, device),
+                None => match execute_simply(self, inputs, writes, device)? {
+                    Some(result) => Ok(smallvec::smallvec![result]),
+                    None => execute(self, inputs, &[], Destination::Temporary, device),
+                },
             },
         };
         run().map_err(|error| self.blame(error, inputs))

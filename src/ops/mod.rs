@@ -20,6 +20,7 @@ mod kernel;
 mod operator;
 mod positions;
 mod program;
+pub mod recent;
 pub mod registry;
 mod values;
 
