@@ -18,6 +18,15 @@ pub enum Key {
     Name(String),
 }
 
+impl Key {
+    fn try_clone(&self) -> Result<Self> {
+        match self {
+            &Self::Number(number) => Ok(Self::Number(number)),
+            Self::Name(name) => heap::string(name).map(Self::Name),
+        }
+    }
+}
+
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -60,7 +69,7 @@ impl KVStore {
             if self.kind.contains("device") { value.device().for_results() } else { Device::CPU }
         };
         let copies = heap::try_collect(
-            pairs.iter().map(|(key, value)| Ok((key.clone(), value.copy_to(home(value))?))),
+            pairs.iter().map(|(key, value)| Ok((key.try_clone()?, value.copy_to(home(value))?))),
         )?;
         let mut values = self.values.lock();
         let copies = heap::collect_map(copies)?;
@@ -71,6 +80,13 @@ impl KVStore {
         heap::attempt(copies.len(), || values.try_reserve(copies.len()))?;
         values.extend(copies);
         Ok(())
+    }
+
+    /// Initializes, then pulls. If that fails the keys stay unknown, so that the call can be repeated.
+    pub fn broadcast(&self, pairs: &[(Key, Array)], targets: &[(Key, Array)]) -> Result<()> {
+        self.init(pairs)?;
+        self.pull(targets)
+            .inspect_err(|_| pairs.iter().for_each(|(key, _)| _ = self.values.lock().remove(key)))
     }
 
     fn stored(&self, key: &Key, like: &Array) -> Result<Array> {

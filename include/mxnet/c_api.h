@@ -713,6 +713,22 @@ int MXDataIterGetIterInfo(DataIterCreator creator, const char **name, const char
     const char ***arg_descriptions);
 
 /**
+ * Makes a copy of a float32 symbol in which casts give each listed operator its type, and each of the
+ * `model_param_names` has the `__dtype__` that its array must be cast to. `target_dtype` must be float16's code.
+ *
+ * Conditional operator `i` runs in float32 if its parameter `conditional_param_names[i]` is among
+ * `conditional_param_vals` from `ind_ptr[i]` up to `ind_ptr[i + 1]`.
+ */
+int MXReducePrecisionSymbol(SymbolHandle sym_handle, SymbolHandle *ret_sym_handle, uint32_t num_args,
+    const int *arg_type_data, uint32_t num_ind_ptr, const int *ind_ptr, const int *target_dtype,
+    int cast_optional_params, uint32_t num_target_dtype_op_names, uint32_t num_fp32_op_names,
+    uint32_t num_widest_dtype_op_names, uint32_t num_conditional_fp32_op_names,
+    uint32_t num_excluded_symbols, uint32_t num_model_params, const char **target_dtype_op_names,
+    const char **fp32_op_names, const char **widest_dtype_op_names, const char **conditional_fp32_op_names,
+    const char **excluded_symbols, const char **conditional_param_names, const char **conditional_param_vals,
+    const char **model_param_names, const char **arg_names);
+
+/**
  * Seeds every device. Each then draws values of its own, which are the same in every run.
  */
 int MXRandomSeed(int seed);
@@ -730,18 +746,6 @@ int MXQuantizeSymbol(SymbolHandle sym_handle, SymbolHandle *ret_sym_handle, cons
     const char **excluded_op_names, uint32_t num_offline, const char **offline_params,
     const char *quantized_dtype, bool calib_quantize, const char *quantize_mode,
     const char *quantize_granularity, uint32_t *out_num_calib_names, const char ***out_calib_names);
-
-/**
- * Always fails: converting a symbol to mixed precision is not implemented.
- */
-int MXReducePrecisionSymbol(SymbolHandle sym_handle, SymbolHandle *ret_sym_handle, uint32_t num_args,
-    const int *arg_type_data, uint32_t num_ind_ptr, const int *ind_ptr, const int *target_dtype,
-    int cast_optional_params, uint32_t num_target_dtype_op_names, uint32_t num_fp32_op_names,
-    uint32_t num_widest_dtype_op_names, uint32_t num_conditional_fp32_op_names,
-    uint32_t num_excluded_symbols, uint32_t num_model_params, const char **target_dtype_op_names,
-    const char **fp32_op_names, const char **widest_dtype_op_names, const char **conditional_fp32_op_names,
-    const char **excluded_symbols, const char **conditional_param_names, const char **conditional_param_vals,
-    const char **model_param_names, const char **arg_names);
 
 /**
  * Always fails: quantisation is not supported.

@@ -33,7 +33,7 @@ int NNGetOpHandle(const char *op_name, OpHandle *op_out);
 /**
  * As `MXSymbolGetAtomicSymbolInfo`.
  */
-int NNGetOpInfo(OpHandle op, const char **real_name, const char **description, nn_uint *num_doc_args,
+int NNGetOpInfo(OpHandle op, const char **name, const char **description, nn_uint *num_args,
     const char ***arg_names, const char ***arg_type_infos, const char ***arg_descriptions,
     const char **return_type);
 

@@ -1,4 +1,5 @@
-//! Turns an entry point's pointers into checked Rust values. Each macro names its argument in the error.
+//! Turns an entry point's pointers into checked Rust values. Each macro names its argument in the error;
+//! code that several entry points share gives their name for it after `as`.
 //!
 //! They are for entry points only, and rest on the one promise that the C API asks of its callers: a pointer
 //! that is not null is valid, for as many elements as the call says, until the call returns.
@@ -15,8 +16,11 @@ use crate::memory::heap;
 /// Where a result goes. Taking it before the work starts means that nothing is made and then lost.
 macro_rules! out {
     ($pointer:ident) => {
+        out!($pointer as stringify!($pointer))
+    };
+    ($pointer:ident as $name:expr) => {
         // SAFETY: the C API's promise.
-        unsafe { $crate::capi::arguments::Out::new(stringify!($pointer), $pointer) }?
+        unsafe { $crate::capi::arguments::Out::new($name, $pointer) }?
     };
 }
 
@@ -30,10 +34,13 @@ macro_rules! optional_out {
 
 /// A slice of `$count` elements. The pointer may be null if there are none.
 macro_rules! list {
-    ($pointer:ident, $count:expr) => {{
+    ($pointer:ident, $count:expr) => {
+        list!($pointer as stringify!($pointer), $count)
+    };
+    ($pointer:ident as $name:expr, $count:expr) => {{
         let count = $count;
         // SAFETY: the C API's promise.
-        unsafe { $crate::capi::arguments::list(stringify!($pointer), $pointer, count) }?
+        unsafe { $crate::capi::arguments::list($name, $pointer, count) }?
     }};
 }
 

@@ -25,24 +25,26 @@ unsafe fn named_shapes<'a, D: Into<i64> + Copy>(
     (count, shape_names, data, offsets): NamedShapes<D>,
 ) -> Result<Vec<(&'a str, PartialShape)>> {
     // SAFETY: the caller's promise.
-    heap::collect(texts!(shape_names, count).into_iter().zip(unsafe { read_shapes(count, offsets, data) }?))
+    heap::collect(
+        texts!(shape_names, count)
+            .into_iter()
+            .zip(unsafe { read_shapes(count, offsets, data, ["shape_idx", "shape_data"]) }?),
+    )
 }
 
 /// A request for each argument, from one for all, a list, or some by name.
 unsafe fn requests(
     graph: &Graph,
-    (count, request_names, request_types): (u32, Names, Names),
+    (count, grad_req_names, grad_reqs): (u32, Names, Names),
 ) -> Result<Vec<Request>> {
     let arguments = graph.inputs(Inputs::Arguments);
-    let words = texts!(
-        request_types,
-        if request_types.is_null() { 0 } else { count.max(request_names.is_null().into()) }
-    );
+    let words =
+        texts!(grad_reqs, if grad_reqs.is_null() { 0 } else { count.max(grad_req_names.is_null().into()) });
     let given = heap::try_collect(words.into_iter().map(Request::parse))?;
     if count == 0 {
         return heap::filled(given.first().copied().unwrap_or(Request::Null), arguments.count());
     }
-    if request_names.is_null() {
+    if grad_req_names.is_null() {
         ensure!(
             given.len() == arguments.count(),
             "grad_req must have one entry for each argument, but has {}",
@@ -50,7 +52,7 @@ unsafe fn requests(
         );
         return Ok(given);
     }
-    let named = heap::collect_map(texts!(request_names, count).into_iter().zip(given))?;
+    let named = heap::collect_map(texts!(grad_req_names, count).into_iter().zip(given))?;
     heap::collect(
         arguments.map(|(_, vertex)| named.get(vertex.node.name.as_str()).copied().unwrap_or(Request::Null)),
     )
@@ -106,7 +108,7 @@ struct SimpleBind<D> {
 unsafe fn simple_bind<D: Into<i64> + Copy>(call: SimpleBind<D>) -> Result<()> {
     let ((type_count, dtype_names, dtypes), (stype_count, stypes)) = (call.types, call.storage_types);
     let (shared_exec, shared_count, shared_arg_names) = call.shared;
-    let (shared_buffer_len, buffer_names, buffer_handles, updated_names, updated_handles) = call.buffers;
+    let (buffer_len, buffer_names, buffers, updated_names, updated_buffers) = call.buffers;
     if list!(stypes, stype_count).iter().any(|&code| code > 0) {
         return Err(Error::not_implemented("sparse arrays are not implemented"));
     }
@@ -125,30 +127,29 @@ unsafe fn simple_bind<D: Into<i64> + Copy>(call: SimpleBind<D>) -> Result<()> {
         names.iter().map(|name| types.get(name).map_or(Ok(None), |&&code| DType::from_optional_code(code))),
     )?;
 
-    let (mut buffers, buffer_count) = (BTreeMap::new(), list!(shared_buffer_len, 1)[0]);
-    let updated = if buffer_count < 0 { None } else { Some((out!(updated_names), out!(updated_handles))) };
-    for (name, array) in texts!(buffer_names, buffer_count.max(0))
-        .into_iter()
-        .zip(objects!(buffer_handles, buffer_count.max(0)))
+    let (mut reused, buffer_count) = (BTreeMap::new(), list!(buffer_len, 1)[0]);
+    let updated = if buffer_count < 0 { None } else { Some((out!(updated_names), out!(updated_buffers))) };
+    for (name, array) in
+        texts!(buffer_names, buffer_count.max(0)).into_iter().zip(objects!(buffers, buffer_count.max(0)))
     {
-        buffers.insert(heap::string(name)?, array.array()?);
+        reused.insert(heap::string(name)?, array.array()?);
     }
     let (donor, parameters) = (shared_exec.get_optional()?, texts!(shared_arg_names, shared_count));
     let sharing = Sharing {
         executor: donor.as_deref(),
         parameters: &parameters,
-        buffers: updated.is_some().then_some(&mut buffers),
+        buffers: updated.is_some().then_some(&mut reused),
     };
     let executor = Executor::allocate((symbol, graph), &placement, shapes, types, requests, sharing)?;
 
     let mut returned = Returned::new(Slot::Binding);
-    let names = returned.texts(&heap::collect(buffers.keys())?)?;
+    let names = returned.texts(&heap::collect(reused.keys())?)?;
     // SAFETY: the caller's promise.
-    let handles = unsafe { deliver(executor, buffers.values(), call.results, &mut returned) }?;
-    let Some((updated_names, updated_handles)) = updated else { return Ok(()) };
+    let handles = unsafe { deliver(executor, reused.values(), call.results, &mut returned) }?;
+    let Some((updated_names, updated_buffers)) = updated else { return Ok(()) };
     updated_names.set(names)?;
-    updated_handles.set(handles)?;
-    out!(shared_buffer_len).set_count(buffers.len())
+    updated_buffers.set(handles)?;
+    out!(buffer_len).set_count(reused.len())
 }
 
 /// Infers all shapes and types from those given by name, makes arrays of zeros, and binds the symbol to them.

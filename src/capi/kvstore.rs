@@ -2,38 +2,45 @@
 
 use std::sync::Arc;
 
+use super::arguments::{c_string, utf8};
 use super::boundary::guard;
 use super::callback::{UserData, c_text, call_out};
+use super::handles::get_all;
 use super::prelude::*;
 use crate::array::Array;
 use crate::kvstore::{KVStore, Key};
 
 /// A key as the caller passes it.
 trait RawKey: Copy {
-    unsafe fn read(self) -> Result<Key>;
+    unsafe fn read(self, list: &str) -> Result<Key>;
 }
 
 impl RawKey for c_int {
-    unsafe fn read(self) -> Result<Key> {
+    unsafe fn read(self, _: &str) -> Result<Key> {
         Ok(Key::Number(self))
     }
 }
 
 impl RawKey for *const c_char {
-    unsafe fn read(self) -> Result<Key> {
-        let key = self;
-        heap::string(text!(key)).map(Key::Name)
+    unsafe fn read(self, list: &str) -> Result<Key> {
+        ensure!(!self.is_null(), "the argument {list} holds a null key");
+        // SAFETY: the caller's promise.
+        heap::string(utf8(list, unsafe { c_string(list, self) }?)?).map(Key::Name)
     }
 }
+
+const USUAL_NAMES: [&str; 2] = ["keys", "vals"];
 
 unsafe fn entries<K: RawKey>(
     count: u32,
     keys: *const K,
     vals: *mut NDArrayHandle,
+    names: [&str; 2],
 ) -> Result<Vec<(Key, Array)>> {
-    let entries = list!(keys, count).iter().zip(objects!(vals, count));
+    let entries =
+        list!(keys as names[0], count).iter().zip(get_all(names[1], list!(vals as names[1], count))?);
     // SAFETY: the caller's promise.
-    heap::try_collect(entries.map(|(key, value)| Ok((unsafe { key.read() }?, value.array()?))))
+    heap::try_collect(entries.map(|(key, value)| Ok((unsafe { key.read(names[0]) }?, value.array()?))))
 }
 
 /// Makes a store of type `local` or `device`. Distributed types are refused.
@@ -57,7 +64,7 @@ pub unsafe extern "C" fn MXKVStoreInit(
     vals: *mut NDArrayHandle,
 ) -> c_int {
     // SAFETY: the C API's promise.
-    boundary(|| unsafe { handle.get()?.init(&entries(num, keys, vals)?) })
+    boundary(|| unsafe { handle.get()?.init(&entries(num, keys, vals, USUAL_NAMES)?) })
 }
 
 /// As `MXKVStoreInit`, with string keys.
@@ -69,7 +76,7 @@ pub unsafe extern "C" fn MXKVStoreInitEx(
     vals: *mut NDArrayHandle,
 ) -> c_int {
     // SAFETY: the C API's promise.
-    boundary(|| unsafe { handle.get()?.init(&entries(num, keys, vals)?) })
+    boundary(|| unsafe { handle.get()?.init(&entries(num, keys, vals, USUAL_NAMES)?) })
 }
 
 /// Sums the values of each key, and gives the sum to the updater, or stores it if there is none.
@@ -82,7 +89,7 @@ pub unsafe extern "C" fn MXKVStorePush(
     _priority: c_int,
 ) -> c_int {
     // SAFETY: the C API's promise.
-    boundary(|| unsafe { handle.get()?.push(&entries(num, keys, vals)?) })
+    boundary(|| unsafe { handle.get()?.push(&entries(num, keys, vals, USUAL_NAMES)?) })
 }
 
 /// As `MXKVStorePush`, with string keys.
@@ -95,7 +102,7 @@ pub unsafe extern "C" fn MXKVStorePushEx(
     _priority: c_int,
 ) -> c_int {
     // SAFETY: the C API's promise.
-    boundary(|| unsafe { handle.get()?.push(&entries(num, keys, vals)?) })
+    boundary(|| unsafe { handle.get()?.push(&entries(num, keys, vals, USUAL_NAMES)?) })
 }
 
 /// Copies the value of each key to an array.
@@ -108,7 +115,7 @@ pub unsafe extern "C" fn MXKVStorePull(
     _priority: c_int,
 ) -> c_int {
     // SAFETY: the C API's promise.
-    boundary(|| unsafe { handle.get()?.pull(&entries(num, keys, vals)?) })
+    boundary(|| unsafe { handle.get()?.pull(&entries(num, keys, vals, USUAL_NAMES)?) })
 }
 
 /// As `MXKVStorePull`, with string keys.
@@ -121,7 +128,7 @@ pub unsafe extern "C" fn MXKVStorePullEx(
     _priority: c_int,
 ) -> c_int {
     // SAFETY: the C API's promise.
-    boundary(|| unsafe { handle.get()?.pull(&entries(num, keys, vals)?) })
+    boundary(|| unsafe { handle.get()?.pull(&entries(num, keys, vals, USUAL_NAMES)?) })
 }
 
 /// As `MXKVStorePull`, since all arrays are dense.
@@ -135,7 +142,7 @@ pub unsafe extern "C" fn MXKVStorePullWithSparse(
     _ignore_sparse: bool,
 ) -> c_int {
     // SAFETY: the C API's promise.
-    boundary(|| unsafe { handle.get()?.pull(&entries(num, keys, vals)?) })
+    boundary(|| unsafe { handle.get()?.pull(&entries(num, keys, vals, USUAL_NAMES)?) })
 }
 
 /// As `MXKVStorePullWithSparse`, with string keys.
@@ -149,7 +156,7 @@ pub unsafe extern "C" fn MXKVStorePullWithSparseEx(
     _ignore_sparse: bool,
 ) -> c_int {
     // SAFETY: the C API's promise.
-    boundary(|| unsafe { handle.get()?.pull(&entries(num, keys, vals)?) })
+    boundary(|| unsafe { handle.get()?.pull(&entries(num, keys, vals, USUAL_NAMES)?) })
 }
 
 /// Initializes keys, then pulls.
@@ -166,9 +173,8 @@ pub unsafe extern "C" fn MXKVStoreBroadcast(
 ) -> c_int {
     // SAFETY: the C API's promise.
     boundary(|| unsafe {
-        let (store, targets) = (handle.get()?, entries(onum, okeys, outs)?);
-        store.init(&entries(vnum, vkeys, vals)?)?;
-        store.pull(&targets)
+        let (store, targets) = (handle.get()?, entries(onum, okeys, outs, ["okeys", "outs"])?);
+        store.broadcast(&entries(vnum, vkeys, vals, ["vkeys", "vals"])?, &targets)
     })
 }
 
@@ -186,9 +192,8 @@ pub unsafe extern "C" fn MXKVStoreBroadcastEx(
 ) -> c_int {
     // SAFETY: the C API's promise.
     boundary(|| unsafe {
-        let (store, targets) = (handle.get()?, entries(onum, okeys, outs)?);
-        store.init(&entries(vnum, vkeys, vals)?)?;
-        store.pull(&targets)
+        let (store, targets) = (handle.get()?, entries(onum, okeys, outs, ["okeys", "outs"])?);
+        store.broadcast(&entries(vnum, vkeys, vals, ["vkeys", "vals"])?, &targets)
     })
 }
 
@@ -206,8 +211,8 @@ pub unsafe extern "C" fn MXKVStorePushPull(
 ) -> c_int {
     // SAFETY: the C API's promise.
     boundary(|| unsafe {
-        let (store, targets) = (handle.get()?, entries(onum, okeys, outs)?);
-        store.push(&entries(vnum, vkeys, vals)?)?;
+        let (store, targets) = (handle.get()?, entries(onum, okeys, outs, ["okeys", "outs"])?);
+        store.push(&entries(vnum, vkeys, vals, ["vkeys", "vals"])?)?;
         store.pull(&targets)
     })
 }
@@ -226,8 +231,8 @@ pub unsafe extern "C" fn MXKVStorePushPullEx(
 ) -> c_int {
     // SAFETY: the C API's promise.
     boundary(|| unsafe {
-        let (store, targets) = (handle.get()?, entries(onum, okeys, outs)?);
-        store.push(&entries(vnum, vkeys, vals)?)?;
+        let (store, targets) = (handle.get()?, entries(onum, okeys, outs, ["okeys", "outs"])?);
+        store.push(&entries(vnum, vkeys, vals, ["vkeys", "vals"])?)?;
         store.pull(&targets)
     })
 }

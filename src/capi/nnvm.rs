@@ -33,9 +33,9 @@ pub unsafe extern "C" fn NNGetOpHandle(op_name: *const c_char, op_out: *mut OpHa
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn NNGetOpInfo(
     op: OpHandle,
-    real_name: *mut *const c_char,
+    name: *mut *const c_char,
     description: *mut *const c_char,
-    num_doc_args: *mut nn_uint,
+    num_args: *mut nn_uint,
     arg_names: *mut *mut *const c_char,
     arg_type_infos: *mut *mut *const c_char,
     arg_descriptions: *mut *mut *const c_char,
@@ -46,9 +46,9 @@ pub unsafe extern "C" fn NNGetOpInfo(
     unsafe {
         MXSymbolGetAtomicSymbolInfo(
             op,
-            real_name,
+            name,
             description,
-            num_doc_args,
+            num_args,
             arg_names,
             arg_type_infos,
             arg_descriptions,

@@ -41,7 +41,11 @@ unsafe fn input_shapes<'a>(
     (count, input_keys, offsets, data): InputShapes,
 ) -> Result<Vec<(&'a str, PartialShape)>> {
     // SAFETY: the caller's promise.
-    heap::collect(texts!(input_keys, count).into_iter().zip(unsafe { read_shapes(count, offsets, data) }?))
+    heap::collect(
+        texts!(input_keys, count)
+            .into_iter()
+            .zip(unsafe { read_shapes(count, offsets, data, ["shape_indptr", "shape_data"]) }?),
+    )
 }
 
 unsafe fn create(

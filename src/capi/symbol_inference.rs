@@ -9,16 +9,21 @@ use crate::graph::{Graph, Inference, Inputs};
 use crate::shape::PartialShape;
 
 /// Reads `count` shapes whose dimensions are `data[offsets[i]..offsets[i + 1]]`.
-pub unsafe fn read_shapes<I, D>(count: u32, offsets: *const I, data: *const D) -> Result<Vec<PartialShape>>
+pub unsafe fn read_shapes<I, D>(
+    count: u32,
+    offsets: *const I,
+    data: *const D,
+    names: [&str; 2],
+) -> Result<Vec<PartialShape>>
 where
     I: TryInto<usize> + Display + Copy,
     D: Into<i64> + Copy,
 {
-    let offsets = list!(offsets, if count == 0 { 0 } else { count as usize + 1 });
-    let offsets =
-        heap::try_collect(offsets.iter().map(|&offset| super::arguments::count("a shape", offset)))?;
-    ensure!(offsets.is_sorted(), "the offsets of the shapes must not decrease");
-    let (data, numpy) = (list!(data, offsets.last().copied().unwrap_or(0)), Mode::current().numpy);
+    let offsets = list!(offsets as names[0], if count == 0 { 0 } else { count as usize + 1 });
+    let offsets = heap::try_collect(offsets.iter().map(|&offset| super::arguments::count(names[0], offset)))?;
+    ensure!(offsets.is_sorted(), "the offsets in {} must not decrease", names[0]);
+    let (data, numpy) =
+        (list!(data as names[1], offsets.last().copied().unwrap_or(0)), Mode::current().numpy);
     heap::try_collect(
         offsets
             .windows(2)
@@ -47,6 +52,12 @@ unsafe fn place<F: Clone + Default>(
 /// Where one list of shapes goes: its length, the ranks, and the dimensions.
 type ShapeList<N, R, D> = (*mut N, *mut *const R, *mut *mut *const D);
 
+const LIST_NAMES: [[&str; 3]; 3] = [
+    ["in_size", "in_ndim", "in_data"],
+    ["out_size", "out_ndim", "out_data"],
+    ["aux_size", "aux_ndim", "aux_data"],
+];
+
 /// -1, or 0 where that means unknown or the type has no sign.
 fn unknown<T: TryFrom<i64> + Default>(numpy: bool) -> T {
     T::try_from(-i64::from(numpy)).unwrap_or_default()
@@ -65,23 +76,28 @@ where
 {
     let (graph, numpy) = (Graph::new(&sym.symbol()?)?, Mode::current().numpy);
     // SAFETY: the caller's promise.
-    let shapes =
-        Inference::new(&graph, unsafe { place(&graph, keys, read_shapes(count, offsets, data)?) }?, numpy)?;
+    let shapes = Inference::new(
+        &graph,
+        unsafe {
+            place(&graph, keys, read_shapes(count, offsets, data, ["arg_ind_ptr", "arg_shape_data"])?)
+        }?,
+        numpy,
+    )?;
     let found = [
         heap::collect(shapes.inputs(Inputs::Arguments))?,
         heap::collect(shapes.outputs())?,
         heap::collect(shapes.inputs(Inputs::Auxiliary))?,
     ];
     let mut returned = Returned::new(Slot::Shapes);
-    for (shapes, (shape_size, shape_ndim, shape_data)) in found.into_iter().zip(lists) {
+    for ((shapes, (size, ndim, data)), names) in found.into_iter().zip(lists).zip(LIST_NAMES) {
         let encode = |size: Option<usize>| size.map_or(Ok(unknown(numpy)), narrow::<D>);
         let dims = shapes
             .iter()
             .map(|shape| heap::try_collect(shape.dims().unwrap_or_default().iter().copied().map(encode)));
         let ranks = shapes.iter().map(|shape| shape.rank().map_or(Ok(unknown(numpy)), narrow::<R>));
-        out!(shape_size).set_count(shapes.len())?;
-        out!(shape_ndim).set(returned.list(heap::try_collect(ranks)?))?;
-        out!(shape_data).set(returned.lists(heap::try_collect(dims)?)?)?;
+        out!(size as names[0]).set_count(shapes.len())?;
+        out!(ndim as names[1]).set(returned.list(heap::try_collect(ranks)?))?;
+        out!(data as names[2]).set(returned.lists(heap::try_collect(dims)?)?)?;
     }
     out!(complete).set((is_partial || shapes.is_complete()).into())
 }
@@ -272,11 +288,10 @@ pub unsafe extern "C" fn MXSymbolInferType(
             heap::collect(types.inputs(Inputs::Auxiliary))?,
         ];
         let mut returned = Returned::new(Slot::Types);
-        for (types, (type_size, type_data)) in
-            found.into_iter().zip([(in_size, in_data), (out_size, out_data), (aux_size, aux_data)])
-        {
-            out!(type_size).set_count(types.len())?;
-            out!(type_data).set(
+        let lists = [(in_size, in_data), (out_size, out_data), (aux_size, aux_data)];
+        for ((types, (size, data)), names) in found.into_iter().zip(lists).zip(LIST_NAMES) {
+            out!(size as names[0]).set_count(types.len())?;
+            out!(data as names[2]).set(
                 returned.list(heap::collect(types.iter().map(|dtype| dtype.map_or(-1, DType::code)))?),
             )?;
         }
