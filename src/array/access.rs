@@ -89,7 +89,11 @@ impl<'a> Access<'a> {
     /// Makes `buffer`'s elements the array's.
     pub fn replace(&mut self, array: &Array, buffer: Buffer) -> Result<()> {
         if self.can_swap(array) && array.device().shares_memory_with(buffer.device) {
-            self.0.contents_mut(&array.storage).block = Arc::new(buffer.block);
+            let block = &mut self.0.contents_mut(&array.storage).block;
+            match Arc::get_mut(block) {
+                Some(own) => *own = buffer.block,
+                None => *block = Arc::new(buffer.block),
+            }
         } else {
             self.write(array)?.copy_from(buffer.view())?;
         }

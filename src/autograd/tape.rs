@@ -203,7 +203,9 @@ pub fn record(
             && !matches!(origins[input], Origin::Output(..))
             && !kernel.op.mutates(input, kernel.mode);
         saved.push((input, if by_reference { arrays[input].clone() } else { arrays[input].snapshot()? }));
+        heap::check()?;
     }
+    let specs = heap::collect_small(kernel.outputs.iter().cloned())?;
     let results = run(&arrays)?;
     for argument in named_outputs {
         saved.push((argument, results[argument - arrays.len()].snapshot()?));
@@ -212,7 +214,7 @@ pub fn record(
     let node = Arc::new(Node {
         op: kernel.op.clone(),
         device,
-        outputs: kernel.outputs.clone(),
+        outputs: specs,
         sequence: CLOCK.fetch_add(1, Relaxed),
         needs_gradient: recipe.is_some(),
         body: Lock::new(Some(Body { inputs: origins, recipe, saved })),

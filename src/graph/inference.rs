@@ -24,6 +24,7 @@ pub(super) fn declared_shape(attributes: &Attributes, numpy: bool) -> Result<Par
         return Ok(PartialShape::UNKNOWN);
     };
     let Some(dims) = Tuple::<Option<i64>>::parse(text) else {
+        heap::check()?;
         bail!("__shape__ is {}, which is not a shape", quoted(text))
     };
     PartialShape::decode(dims.iter().map(|dim| dim.unwrap_or(-1)), numpy)

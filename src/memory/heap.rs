@@ -63,7 +63,7 @@ fn count_blocks(change: isize) {
 }
 
 thread_local! {
-    /// The size of a request that this thread's current call took from the reserve, or 0.
+    /// The size of a request that this thread's current call was refused, and went on without, or 0.
     static REFUSED: Cell<usize> = const { Cell::new(0) };
     /// Set while the requester can handle a refusal itself.
     static FALLIBLE: Cell<bool> = const { Cell::new(false) };
@@ -207,6 +207,11 @@ pub fn attempt<E>(bytes: usize, try_reserve: impl FnOnce() -> Result<(), E>) -> 
     check()
 }
 
+/// For code that can't return an error: leaves the shortage for the next [`check`] to report.
+pub fn or_defer<T>(outcome: Result<T>, bytes: usize) -> Option<T> {
+    outcome.inspect_err(|_| REFUSED.set(bytes.max(1))).ok()
+}
+
 /// Fails unless the heap can give `bytes` now. For use before code that allocates infallibly.
 pub fn require(bytes: usize) -> Result<()> {
     std::hint::black_box(with_capacity::<u8>(bytes)).map(drop)
@@ -288,6 +293,8 @@ pub fn small_with_capacity<A: smallvec::Array>(capacity: usize) -> Result<SmallV
 pub fn push_small<A: smallvec::Array>(list: &mut SmallVec<A>, item: A::Item) -> Result<()> {
     if list.len() == list.capacity() {
         attempt(2 * list.len() * size_of::<A::Item>(), || list.try_reserve(1))?;
+    } else if list.spilled() {
+        check()?;
     }
     list.push(item);
     Ok(())

@@ -24,7 +24,8 @@ impl Limit {
         }
         let unit = trimmed.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
         let number = trimmed[..trimmed.len() - unit.len()].parse::<f64>().ok().filter(|&number| number > 0.0);
-        let unit = unit.trim().to_ascii_lowercase();
+        // No unit is longer, and the copy must be small.
+        let unit = unit.trim().chars().take(4).collect::<String>().to_ascii_lowercase();
         let scale = || {
             let power = 1 + "kmgt".find(unit.chars().next()?)? as i32;
             match &unit[1..] {

@@ -80,6 +80,10 @@ pub fn execute(
         destination == Destination::Caller && inputs.iter().any(|input| input.overlaps(target))
     };
     for (output, buffer) in buffers.into_iter().enumerate() {
+        // Each new array takes some heap, and until the caller's arrays have changed the call may still fail.
+        if targets.is_empty() && states.is_empty() {
+            heap::check()?;
+        }
         results.push(deliver(&mut access, buffer, targets.get(output), failure.as_ref(), is_update)?);
     }
     Ok(results)

@@ -2,6 +2,7 @@
 
 use super::values::Parse;
 use crate::error::{Error, Result, listed, quoted};
+use crate::memory::heap;
 
 /// Keys and values as a caller gives them.
 pub type Pairs<'a> = &'a [(&'a str, &'a str)];
@@ -149,6 +150,9 @@ pub fn field<T: Parse>(pairs: Pairs, key: &str, default: Option<T>) -> Result<T>
 
 #[cold]
 fn unreadable(key: &str, text: &str, kind: String) -> Error {
+    if let Err(shortage) = heap::check() {
+        return shortage;
+    }
     if text.trim() == "bfloat16" && kind.contains("'bfloat16'") {
         return Error::not_implemented(format!("{key} is bfloat16, which is not supported; use float16"));
     }

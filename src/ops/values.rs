@@ -13,6 +13,7 @@ pub type Tuple<T> = SmallVec<[T; 5]>;
 pub trait Parse: Sized {
     /// MXNet 1.9.1's name for the type.
     fn kind() -> String;
+    /// Gives nothing if memory ran out, too, in which case [`heap::check`] fails.
     fn parse(text: &str) -> Option<Self>;
     /// The value as 1.9.1 shows a default.
     fn show(&self) -> String;
@@ -106,7 +107,7 @@ impl Parse for String {
         "string".into()
     }
     fn parse(text: &str) -> Option<Self> {
-        heap::string(text).ok()
+        heap::or_defer(heap::string(text), text.len())
     }
     fn show(&self) -> String {
         format!("'{self}'")
@@ -186,7 +187,7 @@ impl<T: Parse> Parse for Tuple<T> {
             depth == 0 && c == ','
         };
         for part in inner.split_terminator(is_separator) {
-            heap::push_small(&mut items, item(part)?).ok()?;
+            heap::or_defer(heap::push_small(&mut items, item(part)?), text.len())?;
         }
         Some(items)
     }

@@ -55,10 +55,19 @@ impl Operator for Rectified {
     }
 
     fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
+        // The running statistics change only once both steps have succeeded.
+        let is_state = |input: &usize| self.norm.mutates(*input, kernel.mode);
+        let mut staged = inputs.to_vec();
+        for input in (0..inputs.len()).filter(is_state) {
+            staged[input] = inputs[input].copy_to(inputs[input].device().for_results())?;
+        }
         let mut outputs =
-            Kernel::new(self.norm.clone(), kernel.outputs.clone(), kernel.mode).run(inputs, device)?;
+            Kernel::new(self.norm.clone(), kernel.outputs.clone(), kernel.mode).run(&staged, device)?;
         let relu = Kernel::new(self.relu.clone(), Specs::from(&kernel.outputs[..1]), kernel.mode);
         outputs[0] = relu.run(&outputs[..1], device)?.remove(0);
+        for (input, statistic) in staged.into_iter().enumerate().filter(|(input, _)| is_state(input)) {
+            inputs[input].update(statistic)?;
+        }
         Ok(outputs)
     }
 
