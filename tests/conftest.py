@@ -11,6 +11,7 @@ library.assert_loaded(ours=not library.REHEARSAL)
 
 
 def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="the long form of the sweeps")
     group = parser.getgroup("operator tables")
     group.addoption("--family", help="only these files of tests/operators, separated by commas")
     group.addoption("--operator", help="only these operators, separated by commas")
@@ -21,6 +22,18 @@ def pytest_addoption(parser):
         default="cpu",
         help="cpu is compared with MXNet 1.9.1, and gpu with our own CPU",
     )
+
+
+@pytest.fixture
+def thorough(request):
+    return request.config.option.thorough
+
+
+def pytest_terminal_summary(terminalreporter):
+    from harness.trials import TOTALS
+
+    for kind, count in sorted(TOTALS.items()):
+        terminalreporter.write_line(f"tried {count:>9,} times: {kind}")
 
 
 def pytest_collection_modifyitems(items):

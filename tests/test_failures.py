@@ -249,8 +249,27 @@ def test_the_cache_can_be_emptied():
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("MXKEEL_CPU_MEMORY_LIMIT", "lots"), ("MXKEEL_CPU_ISA", "mmx")]
+    ("name", "value"),
+    [
+        ("MXKEEL_CPU_MEMORY_LIMIT", "lots"),
+        ("MXKEEL_CPU_ISA", "mmx"),
+        ("MXNET_ENGINE_TYPE", "Naive"),
+    ],
 )
 def test_a_bad_setting_is_named(name, value):
     with pytest.raises(AssertionError, match=f"MXNetError: .*{name}.*{value}"):
         run_snippet("mx.nd.ones(1)", environment={name: value})
+
+
+def test_convolving_many_sizes_keeps_little_memory():
+    code = """
+        def resident():
+            return int(open("/proc/self/statm").read().split()[1]) * 4096
+
+        weight, before = mx.nd.ones((16, 3, 3, 3)), resident()
+        for size in range(2000):
+            image = mx.nd.ones((1, 3, 20 + size // 50, 20 + size % 50))
+            mx.nd.Convolution(image, weight, kernel=(3, 3), num_filter=16, no_bias=True).asnumpy()
+        print(resident() - before)
+    """
+    assert int(run_snippet(code)) < 40 << 20

@@ -1,6 +1,7 @@
 """The harness notices what it is there to notice."""
 
 import os
+import time
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from harness import library
 from harness.compare import assert_same
 from harness.oracle import OracleError, oracle
 from harness.process import run_snippet
+from harness.trials import run_trials
 
 
 @pytest.mark.parametrize(
@@ -38,6 +40,27 @@ def test_the_oracle_is_another_library_and_outlives_errors_and_crashes():
         oracle(os._exit, 3)
     assert crashed.value.kind is None
     assert oracle(library.loaded_path) != library.loaded_path()
+
+
+def hang_with_a_child():
+    os.fork()
+    time.sleep(1000)
+
+
+def test_the_oracle_outlives_a_hang(monkeypatch):
+    assert oracle(int, "1") == 1
+    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
+        patch.setattr(oracle, "patience", 1)
+        oracle(hang_with_a_child)
+    assert oracle(int, "2") == 2
+
+
+@pytest.mark.parametrize(
+    ("mishap", "report"), [(lambda: os._exit(3), "died"), (lambda: time.sleep(1000), "hung")]
+)
+def test_a_trial_that_dies_or_hangs_is_named(mishap, report):
+    with pytest.raises(AssertionError, match=f"{report}.* in trial: the first"):
+        run_trials(lambda trials: (trials.begin("trial", "the first"), mishap()), patience=1)
 
 
 @pytest.mark.parametrize("code", ["raise SystemExit(3)", "import os; os.write(2, b'noise')"])

@@ -8,5 +8,10 @@
 `keel`     limits, statistics and injected faults
 `models`   networks and data that are the same on both libraries
 `rows`     the vocabulary of the tables in tests/operators
+`calls`    calls operators with no frontend in between, for the sweeps
+`trials`   runs a sweep in a forked process, and reports a crash or a hang
+`allocation` fails each allocation of a task in turn
+`prototypes` the functions of include/, and valid arguments for each
+`seeds`    valid inputs for the parsers, to mutate
 `cases`    runs one row on whichever library the process has loaded
 """
