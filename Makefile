@@ -1,6 +1,8 @@
 # Every target does its own set-up. It needs Rust, a C compiler and Python 3.10 or 3.11.
 VENV ?= .venv
 PYTHON ?= $(firstword $(shell command -v python3.11 python3.10) python3)
+FUZZ_TARGETS ?= arrays symbol parameters
+FUZZ_SECONDS ?= 600
 
 BIN := $(VENV)/bin
 DEBUG := $(CURDIR)/target/debug/libmxnet.so
@@ -8,7 +10,7 @@ RELEASE := $(CURDIR)/target/release/libmxnet.so
 HEADERS := CARGO_TARGET_DIR=target/tools cargo run --quiet --locked --manifest-path tools/headers/Cargo.toml --
 KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
-.PHONY: ptx check-ptx check-cuda-headers release debug demo test bench lint format headers docs
+.PHONY: ptx check-ptx check-cuda-headers release debug demo test sweep soak fuzz bench lint format headers docs
 .DELETE_ON_ERROR:
 
 release:
@@ -29,12 +31,36 @@ test: debug $(VENV)/.test $(VENV)/.digits
 	$(BIN)/pytest -q $(PYTEST_ARGS) || status=1; \
 	exit $$status
 
+# The long forms of the checks in docs/robustness.md.
+sweep: debug $(VENV)/.test build/exhaustion
+	$(BIN)/pytest -q --thorough $(PYTEST_ARGS) $(patsubst %,tests/test_%.py,allocation arguments functions mutations threads)
+	build/exhaustion --thorough
+	SCHEDULES=1000000 cargo test --locked --package interleavings
+
+soak: build/soak
+	build/soak 100000
+
+build/soak build/exhaustion: build/%: ctests/%.c debug
+	mkdir -p build
+	$(CC) -O2 -Iinclude $< -o $@ -L$(dir $(DEBUG)) -Wl,-rpath,$(dir $(DEBUG)) -lmxnet -lpthread -lm
+
+# The parsers are safe Rust, so they run without a sanitizer, which would need a nightly compiler.
+fuzz: debug $(VENV)/.test build/bin/cargo-fuzz
+	MXNET_LIBRARY_PATH=$(DEBUG) PYTHONPATH=tests $(BIN)/python -m harness.seeds fuzz/corpus
+	for target in $(FUZZ_TARGETS); do \
+		build/bin/cargo-fuzz run --dev --sanitizer none $$target -- -max_total_time=$(FUZZ_SECONDS) -timeout=60 || exit 1; \
+	done
+
+build/bin/cargo-fuzz:
+	cargo install --locked --root build cargo-fuzz
+
 bench: release $(VENV)/.frontend
 	$(BIN)/python benches/compare.py $(BENCH_ARGS)
 
 lint: $(VENV)/.lint
 	cargo fmt --all --check
 	cargo fmt --manifest-path tools/headers/Cargo.toml --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	CARGO_TARGET_DIR=target/tools cargo clippy --locked --manifest-path tools/headers/Cargo.toml -- -D warnings
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(BIN)/ruff format --check
@@ -45,6 +71,7 @@ lint: $(VENV)/.lint
 format: $(VENV)/.lint
 	cargo fmt --all
 	cargo fmt --manifest-path tools/headers/Cargo.toml
+	cargo fmt --manifest-path fuzz/Cargo.toml
 	$(BIN)/ruff format
 
 headers:
