@@ -5,7 +5,7 @@ pub mod format;
 mod tensor;
 
 use std::any::Any;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
@@ -23,11 +23,21 @@ use crate::shape::{Shape, Spec};
 
 /// A clone is another view of the same elements.
 #[derive(Clone)]
-pub struct Array {
+pub struct Array(Arc<View>);
+
+/// It is shared so that an array is one word, which every call moves about many times.
+pub struct View {
     storage: Arc<Storage>,
     /// In bytes.
     offset: usize,
     spec: Spec,
+}
+
+impl Deref for Array {
+    type Target = View;
+    fn deref(&self) -> &View {
+        &self.0
+    }
 }
 
 pub type Arrays = SmallVec<[Array; 3]>;
@@ -39,10 +49,14 @@ impl From<Buffer> for Array {
 }
 
 impl Array {
+    fn new(storage: Arc<Storage>, offset: usize, spec: Spec) -> Self {
+        Self(Arc::new(View { storage, offset, spec }))
+    }
+
     fn over(block: Block, spec: Spec, device: Device) -> Self {
         let pinned = matches!(device.kind, DeviceKind::CpuShared | DeviceKind::CpuPinned);
         let contents = Contents { block: Arc::new(block), mark: None, pinned };
-        Self { storage: Storage::new(device, contents), offset: 0, spec }
+        Self::new(Storage::new(device, contents), 0, spec)
     }
 
     /// The elements are arbitrary.
@@ -125,24 +139,27 @@ impl Array {
         self.shares_storage(other) && self.range() == other.range()
     }
 
+    fn is_only_view(&self) -> bool {
+        Arc::strong_count(&self.0) == 1 && Arc::strong_count(&self.storage) == 1
+    }
+
     /// Whether this is the only way to reach the elements, so that its owner may overwrite them unseen.
     pub fn is_private(&self) -> bool {
-        Arc::strong_count(&self.storage) == 1 && self.is_private_in(&self.storage.read())
+        self.is_only_view() && self.is_private_in(&self.storage.read())
     }
 
     fn is_private_in(&self, contents: &Contents) -> bool {
-        Arc::strong_count(&self.storage) == 1 && Arc::strong_count(&contents.block) == 1 && !contents.pinned
+        self.is_only_view() && Arc::strong_count(&contents.block) == 1 && !contents.pinned
     }
 
     /// A view of the first elements, with another shape or type.
-    pub fn viewed_as(mut self, spec: Spec) -> Result<Self> {
+    pub fn viewed_as(&self, spec: Spec) -> Result<Self> {
         ensure!(
             spec.bytes() <= self.storage.len - self.offset && self.offset.is_multiple_of(spec.dtype.size()),
             "an array of {} can't be viewed as {spec}",
             self.spec
         );
-        self.spec = spec;
-        Ok(self)
+        Ok(Self::new(self.storage.clone(), self.offset, spec))
     }
 
     /// A view of the first elements, with another shape.
@@ -152,7 +169,7 @@ impl Array {
             "an array of shape {} can't be reshaped to the larger shape {shape}",
             self.shape()
         );
-        self.clone().viewed_as(Spec::new(shape, self.dtype()))
+        self.viewed_as(Spec::new(shape, self.dtype()))
     }
 
     /// A view of a range of the first axis.
@@ -166,7 +183,7 @@ impl Array {
         let row = shape[1..].iter().product::<usize>() * self.dtype().size();
         let shape = Shape::new([(end - begin) as usize].into_iter().chain(shape[1..].iter().copied()))?;
         let (storage, offset) = (self.storage.clone(), self.offset + begin as usize * row);
-        Ok(Self { storage, offset, spec: Spec::new(shape, self.dtype()) })
+        Ok(Self::new(storage, offset, Spec::new(shape, self.dtype())))
     }
 
     /// An array that keeps the present elements whatever is later written to this one. It costs no memory
@@ -179,7 +196,7 @@ impl Array {
         }
         let mark = contents.mark.as_ref().map(|mark| mark.duplicate());
         let copy = Contents { block: contents.block.clone(), mark, pinned: false };
-        Ok(Self { storage: Storage::new(self.device(), copy), offset: self.offset, spec: self.spec.clone() })
+        Ok(Self::new(Storage::new(self.device(), copy), self.offset, self.spec.clone()))
     }
 
     pub fn copy_to(&self, device: Device) -> Result<Self> {
@@ -195,7 +212,7 @@ impl Array {
 
     /// The array itself if no other is a view of it, or else a copy.
     pub fn into_distinct(self) -> Result<Self> {
-        if Arc::strong_count(&self.storage) == 1 && self.is_whole() {
+        if self.is_only_view() && self.is_whole() {
             return Ok(self);
         }
         self.copy_to(self.device().for_results())
@@ -243,7 +260,7 @@ impl Array {
     /// Returns once the elements have been computed, raising the array's failure as a read does.
     pub fn wait(&self) -> Result<()> {
         let device = self.device();
-        self.read(|_| Ok(()))?;
+        self.storage.read().mark.as_ref().map_or(Ok(()), |mark| mark.report())?;
         if device.is_gpu() { cuda::synchronize(device.id) } else { Ok(()) }
     }
 

@@ -70,11 +70,11 @@ macro_rules! texts {
 
 /// Two lists of C strings, as pairs.
 macro_rules! pairs {
-    ($keys:ident, $values:ident, $count:expr) => {
-        $crate::memory::heap::collect_small::<[(&str, &str); 12]>(
-            texts!($keys, $count).into_iter().zip(texts!($values, $count)),
-        )?
-    };
+    ($keys:ident, $values:ident, $count:expr) => {{
+        let (keys, values) = (list!($keys, $count), list!($values, $count));
+        // SAFETY: the C API's promise.
+        unsafe { $crate::capi::arguments::pairs([(stringify!($keys), keys), (stringify!($values), values)]) }?
+    }};
 }
 
 /// The objects behind a list of handles.
@@ -166,10 +166,23 @@ pub fn utf8<'a>(name: &str, bytes: &'a [u8]) -> Result<&'a str> {
     str::from_utf8(bytes).map_err(|_| Error::invalid(format!("the argument {name} is not UTF-8 text")))
 }
 
+unsafe fn text_at<'a>(name: &str, pointers: &[*const c_char], index: usize) -> Result<&'a str> {
+    ensure!(!pointers[index].is_null(), "the argument {name}[{index}] is null");
+    // SAFETY: the caller's promise.
+    utf8(name, unsafe { c_string(name, pointers[index]) }?)
+}
+
 pub unsafe fn texts<'a>(name: &str, pointers: &[*const c_char]) -> Result<SmallVec<[&'a str; 12]>> {
-    heap::try_collect_small(pointers.iter().enumerate().map(|(index, &pointer)| {
-        ensure!(!pointer.is_null(), "the argument {name}[{index}] is null");
-        // SAFETY: the caller's promise.
-        utf8(name, unsafe { c_string(name, pointer) }?)
-    }))
+    // SAFETY: the caller's promise.
+    heap::try_collect_small((0..pointers.len()).map(|index| unsafe { text_at(name, pointers, index) }))
+}
+
+/// From two named lists of the same length.
+#[inline(always)]
+pub unsafe fn pairs<'a>(
+    [keys, values]: [(&str, &[*const c_char]); 2],
+) -> Result<SmallVec<[(&'a str, &'a str); 6]>> {
+    // SAFETY: the caller's promise.
+    let pair = |index| unsafe { Ok((text_at(keys.0, keys.1, index)?, text_at(values.0, values.1, index)?)) };
+    heap::try_collect_small((0..keys.1.len()).map(pair))
 }

@@ -70,7 +70,7 @@ impl Kernel {
             Writes::Composite => self.op.compose(self, inputs, device),
             writes => match self.spare_input(inputs, writes, device) {
                 Some(spare) => {
-                    let target = spare.clone().viewed_as(self.outputs[0].clone())?;
+                    let target = spare.viewed_as(self.outputs[0].clone())?;
                     execute(self, inputs, &[target], Destination::Temporary, device)
                 }
                 None => match execute_simply(self, inputs, writes, device)? {
