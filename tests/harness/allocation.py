@@ -67,6 +67,8 @@ def _trial(trials, task, expected, fault):
         return to_numpy(task.kept() if callable(task.kept) else task.kept)
 
     before, message = kept(), None
+    # A remembered kernel would skip the allocations of parsing and inference.
+    library.call("MXStorageEmptyCache", 1, 0)
     keel.inject(*fault)
     try:
         result = task.act()
