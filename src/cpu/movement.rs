@@ -35,6 +35,11 @@ impl View {
         Self { start: 0, axes: (0..dims.len()).map(|axis| (dims[axis], stride(axis) as isize)).collect() }
     }
 
+    /// The index of the first element.
+    pub fn start(&self) -> usize {
+        self.start
+    }
+
     pub fn dims(&self) -> Axes<usize> {
         self.axes.iter().map(|axis| axis.0).collect()
     }
@@ -63,7 +68,7 @@ impl View {
     }
 
     /// Whether all of a view that is not empty lies within an array of `len` elements.
-    fn fits(&self, len: usize) -> bool {
+    pub fn fits(&self, len: usize) -> bool {
         let reaches = self.axes.iter().map(|&(len, stride)| (len as i128 - 1).saturating_mul(stride as i128));
         let (below, above) = reaches.fold((0i128, 0i128), |(below, above), reach| {
             (below.saturating_add(reach.min(0)), above.saturating_add(reach.max(0)))
@@ -74,10 +79,10 @@ impl View {
 
 /// An axis of both views.
 #[derive(Clone, Copy)]
-struct Axis {
-    len: usize,
-    from: isize,
-    to: isize,
+pub struct Axis {
+    pub len: usize,
+    pub from: isize,
+    pub to: isize,
 }
 
 const UNIT: Axis = Axis { len: 1, from: 0, to: 0 };
@@ -92,7 +97,7 @@ struct Tile {
 }
 
 /// The distances, in the source and in the target, to position `index` of the axes.
-fn distances(axes: &[Axis], mut index: usize) -> (isize, isize) {
+pub fn distances(axes: &[Axis], mut index: usize) -> (isize, isize) {
     axes.iter().rev().fold((0, 0), |(from, to), axis| {
         let at = (index % axis.len) as isize;
         index /= axis.len;
@@ -101,7 +106,7 @@ fn distances(axes: &[Axis], mut index: usize) -> (isize, isize) {
 }
 
 /// The fewest axes that describe both views, in the target's order.
-fn simplified(from: &View, to: &View) -> SmallVec<[Axis; 6]> {
+pub fn simplified(from: &View, to: &View) -> SmallVec<[Axis; 6]> {
     let pairs = from.axes.iter().zip(&to.axes).filter(|(from, _)| from.0 > 1);
     let mut axes: SmallVec<[Axis; 6]> =
         pairs.map(|(&(len, from), &(_, to))| Axis { len, from, to }).collect();

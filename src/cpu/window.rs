@@ -72,7 +72,7 @@ impl Window {
         Self([1, 1, len].map(Axis::pointwise))
     }
 
-    pub(super) fn is_pointwise(&self) -> bool {
+    pub fn is_pointwise(&self) -> bool {
         self.0.iter().all(|axis| *axis == Axis::pointwise(axis.input))
     }
 

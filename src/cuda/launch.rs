@@ -25,6 +25,14 @@ impl<T: NoUninit> Argument for T {
     }
 }
 
+struct Packed(SmallVec<[u8; 1024]>);
+
+impl Argument for Packed {
+    fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
 /// The threads of a launch. One with no blocks launches nothing.
 #[derive(Clone, Copy, Debug)]
 pub struct Grid {
@@ -125,6 +133,13 @@ impl Kernel {
                 })
             })
         })
+    }
+
+    /// Queues a kernel whose one parameter is a struct with these fields and no padding.
+    pub fn launch_struct(self, gpu: u32, grid: Grid, fields: &[&dyn Argument]) -> Result<()> {
+        let mut packed = Packed(SmallVec::new());
+        fields.iter().for_each(|field| packed.0.extend_from_slice(field.bytes()));
+        self.launch(gpu, grid, &[&packed])
     }
 
     fn function(self, gpu: &Gpu, arguments: &[&dyn Argument]) -> Result<CUfunction> {

@@ -17,10 +17,12 @@ mod memory;
 mod ptx;
 #[cfg(test)]
 pub mod simulator;
+mod teams;
 #[cfg(test)]
 mod tests;
 
 pub use gemm::{Gemm, Matrix};
 pub use gpu::{any_in_use, check, device_count, on_shortage, synchronize, synchronize_all};
-pub use launch::{Grid, Kernel};
+pub use launch::{Argument, Grid, Kernel};
 pub use memory::{Pinned, allocate, copy, download, fill, free, memory_info, upload};
+pub use teams::{ChannelParts, Divisor, Lines, Teams};

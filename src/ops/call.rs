@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::elementwise::evaluate;
+use super::elementwise::functions::COPY;
 use crate::array::{Buffer, Tensor, TensorMut, Tensors, TensorsMut};
 use crate::cpu::float16;
 use crate::device::Device;
@@ -30,7 +32,7 @@ pub fn leading<const N: usize, T>(tensors: &mut [T]) -> &mut [T; N] {
 }
 
 impl Call<'_> {
-    /// Runs `work` on a call whose float16 tensors are replaced by float32 copies. On the CPU only.
+    /// Runs `work` on a call whose float16 tensors are replaced by float32 copies.
     pub fn widened(&mut self, work: impl FnOnce(&mut Call) -> Result<()>) -> Result<()> {
         let written = self.outputs.iter().chain(&self.states).map(|tensor| tensor.dtype);
         if !self.inputs.iter().map(|tensor| tensor.dtype).chain(written).any(|dtype| dtype == DType::Float16)
@@ -38,6 +40,9 @@ impl Call<'_> {
             return work(self);
         }
         let convert = |source: Tensor, target: &mut TensorMut| {
+            if source.device().is_gpu() {
+                return evaluate(&COPY, &[source.into()], target);
+            }
             match source.dtype {
                 DType::Float16 => float16::widen(source.data(), target.data_mut()),
                 _ => float16::narrow(source.data(), target.data_mut()),
@@ -46,18 +51,20 @@ impl Call<'_> {
         };
         let mut work = Some(work);
         let mut work = |call: &mut Call| work.take().map_or(Ok(()), |work| work(call));
-        self.by_proxy(|dtype| (dtype == DType::Float16).then_some(DType::Float32), convert, &mut work)
+        let device = self.device.for_results();
+        self.by_proxy(device, |dtype| (dtype == DType::Float16).then_some(DType::Float32), convert, &mut work)
     }
 
     /// Runs `work` on copies of a GPU call's tensors in host memory.
     pub fn on_host(&mut self, mut work: impl FnMut(&mut Call) -> Result<()>) -> Result<()> {
         HOST_ROUND_TRIPS.fetch_add(1, Relaxed);
-        self.by_proxy(Some, |source, target| target.copy_from(source), &mut work)
+        self.by_proxy(Device::CPU, Some, |source, target| target.copy_from(source), &mut work)
     }
 
-    /// Replaces each tensor for whose type `proxy_type` gives one by a host buffer of that type.
+    /// Replaces each tensor for whose type `proxy_type` gives one by a buffer of that type on `device`.
     fn by_proxy(
         &mut self,
+        device: Device,
         proxy_type: fn(DType) -> Option<DType>,
         convert: fn(Tensor, &mut TensorMut) -> Result<()>,
         work: &mut dyn FnMut(&mut Call) -> Result<()>,
@@ -66,7 +73,7 @@ impl Call<'_> {
             let Some(dtype) = proxy_type(tensor.dtype).filter(|_| !tensor.is_in_place()) else {
                 return Ok(None);
             };
-            let mut buffer = Buffer::new(Spec::new(tensor.shape.clone(), dtype), Device::CPU)?;
+            let mut buffer = Buffer::new(Spec::new(tensor.shape.clone(), dtype), device)?;
             if load {
                 convert(tensor, &mut buffer.view_mut())?;
             }

@@ -17,6 +17,7 @@ mod execute;
 mod facts;
 mod gradient;
 mod kernel;
+mod on_gpu;
 mod operator;
 mod positions;
 mod program;

@@ -5,7 +5,7 @@ use super::{Network, Operands, Pass, Results, Trace, slot};
 use crate::cpu::gemm::{self, Matrix, Output};
 use crate::cpu::simd::vectorize;
 use crate::cpu::vector::Real;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::memory::Scratch;
 
 /// The gradients that the steps of a pass leave for its large products, with a row for each step and sequence.
@@ -33,11 +33,7 @@ impl<T: Real> Network<'_, T> {
         gradients: Operands<&mut [T]>,
     ) -> Result<()> {
         let (stack, batch, layer_len) = (&self.stack, self.batch(), self.layer_len());
-        if activations.len() != stack.activation_count(self.steps, batch) {
-            return Err(Error::invalid(
-                "the forward pass kept nothing for the gradient; run it in training mode",
-            ));
-        }
+        stack.require_activations(activations.len(), self.steps, batch)?;
         if batch == 0 {
             gradients.parameters.fill(T::ZERO);
             return Ok(());

@@ -65,11 +65,11 @@ impl Stack {
         self.projection.unwrap_or(self.hidden)
     }
 
-    fn gates(&self) -> usize {
+    pub fn gates(&self) -> usize {
         self.cell.gates() * self.hidden
     }
 
-    fn passes(&self) -> usize {
+    pub fn passes(&self) -> usize {
         self.layers * self.directions
     }
 
@@ -90,8 +90,35 @@ impl Stack {
         self.weight_count(self.passes(), features).saturating_add(product([self.passes(), 2, self.gates()]))
     }
 
+    pub fn pass(&self, data_features: usize, layer: usize, direction: usize) -> Pass {
+        let (index, gates) = (layer * self.directions + direction, self.gates());
+        let features = if layer == 0 { data_features } else { self.directions * self.width() };
+        let start = self.weight_count(index, data_features);
+        let (recurrent, projection) = (start + gates * features, start + gates * (features + self.width()));
+        let biases = self.weight_count(self.passes(), data_features) + 2 * gates * index;
+        Pass {
+            index,
+            direction,
+            features,
+            input_weights: start..recurrent,
+            recurrent_weights: recurrent..projection,
+            projection: projection..self.weight_count(index + 1, data_features),
+            input_bias: biases..biases + gates,
+            recurrent_bias: biases + gates..biases + 2 * gates,
+        }
+    }
+
+    /// Fails unless a forward pass kept `len` activations.
+    pub fn require_activations(&self, len: usize, steps: usize, batch: usize) -> Result<()> {
+        ensure!(
+            len == self.activation_count(steps, batch),
+            "the forward pass kept nothing for the gradient; run it in training mode"
+        );
+        Ok(())
+    }
+
     /// The sizes of the parts of a [`Trace`].
-    fn trace_parts(&self, steps: usize, batch: usize) -> [usize; 4] {
+    pub fn trace_parts(&self, steps: usize, batch: usize) -> [usize; 4] {
         let unprojected = self.projection.map_or(0, |_| self.hidden);
         [
             (steps, self.gates()),
@@ -102,7 +129,7 @@ impl Stack {
         .map(|(slots, size)| product([slots, batch, size]))
     }
 
-    fn trace_len(&self, steps: usize, batch: usize) -> usize {
+    pub fn trace_len(&self, steps: usize, batch: usize) -> usize {
         self.trace_parts(steps, batch).into_iter().fold(0, usize::saturating_add)
     }
 
@@ -114,16 +141,16 @@ impl Stack {
 }
 
 /// What one pass computes on its way. Each part has a slot for each step, holding a row for each sequence.
-struct Trace<S> {
-    gates: S,
+pub struct Trace<S> {
+    pub gates: S,
     /// These two have one more slot: see [`Pass::slots`].
-    states: S,
-    memory: S,
-    unprojected: S,
+    pub states: S,
+    pub memory: S,
+    pub unprojected: S,
 }
 
 impl<S> Trace<S> {
-    fn split(all: S, parts: [usize; 4], split_at: fn(S, usize) -> (S, S)) -> Self {
+    pub fn split(all: S, parts: [usize; 4], split_at: fn(S, usize) -> (S, S)) -> Self {
         let (gates, rest) = split_at(all, parts[0]);
         let (states, rest) = split_at(rest, parts[1]);
         let (memory, rest) = split_at(rest, parts[2]);
@@ -132,31 +159,31 @@ impl<S> Trace<S> {
 }
 
 /// One direction of one layer, and where its parameters are.
-struct Pass {
-    index: usize,
-    direction: usize,
-    features: usize,
-    input_weights: Range<usize>,
-    recurrent_weights: Range<usize>,
-    projection: Range<usize>,
-    input_bias: Range<usize>,
-    recurrent_bias: Range<usize>,
+pub struct Pass {
+    pub index: usize,
+    pub direction: usize,
+    pub features: usize,
+    pub input_weights: Range<usize>,
+    pub recurrent_weights: Range<usize>,
+    pub projection: Range<usize>,
+    pub input_bias: Range<usize>,
+    pub recurrent_bias: Range<usize>,
 }
 
 impl Pass {
     /// The slots of the state before and after a step. They are in the order of time for both directions, so that
     /// the states before all the steps are adjacent.
-    fn slots(&self, step: usize) -> (usize, usize) {
+    pub fn slots(&self, step: usize) -> (usize, usize) {
         (step + self.direction, step + 1 - self.direction)
     }
 
     /// The slots of the initial state and the final one.
-    fn ends(&self, steps: usize) -> (usize, usize) {
+    pub fn ends(&self, steps: usize) -> (usize, usize) {
         if self.direction == 0 { (0, steps) } else { (steps, 0) }
     }
 
     /// The steps in the order in which they are computed.
-    fn order(&self, steps: usize) -> impl DoubleEndedIterator<Item = usize> {
+    pub fn order(&self, steps: usize) -> impl DoubleEndedIterator<Item = usize> {
         (0..steps).map(move |step| if self.direction == 0 { step } else { steps - 1 - step })
     }
 }
@@ -177,22 +204,7 @@ impl<T: Real> Network<'_, T> {
     }
 
     fn pass(&self, layer: usize, direction: usize) -> Pass {
-        let stack = &self.stack;
-        let (index, gates) = (layer * stack.directions + direction, stack.gates());
-        let features = if layer == 0 { self.features } else { stack.directions * stack.width() };
-        let start = stack.weight_count(index, self.features);
-        let (recurrent, projection) = (start + gates * features, start + gates * (features + stack.width()));
-        let biases = stack.weight_count(stack.passes(), self.features) + 2 * gates * index;
-        Pass {
-            index,
-            direction,
-            features,
-            input_weights: start..recurrent,
-            recurrent_weights: recurrent..projection,
-            projection: projection..stack.weight_count(index + 1, self.features),
-            input_bias: biases..biases + gates,
-            recurrent_bias: biases + gates..biases + 2 * gates,
-        }
+        self.stack.pass(self.features, layer, direction)
     }
 
     /// The sequences that have this step, or else those that don't.

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use crate::cpu::gemm::{self, Matrix, Output};
+use crate::cuda::{self, Gemm};
 use crate::ops::prelude::*;
 
 pub fn definitions() -> [Definition; 2] {
@@ -140,6 +141,19 @@ impl Operator for Dot {
                 }
             })
         })
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let [(a, [batches, m, k]), (b, [.., n])] = [0, 1].map(|input| {
+            let [batches, rows, columns] = self.matrices(input, call.inputs[input].shape);
+            let stored = cuda::Matrix::dense(call.inputs[input].address(), rows, columns);
+            match self.transposed[input] {
+                true => (stored.transpose(), [batches, columns, rows]),
+                false => (stored, [batches, rows, columns]),
+            }
+        });
+        let (dtype, c) = (call.inputs[0].dtype, cuda::Matrix::dense(call.outputs[0].address(), m, n));
+        Gemm { dtype, batches, m, n, k, alpha: 1.0, a, b, beta: 0.0, c }.launch(call.device.id)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

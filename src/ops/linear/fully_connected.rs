@@ -2,6 +2,9 @@
 
 use super::dot::product_gradient;
 use crate::cpu::gemm::{self, Matrix, Output};
+use crate::cpu::movement::View;
+use crate::cuda::{self, Gemm};
+use crate::ops::movement;
 use crate::ops::prelude::*;
 use crate::shape::product;
 
@@ -84,6 +87,20 @@ impl Operator for FullyConnected {
                 gemm::multiply(data, weight.transposed(), output.finish(add_bias.as_ref().map(|add| add as _)))
             })
         })
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let [m, k, n] = self.extents(call.inputs[0].shape);
+        // The product adds to the bias, so that float16 is rounded once.
+        if let Some(&bias) = call.inputs.get(2) {
+            let rows = View::whole(&[n]).repeated(0, m);
+            movement::gpu::copy(bias, &rows, &mut call.outputs[0], &View::whole(&[m, n]))?;
+        }
+        let ([data, weight], [output]) = (call.input_addresses(), call.output_addresses());
+        let (a, b) = (cuda::Matrix::dense(data, m, k), cuda::Matrix::dense(weight, n, k).transpose());
+        let (beta, c) = (f64::from(!self.no_bias), cuda::Matrix::dense(output, m, n));
+        Gemm { dtype: call.inputs[0].dtype, batches: 1, m, n, k, alpha: 1.0, a, b, beta, c }
+            .launch(call.device.id)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -4,6 +4,7 @@ mod convolution;
 mod dot;
 mod fully_connected;
 mod fused;
+mod planar;
 mod pooling;
 mod recurrent;
 mod spatial;
@@ -14,5 +15,10 @@ use super::Definition;
 
 pub fn definitions() -> Vec<Definition> {
     let single = [fully_connected::definition(), pooling::definition(), recurrent::definition()];
-    dot::definitions().into_iter().chain(convolution::definitions()).chain(single).collect()
+    dot::definitions()
+        .into_iter()
+        .chain(convolution::definitions())
+        .chain(single)
+        .map(Definition::gpu_kernel)
+        .collect()
 }

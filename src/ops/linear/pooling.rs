@@ -1,8 +1,10 @@
 //! `Pooling`.
 
+use super::planar::DeviceWindow;
 use super::spatial::{Channels, Image, Layout, Sliding, travel};
 use crate::cpu::pooling::{self as kernels, Pool};
 use crate::cpu::window::{Axis, Window};
+use crate::cuda::{Grid, Kernel, Teams};
 use crate::ops::prelude::*;
 
 pub fn definition() -> Definition {
@@ -141,6 +143,16 @@ impl Operator for Pooling {
         })
     }
 
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let plan = self.plan(call.inputs[0].shape, call.outputs[0].shape);
+        let ((pool, window), [.., width]) = (plan.arguments(), plan.geometry.window.0);
+        let teams = Teams::new(call.outputs[0].size(), width.kernel.min(width.input), true);
+        let kernel = Kernel::new("pooling", "forward").of(call.inputs[0].dtype);
+        plan.channels.on_planes(call, |call, [data, ..], output| {
+            kernel.launch_struct(call.device.id, teams.grid(), &[&data, &output, &pool, &window, &teams])
+        })
+    }
+
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         let data = g.spec(g.input(0));
         let plan = self.plan(&data.shape, &g.shape(g.output(0)));
@@ -155,6 +167,20 @@ impl Operator for Pooling {
 pub struct Plan {
     pub geometry: kernels::Pooling,
     pub channels: Channels,
+}
+
+impl Plan {
+    /// The `Pool` and the `Window` of kernels/pooling.cu.
+    fn arguments(&self) -> (usize, DeviceWindow) {
+        let pool = match self.geometry.pool {
+            Pool::Maximum => 0,
+            Pool::Average { count_padding } => 1 + usize::from(count_padding),
+            Pool::Sum => 3,
+            Pool::SquareNorm => 4,
+            Pool::CubeNorm => 5,
+        };
+        (pool, self.geometry.window.into())
+    }
 }
 
 /// Takes the head, and then the data and the output if the kind of pooling needs them.
@@ -174,6 +200,18 @@ impl Operator for Backward {
                 let [head, data, output] = operands.each_ref().map(|operand| operand.as_deref().unwrap_or_default());
                 channels.write(&mut call.outputs[0], &|gradient| geometry.backward(data, output, head, gradient))
             })
+        })
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let ((pool, window), count) = (self.0.arguments(), call.outputs[0].size());
+        let kernel = Kernel::new("pooling", "backward").of(call.inputs[0].dtype);
+        self.0.channels.on_planes(call, |call, inputs, gradient| {
+            kernel.launch_struct(
+                call.device.id,
+                Grid::elements(count),
+                &[&inputs, &gradient, &pool, &window, &count],
+            )
         })
     }
 }

@@ -2,6 +2,7 @@
 //! copies, from which its code and its gradients of every order follow.
 
 mod expand;
+pub(super) mod gpu;
 mod join;
 mod permute;
 mod plan;
@@ -23,7 +24,12 @@ pub fn definitions() -> Vec<Definition> {
         slice::definitions,
         split::definitions,
     ];
-    families.iter().flat_map(|family| family()).chain([upsampling::definition()]).collect()
+    families
+        .iter()
+        .flat_map(|family| family())
+        .chain([upsampling::definition()])
+        .map(Definition::gpu_kernel)
+        .collect()
 }
 
 /// The parts of [`Operator`] that differ between these operators, and the plan.
@@ -83,6 +89,10 @@ impl<M: Movement> Operator for Moved<M> {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         plan_of_call(&self.0, call)?.cpu(call)
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        plan_of_call(&self.0, call)?.gpu(call)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::gpu;
 use crate::cpu::movement::{self, View};
 use crate::memory::heap;
 use crate::ops::prelude::*;
@@ -70,6 +71,21 @@ impl Operator for Plan {
             movement::copy(source.dtype.size(), source.bytes(), from, call.outputs[*output].bytes_mut(), to);
         }
         Ok(())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let launch = |call: &mut Call| {
+            self.fill_background(call)?;
+            let launch = if self.sums { gpu::add } else { gpu::copy };
+            self.pieces.iter().try_for_each(|Piece { input, from, output, to }| {
+                launch(call.inputs[*input], from, &mut call.outputs[*output], to)
+            })
+        };
+        match call.outputs[0].dtype {
+            DType::Bool if self.sums => bail!("bool is not supported; cast to a numeric type"),
+            _ if self.sums => call.widened(launch),
+            _ => launch(call),
+        }
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Operators that read or write a box within an array.
 
-use super::{Movement, Plan, array_count, moved, named_axis, with_dim};
+use super::{Movement, Plan, array_count, gpu, moved, named_axis, with_dim};
 use crate::cpu::movement::{self, View};
 use crate::ops::prelude::*;
 use crate::shape::{MAX_RANK, Tupled};
@@ -137,6 +137,15 @@ impl Operator for Assign {
             }
         }
         Ok(())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let target = &mut call.outputs[0];
+        let to = self.ranges.view(target.shape);
+        match self.scalar {
+            None => gpu::copy(call.inputs[1], &View::whole(&to.dims()), target, &to),
+            Some(scalar) => gpu::fill(target, &to, scalar),
+        }
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -1,8 +1,11 @@
 //! `RNN`: a stack of LSTM, GRU or plain recurrent layers, run over whole sequences.
 
+mod gpu;
+
 use crate::cpu::recurrent::{Cell, Network, Operands, Results, Stack};
 use crate::cpu::threads;
 use crate::cpu::vector::Real;
+use crate::device::Device;
 use crate::ops::prelude::*;
 use crate::ops::random::Stream;
 
@@ -114,7 +117,8 @@ impl Recurrent {
         let mut lengths = Scratch::new(batch)?;
         lengths.fill(steps);
         if self.has_lengths {
-            let given = inputs[self.variables()];
+            let given = Buffer::copy_of(inputs[self.variables()], Device::CPU)?;
+            let given = given.view();
             with_type!(any given.dtype, T => for (length, given) in lengths.iter_mut().zip(given.data::<T>()) {
                 let given = Element::to_f64(*given);
                 if !(0.0..=steps as f64).contains(&given) {
@@ -150,17 +154,36 @@ impl Recurrent {
     }
 }
 
+/// How many random words are drawn at a time.
+const BATCH: usize = 256;
+
+/// The dropout of a layer's input. Each value takes the next word of the stream.
+struct Mask {
+    first_word: usize,
+    least_kept: u64,
+    scale: f64,
+}
+
+impl Mask {
+    fn new(probability: f32, layer: usize, len: usize) -> Self {
+        let probability = f64::from(probability);
+        Self {
+            first_word: layer * len.next_multiple_of(BATCH),
+            least_kept: (probability * (1u64 << 32) as f64) as u64,
+            scale: 1.0 / (1.0 - probability),
+        }
+    }
+}
+
 /// Zeroes each of a layer's inputs with this probability, and scales the rest up to keep their mean.
 fn drop_out<T: Real>(stream: Stream, layer: usize, probability: f32, values: &mut [T]) {
-    const BATCH: usize = 256;
     const TASK: usize = 32 * BATCH;
-    let least_kept = (f64::from(probability) * (1u64 << 32) as f64) as u64;
-    let scale = T::from_f64(1.0 / (1.0 - f64::from(probability)));
-    let start = layer * values.len().next_multiple_of(BATCH);
+    let Mask { first_word, least_kept, scale } = Mask::new(probability, layer, values.len());
+    let scale = T::from_f64(scale);
     threads::for_each_chunk(values, TASK, |task, values| {
         let mut words = [0; BATCH];
         for (batch, values) in values.chunks_mut(BATCH).enumerate() {
-            stream.words(start + task * TASK + batch * BATCH, &mut words[..values.len()]);
+            stream.words(first_word + task * TASK + batch * BATCH, &mut words[..values.len()]);
             for (value, &word) in values.iter_mut().zip(&words) {
                 *value = if u64::from(word) >= least_kept { *value * scale } else { T::ZERO };
             }
@@ -246,6 +269,10 @@ impl Operator for Recurrent {
         })
     }
 
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        call.widened(|call| self.launch_forward(call))
+    }
+
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         let (inputs, visible) = ((0..g.input_count()).map(|input| g.input(input)), self.visible());
         let heads = (0..visible).map(|output| g.head(output));
@@ -278,5 +305,9 @@ impl Operator for Backward {
                 })
             })
         })
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        call.widened(|call| self.0.launch_backward(call))
     }
 }

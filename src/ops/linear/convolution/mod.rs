@@ -3,6 +3,8 @@
 //! An image, a weight and a map of responses are tied by one form that is linear in each. Convolution finds the map
 //! from the other two, and deconvolution the image. Each gradient, of any order, again finds one from the other two.
 
+mod gpu;
+
 use super::spatial::{Channels, Image, Layout, Sliding, per_axis, travel};
 use crate::cpu::convolution::{self as kernels, Epilogue};
 use crate::cpu::vector::Real;
@@ -257,6 +259,10 @@ impl Operator for Convolution {
         self.pass(call.inputs[0].shape, call.outputs[0].shape).cpu(call)
     }
 
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.pass(call.inputs[0].shape, call.outputs[0].shape).launch(call)
+    }
+
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         let output = g.shape(g.output(0));
         self.pass(&g.shape(g.input(0)), &output).gradient(g)?;
@@ -317,6 +323,10 @@ impl Operator for Pass {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         call.widened(|call| with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call)))
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.launch(call)
     }
 
     /// An operand's gradient is the pass that finds it, with the head in the place of the result.
