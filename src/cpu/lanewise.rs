@@ -12,7 +12,6 @@ const BLOCK: usize = 64 * LANES;
 pub trait Elementary: Real {
     fn exp(self) -> Self;
     fn log(self) -> Self;
-    fn sigmoid(self) -> Self;
 }
 
 impl Elementary for f32 {
@@ -24,10 +23,6 @@ impl Elementary for f32 {
     fn log(self) -> Self {
         math::log(self)
     }
-    #[inline(always)]
-    fn sigmoid(self) -> Self {
-        math::sigmoid(self)
-    }
 }
 
 impl Elementary for f64 {
@@ -38,10 +33,6 @@ impl Elementary for f64 {
     #[inline(always)]
     fn log(self) -> Self {
         self.ln()
-    }
-    #[inline(always)]
-    fn sigmoid(self) -> Self {
-        1.0 / (1.0 + f64::exp(-self))
     }
 }
 

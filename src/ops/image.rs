@@ -1,8 +1,11 @@
 //! Operators that prepare images for a network.
 
+use super::elementwise::{GpuElements, arithmetic};
+use super::normalization::Planes;
 use super::prelude::*;
 use crate::cpu::normalization::channels::{Affine, Channels};
 use crate::cpu::threads;
+use crate::cuda::{Divisor, Grid, Kernel};
 
 pub fn definitions() -> Vec<Definition> {
     vec![
@@ -12,13 +15,15 @@ pub fn definitions() -> Vec<Definition> {
             |()| Ok(ToTensor),
         )
         .aliases(&["_npx__image_to_tensor"])
-        .no_gradient(),
+        .no_gradient()
+        .gpu_kernel(),
         Definition::new(
             "_image_normalize",
             "Subtracts a mean from each channel, and divides by a deviation.",
             Ok::<Normalize, _>,
         )
-        .aliases(&["_npx__image_normalize"]),
+        .aliases(&["_npx__image_normalize"])
+        .gpu_kernel(),
     ]
 }
 
@@ -59,6 +64,21 @@ impl Operator for ToTensor {
         });
         Ok(())
     }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let (data, output) = (call.inputs[0], &call.outputs[0]);
+        let (_, channels, pixels) = output.shape.around(first_axis(data.shape.rank())?);
+        Kernel::new("image", "to_tensor").launch_struct(
+            call.device.id,
+            Grid::elements(data.size()),
+            &[
+                &GpuElements::from(data),
+                &output.address(),
+                &data.size(),
+                &[channels, pixels].map(Divisor::new),
+            ],
+        )
+    }
 }
 
 parameters! {
@@ -67,6 +87,12 @@ parameters! {
         mean: Tuple<f32> = Tuple::from_slice(&[0.0; 4]),
         /// The standard deviation of each channel, or one for all.
         std: Tuple<f32> = Tuple::from_slice(&[1.0; 4]),
+    }
+}
+
+impl Normalize {
+    fn of_channel(&self, channel: usize) -> [f32; 2] {
+        [&self.mean, &self.std].map(|values| values[channel % values.len()])
     }
 }
 
@@ -101,8 +127,7 @@ impl Operator for Normalize {
         }
         let (outer, channels, inner) = shape.around(first_axis(shape.rank())?);
         let affine = |channel: usize| {
-            let [mean, deviation] =
-                [&self.mean, &self.std].map(|values| f64::from(values[channel % values.len()]));
+            let [mean, deviation] = self.of_channel(channel).map(f64::from);
             Affine { center: mean, scale: deviation.recip(), shift: 0.0, gain: 0.0 }
         };
         call.widened(|call| {
@@ -110,6 +135,23 @@ impl Operator for Normalize {
                 Channels { outer, channels, inner }.apply::<T>(call.inputs[0].data(), None, &affine, call.outputs[0].data_mut())
             })
         })
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let data = call.inputs[0];
+        if data.size() == 0 {
+            return Ok(());
+        }
+        let (outer, channels, inner) = data.shape.around(first_axis(data.shape.rank())?);
+        let mut statistics = Scratch::new(channels)?;
+        statistics.iter_mut().enumerate().for_each(|(channel, pair)| *pair = self.of_channel(channel));
+        let statistics = call.upload(&statistics)?;
+        let planes = Planes::new(Channels { outer, channels, inner }, data, None, &call.outputs[0]);
+        Kernel::new("image", "normalize").of(arithmetic(data.dtype)).launch_struct(
+            call.device.id,
+            planes.grid(),
+            &[&statistics.view().address(), &planes],
+        )
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -1,9 +1,14 @@
 //! Reading an input that holds indices, labels or lengths, in whichever element type it has.
 
 use super::prelude::*;
+use crate::device::Device;
 
 /// The elements, truncated to whole numbers. NaN gives 0, and what is too large saturates.
+/// Reading them from a GPU waits for it.
 pub fn whole_numbers(tensor: Tensor) -> Result<Scratch<i64>> {
+    if tensor.device().is_gpu() {
+        return whole_numbers(Buffer::copy_of(tensor, Device::CPU)?.view());
+    }
     let mut numbers = Scratch::new(tensor.size())?;
     with_type!(any tensor.dtype, T => {
         numbers.iter_mut().zip(tensor.data::<T>()).for_each(|(number, value)| *number = value.to_i64());

@@ -1,14 +1,17 @@
 //! `softmax`, `log_softmax`, `softmin` and `SoftmaxActivation`.
 
+use super::elementwise::functions::COPY;
+use super::elementwise::{GpuElements, evaluate};
 use super::positions::positions;
 use super::prelude::*;
 use crate::cpu::softmax::Softmax as Pass;
+use crate::cuda::{Kernel, Lines};
 
 pub fn definitions() -> Vec<Definition> {
     let variant = |name, summary, sign, is_log, takes_length| {
         Definition::new(name, summary, move |given| Softmax::new(given, sign, is_log, takes_length))
     };
-    vec![
+    [
         variant("softmax", "Turns scores into probabilities along an axis.", 1.0, false, true)
             .aliases(&["_npx_softmax"])
             .inputs(&["data", "length"]),
@@ -18,6 +21,8 @@ pub fn definitions() -> Vec<Definition> {
             Ok(Softmax::along(Along::Axis(if mode == Scope::Channel { 1 } else { -1 })))
         }),
     ]
+    .map(Definition::gpu_kernel)
+    .into()
 }
 
 choices! { enum Precision { Half = "float16", Single = "float32", Double = "float64" } }
@@ -88,6 +93,21 @@ impl Softmax {
     }
 }
 
+/// The lines of a pass over `size` elements, for kernels/softmax.cu.
+fn lines(pass: Pass, size: usize) -> Lines {
+    Lines::new(size.checked_div(pass.length * pass.inner).unwrap_or(0), pass.length, pass.inner)
+}
+
+/// Queues a forward pass on a GPU. `output` is the address of elements like the data's.
+pub fn launch(pass: Pass, data: Tensor, lengths: Option<Tensor>, output: usize) -> Result<()> {
+    let (lines, lengths) = (lines(pass, data.size()), lengths.map(GpuElements::from).unwrap_or_default());
+    Kernel::new("softmax", "forward").of(data.dtype).launch_struct(
+        data.device().id,
+        lines.teams.grid(),
+        &[&data.address(), &output, &lengths, &pass.factor, &usize::from(pass.is_log), &lines],
+    )
+}
+
 impl Operator for Softmax {
     fn input_count(&self) -> Option<usize> {
         Some(1 + usize::from(self.has_length))
@@ -147,6 +167,23 @@ impl Operator for Softmax {
         })
     }
 
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let (data, lengths, output) = (call.inputs[0], call.inputs.get(1).copied(), &mut call.outputs[0]);
+        let pass = self.pass(data.shape)?;
+        if data.dtype == output.dtype {
+            return launch(pass, data, lengths, output.address());
+        }
+        // It computes in the wider of the two types.
+        let dtype = std::cmp::max_by_key(data.dtype, output.dtype, |dtype| dtype.size());
+        let mut wide = Buffer::new(Spec::new(data.shape.clone(), dtype), call.device)?;
+        if dtype == data.dtype {
+            launch(pass, data, lengths, wide.view().address())?;
+            return evaluate(&COPY, &[wide.view().into()], output);
+        }
+        evaluate(&COPY, &[data.into()], &mut wide.view_mut())?;
+        launch(pass, wide.view(), lengths, output.address())
+    }
+
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         let gradient = Backward(self.pass(&g.shape(g.output(0)))?).apply(g, g.head(0), g.output(0))?;
         g.set(0, gradient)
@@ -175,6 +212,16 @@ impl Operator for Backward {
             with_type!(float head.dtype, T => self.0.backward::<T>(head.data(), output.data(), call.outputs[0].data_mut()));
             Ok(())
         })
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let (read, [gradient]) = (call.input_addresses::<2>(), call.output_addresses());
+        let lines = lines(self.0, call.inputs[0].size());
+        Kernel::new("softmax", "backward").of(call.inputs[0].dtype).launch_struct(
+            call.device.id,
+            lines.teams.grid(),
+            &[&read, &gradient, &self.0.factor, &usize::from(self.0.is_log), &lines],
+        )
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Lookup, Scatter, gather, given};
+use super::{GpuSelection, Lookup, Scatter, gather, given};
 use crate::cpu::indexed::Selection;
 use crate::ops::positions::whole_numbers;
 use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
-    vec![
+    [
         Definition::new("gather_nd", "Takes the slices at the given coordinates.", |()| {
             gather(Coordinates { target: None })
         })
@@ -34,6 +34,8 @@ pub fn definitions() -> Vec<Definition> {
         .inputs(&["lhs", "rhs", "indices"])
         .no_gradient(),
     ]
+    .map(Definition::gpu_kernel)
+    .into()
 }
 
 parameters! {
@@ -118,5 +120,14 @@ impl Operator for Assign {
             );
         }
         Ok(())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let values = call.inputs[1];
+        if values.size() == 0 {
+            return Ok(());
+        }
+        GpuSelection::upload_last(call, select(&self.0, call.inputs[2])?)?
+            .scatter(values, &mut call.outputs[0])
     }
 }

@@ -1,6 +1,9 @@
 //! Operators that turn indices into another form: `one_hot`, `_ravel_multi_index` and `_unravel_index`.
 
 use super::{NUMERIC_TYPES, greatest_exact, store};
+use crate::cuda::{self, Divisor, Kernel};
+use crate::ops::elementwise::GpuElements;
+use crate::ops::on_gpu::word;
 use crate::ops::positions::{positions, whole_numbers, within};
 use crate::ops::prelude::*;
 use crate::shape::Tupled;
@@ -17,7 +20,8 @@ pub fn definitions() -> Vec<Definition> {
         )
         .aliases(&["_npx_one_hot"])
         .inputs(&["indices"])
-        .zero_gradient(),
+        .zero_gradient()
+        .gpu_kernel(),
         Definition::new(
             "_ravel_multi_index",
             "Turns coordinates into positions in row-major order.",
@@ -72,6 +76,17 @@ impl Operator for OneHot {
             }
         });
         Ok(())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let (indices, output) = (GpuElements::from(call.inputs[0]), &call.outputs[0]);
+        let target = [output.address(), output.size(), output.dtype.size()];
+        let words = [self.on_value, self.off_value].map(|value| word(value, output.dtype));
+        Kernel::new("indexing", "one_hot").launch_struct(
+            call.device.id,
+            cuda::Grid::elements(output.size()),
+            &[&indices, &target, &words, &Divisor::new(self.depth as usize)],
+        )
     }
 }
 

@@ -4,12 +4,14 @@
 
 mod coordinates;
 mod encoding;
+mod gpu;
 mod order;
 mod sequence;
 mod take;
 
 use std::sync::Arc;
 
+use self::gpu::GpuSelection;
 use super::prelude::*;
 use crate::cpu::indexed::Selection;
 
@@ -27,6 +29,11 @@ pub fn definitions() -> Vec<Definition> {
 trait Lookup: Send + Sync + 'static {
     /// What `indices` selects from an array of this shape. They are absent only if `has_indices` is false.
     fn select(&self, whole: &Shape, indices: Option<Tensor>) -> Result<Selection>;
+
+    /// The same on a GPU. Indices that can be wrong are checked on the host, which waits for the device.
+    fn select_on_gpu(&self, call: &Call, whole: &Shape, indices: Option<Tensor>) -> Result<GpuSelection> {
+        GpuSelection::upload(call, self.select(whole, indices)?)
+    }
 
     fn has_indices(&self) -> bool {
         true
@@ -76,6 +83,14 @@ impl Operator for Gather {
         Ok(())
     }
 
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        if call.outputs[0].size() == 0 {
+            return Ok(());
+        }
+        let (whole, indices) = (call.inputs[self.source], call.inputs.get(1 - self.source).copied());
+        self.lookup.select_on_gpu(call, whole.shape, indices)?.gather(whole, &mut call.outputs[0])
+    }
+
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         let indices = self.lookup.has_indices().then(|| g.input(1 - self.source));
         pull_back(g, Scatter { lookup: self.lookup.clone(), sums: true }, indices, self.source)
@@ -119,6 +134,27 @@ impl Operator for Scatter {
                 selection.scatter_add::<T>(call.inputs[0].data(), call.outputs[0].data_mut());
             });
             Ok(())
+        })
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let (values, indices, shape) = (call.inputs[0], call.inputs.get(1).copied(), call.outputs[0].shape);
+        if values.size() == 0 {
+            return call.outputs[0].fill(0);
+        }
+        if !self.sums {
+            let selection = GpuSelection::upload_last(call, self.lookup.select(shape, indices)?)?;
+            call.outputs[0].fill(0)?;
+            return selection.scatter(values, &mut call.outputs[0]);
+        }
+        // Only gradients sum, and those of integers are not worth a kernel.
+        if !values.dtype.is_float() {
+            return call.on_host(|call| self.cpu(call));
+        }
+        let selection = self.lookup.select_on_gpu(call, shape, indices)?;
+        call.widened(|call| {
+            call.outputs[0].fill(0)?;
+            selection.scatter_add(call.inputs[0], &mut call.outputs[0])
         })
     }
 

@@ -4,6 +4,9 @@ use super::{Lookup, gather, pull_back};
 use crate::cpu::indexed::Selection;
 use crate::cpu::lanewise::per_task;
 use crate::cpu::threads;
+use crate::cuda::{Divisor, Grid, Kernel};
+use crate::ops::elementwise::GpuElements;
+use crate::ops::on_gpu::word;
 use crate::ops::positions::{positions, within};
 use crate::ops::prelude::*;
 
@@ -29,7 +32,7 @@ pub fn definitions() -> Vec<Definition> {
             |given: Parameters| gather(Reverse(Sequences::new(given.use_sequence_length, given.axis)?)),
         ),
     ]
-    .map(|definition| definition.inputs(&["data", "sequence_length"]))
+    .map(|definition| definition.inputs(&["data", "sequence_length"]).gpu_kernel())
     .into()
 }
 
@@ -205,6 +208,25 @@ impl Operator for Mask {
             });
         });
         Ok(())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let [data, lengths] = *leading(&mut call.inputs);
+        let ((_, second_axis, inner), filler) = (data.shape.around(1), word(self.value.into(), data.dtype));
+        let output = [call.outputs[0].address(), data.size(), data.dtype.size()];
+        let divisors = [second_axis, inner].map(Divisor::new);
+        Kernel::new("indexing", "sequence_mask").launch_struct(
+            call.device.id,
+            Grid::elements(data.size()),
+            &[
+                &data.address(),
+                &GpuElements::from(lengths),
+                &output,
+                &filler,
+                &self.sequences.time,
+                &divisors,
+            ],
+        )
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{Gather, Lookup, NUMERIC_TYPES, gather, given};
+use super::{Gather, GpuSelection, Lookup, NUMERIC_TYPES, gather, given};
 use crate::cpu::indexed::Selection;
+use crate::cuda::{Divisor, Grid, Kernel};
+use crate::ops::elementwise::GpuElements;
 use crate::ops::positions::{clipped, positions, within};
 use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
-    vec![
+    [
         Definition::new("take", "Takes slices along an axis.", gather::<Take>)
             .aliases(&["_npi_take"])
             .inputs(&["a", "indices"]),
@@ -29,15 +31,44 @@ pub fn definitions() -> Vec<Definition> {
         Definition::new("batch_take", "Takes one element from each row.", |()| gather(BatchTake))
             .inputs(&["a", "indices"]),
     ]
+    .map(Definition::gpu_kernel)
+    .into()
 }
 
 choices! { enum Bounds { Clip = "clip", Raise = "raise", Wrap = "wrap" } }
 choices! { enum PickMode { Clip = "clip", Wrap = "wrap" } }
 
+fn require_rows(len: usize) -> Result<()> {
+    ensure!(len > 0, "nothing can be taken from an empty axis");
+    Ok(())
+}
+
 impl Bounds {
+    /// Clips or wraps on a GPU, without waiting for it. If it `picks`, each index selects a single element.
+    fn launch(
+        self,
+        call: &Call,
+        whole: &Shape,
+        axis: usize,
+        indices: Tensor,
+        picks: bool,
+    ) -> Result<GpuSelection> {
+        let ((_, length, inner), count) = (whole.around(axis), indices.size());
+        require_rows(length)?;
+        let positions = call.scratch(DType::Int64, count)?;
+        let options = [positions.view().address(), count, (self == Self::Wrap).into(), picks.into()];
+        Kernel::new("indexing", "resolve").launch_struct(
+            call.device.id,
+            Grid::elements(count),
+            &[&GpuElements::from(indices), &options, &[length, inner].map(Divisor::new)],
+        )?;
+        let (length, inner) = if picks { (whole.size(), 1) } else { (length, inner) };
+        Ok(GpuSelection { length, inner, positions })
+    }
+
     #[inline]
     fn resolve(self, index: i64, len: usize) -> Result<usize> {
-        ensure!(len > 0, "nothing can be taken from an empty axis");
+        require_rows(len)?;
         match self {
             Self::Clip => Ok(clipped(index, len)),
             Self::Wrap => Ok(index.rem_euclid(len as i64) as usize),
@@ -67,6 +98,13 @@ parameters! {
 impl Lookup for Take {
     fn select(&self, whole: &Shape, indices: Option<Tensor>) -> Result<Selection> {
         self.mode.select(whole, resolve_axis(self.axis, whole.rank())?, indices)
+    }
+
+    fn select_on_gpu(&self, call: &Call, whole: &Shape, indices: Option<Tensor>) -> Result<GpuSelection> {
+        match self.mode {
+            Bounds::Raise => GpuSelection::upload(call, self.select(whole, indices)?),
+            mode => mode.launch(call, whole, resolve_axis(self.axis, whole.rank())?, given(indices)?, false),
+        }
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -107,6 +145,10 @@ impl Embedding {
 impl Lookup for Embedding {
     fn select(&self, whole: &Shape, indices: Option<Tensor>) -> Result<Selection> {
         Bounds::Clip.select(whole, 0, indices)
+    }
+
+    fn select_on_gpu(&self, call: &Call, whole: &Shape, indices: Option<Tensor>) -> Result<GpuSelection> {
+        Bounds::Clip.launch(call, whole, 0, given(indices)?, false)
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -152,6 +194,10 @@ impl Lookup for Pick {
         Ok(Selection::of_elements(whole.size(), positions(given(indices)?, position)?))
     }
 
+    fn select_on_gpu(&self, call: &Call, whole: &Shape, indices: Option<Tensor>) -> Result<GpuSelection> {
+        self.mode.launch(call, whole, resolve_axis(self.axis, whole.rank())?, given(indices)?, true)
+    }
+
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(mut kept) = shapes.input(0).dims().map(Axes::from_slice) else { return Ok(()) };
         let axis = resolve_axis(self.axis, kept.len())?;
@@ -170,9 +216,17 @@ impl Lookup for Pick {
 
 struct BatchTake;
 
+impl BatchTake {
+    const PICK: Pick = Pick { axis: -1, keeps_axis: false, mode: Bounds::Clip };
+}
+
 impl Lookup for BatchTake {
     fn select(&self, whole: &Shape, indices: Option<Tensor>) -> Result<Selection> {
-        Pick { axis: -1, keeps_axis: false, mode: Bounds::Clip }.select(whole, indices)
+        Self::PICK.select(whole, indices)
+    }
+
+    fn select_on_gpu(&self, call: &Call, whole: &Shape, indices: Option<Tensor>) -> Result<GpuSelection> {
+        Self::PICK.select_on_gpu(call, whole, indices)
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {

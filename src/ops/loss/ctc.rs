@@ -4,8 +4,10 @@ use crate::cpu::lanewise::Elementary;
 use crate::cpu::movement::{self, View};
 use crate::cpu::softmax::Softmax;
 use crate::cpu::threads::{self, PerWorker};
+use crate::cuda::{Grid, Kernel};
 use crate::ops::positions::{positions, whole_numbers, within};
 use crate::ops::prelude::*;
+use crate::ops::softmax;
 
 pub fn definition() -> Definition {
     Definition::new(
@@ -115,11 +117,31 @@ impl Alignments<'_> {
     }
 }
 
+/// The labels and lengths of a call, after they have been checked.
+struct Batch {
+    /// A row of `most` for each sequence.
+    labels: Scratch<i64>,
+    most: usize,
+    blank: usize,
+    /// The steps and the labels of each sequence.
+    lengths: Scratch<[usize; 2]>,
+}
+
+impl Batch {
+    fn alignments(&self, sequence: usize) -> Alignments<'_> {
+        let [steps, count] = self.lengths[sequence];
+        Alignments { labels: &self.labels[sequence * self.most..][..count], blank: self.blank, steps }
+    }
+}
+
+fn log_softmax(classes: usize) -> Softmax {
+    Softmax { length: classes, inner: 1, factor: 1.0, is_log: true }
+}
+
 impl Ctc {
-    fn compute<T: Elementary>(&self, call: &mut Call) -> Result<()> {
-        let (data, labels) = (call.inputs[0], whole_numbers(call.inputs[1])?);
-        let ([steps, batch, classes], most) =
-            (std::array::from_fn(|axis| data.shape[axis]), call.inputs[1].shape[1]);
+    fn batch(&self, call: &Call) -> Result<Batch> {
+        let (labels, most) = (whole_numbers(call.inputs[1])?, call.inputs[1].shape[1]);
+        let [steps, batch, classes] = std::array::from_fn(|axis| call.inputs[0].shape[axis]);
         let (blank, padding, first) =
             if self.blank_label == Blank::First { (0, 0, 1) } else { (classes - 1, -1, 0) };
         let lengths = |is_given: bool, input: usize, name, most: usize| {
@@ -129,25 +151,54 @@ impl Ctc {
         };
         let data_lengths = lengths(self.use_data_lengths, 2, "data_lengths", steps)?;
         let label_lengths = lengths(self.use_label_lengths, call.inputs.len() - 1, "label_lengths", most)?;
-        let alignments = |sequence: usize| {
+        let mut lengths = Scratch::new(batch)?;
+        for (sequence, own) in lengths.iter_mut().enumerate() {
             let labels = &labels[sequence * most..][..most];
             let unpadded = || labels.iter().take_while(|&&label| label != padding).count();
             let count = label_lengths.as_ref().map_or_else(unpadded, |lengths| lengths[sequence]);
-            let steps = data_lengths.as_ref().map_or(steps, |lengths| lengths[sequence]);
-            Alignments { labels: &labels[..count], blank, steps }
-        };
-        for &label in (0..batch).flat_map(|sequence| alignments(sequence).labels) {
-            within("label", label, first, classes - 1 + first)?;
+            for &label in &labels[..count] {
+                within("label", label, first, classes - 1 + first)?;
+            }
+            *own = [data_lengths.as_ref().map_or(steps, |lengths| lengths[sequence]), count];
         }
+        Ok(Batch { labels, most, blank, lengths })
+    }
 
+    /// The labels are checked on the host, so this waits for the device.
+    fn launch(&self, call: &mut Call) -> Result<()> {
+        let (data, mut given) = (call.inputs[0], self.batch(call)?);
+        let [steps, batch, classes] = std::array::from_fn(|axis| data.shape[axis]);
+        for sequence in 0..batch {
+            if !given.alignments(sequence).exist() {
+                given.lengths[sequence] = [0; 2];
+            }
+        }
+        let states = 2 * given.most + 1;
+        let buffers = [
+            Buffer::new(data.spec(), call.device)?,
+            call.upload(&given.lengths)?,
+            call.upload(&given.labels)?,
+            Buffer::new(Spec::new(Shape::new([batch, steps + 3, states])?, DType::Float64), call.device)?,
+        ];
+        let buffers = buffers.each_ref().map(|buffer| buffer.view().address());
+        softmax::launch(log_softmax(classes), data, None, buffers[0])?;
+        let [losses, gradient] = leading(&mut call.outputs);
+        gradient.fill(0)?;
+        let results = [losses.address(), if gradient.size() == 0 { 0 } else { gradient.address() }];
+        Kernel::new("ctc", "ctc").of(data.dtype).launch_struct(
+            call.device.id,
+            Grid::blocks(batch, states.next_multiple_of(32).min(256) as u32),
+            &[&buffers, &results, &[steps, batch, classes, given.most, given.blank]],
+        )
+    }
+
+    fn compute<T: Elementary>(&self, call: &mut Call) -> Result<()> {
+        let (data, given) = (call.inputs[0], self.batch(call)?);
+        let [steps, batch, classes] = std::array::from_fn(|axis| data.shape[axis]);
         let [losses, gradient] = leading(&mut call.outputs);
         let mut scores = Scratch::<T>::new(data.size())?;
-        Softmax { length: classes, inner: 1, factor: 1.0, is_log: true }.forward(
-            data.data(),
-            None,
-            &mut scores,
-        );
-        let work = PerWorker::<f64>::new((steps + 2).saturating_mul(2 * most + 1))?;
+        log_softmax(classes).forward(data.data(), None, &mut scores);
+        let work = PerWorker::<f64>::new((steps + 2).saturating_mul(2 * given.most + 1))?;
         let mut by_sequence = Scratch::<T>::zeroed(gradient.size())?;
         let (each, mut rest) = (gradient.size().checked_div(batch).unwrap_or(0), &mut by_sequence[..]);
         let tasks = losses
@@ -155,8 +206,9 @@ impl Ctc {
             .iter_mut()
             .map(|loss| (loss, rest.split_off_mut(..each).unwrap_or_default()));
         threads::for_each_item(tasks.enumerate(), |(sequence, (loss, gradient)), worker| {
-            let (alignments, scores) =
-                (alignments(sequence), |step| &scores[(step * batch + sequence) * classes..][..classes]);
+            let (alignments, scores) = (given.alignments(sequence), |step| {
+                &scores[(step * batch + sequence) * classes..][..classes]
+            });
             // A sequence that is too short for its labels costs nothing, as in 1.9.1.
             let found =
                 alignments.exist().then(|| work.with(worker, |work| alignments.loss(scores, work, gradient)));
@@ -214,6 +266,10 @@ impl Operator for Ctc {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         call.widened(|call| with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call)))
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        call.widened(|call| self.launch(call))
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -1,6 +1,8 @@
 //! `MakeLoss` and `make_loss`: their input is the loss, so they start a gradient and ignore the one that arrives.
 
-use super::Normalization;
+use super::{Normalization, Valid};
+use crate::cuda::{Grid, Kernel};
+use crate::ops::elementwise::GpuElements;
 use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
@@ -11,9 +13,6 @@ pub fn definitions() -> Vec<Definition> {
         }),
         Definition::new("make_loss", "Marks its input as a loss.", plain).aliases(&["_sparse_make_loss"]),
     ]
-    .into_iter()
-    .map(Definition::gpu_kernel)
-    .collect()
 }
 
 parameters! {
@@ -73,7 +72,13 @@ impl Operator for Seed {
     }
 
     fn gpu(&self, call: &mut Call) -> Result<()> {
-        if self.threshold.is_some() { call.on_host(|call| self.cpu(call)) } else { self.cpu(call) }
+        let Some(threshold) = self.threshold else { return self.cpu(call) };
+        let (count, gradient) = (Valid::Above(threshold).count(call, call.inputs[0])?, &call.outputs[0]);
+        Kernel::new("loss", "seed").launch_struct(
+            call.device.id,
+            Grid::elements(gradient.size()),
+            &[&GpuElements::from(gradient), &gradient.size(), &self.scale, &count.view().address()],
+        )
     }
 
     fn gradient(&self, _: &mut Gradient) -> Result<()> {

@@ -5,11 +5,51 @@ mod make_loss;
 mod regression;
 mod softmax;
 
-use super::Definition;
+use super::elementwise::GpuElements;
+use super::prelude::*;
+use crate::cuda::{Grid, Kernel};
 
 pub fn definitions() -> Vec<Definition> {
     let families = [make_loss::definitions, regression::definitions, softmax::definitions];
-    families.iter().flat_map(|family| family()).chain([ctc::definition()]).collect()
+    families
+        .iter()
+        .flat_map(|family| family())
+        .chain([ctc::definition()])
+        .map(Definition::gpu_kernel)
+        .collect()
 }
 
 choices! { enum Normalization { Null = "null", Batch = "batch", Valid = "valid" } }
+
+/// Which elements count towards [`Normalization::Valid`].
+enum Valid {
+    Above(f64),
+    OtherThan(i64),
+}
+
+impl Valid {
+    /// Counts them on a GPU, into one number that stays there.
+    fn count(self, call: &Call, values: Tensor) -> Result<Buffer> {
+        /// So many for each thread keep the blocks' atomic sums few.
+        const EACH: usize = 16;
+        let mut count = call.scratch(DType::Int64, 1)?;
+        count.view_mut().fill(0)?;
+        let (has_threshold, threshold, ignored) = match self {
+            Self::Above(threshold) => (1usize, threshold, 0),
+            Self::OtherThan(label) => (0, 0.0, label),
+        };
+        Kernel::new("loss", "count_valid").launch_struct(
+            call.device.id,
+            Grid::elements(values.size().div_ceil(EACH)),
+            &[
+                &GpuElements::from(values),
+                &values.size(),
+                &count.view().address(),
+                &has_threshold,
+                &threshold,
+                &ignored,
+            ],
+        )?;
+        Ok(count)
+    }
+}

@@ -1,8 +1,7 @@
 //! The output layers for squared, absolute and logistic loss.
 
-use crate::cpu::lanewise::{Elementary, per_task};
-use crate::cpu::simd::vectorize;
-use crate::cpu::threads;
+use crate::ops::elementwise::evaluate;
+use crate::ops::elementwise::functions::SIGMOID;
 use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
@@ -17,15 +16,13 @@ pub fn definitions() -> Vec<Definition> {
             "_sparse_LinearRegressionOutput",
             "Returns data, and trains it by squared loss.",
             Loss::Squared,
-        )
-        .gpu_kernel(),
+        ),
         layer(
             "MAERegressionOutput",
             "_sparse_MAERegressionOutput",
             "Returns data, and trains it by absolute loss.",
             Loss::Absolute,
-        )
-        .gpu_kernel(),
+        ),
         layer(
             "LogisticRegressionOutput",
             "_sparse_LogisticRegressionOutput",
@@ -76,10 +73,16 @@ impl Operator for Regression {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        call.widened(|call| {
-            with_type!(float call.inputs[0].dtype, T => sigmoid::<T>(call.inputs[0].data(), call.outputs[0].data_mut()));
-            Ok(())
-        })
+        ensure!(
+            call.inputs[0].dtype.is_float(),
+            "{} is not supported; cast to a floating-point type",
+            call.inputs[0].dtype
+        );
+        evaluate(&SIGMOID, &[call.inputs[0].into()], &mut call.outputs[0])
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
@@ -96,18 +99,4 @@ impl Operator for Regression {
         let gradient = g.apply("_mul_scalar", &[error], &[("scalar", &scale)])?;
         g.set(0, gradient)
     }
-}
-
-fn sigmoid<T: Elementary>(data: &[T], output: &mut [T]) {
-    let each = per_task(1);
-    threads::for_each_chunk(output, each, |task, output| {
-        vectorize(
-            #[inline(always)]
-            || {
-                for (y, x) in output.iter_mut().zip(&data[task * each..]) {
-                    *y = x.sigmoid();
-                }
-            },
-        )
-    });
 }

@@ -1,11 +1,12 @@
 //! `SoftmaxOutput` and `softmax_cross_entropy`.
 
-use super::Normalization;
+use super::{Normalization, Valid};
 use crate::cpu::lanewise::per_task;
 use crate::cpu::threads;
+use crate::cuda::{Divisor, Grid, Kernel};
 use crate::ops::positions::{positions, whole_numbers, within};
 use crate::ops::prelude::*;
-use crate::ops::softmax::{Along, Softmax};
+use crate::ops::softmax::{self, Along, Softmax};
 use crate::shape::product;
 
 pub fn definitions() -> Vec<Definition> {
@@ -98,6 +99,15 @@ impl Operator for SoftmaxOutput {
         })
     }
 
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        softmax::launch(
+            self.softmax().pass(call.inputs[0].shape)?,
+            call.inputs[0],
+            None,
+            call.outputs[0].address(),
+        )
+    }
+
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         let (output, label, spec) = (g.output(0), g.input(1), g.spec(g.output(0)));
         let mut gradient = if g.shape(label) == spec.shape {
@@ -128,6 +138,12 @@ struct Backward {
 }
 
 impl Backward {
+    /// The probabilities that the label and each other class should have.
+    fn targets(&self) -> [f64; 2] {
+        let alpha = f64::from(self.layer.smooth_alpha);
+        [1.0 - alpha, alpha / (self.classes.max(2) - 1) as f64]
+    }
+
     fn compute<T: Float>(&self, output: &[T], labels: &[i64], gradient: &mut [T]) {
         let Self { ref layer, classes, inner } = *self;
         let ignored = layer.ignore_label as i64;
@@ -136,13 +152,8 @@ impl Backward {
             Normalization::Batch => labels.len(),
             Normalization::Valid => labels.iter().filter(|&&label| label != ignored).count(),
         };
-        let alpha = f64::from(layer.smooth_alpha);
-        let [scale, right, wrong] = [
-            f64::from(layer.grad_scale) / divisor.max(1) as f64,
-            1.0 - alpha,
-            alpha / (classes.max(2) - 1) as f64,
-        ]
-        .map(T::from_f64);
+        let scale = T::from_f64(f64::from(layer.grad_scale) / divisor.max(1) as f64);
+        let [right, wrong] = self.targets().map(T::from_f64);
         let (size, each) = (classes * inner, per_task(classes * inner));
         threads::for_each_chunk(gradient, each * size, |task, gradient| {
             let output = &output[task * each * size..][..gradient.len()];
@@ -173,9 +184,38 @@ impl Operator for Backward {
             Ok(())
         })
     }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let (Self { layer, classes, inner }, [output, labels]) = (self, *leading(&mut call.inputs));
+        let ignored = layer.ignore_label as i64;
+        let (divisor, valid) = match layer.normalization {
+            Normalization::Null => (*inner, None),
+            Normalization::Batch => (labels.size(), None),
+            Normalization::Valid => (1, Some(Valid::OtherThan(ignored).count(call, labels)?)),
+        };
+        let (scale, valid_count) = (
+            f64::from(layer.grad_scale) / divisor.max(1) as f64,
+            valid.as_ref().map_or(0, |count| count.view().address()),
+        );
+        let arrays = [output.address(), labels.address(), call.outputs[0].address(), output.size()];
+        let (divisors, ignoring) = ([*classes, *inner].map(Divisor::new), [layer.use_ignore.into(), ignored]);
+        Kernel::new("loss", "softmax_gradient").of(output.dtype).launch_struct(
+            call.device.id,
+            Grid::elements(output.size()),
+            &[&arrays, &divisors, &ignoring, &self.targets(), &scale, &valid_count],
+        )
+    }
 }
 
 struct CrossEntropy;
+
+/// Keeps the loss finite, as in 1.9.1.
+const LEAST_PROBABILITY: f64 = 1e-8;
+
+/// Where each label's probability is.
+fn places_of(labels: Tensor, classes: usize) -> Result<Scratch<usize>> {
+    positions(labels, |row, label| Ok(row * classes + within("label", label, 0, classes)?))
+}
 
 impl Operator for CrossEntropy {
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -190,12 +230,8 @@ impl Operator for CrossEntropy {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        /// Keeps the loss finite, as in 1.9.1.
-        const LEAST_PROBABILITY: f64 = 1e-8;
         let pass = Softmax::along(Along::Instance).pass(call.inputs[0].shape)?;
-        let places = positions(call.inputs[1], |row, label| {
-            Ok(row * pass.length + within("label", label, 0, pass.length)?)
-        })?;
+        let places = places_of(call.inputs[1], pass.length)?;
         call.widened(|call| {
             with_type!(float call.inputs[0].dtype, T => {
                 let mut probabilities = Scratch::<T>::new(call.inputs[0].size())?;
@@ -203,6 +239,22 @@ impl Operator for CrossEntropy {
                 let loss = |&place: &usize| -probabilities[place].to_f64().clamp(LEAST_PROBABILITY, 1.0).ln();
                 call.outputs[0].fill(places.iter().map(loss).sum::<f64>())
             })
+        })
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let pass = Softmax::along(Along::Instance).pass(call.inputs[0].shape)?;
+        let places = call.upload(&places_of(call.inputs[1], pass.length)?)?;
+        call.widened(|call| {
+            let [data, labels] = *leading(&mut call.inputs);
+            let probabilities = Buffer::new(data.spec(), call.device)?;
+            let read = [&probabilities, &places].map(|buffer| buffer.view().address());
+            softmax::launch(pass, data, None, read[0])?;
+            Kernel::new("loss", "cross_entropy").of(data.dtype).launch_struct(
+                call.device.id,
+                Grid::blocks(1, 256),
+                &[&read, &labels.size(), &LEAST_PROBABILITY, &call.outputs[0].address()],
+            )
         })
     }
 

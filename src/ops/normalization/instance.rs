@@ -3,6 +3,8 @@
 use crate::cpu::normalization::rows::Rows;
 use crate::cpu::strided::transpose_each;
 use crate::cpu::vector::Real;
+use crate::cuda::{ChannelParts, Divisor, Kernel, Lines};
+use crate::ops::elementwise::arithmetic;
 use crate::ops::prelude::*;
 
 pub fn definitions() -> [Definition; 3] {
@@ -137,6 +139,10 @@ impl Operator for Normalize {
         self.pass(call.inputs[0].shape, false)?.cpu(call)
     }
 
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.pass(call.inputs[0].shape, false)?.gpu(call)
+    }
+
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         let specs = [0, 1, 2].map(|input| g.spec(g.input(input)));
         let inputs = [g.input(0), g.input(1), g.head(0)];
@@ -155,6 +161,11 @@ struct Pass {
 }
 
 impl Pass {
+    fn without_data(&self, call: &mut Call) -> Result<()> {
+        let value = if self.is_backward { 0.0 } else { f64::NAN };
+        call.outputs.iter_mut().try_for_each(|output| output.fill(value))
+    }
+
     fn on_rows<T: Real>(&self, inputs: [&[T]; 3], outputs: [&mut [T]; 3]) -> Result<()> {
         if self.is_backward {
             return self.rows.backward(inputs, outputs);
@@ -196,9 +207,43 @@ impl Operator for Pass {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         if call.inputs[0].size() == 0 {
-            let value = if self.is_backward { 0.0 } else { f64::NAN };
-            return call.outputs.iter_mut().try_for_each(|output| output.fill(value));
+            return self.without_data(call);
         }
         call.widened(|call| with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call)))
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let (Rows { length, eps, scales_columns }, [data, gamma]) = (self.rows, *leading(&mut call.inputs));
+        if data.size() == 0 {
+            return self.without_data(call);
+        }
+        let (gpu, count, line_count) = (call.device.id, gamma.size(), data.size() / length);
+        let lines = Lines::new(line_count / self.inner, length, self.inner);
+        let (inputs, outputs) = (call.input_addresses::<3>(), call.output_addresses::<3>());
+        let (by_column, parameters) = (usize::from(scales_columns), Divisor::new(count));
+        let kernel = |name| Kernel::new("normalization", name).of(data.dtype);
+        if !self.is_backward {
+            return kernel("forward").launch_struct(
+                gpu,
+                lines.teams.grid(),
+                &[&inputs, &outputs, &lines, &eps, &by_column, &parameters],
+            );
+        }
+        let inner = if scales_columns { self.inner } else { length };
+        let parts = ChannelParts::new(data.size() / count / inner, count, inner);
+        let scratch = |len| call.scratch(arithmetic(data.dtype), len);
+        let buffers = [scratch(2 * line_count)?, scratch(parts.count())?, scratch(parts.count())?];
+        let [statistics, sums @ ..] = buffers.each_ref().map(|buffer| buffer.view().address());
+        kernel("backward").launch_struct(
+            gpu,
+            lines.teams.grid(),
+            &[&inputs, &outputs[0], &statistics, &lines, &eps, &by_column, &parameters],
+        )?;
+        kernel("part_sums").launch_struct(
+            gpu,
+            parts.teams.grid(),
+            &[&inputs[0], &inputs[2], &statistics, &sums, &by_column, &parts],
+        )?;
+        (0..2).try_for_each(|which| parts.lines(1).sum(gpu, data.dtype, sums[which], outputs[1 + which]))
     }
 }

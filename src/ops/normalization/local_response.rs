@@ -3,6 +3,7 @@
 use crate::cpu::lanewise::{Elementary, per_task};
 use crate::cpu::simd::vectorize;
 use crate::cpu::threads;
+use crate::cuda::{Divisor, Grid, Kernel};
 use crate::ops::prelude::*;
 
 pub fn definition() -> Definition {
@@ -58,13 +59,33 @@ fn over_windows<T: Float>(
     });
 }
 
+/// Queues the sums over windows, or with a weight, base and power the whole normalisation.
+fn launch(call: &Call, size: u32, divisor: Option<[f64; 3]>) -> Result<()> {
+    let (data, (_, channels, inner)) = (call.inputs[0], call.inputs[0].shape.around(1));
+    let leading = [data.address(), call.outputs[0].address(), data.size(), size as usize / 2];
+    Kernel::new("normalization", "local_response").of(data.dtype).launch_struct(
+        call.device.id,
+        Grid::elements(data.size()),
+        &[
+            &leading,
+            &[channels, inner].map(Divisor::new),
+            &usize::from(divisor.is_some()),
+            &divisor.unwrap_or_default(),
+        ],
+    )
+}
+
 impl LocalResponse {
     fn weight(&self) -> f64 {
         f64::from(self.alpha) / f64::from(self.nsize)
     }
 
+    fn divisor(&self) -> [f64; 3] {
+        [self.weight(), self.knorm.into(), (-self.beta).into()]
+    }
+
     fn compute<T: Elementary>(&self, call: &mut Call) {
-        let [weight, base, power] = [self.weight(), self.knorm.into(), (-self.beta).into()].map(T::from_f64);
+        let [weight, base, power] = self.divisor().map(T::from_f64);
         over_windows(
             call,
             self.nsize,
@@ -95,6 +116,10 @@ impl Operator for LocalResponse {
             with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call));
             Ok(())
         })
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        launch(call, self.nsize, Some(self.divisor()))
     }
 
     /// With `n` the base of the divisor, it is `head n^-beta - 2 beta weight x window(head x n^(-beta - 1))`.
@@ -134,6 +159,10 @@ impl Operator for WindowSum {
             with_type!(float call.inputs[0].dtype, T => over_windows(call, self.0, |x: T| x, |_, sum| sum));
             Ok(())
         })
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        launch(call, self.0, None)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -3,9 +3,11 @@
 mod batch;
 mod instance;
 mod local_response;
+mod planes;
 mod rectified;
 
 pub use batch::BatchNorm;
+pub use planes::Planes;
 
 use super::Definition;
 
@@ -13,5 +15,6 @@ pub fn definitions() -> Vec<Definition> {
     instance::definitions()
         .into_iter()
         .chain([batch::definition(), local_response::definition(), rectified::definition()])
+        .map(Definition::gpu_kernel)
         .collect()
 }

@@ -1,5 +1,7 @@
 //! `BatchNorm`: normalises each channel by the batch's statistics in training, and by moving ones otherwise.
 
+mod gpu;
+
 use crate::cpu::normalization::channels::{Affine, Channels};
 use crate::cpu::vector::Real;
 use crate::ops::prelude::*;
@@ -146,6 +148,10 @@ impl Operator for BatchNorm {
         call.widened(|call| with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call)))
     }
 
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.launch(call)
+    }
+
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         let specs = [0, 1, 2].map(|input| g.spec(g.input(input)));
         let extent = extent(&specs[0].shape, resolve_axis(self.axis, specs[0].shape.rank())?);
@@ -206,5 +212,9 @@ impl Operator for Backward {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         call.widened(|call| with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call)))
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.launch(call)
     }
 }
