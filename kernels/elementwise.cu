@@ -37,6 +37,14 @@ INLINE double digamma(double x) {
 template <typename T>
 INLINE Quad<T> shifted(Quad<T> quad, T last) { return {{quad[1], quad[2], quad[3], last}}; }
 
+// CUDA's functions may miss a whole result by a unit in the last place, which truncating it to an
+// integer would turn into an error of 1: pow(3, 1) is just under 3.
+template <typename T>
+INLINE T snapped(T x) {
+    if constexpr (IS_SAME<T, float64>) return fabs(x - rint(x)) <= fabs(x) * 0x1p-51 ? rint(x) : x;
+    else return x;
+}
+
 // A formula that is short enough to have four copies.
 #define UNROLLED(formula) \
     FOR_QUAD(at) { \
@@ -212,7 +220,9 @@ INLINE void map(const Map<T>& job) {
                          ? operand.elements.template load<T>(offsets[at], operand.advances & 1 ? count : 1)
                          : repeated(operand.constant);
         }
-        job.output.store(row * width + column, count, apply(job.function, in));
+        Quad<T> results = apply(job.function, in);
+        if (job.output.dtype > FLOAT16) FOR_QUAD(at) results[at] = snapped(results[at]);
+        job.output.store(row * width + column, count, results);
     }
 }
 
