@@ -47,20 +47,31 @@ enum Policy {
 impl Precision<'_> {
     pub fn convert(&self, symbol: &Symbol) -> Result<Symbol> {
         ensure!(self.target == DType::Float16, "target_dtype is {}, but must be float16", self.target);
-        let converted = self.with_casts(&Graph::new(symbol)?)?;
-        self.declare_weights(&Graph::new(&converted)?)?;
-        Ok(converted)
+        let converted = Graph::new(&self.with_casts(&Graph::new(symbol)?)?)?;
+        self.declare_weights(&converted)?;
+        // A weight that is now stored in the narrow type needs no cast to it.
+        converted.rebuild(|vertex, inputs| {
+            let stored = || Option::declared(&inputs[0].node.settings().attributes, false);
+            let is_idle =
+                self.narrows(vertex) && inputs[0].node.op().is_none() && stored()? == Some(self.target);
+            Ok(is_idle.then(|| inputs.to_vec()))
+        })
     }
 
-    fn policy(&self, vertex: &Vertex) -> Policy {
-        let Some(name) = vertex.op.as_ref().map(|op| op.name()) else { return Policy::Unchanged };
+    fn narrows(&self, vertex: &Vertex) -> bool {
+        vertex.op.as_ref().is_some_and(|op| op.name() == "amp_cast")
+            && vertex.inputs.len() == 1
+            && vertex.node.settings().attributes.get("dtype") == Some(self.target.name())
+    }
+
+    fn policy(&self, name: &str, node: &Node) -> Policy {
         let holds = |condition: &Condition| {
-            let attributes = &vertex.node.settings().attributes;
+            let attributes = &node.settings().attributes;
             condition.operator == name
                 && attributes.get(condition.parameter).is_some_and(|value| condition.values.contains(&value))
         };
         if self.single.contains(&name)
-            || self.excluded.contains(&vertex.node.name.as_str())
+            || self.excluded.contains(&node.name.as_str())
             || self.conditions.iter().any(holds)
         {
             Policy::Single
@@ -73,51 +84,57 @@ impl Precision<'_> {
         }
     }
 
-    /// Every node of the result is new. An entry is cast to a type once, however many operators take it.
+    /// Every node of the result is new, and its outputs are float32.
     fn with_casts(&self, graph: &Graph) -> Result<Symbol> {
-        let mut casts: HashMap<(usize, DType), Entry> = HashMap::new();
-        graph.rebuild(|vertex, inputs| {
-            let mut cast = |at: usize, dtype: DType| {
-                let (input, key) = (&inputs[at], (vertex.inputs[at], dtype));
-                // Variables are float32 already, and a state must stay one to be updated.
-                if input.node.op().is_none()
-                    && (dtype == DType::Float32 || vertex.op.as_ref().is_some_and(|op| op.is_auxiliary(at)))
-                {
-                    return Ok(input.clone());
-                }
-                if !casts.contains_key(&key) {
-                    let name = heap::format(format_args!("{}_amp_cast_{dtype}", input.name()?))?;
-                    heap::reserve_entry(&mut casts)?;
-                    casts.insert(
-                        key,
-                        apply("amp_cast", name, ("dtype", dtype.name()), &inputs[at..=at])?.remove(0),
+        let mut casts = Casts { types: heap::filled(None, graph.entry_count())?, made: HashMap::new() };
+        let symbol = graph.rebuild(|vertex, inputs| {
+            let Some(op) = &vertex.op else {
+                casts.types[vertex.outputs.start] = Some(DType::Float32);
+                return Ok(None);
+            };
+            let mut types = vertex.inputs.iter().map(|&entry| casts.types[entry]);
+            let shared = types.next().flatten().filter(|&first| types.all(|other| other == Some(first)));
+            // A variable may be bound to an array of either type.
+            let are_known = vertex
+                .inputs
+                .iter()
+                .zip(inputs)
+                .all(|(&entry, input)| casts.types[entry].is_some() && input.node.op().is_some());
+            let dtype = match self.policy(op.name(), &vertex.node) {
+                Policy::Narrow => self.target,
+                Policy::Single => DType::Float32,
+                Policy::Widest if are_known => shared.unwrap_or(DType::Float32),
+                Policy::Widest => {
+                    let (name, count) = (vertex.node.qualified("amp_multicast")?, inputs.len().to_string());
+                    return with_inputs(
+                        vertex,
+                        apply("amp_multicast", name, ("num_outputs", &count), inputs)?,
                     );
                 }
-                Ok(casts[&key].clone())
-            };
-            let has_one_source =
-                || vertex.inputs.windows(2).all(|pair| graph.producer(pair[0]) == graph.producer(pair[1]));
-            let inputs = match self.policy(vertex) {
-                Policy::Narrow => heap::try_collect((0..inputs.len()).map(|at| cast(at, self.target)))?,
-                Policy::Single => heap::try_collect((0..inputs.len()).map(|at| cast(at, DType::Float32)))?,
-                Policy::Widest if !has_one_source() => {
-                    let name = vertex.node.qualified("amp_multicast")?;
-                    apply("amp_multicast", name, ("num_outputs", &inputs.len().to_string()), inputs)?
+                Policy::Unchanged => {
+                    let states_type = vertex.node.settings().attributes.get("dtype").is_some();
+                    casts.types[vertex.outputs.clone()].fill(shared.filter(|_| !states_type));
+                    return Ok(None);
                 }
-                Policy::Widest | Policy::Unchanged => return Ok(None),
             };
-            let node = vertex.node.with_inputs(&vertex.node.name, inputs)?;
-            heap::collect((0..vertex.outputs.len()).map(|output| Entry { node: node.clone(), output }))
-                .map(Some)
-        })
+            casts.types[vertex.outputs.clone()].fill(Some(dtype));
+            let inputs = vertex.inputs.iter().zip(inputs).enumerate().map(|(at, (&entry, input))| {
+                // A state must stay a variable, to be updated.
+                if op.is_auxiliary(at) { Ok(input.clone()) } else { casts.to(dtype, entry, input) }
+            });
+            with_inputs(vertex, heap::try_collect(inputs)?)
+        })?;
+        let outputs = graph.outputs.iter().zip(symbol.outputs.iter());
+        Symbol::new(heap::try_collect(
+            outputs.map(|(&entry, output)| casts.to(DType::Float32, entry, output)),
+        )?)
     }
 
     /// A float32 weight stays so, unless an operator that takes it uncast now runs in the narrow type.
     fn declare_weights(&self, graph: &Graph) -> Result<()> {
         let mut is_only_narrowed = heap::filled(true, graph.entry_count())?;
         for vertex in &graph.vertices {
-            let narrows = vertex.op.as_ref().is_some_and(|op| op.name() == "amp_cast")
-                && vertex.node.settings().attributes.get("dtype") == Some(self.target.name());
+            let narrows = self.narrows(vertex);
             vertex.inputs.iter().for_each(|&entry| is_only_narrowed[entry] &= narrows);
         }
         graph.outputs.iter().for_each(|&entry| is_only_narrowed[entry] = false);
@@ -141,6 +158,34 @@ impl Precision<'_> {
         }
         Ok(())
     }
+}
+
+/// What is known of the entries of the original graph, once they are converted.
+struct Casts {
+    types: Vec<Option<DType>>,
+    /// An entry is cast to a type once, however many operators take it.
+    made: HashMap<(usize, DType), Entry>,
+}
+
+impl Casts {
+    fn to(&mut self, dtype: DType, entry: usize, converted: &Entry) -> Result<Entry> {
+        if self.types[entry] == Some(dtype) {
+            return Ok(converted.clone());
+        }
+        if !self.made.contains_key(&(entry, dtype)) {
+            let name = heap::format(format_args!("{}_amp_cast_{dtype}", converted.name()?))?;
+            let cast = apply("amp_cast", name, ("dtype", dtype.name()), std::slice::from_ref(converted))?;
+            heap::reserve_entry(&mut self.made)?;
+            self.made.insert((entry, dtype), cast[0].clone());
+        }
+        Ok(self.made[&(entry, dtype)].clone())
+    }
+}
+
+/// All the outputs of a copy of the vertex's node.
+fn with_inputs(vertex: &Vertex, inputs: Vec<Entry>) -> Result<Option<Vec<Entry>>> {
+    let node = vertex.node.with_inputs(&vertex.node.name, inputs)?;
+    heap::collect((0..vertex.outputs.len()).map(|output| Entry { node: node.clone(), output })).map(Some)
 }
 
 /// The outputs of a new node that has one parameter.
