@@ -11,6 +11,7 @@ HEADERS := CARGO_TARGET_DIR=target/tools cargo run --quiet --locked --manifest-p
 KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
 .PHONY: ptx check-ptx check-cuda-headers release debug demo test sweep soak fuzz bench lint format headers docs
+.PHONY: test-simulated-gpu test-gpu gpu-bundle
 .DELETE_ON_ERROR:
 
 release:
@@ -29,6 +30,7 @@ test: debug $(VENV)/.test $(VENV)/.digits
 	status=0; \
 	cargo test --workspace --locked --no-fail-fast || status=1; \
 	$(BIN)/pytest -q $(PYTEST_ARGS) || status=1; \
+	$(MAKE) --no-print-directory test-simulated-gpu || status=1; \
 	exit $$status
 
 # The long forms of the checks in docs/robustness.md.
@@ -53,6 +55,18 @@ fuzz: debug $(VENV)/.test build/bin/cargo-fuzz
 
 build/bin/cargo-fuzz:
 	cargo install --locked --root build cargo-fuzz
+
+test-simulated-gpu: debug $(VENV)/.test
+	PYTHON=$(BIN)/python ctests/with-simulated-gpu --devices 2 tests/gpu/run --simulated $(PYTEST_ARGS)
+
+# On a real driver: the same tests, less those that steer the simulator, and then the benchmark.
+test-gpu: release $(VENV)/.test
+	PYTHON=$(BIN)/python MXKEEL_TEST_LIBRARY=$(RELEASE) tests/gpu/run $(PYTEST_ARGS)
+	MXNET_LIBRARY_PATH=$(RELEASE) $(BIN)/python benches/gpu.py $(BENCH_ARGS)
+
+# `test-gpu` for a machine that has only a driver, Python and numpy.
+gpu-bundle: release $(VENV)/.test
+	$(BIN)/python tools/gpu_bundle.py $(RELEASE) build/mxkeel-gpu
 
 bench: release $(VENV)/.frontend
 	$(BIN)/python benches/compare.py $(BENCH_ARGS)

@@ -36,6 +36,13 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(f"tried {count:>9,} times: {kind}")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """tests/gpu needs a GPU, so it runs only with `--context gpu`."""
+    if collection_path == library.TESTS / "gpu" and config.option.context != "gpu":
+        return True
+    return None
+
+
 def pytest_collection_modifyitems(items):
     """A check that applies to none of the selected rows is not a skipped test."""
     items[:] = [

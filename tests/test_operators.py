@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import operators
-from harness import cases, library
+from harness import cases, keel, library
 from harness.compare import assert_same
 from harness.library import Support
 from harness.oracle import OracleError, oracle
@@ -48,11 +48,11 @@ def has_finite_differences(row, dtype):
     return dtype == first and "finite differences" not in row.omitted
 
 
-def applies(condition, forward=False):
+def applies(condition, forward=False, contexts=("cpu", "gpu")):
     """Runs the decorated test on each row and type for which `condition` holds."""
 
     def decorate(test):
-        test.condition, test.forward = condition, forward
+        test.condition, test.forward, test.contexts = condition, forward, contexts
         return test
 
     return decorate
@@ -62,7 +62,8 @@ def pytest_generate_tests(metafunc):
     option, test = metafunc.config.option, metafunc.function
     families = option.family.split(",") if option.family else operators.families()
     selected = []
-    for family in families if test.forward or not option.forward else []:
+    is_wanted = option.context in test.contexts and (test.forward or not option.forward)
+    for family in families if is_wanted else []:
         seen = Counter()
         for row in operators.rows_of(family):
             seen[row.operator] += 1
@@ -83,10 +84,17 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def case(row, dtype, request):
-    """Printed, so that a failure shows which row it was."""
+    """Printed, so that a failure shows which row it was.
+
+    On a GPU, an operator that claims a kernel must not go through the host in any check of any row,
+    its gradients included.
+    """
     case = row.case(dtype, request.config.option.context)
     print(case.operator, [f"{each.dtype}{each.shape}" for each in case.inputs], case.parameters)
-    return case
+    trips = keel.statistic("host_round_trips") if case.device == "gpu" else None
+    yield case
+    if case.device == "gpu" and Support.GPU in library.support(row.operator):
+        assert keel.statistic("host_round_trips") == trips, "it went through the host"
 
 
 def reference(function, case, *arguments, **keywords):
@@ -122,7 +130,8 @@ def test_forward(row, dtype, case):
     if row.checker:
         assert layouts(actual["outputs"]) == layouts(expected["outputs"])
         row.checker(actual["outputs"], case.inputs)
-    else:
+    # With the same seed, a GPU draws the CPU's values.
+    if not row.checker or case.device == "gpu":
         assert_same(actual["outputs"], expected["outputs"], tolerance, "outputs")
     if "inputs" not in row.omitted:
         assert_same(actual["inputs"], expected["inputs"], tolerance, "inputs")
@@ -134,6 +143,20 @@ def test_forward(row, dtype, case):
         assert_same(cases.forward_into(case, outputs, True), outputs, tolerance, "in place")
 
 
+@applies(
+    lambda row, _: succeeds(row) and Support.GPU not in library.support(row.operator),
+    forward=True,
+    contexts=["gpu"],
+)
+def test_round_trip_is_counted(row, dtype, case):
+    """The other checks hold such an operator to the CPU's answer too."""
+    trips = keel.statistic("host_round_trips")
+    cases.forward(case)
+    assert keel.statistic("host_round_trips") > trips, (
+        "it has a kernel, so its definition must say so"
+    )
+
+
 @applies(lambda row, _: not succeeds(row), forward=True)
 def test_error(row, dtype, case):
     errors = (mx.MXNetError, ValueError, TypeError, IndexError, NotImplementedError)
@@ -142,7 +165,7 @@ def test_error(row, dtype, case):
         cases.forward(case)
     assert not isinstance(ours.value, mx.error.InternalError), "bad input must not panic"
     assert Support.BUILT in library.support(row.operator)
-    if row.reference_fails:
+    if row.reference_fails and case.device == "cpu":
         with pytest.raises(OracleError) as theirs:
             oracle(cases.forward, case.but(device="cpu"))
         assert theirs.value.kind, "1.9.1 crashes on this row, so mark it `refused`"
@@ -196,7 +219,7 @@ def test_gradient(row, dtype, case):
     tolerance = row.tolerance_for(dtype)
     start = cases.noise([case.inputs[position] for position in case.variables], 4)
     written = cases.gradient(case, "write", start)
-    if has_reference_gradient(row):
+    if has_reference_gradient(row) or case.device == "gpu":
         assert_same(written, reference(cases.gradient, case), tolerance, "write")
     # Some of 1.9.1's operators ignore `add`, so the sum is made here.
     sums = [np.asarray(old + new) for old, new in zip(start, written["gradients"], strict=True)]
@@ -209,7 +232,8 @@ def test_gradient(row, dtype, case):
         and has_gradient(row, dtype)
         and has_reference_gradient(row)
         and not is_differentiated(row, dtype)
-    )
+    ),
+    contexts=["cpu"],
 )
 def test_no_gradient_is_missing(row, dtype, case):
     try:

@@ -7,6 +7,8 @@
 `native`   compiles and runs C programs
 `keel`     limits, statistics and injected faults
 `models`   networks and data that are the same on both libraries
+`gpu`      steers the simulated GPU
+`sweeps`   fails each driver call of a training step in turn
 `rows`     the vocabulary of the tables in tests/operators
 `calls`    calls operators with no frontend in between, for the sweeps
 `trials`   runs a sweep in a forked process, and reports a crash or a hang

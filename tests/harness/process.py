@@ -20,9 +20,10 @@ def run_snippet(code, *, environment=None, status=0, quiet=True, launcher=()):
 
     The process must end with `status` and, if `quiet`, print nothing to standard error.
     """
+    path = os.pathsep.join(filter(None, [str(library.TESTS), os.environ.get("PYTHONPATH")]))
     finished = subprocess.run(
         [*launcher, sys.executable, "-c", _PRELUDE + textwrap.dedent(code)],
-        env={**os.environ, "PYTHONPATH": str(library.TESTS), **(environment or {})},
+        env={**os.environ, "PYTHONPATH": path, **(environment or {})},
         capture_output=True,
         text=True,
         timeout=600,

@@ -1,0 +1,47 @@
+"""Steers the simulated GPU of this process. docs/simulated-gpu.md describes the functions."""
+
+import ctypes
+import functools
+
+from harness import library
+
+OUT_OF_MEMORY, ILLEGAL_ADDRESS = 2, 700
+
+
+def simulator(*options):
+    """The command that runs another on a simulated GPU of its own."""
+    return [library.ROOT / "ctests/with-simulated-gpu", *options]
+
+
+@functools.cache
+def _driver():
+    driver = ctypes.CDLL("libcuda.so.1")
+    driver.simulated_gpu_allocated_bytes.restype = ctypes.c_size_t
+    driver.simulated_gpu_pinned_bytes.restype = ctypes.c_size_t
+    driver.simulated_gpu_calls.restype = ctypes.c_uint64
+    return driver
+
+
+def fail_call(nth, code):
+    _driver().simulated_gpu_fail_call(nth, code)
+
+
+def has_failed():
+    """Whether the planned failure has happened. If it has not, it no longer will."""
+    return not _driver().simulated_gpu_fail_call(0, 0)
+
+
+def calls(function):
+    return _driver().simulated_gpu_calls(function.encode())
+
+
+def take_memory(size):
+    _driver().simulated_gpu_take_memory(0, ctypes.c_size_t(size))
+
+
+def allocated_bytes():
+    return _driver().simulated_gpu_allocated_bytes(0)
+
+
+def pinned_bytes():
+    return _driver().simulated_gpu_pinned_bytes()
