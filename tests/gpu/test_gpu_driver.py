@@ -40,17 +40,26 @@ def test_a_device_number_out_of_range():
     assert mx.nd.ones(3, mx.gpu(count - 1)).sum().asscalar() == 3
 
 
-@pytest.mark.simulator
-@pytest.mark.parametrize(
-    "sweep", ["shortage_in_a_later_step", "shortage_in_the_first_step", "loss"]
-)
-def test_each_driver_call_of_a_training_step_fails_in_turn(sweep):
-    calls = int(
-        run_snippet(
-            f"from harness import sweeps; print(sweeps.{sweep}())", launcher=gpu.simulator()
-        )
-    )
+def sweep(call):
+    code = f"from harness import sweeps; print(sweeps.{call})"
+    calls = int(run_snippet(code, launcher=gpu.simulator()))
+    print(calls, "calls")
     assert calls > 50
+
+
+@pytest.mark.simulator
+def test_each_driver_call_of_a_step_runs_short_in_turn():
+    sweep("shortage_in_a_later_step()")
+
+
+@pytest.mark.simulator
+def test_calls_of_the_first_step_run_short_in_turn(thorough):
+    sweep(f"shortage_in_the_first_step(stride={1 if thorough else 11})")
+
+
+@pytest.mark.simulator
+def test_each_driver_call_of_a_step_loses_the_device_in_turn():
+    sweep("loss()")
 
 
 def test_a_child_forked_after_cuda_started_has_lost_only_the_gpu():

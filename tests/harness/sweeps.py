@@ -1,4 +1,4 @@
-"""Fails each driver call of a training step in turn. Each sweep returns how many calls there were.
+"""Fails each driver call of a training step in turn. Each sweep returns how far it got.
 
 A sweep needs a process of its own on the simulated GPU, in which CUDA has not started.
 """
@@ -86,8 +86,8 @@ def _held():
     return keel.live_bytes(mx.gpu()), gpu.allocated_bytes()
 
 
-def _until_nothing_fails(attempt):
-    for nth in itertools.count(1):
+def _until_nothing_fails(attempt, stride=1):
+    for nth in itertools.count(1, stride):
         status = attempt(nth)
         if status == _NOTHING_FAILED:
             return nth - 1
@@ -114,7 +114,7 @@ def shortage_in_a_later_step():
     return _until_nothing_fails(attempt)
 
 
-def shortage_in_the_first_step():
+def shortage_in_the_first_step(stride):
     """This one also meets the start of the driver, and the loading of kernels and of cuBLAS."""
     training = Training()
     gc.freeze()
@@ -127,7 +127,7 @@ def shortage_in_the_first_step():
         assert_same(training.weights(), training.expected, where=f"call {nth}")
         return 0 if has_failed else _NOTHING_FAILED
 
-    return _until_nothing_fails(lambda nth: in_child(lambda: attempt(nth)))
+    return _until_nothing_fails(lambda nth: in_child(lambda: attempt(nth)), stride)
 
 
 def loss():
