@@ -130,8 +130,10 @@ def test_forward(row, dtype, case):
     if row.checker:
         assert layouts(actual["outputs"]) == layouts(expected["outputs"])
         row.checker(actual["outputs"], case.inputs)
-    # With the same seed, a GPU draws the CPU's values.
-    if not row.checker or case.device == "gpu":
+        if case.device == "gpu":
+            # With the same seed, a GPU draws the CPU's values.
+            assert_same(actual["outputs"], reference(cases.forward, case)["outputs"], tolerance)
+    else:
         assert_same(actual["outputs"], expected["outputs"], tolerance, "outputs")
     if "inputs" not in row.omitted:
         assert_same(actual["inputs"], expected["inputs"], tolerance, "inputs")
