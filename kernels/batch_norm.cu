@@ -76,14 +76,16 @@ struct Forward {
 
     INLINE void run() const {
         planes.apply<Real>([&](int64 channel) {
-            return Affine<Real>{means[channel], inverse(channel) * (gamma ? gamma[channel] : 1), beta[channel], 0};
+            return Affine<Real>{means[channel], inverse(channel) * (gamma ? gamma[channel] : 1),
+                                beta[channel], 0};
         });
         FOR_EACH_ELEMENT(channel, planes.channels.value) {
             used_means[channel] = means[channel];
             inverses[channel] = inverse(channel);
             if (!moving_means) continue;
             moving_means[channel] = moving_means[channel] * momentum + means[channel] * (1 - momentum);
-            moving_variances[channel] = moving_variances[channel] * momentum + variances[channel] * (1 - momentum);
+            moving_variances[channel] =
+                moving_variances[channel] * momentum + variances[channel] * (1 - momentum);
         }
     }
 };
@@ -131,7 +133,8 @@ struct Backward {
             const Real mean = means[channel], shift = lost * plain[channel];
             // NVRTC 12.0 never finishes if this is a branch.
             const bool is_fixed = !planes.head.exists();
-            return Affine<Real>{is_fixed ? 0 : mean, is_fixed ? gain : slope, is_fixed ? 0 : shift, is_fixed ? 0 : gain};
+            return Affine<Real>{is_fixed ? 0 : mean, is_fixed ? gain : slope, is_fixed ? 0 : shift,
+                                is_fixed ? 0 : gain};
         });
         FOR_EACH_ELEMENT(channel, planes.channels.value) {
             gamma_gradient[channel] = weighted[channel] * inverses[channel];

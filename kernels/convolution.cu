@@ -38,7 +38,8 @@ struct Problem {
 
     // Adjacent blocks take the same columns, and so find each other's patches in the cache.
     INLINE Corner corner(int64 tile, int side) const {
-        const int64 row = down.peel(tile) * side, column = across.peel(tile) * side, group = groups.peel(tile);
+        const int64 row = down.peel(tile) * side, column = across.peel(tile) * side,
+                    group = groups.peel(tile);
         return {row, column, group, tile};
     }
 
@@ -74,9 +75,11 @@ struct Forward {
             const auto right = gathered<false>(problem.positions(), [&](int64 position, int64 element) {
                 return problem.patch(source, at.group, position, element);
             });
-            multiply_tile<Sum, Tile>(left, right, at.row, at.column, 0, depth, [&](int64 filter, int64 position, Sum sum) {
-                result[problem.response(at.group, filter, position)] = T(bias ? sum + bias[first + filter] : sum);
-            });
+            multiply_tile<Sum, Tile>(left, right, at.row, at.column, 0, depth,
+                                     [&](int64 filter, int64 position, Sum sum) {
+                                         result[problem.response(at.group, filter, position)] =
+                                             T(bias ? sum + bias[first + filter] : sum);
+                                     });
         }
     }
 };
@@ -85,7 +88,9 @@ struct Forward {
 struct Lattice {
     int64 first, plane, z, y, x;
 
-    INLINE int64 index(const Point& at) const { return first + at.plane * plane + at.z * z + at.y * y + at.x * x; }
+    INLINE int64 index(const Point& at) const {
+        return first + at.plane * plane + at.z * z + at.y * y + at.x * x;
+    }
 };
 
 // One phase of the transposed convolution: the points of the image that the same taps reach. It is a

@@ -33,7 +33,9 @@ struct Ctc {
         const int64 steps = sequences[sequence].steps, states = 2 * sequences[sequence].labels + 1;
         const int64* labels = all_labels + sequence * most_labels;
         const auto class_of = [&](int64 state) { return state & 1 ? labels[state / 2] : blank; };
-        const auto skips_blank = [&](int64 state) { return state >= 2 && class_of(state) != class_of(state - 2); };
+        const auto skips_blank = [&](int64 state) {
+            return state >= 2 && class_of(state) != class_of(state - 2);
+        };
         const auto row = [&](int64 step) { return (step * batch + sequence) * classes; };
         const auto for_each_state = [&](auto visit) {
             ROLLED for (int64 state = threadIdx.x; state < states; state += blockDim.x) visit(state);
@@ -68,7 +70,8 @@ struct Ctc {
             const double* after = backward + (~step & 1) * states;
             for_each_state([&](int64 state) {
                 double rest = step + 1 < steps ? after[state] : state + 2 >= states ? 0 : never;
-                ROLLED for (int ahead = 1; ahead <= 2 && step + 1 < steps && state + ahead < states; ++ahead) {
+                ROLLED for (int ahead = 1; ahead <= 2 && step + 1 < steps && state + ahead < states;
+                            ++ahead) {
                     if (ahead == 1 || skips_blank(state + 2)) rest = log_sum(rest, after[state + ahead]);
                 }
                 const int64 own = row(step) + class_of(state);

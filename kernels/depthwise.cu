@@ -20,7 +20,8 @@ struct Forward {
         const Window& window = shape.window;
         FOR_EACH_ELEMENT(index, count) {
             const Point output = window.output_at(index);
-            const int64 filter = shape.filters.remainder(output.plane), plane = shape.multiplier.quotient(output.plane);
+            const int64 filter = shape.filters.remainder(output.plane),
+                        plane = shape.multiplier.quotient(output.plane);
             const T* next = weight + filter * window.taps.value;
             Sum sum = 0;
             Point tap;
@@ -51,7 +52,8 @@ struct Transposed {
         Sum sum = 0;
         ROLLED for (int64 tap_z = 0; tap_z < window.depth.kernel.value; ++tap_z) {
             const int64 z = window.depth.output_of(at.z, tap_z);
-            ROLLED for (int64 tap_y = 0; tap_y < window.height.kernel.value; ++tap_y, taps += window.width.kernel.value) {
+            ROLLED for (int64 tap_y = 0; tap_y < window.height.kernel.value;
+                        ++tap_y, taps += window.width.kernel.value) {
                 const int64 y = window.height.output_of(at.y, tap_y);
                 if (z < 0 || y < 0) continue;
                 ROLLED for (int64 tap_x = 0; tap_x < window.width.kernel.value; ++tap_x) {
@@ -70,7 +72,8 @@ struct Transposed {
             const int64 channel = shape.channels.remainder(at.plane);
             Accumulator<T> sum = 0;
             ROLLED for (int64 copy = 0; copy < copies; ++copy) {
-                sum += received(at, at.plane * copies + copy, weight + (channel * copies + copy) * shape.window.taps.value);
+                sum += received(at, at.plane * copies + copy,
+                                weight + (channel * copies + copy) * shape.window.taps.value);
             }
             image[index] = T(bias ? sum + bias[channel] : sum);
         }
@@ -95,7 +98,8 @@ struct WeightGradient {
             Sum sum = 0;
             part.for_each([&](int64 sample, int64 position, int64) {
                 const int64 plane = sample * shape.filters.value + tap.plane;
-                const Sum read = window.read(image, shape.multiplier.quotient(plane), window.output_at(position), tap);
+                const Sum read =
+                    window.read(image, shape.multiplier.quotient(plane), window.output_at(position), tap);
                 sum += read * Sum(map[plane * window.outputs.value + position]);
             });
             sum = part.sum(sum);

@@ -12,7 +12,8 @@ struct ToTensor {
         FOR_EACH_ELEMENT(index, size) {
             int64 sample = index;
             const int64 pixel = pixels.peel(sample), channel = channels.peel(sample);
-            planes[index] = image.get<float>((sample * pixels.value + pixel) * channels.value + channel) / 255;
+            planes[index] =
+                image.get<float>((sample * pixels.value + pixel) * channels.value + channel) / 255;
         }
     }
 };

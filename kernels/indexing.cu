@@ -14,7 +14,8 @@ struct Resolve {
             const int64 index = indices.get<int64>(place);
             const int64 wrapped = index < 0 ? last - length.remainder(~index) : length.remainder(index);
             const int64 position = wraps ? wrapped : min(max(index, 0ll), last);
-            const int64 element = (inner.quotient(place) * length.value + position) * inner.value + inner.remainder(place);
+            const int64 element =
+                (inner.quotient(place) * length.value + position) * inner.value + inner.remainder(place);
             positions[place] = picks ? element : position;
         }
     }
@@ -33,7 +34,8 @@ struct Selection {
         FOR_EACH_ELEMENT(index, size) {
             int64 outer = index;
             const int64 within = inner.peel(outer), position = positions[count.peel(outer)];
-            if (uint64(position) < uint64(length)) visit(index, (outer * length + position) * inner.value + within);
+            if (uint64(position) < uint64(length))
+                visit(index, (outer * length + position) * inner.value + within);
         }
     }
 };
@@ -94,7 +96,8 @@ struct SequenceMask {
         FOR_EACH_ELEMENT(index, size) {
             int64 first = inner.quotient(index);
             const int64 second = second_axis.peel(first);
-            const bool is_kept = (time_axis ? second : first) < lengths.get<int64>(time_axis ? first : second);
+            const bool is_kept =
+                (time_axis ? second : first) < lengths.get<int64>(time_axis ? first : second);
             store_word(output, index, word_size, is_kept ? load_word(data, index, word_size) : filler);
         }
     }

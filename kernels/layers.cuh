@@ -33,7 +33,9 @@ struct Divisor {
     int64 value;
     uint64 magic, shift;
 
-    INLINE int64 quotient(int64 number) const { return (__umul64hi(number, magic) + number) >> uint32(shift); }
+    INLINE int64 quotient(int64 number) const {
+        return (__umul64hi(number, magic) + number) >> uint32(shift);
+    }
     INLINE int64 remainder(int64 number) const { return number - quotient(number) * value; }
     // Returns the remainder, and leaves the quotient in `number`.
     INLINE int64 peel(int64& number) const {

@@ -13,7 +13,8 @@ struct CountValid {
     INLINE void run() const {
         uint64 own = 0;
         FOR_EACH_ELEMENT(index, size) {
-            own += has_threshold ? values.get<double>(index) > threshold : values.get<int64>(index) != ignored;
+            own +=
+                has_threshold ? values.get<double>(index) > threshold : values.get<int64>(index) != ignored;
         }
         own = block_sum(own);
         if (threadIdx.x == 0) atomicAdd(count, own);

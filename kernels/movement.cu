@@ -71,7 +71,8 @@ struct Transpose {
             for (int step = 0; step < SIDE; step += ROWS) {
                 const int row = first_row + step;
                 if (w + row < written.length.value && r + lane < read.length.value) {
-                    square[row][lane] = load_word(source, start.from + (w + row) * written.from + r + lane, size);
+                    square[row][lane] =
+                        load_word(source, start.from + (w + row) * written.from + r + lane, size);
                 }
             }
             __syncthreads();

@@ -22,7 +22,8 @@ struct Rows {
     template <typename T, typename Real = Accumulator<T>>
     INLINE Statistics<Real> statistics(const Line& line, const T* data) const {
         const Real mean = line.sum_of<Real>([&](int64, int64 at) { return data[at]; }) / lines.length;
-        const Real squares = line.sum_of<Real>([&](int64, int64 at) { return (data[at] - mean) * (data[at] - mean); });
+        const Real squares =
+            line.sum_of<Real>([&](int64, int64 at) { return (data[at] - mean) * (data[at] - mean); });
         return {mean, sqrt(squares / lines.length + Real(eps))};
     }
 };
@@ -63,7 +64,9 @@ struct Backward {
             const auto own = rows.statistics(line, data);
             const Real inverse = 1 / own.deviation;
             const auto normal = [&](int64 at) { return (data[at] - own.mean) * inverse; };
-            const auto scaled = [&](int64 position, int64 at) { return Real(head[at]) * gamma[rows.parameter(line, position)]; };
+            const auto scaled = [&](int64 position, int64 at) {
+                return Real(head[at]) * gamma[rows.parameter(line, position)];
+            };
             Real plain = 0, weighted = 0;
             line.for_each([&](int64 position, int64 at) {
                 plain += scaled(position, at);
@@ -94,7 +97,8 @@ struct PartSums {
             const Part part(parts, block);
             Real plain = 0, weighted = 0;
             part.for_each([&](int64 outer, int64 inner, int64 at) {
-                const auto own = statistics[scales_columns ? outer * parts.inner.value + inner : outer * parts.channels.value + part.channel];
+                const auto own = statistics[scales_columns ? outer * parts.inner.value + inner
+                                                           : outer * parts.channels.value + part.channel];
                 plain += head[at];
                 weighted += head[at] * (data[at] - own.mean) / own.deviation;
             });
@@ -120,11 +124,13 @@ struct LocalResponse {
         FOR_EACH_ELEMENT(index, size) {
             const int64 channel = channels.remainder(inner.quotient(index));
             Real sum = 0;
-            ROLLED for (int64 away = -min(reach, channel); away <= min(reach, channels.value - 1 - channel); ++away) {
+            ROLLED for (int64 away = -min(reach, channel); away <= min(reach, channels.value - 1 - channel);
+                        ++away) {
                 const Real value = data[index + away * inner.value];
                 sum += normalizes ? value * value : value;
             }
-            output[index] = T(normalizes ? data[index] * exp(log(Real(base) + Real(weight) * sum) * Real(power)) : sum);
+            output[index] =
+                T(normalizes ? data[index] * exp(log(Real(base) + Real(weight) * sum) * Real(power)) : sum);
         }
     }
 };

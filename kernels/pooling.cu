@@ -18,7 +18,8 @@ INLINE Range inputs_of(const Axis& axis, int64 output, int64 margin = 0) {
 // The outputs whose windows hold an input.
 INLINE Range outputs_of(const Axis& axis, int64 input) {
     const int64 padded = input + axis.pad, before = padded - axis.kernel.value;
-    return {before < 0 ? 0 : axis.stride.quotient(before) + 1, min(axis.stride.quotient(padded) + 1, axis.output.value)};
+    return {before < 0 ? 0 : axis.stride.quotient(before) + 1,
+            min(axis.stride.quotient(padded) + 1, axis.output.value)};
 }
 
 // What an average divides by.
@@ -27,7 +28,8 @@ INLINE Sum divisor(const Window& window, Pool pool, const Point& output) {
     const auto size = [=](const Axis& axis, int64 at) {
         return Sum(inputs_of(axis, at, pool == AVERAGE_WITH_PADDING ? axis.pad : 0).size());
     };
-    return max(size(window.depth, output.z) * size(window.height, output.y) * size(window.width, output.x), Sum(1));
+    return max(size(window.depth, output.z) * size(window.height, output.y) * size(window.width, output.x),
+               Sum(1));
 }
 
 // A team shares the width of each window, which for global pooling is the whole plane.
@@ -52,7 +54,9 @@ struct Forward {
                 ROLLED for (int64 y = ys.first; y < ys.end; ++y) {
                     ROLLED for (int64 x = xs.first + team.member; x < xs.end; x += team.size) {
                         const Sum value = input[window.input_index(at.plane, z, y, x)];
-                        result = combine(result, pool < SQUARE_NORM ? value : value * value * (pool == CUBE_NORM ? value : 1));
+                        result = combine(result, pool < SQUARE_NORM
+                                                     ? value
+                                                     : value * value * (pool == CUBE_NORM ? value : 1));
                     }
                 }
             }
@@ -97,7 +101,8 @@ struct Backward {
     INLINE Sum share(const Point& at, int64 index, Sum value) const {
         const int64 own = window.output_index(at.plane, at.z, at.y, at.x);
         if (pool == SUM) return head[own];
-        if (pool == AVERAGE || pool == AVERAGE_WITH_PADDING) return Sum(head[own]) / divisor<Sum>(window, pool, at);
+        if (pool == AVERAGE || pool == AVERAGE_WITH_PADDING)
+            return Sum(head[own]) / divisor<Sum>(window, pool, at);
         const Sum result = output[own];
         if (pool == MAXIMUM) return result == value && is_first(at, index, value) ? Sum(head[own]) : 0;
         return result == 0 ? 0 : Sum(head[own]) / power(result);

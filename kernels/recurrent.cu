@@ -146,7 +146,8 @@ struct Backward {
                 const T input = gate(0), forget = gate(1), candidate = gate(2), shown = gate(3);
                 const T own = memory[index], squashed = tanh(own);
                 const bool is_clipped = own <= T(cell.least) || own >= T(cell.most);
-                const T of_cell = is_clipped ? 0 : carried[index] + arriving * shown * (1 - squashed * squashed);
+                const T of_cell =
+                    is_clipped ? 0 : carried[index] + arriving * shown * (1 - squashed * squashed);
                 set(0, of_cell * candidate * input * (1 - input));
                 set(1, of_cell * before[index] * forget * (1 - forget));
                 set(2, of_cell * input * (1 - candidate * candidate));
@@ -183,7 +184,8 @@ struct DropOut {
         FOR_EACH_QUAD(start, length, count) {
             const Quad<uint32> words = stream->block((first_word + start) / QUAD);
             FOR_QUAD(at) {
-                if (at < length) values[start + at] = words[at] >= least_kept ? values[start + at] * T(scale) : 0;
+                if (at < length)
+                    values[start + at] = words[at] >= least_kept ? values[start + at] * T(scale) : 0;
             }
         }
     }

@@ -18,7 +18,8 @@ struct Forward {
         FOR_EACH_BLOCK(block, lines.teams.blocks) {
             const Line whole(lines, block);
             Line line = whole;
-            if (lengths.exists() && !line.is_idle) line.length = min(line.length, lengths.get<int64>(line.index));
+            if (lengths.exists() && !line.is_idle)
+                line.length = min(line.length, lengths.get<int64>(line.index));
             Sum top = lowest<Sum>();
             line.for_each([&](int64, int64 at) { top = max(top, input[at] * direction); });
             top = line.reduce(top, [](Sum a, Sum b) { return max(a, b); });
@@ -46,7 +47,8 @@ struct Backward {
     INLINE void run() const {
         FOR_EACH_BLOCK(block, lines.teams.blocks) {
             const Line line(lines, block);
-            const Sum sum = line.sum_of<Sum>([&](int64, int64 at) { return Sum(head[at]) * (is_log ? 1 : Sum(output[at])); });
+            const Sum sum = line.sum_of<Sum>(
+                [&](int64, int64 at) { return Sum(head[at]) * (is_log ? 1 : Sum(output[at])); });
             line.for_each([&](int64, int64 at) {
                 const Sum h = head[at], y = output[at];
                 gradient[at] = T((is_log ? h - exp(y) * sum : y * (h - sum)) * Sum(factor));

@@ -7,7 +7,9 @@ struct Axis {
     Divisor input, output, kernel, stride;
     int64 dilation, pad;
 
-    INLINE int64 input_of(int64 position, int64 tap) const { return position * stride.value + tap * dilation - pad; }
+    INLINE int64 input_of(int64 position, int64 tap) const {
+        return position * stride.value + tap * dilation - pad;
+    }
     INLINE bool has_input(int64 position) const { return uint64(position) < uint64(input.value); }
     // The output whose `tap` reads this input, or -1.
     INLINE int64 output_of(int64 position, int64 tap) const {

@@ -56,6 +56,7 @@ pub fn execute(
         let target = targets.get(output);
         let is_direct = target.is_some_and(|target| match writes {
             Writes::Direct | Writes::ElementWise => true,
+            Writes::InSteps => !device.is_gpu(),
             Writes::Update { stride } => target.coincides(&inputs[output * stride]),
             _ => false,
         });

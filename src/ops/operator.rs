@@ -30,6 +30,8 @@ pub enum Writes {
     Staged,
     /// It fails only before its first write, so it writes to the array itself.
     Direct,
+    /// `Direct` on the CPU, and `Staged` on a GPU, where it writes in several launches and any of them can fail.
+    InSteps,
     /// As `Direct`, and an input that is the same elements as output 0 is passed in place, not copied.
     /// On the CPU, check [`Tensor::is_in_place`](crate::array::Tensor::is_in_place) and read the output.
     ElementWise,

@@ -19,12 +19,10 @@ impl GpuSelection {
 
     /// Of the rows for one position, it keeps only the last, so that a scatter has no race.
     pub fn upload_last(call: &Call, mut selection: Selection) -> Result<Self> {
-        let (positions, mut order) = (&mut selection.positions, Scratch::<usize>::new(0)?);
-        if !positions.is_sorted_by(|a, b| a < b) {
-            order = Scratch::new(positions.len())?;
-            order.iter_mut().enumerate().for_each(|(row, slot)| *slot = row);
-            order.sort_unstable_by_key(|&row| (positions[row], row));
-        }
+        let positions = &mut selection.positions;
+        let mut order = Scratch::new(positions.len())?;
+        order.iter_mut().enumerate().for_each(|(row, slot)| *slot = row);
+        order.sort_unstable_by_key(|&row| (positions[row], row));
         for pair in order.windows(2) {
             if positions[pair[0]] == positions[pair[1]] {
                 positions[pair[0]] = usize::MAX;

@@ -106,7 +106,7 @@ struct Scatter {
 
 impl Operator for Scatter {
     fn writes(&self, _: Mode) -> Writes {
-        Writes::Direct
+        Writes::InSteps
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {

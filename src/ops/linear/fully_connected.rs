@@ -48,7 +48,7 @@ impl Operator for FullyConnected {
     }
 
     fn writes(&self, _: Mode) -> Writes {
-        Writes::Direct
+        if self.no_bias { Writes::Direct } else { Writes::InSteps }
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {

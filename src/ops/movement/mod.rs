@@ -76,7 +76,7 @@ impl<M: Movement> Operator for Moved<M> {
     }
 
     fn writes(&self, _: Mode) -> Writes {
-        Writes::Direct
+        Writes::InSteps
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {

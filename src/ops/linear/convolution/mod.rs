@@ -211,7 +211,7 @@ impl Operator for Convolution {
     }
 
     fn writes(&self, _: Mode) -> Writes {
-        Writes::Direct
+        if self.extent.is_some() { Writes::InSteps } else { Writes::Direct }
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {

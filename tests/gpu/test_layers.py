@@ -1,0 +1,81 @@
+"""The paths of the layers' kernels that only certain shapes take, held to the CPU."""
+
+import mxnet as mx
+import numpy as np
+import pytest
+
+from harness import cases, gpu, models
+from harness.compare import assert_same
+from harness.process import run_snippet
+from harness.rows import indices, row
+from operators.convolution import conv, deconv
+
+LARGE_TILES = {
+    "convolution": conv((1, 2, 181, 182), 65, (1, 2)),
+    "deconvolution": deconv((1, 2, 181, 180), 65, (1, 2), no_bias=False),
+}
+ROWS = {
+    "weight gradient in parts": conv((3, 2, 17, 17), 3, (3, 3), pad=(1, 1)),
+    "several tiles each way": conv((1, 66, 3, 3), 66, (2, 1)),
+    "stride and dilation share a factor": conv((1, 2, 31), 3, (5,), stride=(6,), dilate=(4,)),
+    "stride and dilation share none": conv((1, 2, 29), 3, (4,), stride=(3,), dilate=(2,), pad=(5,)),
+    "pointwise as a product": conv((2, 5, 3, 3), 4, (1, 1), no_bias=True),
+    "depthwise in parts": conv((2, 2, 50, 50), 4, (1, 2), num_group=2),
+    "a pooling team of several warps": row("Pooling", (1, 3, 30, 30), global_pool=True),
+    "a long softmax": row("log_softmax", (3, 1500)),
+    "a strided softmax": row("softmax", (2, 70, 37), axis=1),
+    "layer gradients in parts": row("LayerNorm", (300, 40), (40,), (40,)),
+    "ragged squares": row("transpose", (3, 45, 70), axes=(0, 2, 1)),
+    "more axes than a walk": row("transpose", (2,) * 9),
+    "more sums than a walk": row("tile", (2,) * 7, reps=(2,) * 7),
+    "more states than threads": row("CTCLoss", (200, 1, 9), indices((1, 130), 9, 1)),
+}
+
+
+@pytest.mark.parametrize("name", LARGE_TILES)
+def test_large_tiles(name):
+    assert_same(*(cases.forward(LARGE_TILES[name].case("float32", at)) for at in ("gpu", "cpu")))
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_values_and_gradients(name):
+    for run in cases.forward, cases.gradient:
+        assert_same(*(run(ROWS[name].case("float64", at)) for at in ("gpu", "cpu")))
+
+
+@pytest.mark.simulator
+def test_clipped_lookups_and_their_gradients_never_wait():
+    table = mx.nd.array(models.random((5, 4)), mx.gpu())
+    places = mx.nd.array([0, 9, -3, 1, 1], mx.gpu())
+    table.attach_grad()
+    before = gpu.calls("cuStreamSynchronize")
+    with mx.autograd.record():
+        embedded = mx.nd.Embedding(places, table, input_dim=5, output_dim=4)
+        results = [embedded, mx.nd.take(table, places), mx.nd.pick(table, places)]
+    mx.autograd.backward(results)
+    assert gpu.calls("cuStreamSynchronize") == before
+    expected = 2 * np.array([[2], [2], [0], [0], [1]]) + np.eye(4)[[0, 3, 0, 1, 1]]
+    np.testing.assert_array_equal(table.grad.asnumpy(), expected)
+    assert gpu.calls("cuStreamSynchronize") > before
+
+
+@pytest.mark.simulator
+def test_a_failure_between_launches_leaves_the_target_alone():
+    """The kernel that writes the bias is loaded, and there is no memory to load the product's."""
+    code = """
+        import pytest
+        from harness import gpu
+        data, weight, target = (mx.nd.full((2, 2), 7, mx.gpu()) for _ in range(3))
+        bias = mx.nd.ones(2, mx.gpu())
+        mx.nd.transpose(data).wait_to_read()
+        gpu.take_memory(2**40)
+        launches = gpu.calls("cuLaunchKernel")
+        with pytest.raises(mx.MXNetError, match="out of memory"):
+            mx.nd.FullyConnected(data, weight, bias, num_hidden=2, out=target)
+        assert gpu.calls("cuLaunchKernel") == launches + 1
+        assert (target.asnumpy() == 7).all()
+        gpu.take_memory(0)
+        mx.nd.FullyConnected(data, weight, bias, num_hidden=2, out=target)
+        assert (target.asnumpy() == 99).all()
+    """
+    run_snippet(code)
