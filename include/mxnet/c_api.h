@@ -729,7 +729,7 @@ int MXReducePrecisionSymbol(SymbolHandle sym_handle, SymbolHandle *ret_sym_handl
     const char **model_param_names, const char **arg_names);
 
 /**
- * Seeds every device. Each then draws values of its own, which are the same in every run.
+ * Seeds every device. Each device number then draws values of its own, which are the same in every run.
  */
 int MXRandomSeed(int seed);
 

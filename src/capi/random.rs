@@ -3,7 +3,7 @@
 use super::prelude::*;
 use crate::ops::random;
 
-/// Seeds every device. Each then draws values of its own, which are the same in every run.
+/// Seeds every device. Each device number then draws values of its own, which are the same in every run.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXRandomSeed(seed: c_int) -> c_int {
     super::boundary::guard(|| random::seed(None, seed.cast_unsigned().into()))
