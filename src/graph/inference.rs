@@ -1,12 +1,14 @@
 //! Spreads what is known about shapes or types through a graph, in both directions.
 //!
 //! An operator is asked again only when a fact at one of its ends has changed, and facts only ever gain
-//! detail, so the time is linear in the size of the graph.
+//! detail. One with many ends waits until those with fewer have settled, or it would be asked once for each
+//! end. So the time is linear in the size of the graph.
 
 use std::collections::VecDeque;
 
 use smallvec::SmallVec;
 
+use super::flat::Vertex;
 use super::{Attributes, Graph, Inputs};
 use crate::dtype::DType;
 use crate::error::{Error, Result, listed, quoted};
@@ -53,8 +55,13 @@ pub struct Inference<'a, F> {
     facts: Vec<F>,
     /// Pairs of an entry and a vertex that takes it, sorted, and where each entry's pairs start.
     consumers: (Vec<(usize, usize)>, Vec<usize>),
-    queue: VecDeque<usize>,
+    /// The vertices to ask, by the logarithm of their number of ends.
+    queues: [VecDeque<usize>; 6],
     is_queued: Vec<bool>,
+}
+
+fn width_class(vertex: &Vertex) -> usize {
+    ((vertex.inputs.len() + vertex.outputs.len()).max(1).ilog2() as usize / 4).min(5)
 }
 
 impl<'a, F: Declared> Inference<'a, F> {
@@ -77,15 +84,19 @@ impl<'a, F: Declared> Inference<'a, F> {
         let starts = heap::collect(
             (0..=graph.entry_count()).map(|entry| pairs.partition_point(|pair| pair.0 < entry)),
         )?;
-        let (queue, is_queued) =
-            (heap::collect(0..graph.vertices.len())?.into(), heap::filled(true, graph.vertices.len())?);
-        let mut inference = Self { graph, numpy, facts, consumers: (pairs, starts), queue, is_queued };
+        let mut queues: [VecDeque<usize>; 6] = Default::default();
+        for (class, queue) in queues.iter_mut().enumerate() {
+            let members = (0..graph.vertices.len()).filter(|&at| width_class(&graph.vertices[at]) == class);
+            *queue = heap::collect(members)?.into();
+        }
+        let is_queued = heap::filled(true, graph.vertices.len())?;
+        let mut inference = Self { graph, numpy, facts, consumers: (pairs, starts), queues, is_queued };
         inference.settle()?;
         Ok(inference)
     }
 
     fn settle(&mut self) -> Result<()> {
-        while let Some(position) = self.queue.pop_front() {
+        while let Some(position) = self.queues.iter_mut().find_map(VecDeque::pop_front) {
             self.is_queued[position] = false;
             let vertex = &self.graph.vertices[position];
             let Some(op) = &vertex.op else { continue };
@@ -120,9 +131,9 @@ impl<'a, F: Declared> Inference<'a, F> {
             let (pairs, starts) = &self.consumers;
             let consumers = pairs[starts[entry]..starts[entry + 1]].iter().map(|pair| pair.1);
             for vertex in consumers.chain([self.graph.producer(entry)]) {
-                // The queue started with room for every vertex.
+                // Each queue started with room for all its vertices.
                 if !std::mem::replace(&mut self.is_queued[vertex], true) {
-                    self.queue.push_back(vertex);
+                    self.queues[width_class(&self.graph.vertices[vertex])].push_back(vertex);
                 }
             }
         }
@@ -142,11 +153,10 @@ impl<'a, F: Declared> Inference<'a, F> {
     }
 
     fn require_complete(&self) -> Result<()> {
-        let is_open =
-            |vertex: &&super::flat::Vertex| !self.facts[vertex.outputs.clone()].iter().all(F::is_complete);
+        let is_open = |vertex: &&Vertex| !self.facts[vertex.outputs.clone()].iter().all(F::is_complete);
         let mut variables =
             self.graph.inputs(Inputs::All).map(|(_, vertex)| vertex).filter(is_open).peekable();
-        let show = |vertex: &super::flat::Vertex| {
+        let show = |vertex: &Vertex| {
             format!("{} ({})", quoted(&vertex.node.name), self.facts[vertex.outputs.start].show())
         };
         ensure!(
