@@ -114,7 +114,11 @@ impl<'de: 'a, 'a> Deserialize<'de> for Pairs<'a> {
 fn parse(bytes: &[u8]) -> Result<File<'_>> {
     let text = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes);
     if !text.trim_ascii_start().starts_with(b"{") {
-        bail!("it is {}", files::recognize(bytes).unwrap_or("not a JSON object"));
+        let Some(kind) = files::recognize(bytes) else {
+            let start = text[..text.len().min(20)].escape_ascii();
+            bail!("it is not a JSON object: it starts with \"{start}\"")
+        };
+        bail!("it is {kind}");
     }
     // Lists grow fallibly, but the parser's own buffer, which holds one string or one ignored value, does not.
     heap::require(bytes.len().saturating_mul(PARSING_OVERHEAD).min(2 * bytes.len() + (1 << 20)))?;

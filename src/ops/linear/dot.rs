@@ -101,7 +101,10 @@ impl Operator for Dot {
             );
         }
         ensure!(ranks.0 > 0 && ranks.1 > 0, "lhs and rhs must each have at least one axis");
-        ensure!(ranks != (1, 1) || self.transposed == [false; 2], "two vectors can't be transposed");
+        ensure!(
+            ranks != (1, 1) || self.transposed == [false; 2],
+            "transpose_a and transpose_b must be off, since two vectors can't be transposed"
+        );
         let (left, right) = (self.operand(0, lhs), self.operand(1, rhs));
         let summed = left.summed.or(right.summed);
         let mut output: Axes<Dim> =

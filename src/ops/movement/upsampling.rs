@@ -57,7 +57,10 @@ impl UpSampling {
             ("num_filter", &channels),
             ("num_group", &channels),
         ];
-        registry::find("Deconvolution")?.instantiate(&pairs, None).map(Self::Bilinear)
+        let built = registry::find("Deconvolution")?.instantiate(&pairs, None);
+        built
+            .map(Self::Bilinear)
+            .map_err(|error| error.during(format_args!("with scale {scale} and num_filter {num_filter}")))
     }
 
     fn inner(&self) -> &dyn Operator {
