@@ -51,7 +51,8 @@ impl Call<'_> {
         };
         let mut work = Some(work);
         let mut work = |call: &mut Call| work.take().map_or(Ok(()), |work| work(call));
-        let device = self.device.for_results();
+        // During a round trip the call is a GPU's, but its tensors are on the host.
+        let device = self.inputs.first().map_or(self.device, |input| input.device()).for_results();
         self.by_proxy(device, |dtype| (dtype == DType::Float16).then_some(DType::Float32), convert, &mut work)
     }
 
