@@ -1,11 +1,13 @@
 # Every target does its own set-up. It needs Rust, a C compiler and Python 3.10 or 3.11.
 VENV ?= .venv
 PYTHON ?= $(firstword $(shell command -v python3.11 python3.10) python3)
+JOBS ?= 2
 FUZZ_TARGETS ?= arrays symbol parameters
 FUZZ_SECONDS ?= 600
 
 BIN := $(VENV)/bin
 DEBUG := $(CURDIR)/target/debug/libmxnet.so
+PARALLEL := --numprocesses $(JOBS) --dist worksteal
 RELEASE := $(CURDIR)/target/release/libmxnet.so
 HEADERS := CARGO_TARGET_DIR=target/tools cargo run --quiet --locked --manifest-path tools/headers/Cargo.toml --
 KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
@@ -29,7 +31,7 @@ demo: release $(VENV)/.demo
 test: debug $(VENV)/.test $(VENV)/.digits
 	status=0; \
 	cargo test --workspace --locked --no-fail-fast || status=1; \
-	$(BIN)/pytest -q $(PYTEST_ARGS) || status=1; \
+	$(BIN)/pytest -q $(PARALLEL) $(PYTEST_ARGS) || status=1; \
 	$(MAKE) --no-print-directory test-simulated-gpu || status=1; \
 	exit $$status
 
@@ -57,7 +59,7 @@ build/bin/cargo-fuzz:
 	cargo install --locked --root build cargo-fuzz
 
 test-simulated-gpu: debug $(VENV)/.test
-	PYTHON=$(BIN)/python ctests/with-simulated-gpu --devices 2 tests/gpu/run --simulated $(PYTEST_ARGS)
+	PYTHON=$(BIN)/python ctests/with-simulated-gpu --devices 2 tests/gpu/run --simulated $(PARALLEL) $(PYTEST_ARGS)
 
 # On a real driver: the same tests, less those that steer the simulator, and then the benchmark.
 test-gpu: release $(VENV)/.test

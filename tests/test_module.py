@@ -104,6 +104,7 @@ def bucketing(fused):
     return outputs, module.get_params()
 
 
+@pytest.mark.filterwarnings("ignore:NTC layout")
 @pytest.mark.parametrize("fused", [False, True])
 def test_bucketing(fused):
     assert_agrees(bucketing, fused, onednn=fused)
