@@ -3,6 +3,9 @@
 //! Those files take their atomics, locks and threads from `crate::sync`. Here that module lets shuttle choose
 //! which thread goes on at each step. The other modules are the least that the files need to compile.
 
+// The unit tests in those files need real threads.
+#![cfg(not(test))]
+
 /// All of shuttle's threads share one real thread.
 macro_rules! thread_local {
     ($($(#[$attribute:meta])* static $name:ident: Cell<$type:ty> = const { $value:expr };)+) => {$(
