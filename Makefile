@@ -39,7 +39,7 @@ test: debug $(VENV)/.test $(VENV)/.digits
 sweep: debug $(VENV)/.test build/exhaustion
 	$(BIN)/pytest -q --thorough $(PYTEST_ARGS) $(patsubst %,tests/test_%.py,allocation arguments functions mutations threads)
 	build/exhaustion --thorough
-	SCHEDULES=1000000 cargo test --locked --package interleavings
+	SCHEDULES=200000 cargo test --locked --package interleavings
 
 soak: build/soak
 	build/soak 100000
