@@ -79,13 +79,15 @@ const EXTRA_TYPES: [&str; 13] = [
 ];
 
 fn declarations(root: &Path) -> Result<String, Box<dyn Error>> {
-    let mut config = Config::default();
-    config.language = Language::C;
-    config.style = Style::Both;
-    config.documentation_style = DocumentationStyle::Doxy;
-    config.no_includes = true;
-    config.usize_is_size_t = true;
-    config.line_length = 110;
+    let mut config = Config {
+        language: Language::C,
+        style: Style::Both,
+        documentation_style: DocumentationStyle::Doxy,
+        no_includes: true,
+        usize_is_size_t: true,
+        line_length: 110,
+        ..Config::default()
+    };
     config.export.include = EXTRA_TYPES.map(String::from).into();
     let mut text = Vec::new();
     Builder::new().with_config(config).with_src(root.join("src/capi/mod.rs")).generate()?.write(&mut text);
