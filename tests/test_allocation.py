@@ -276,6 +276,7 @@ LARGE = {
         lambda symbol: symbol.simple_bind(mx.cpu(), x=(1,)).forward(True), list
     ),
     "call": of_the_symbol(lambda symbol: nd.CachedOp(symbol)(nd.ones(1)), lambda output: output),
+    "call again": lambda: Task(functools.partial(large_cached_op(), nd.ones(1))),
     "record": lambda: Task(recorded),
     "differentiate": differentiating,
     "trace": tracing,

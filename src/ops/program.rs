@@ -105,6 +105,8 @@ impl Program {
         apply: impl FnOnce(&Step, SmallVec<[V; 3]>) -> Result<SmallVec<[V; 3]>>,
     ) -> Result<usize> {
         if let Some(step) = self.steps.get(run.next) {
+            // Each value that stays live takes some heap, whichever way its kernel runs.
+            heap::check()?;
             let inputs = heap::try_collect_small(step.inputs.iter().map(|used| run.fetch(used)))?;
             for (value, output) in step.outputs.clone().zip(apply(step, inputs)?) {
                 run.values[value] = self.is_used[value].then_some(output);
