@@ -12,7 +12,7 @@ RELEASE := $(CURDIR)/target/release/libmxnet.so
 HEADERS := CARGO_TARGET_DIR=target/tools cargo run --quiet --locked --manifest-path tools/headers/Cargo.toml --
 KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
-.PHONY: ptx check-ptx check-cuda-headers release debug demo test sweep soak fuzz bench lint format headers docs
+.PHONY: ptx check-ptx check-cuda-headers release debug demo test test-models sweep soak fuzz bench lint format headers docs
 .PHONY: test-simulated-gpu test-gpu gpu-bundle
 .DELETE_ON_ERROR:
 
@@ -34,6 +34,10 @@ test: debug $(VENV)/.test $(VENV)/.digits
 	$(BIN)/pytest -q $(PARALLEL) $(PYTEST_ARGS) || status=1; \
 	$(MAKE) --no-print-directory test-simulated-gpu || status=1; \
 	exit $$status
+
+# Every public model in the folder that MXKEEL_TEST_MODELS names.
+test-models: debug $(VENV)/.test
+	$(BIN)/pytest -q --thorough $(PARALLEL) $(PYTEST_ARGS) tests/test_models.py
 
 # The long forms of the checks in docs/robustness.md.
 sweep: debug $(VENV)/.test build/exhaustion

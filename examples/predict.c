@@ -1,8 +1,9 @@
 /* Runs a saved model on one input.
  *
- *     predict MODEL-symbol.json MODEL.params NAME=1,3,224,224... < input > output
+ *     predict MODEL-symbol.json MODEL.params OUTPUTS NAME=1,3,224,224... < input > output
  *
- * The input is the float32 elements of each named array in turn, and the output those of each result.
+ * The input is the float32 elements of each named array in turn, and the output those of the first OUTPUTS
+ * results.
  * It runs on gpu(0) if PREDICT_ON_GPU is set, and names the library that it loaded on standard error.
  */
 #define _GNU_SOURCE
@@ -44,15 +45,15 @@ static uint32_t product(const uint32_t *dims, uint32_t rank) {
 }
 
 int main(int argc, char **argv) {
-  require(argc > 3 && argc <= 3 + MOST_INPUTS, "usage: predict SYMBOL PARAMS NAME=DIMS... < input > output");
+  require(argc > 4 && argc <= 4 + MOST_INPUTS, "usage: predict SYMBOL PARAMS OUTPUTS NAME=DIMS... < input > output");
   Dl_info library;
   require(dladdr(dlsym(RTLD_DEFAULT, "MXPredCreate"), &library), "the library can't be found");
   fprintf(stderr, "library: %s\n", library.dli_fname);
 
-  uint32_t count = (uint32_t)argc - 3, starts[MOST_INPUTS + 1] = {0}, dims[MOST_INPUTS * MOST_AXES];
+  uint32_t count = (uint32_t)argc - 4, starts[MOST_INPUTS + 1] = {0}, dims[MOST_INPUTS * MOST_AXES];
   const char *names[MOST_INPUTS];
   for (uint32_t input = 0, end = 0; input < count; starts[++input] = end) {
-    names[input] = strtok(argv[3 + input], "=");
+    names[input] = strtok(argv[4 + input], "=");
     for (char *dim; (dim = strtok(NULL, ",")) && end < starts[input] + MOST_AXES;) dims[end++] = (uint32_t)atol(dim);
   }
 
@@ -72,9 +73,9 @@ int main(int argc, char **argv) {
   }
   check(MXPredForward(predictor));
 
-  /* The API has no count of outputs, but asking for one too many is only an error. */
-  uint32_t *shape, rank;
-  for (uint32_t output = 0; MXPredGetOutputShape(predictor, output, &shape, &rank) == 0; output++) {
+  for (uint32_t output = 0; output < (uint32_t)atol(argv[3]); output++) {
+    uint32_t *shape, rank;
+    check(MXPredGetOutputShape(predictor, output, &shape, &rank));
     uint32_t size = product(shape, rank);
     float *values = malloc(size * sizeof *values);
     require(values != NULL, "out of memory");

@@ -126,6 +126,12 @@ def test_monitor():
     assert_agrees(monitored)
 
 
+def test_a_flattened_label_needs_no_shape():
+    flat = sym.reshape(sym.var("softmax_label"), shape=-1)
+    executor = sym.SoftmaxOutput(sym.var("x"), flat).simple_bind(mx.cpu(), x=(6, 2))
+    assert (executor.forward()[0].asnumpy() == 0.5).all()
+
+
 def test_the_size_that_module_parses():
     executor = sym.relu(sym.exp(sym.var("x"))).simple_bind(mx.cpu(), "null", x=(1024, 1024))
     assert executor.debug_str().split("\n")[-3].split()[:3] == ["Total", "8", "MB"]

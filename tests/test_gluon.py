@@ -123,12 +123,7 @@ def differentiate(net, call, x):
     parameters = net.collect_params().values()
     # 1.9.1's gradient of SELU is wrong below zero; finite differences check ours.
     gradient = None if isinstance(net, nn.SELU | nn.Embedding) else x.grad
-    return (
-        y,
-        gradient,
-        [p.grad() for p in parameters if p.grad_req != "null"],
-        models.weights_of(net),
-    )
+    return y, gradient, [p.data() if p.grad_req == "null" else p.grad() for p in parameters]
 
 
 def run_block(name, hybridize):

@@ -14,6 +14,8 @@ from harness.oracle import oracle
 # Public checkpoints, which are not a part of this project. Each folder has a SOURCE.txt.
 PUBLIC = Path(os.environ.get("MXKEEL_TEST_MODELS", library.ROOT.parent / "shared/models"))
 TRAINED = "go-test", "lffd-head", "mobileface-v1", "mobileface-v2"
+# With its oneDNN graph passes, 1.9.1 gets lffd-head wrong, and crashes on some others.
+PLAIN = {"MXNET_SUBGRAPH_BACKEND": "NONE"}
 needs_public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="MXKEEL_TEST_MODELS names no folder")
 
 
@@ -28,8 +30,11 @@ def compare(tmp_path_factory):
     def compare(symbol, weights, inputs):
         shapes = [f"{name}={','.join(map(str, x.shape))}" for name, x in inputs.items()]
         data, outputs = b"".join(x.astype("float32").tobytes() for x in inputs.values()), []
+        count = str(len(mx.sym.load(str(symbol))))
         for program, libraries in programs:
-            output, log = native.run(program, symbol, weights, *shapes, stdin=data)
+            output, log = native.run(
+                program, symbol, weights, count, *shapes, stdin=data, environment=PLAIN
+            )
             assert f"library: {libraries}/libmxnet.so" in log
             outputs.append(np.frombuffer(output, "float32"))
         assert outputs[1].any()
@@ -58,21 +63,31 @@ def test_a_trained_public_model(compare, name):
     folder = PUBLIC / name
     shape = re.search(r"input: data \((.*)\)", (folder / "SOURCE.txt").read_text())[1]
     data = np.random.default_rng(0).uniform(0, 255, [int(dim) for dim in shape.split(",")])
-    compare(next(folder.glob("*.json")), next(folder.glob("*.params")), {"data": data})
+    # 1.9.1 can't do without the shape of this model's label.
+    inputs = {"data": data} | ({"softmax_label": np.zeros(10)} if name == "go-test" else {})
+    compare(next(folder.glob("*.json")), next(folder.glob("*.params")), inputs)
 
 
 def inputs_for(name):
     if "bert" in name:
-        words = np.arange(24).reshape(1, 24)
-        return {"data0": 7 * words, "data1": words // 12, "data2": np.array([20])}
-    sizes = {"mlp": (1, 784), "inceptionv3": (1, 3, 299, 299), "simple": (1, 3, 64, 64)}
-    return {"data": models.random(sizes.get(re.match("[a-z0-9]+", name)[0], (1, 3, 224, 224)))}
+        words = np.arange(384).reshape(1, 384)
+        return {"data0": 7 * words, "data1": words // 192, "data2": np.array([300])}
+    family = re.match("[a-z0-9]+", name)[0]
+    side = {"inceptionv3": 299, "simple": 64, "ssd": 512, "mask": 160}.get(family, 224)
+    return {"data": models.random((1, 784) if family == "mlp" else (1, 3, side, side))}
+
+
+def pytest_generate_tests(metafunc):
+    """All the graphs take minutes, so `make test-models` has them."""
+    if "graph" in metafunc.fixturenames:
+        pattern = "*" if metafunc.config.option.thorough else "*resnet18_v1[-b][s-]*"
+        names = sorted(path.name for path in PUBLIC.glob(f"graphs-only/{pattern}"))
+        metafunc.parametrize("graph", [name for name in names if name.endswith(".json")])
 
 
 @needs_public
-@pytest.mark.parametrize("name", sorted(path.name for path in PUBLIC.glob("graphs-only/*.json")))
-def test_a_public_graph_with_made_up_weights(compare, tmp_path, name):
-    path, inputs = PUBLIC / "graphs-only" / name, inputs_for(name)
+def test_a_public_graph_with_made_up_weights(compare, tmp_path, graph):
+    path, inputs = PUBLIC / "graphs-only" / graph, inputs_for(graph)
     symbol = mx.sym.load(str(path))
     arguments, _, states = symbol.infer_shape(**{key: x.shape for key, x in inputs.items()})
     names = [f"arg:{key}" for key in symbol.list_arguments()]

@@ -115,7 +115,9 @@ def test_trainer_on_two_devices(kvstore, update_on_kvstore):
 
 def resume(source, target):
     """Trains for three steps from a checkpoint, if there is one, and writes another."""
-    net = models.initialize(models.lenet(), batch("lenet", 0)[0])
+    # The states go by the order of the parameters' names, so those must not depend on other tests.
+    with mx.name.NameManager():
+        net = models.initialize(models.lenet(), batch("lenet", 0)[0])
     trainer = gluon.Trainer(net.collect_params(), "adam")
     if source:
         net.load_parameters(f"{source}.params")

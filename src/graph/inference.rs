@@ -193,7 +193,21 @@ impl Graph {
         types: impl IntoIterator<Item = Option<DType>>,
         numpy: bool,
     ) -> Result<Vec<Spec>> {
-        let shapes = Inference::new(self, shapes, numpy)?;
+        let mut shapes = Inference::new(self, shapes, numpy)?;
+        // Models flatten their labels, which hides the labels' own shape. Nobody gives that for inference.
+        for vertex in
+            self.vertices.iter().filter(|vertex| vertex.op.as_ref().is_some_and(|op| op.name() == "Reshape"))
+        {
+            let (input, flat) = (vertex.inputs[0], shapes.facts[vertex.outputs.start].clone());
+            let source = &self.vertices[self.producer(input)];
+            if source.op.is_none()
+                && source.node.name.ends_with("label")
+                && shapes.facts[input].rank().is_none()
+            {
+                shapes.learn(input, &flat)?;
+                shapes.settle()?;
+            }
+        }
         shapes.require_complete()?;
         let mut types = Inference::new(self, types, numpy)?;
         types.assume_float32()?;

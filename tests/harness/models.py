@@ -60,7 +60,7 @@ def lenet(batch_norm=True):
 
 
 def lstm():
-    last = nn.HybridLambda(lambda F, x: F.SequenceLast(x, axis=1))
+    last = nn.HybridLambda(lambda F, x: F.slice_axis(x, axis=1, begin=-1, end=None))
     return sequence(nn.Embedding(20, 8), rnn.LSTM(16, 2, layout="NTC"), last, nn.Dense(10))
 
 
