@@ -2,7 +2,7 @@
 //! [`vectorize`](super::simd::vectorize) turns them into SIMD code.
 //!
 //! Each states its largest error in units in the last place (ulp), subnormal results included, and follows IEEE 754
-//! for NaN, infinities and signed zeros. None fuses a multiply with an add, so every instruction set gives the same
+//! for NaN, infinities and signed zeros. None but [`decay`] fuses a multiply with an add, so every instruction set gives the same
 //! bits. The polynomials are minimax fits on the reduced ranges, highest power first.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
@@ -39,6 +39,25 @@ pub fn exp(x: f32) -> f32 {
     let exponent = rounded.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
     let half = exponent >> 1;
     (curve * (rest * rest) + rest + 1.0) * power_of_two(half) * power_of_two(exponent.wrapping_sub(half))
+}
+
+/// e to the power `x`, for `x` of at most 0, within 2e-7 and with results below 1e-38 flushed to 0. Unlike the rest
+/// it fuses multiplies with adds, so it is only for instruction sets that can.
+#[inline(always)]
+pub fn decay(x: f32) -> f32 {
+    /// Adding this rounds to a whole number, and leaves that number's biased exponent in the low bits.
+    const ROUNDER: f32 = ((3 << 22) + 127) as f32;
+    /// The series of 2 to the power `x`.
+    const SERIES: [f32; 6] =
+        [1.3333558e-3, 9.618129e-3, 5.550411e-2, 2.402265e-1, std::f32::consts::LN_2, 1.0];
+    let power = x * LOG2_E;
+    let power = if power < -127.0 { -127.0 } else { power };
+    let rounded = power + ROUNDER;
+    let (rest, mut sum) = (power - (rounded - ROUNDER), 1.540353e-4f32);
+    for coefficient in SERIES {
+        sum = sum.mul_add(rest, coefficient);
+    }
+    sum * f32::from_bits(rounded.to_bits() << 23)
 }
 
 /// The natural logarithm, within 1.5 ulp.
@@ -123,5 +142,14 @@ mod tests {
         check(tanh, f64::tanh, 2.0);
         check(sigmoid, |x| 1.0 / (1.0 + (-x).exp()), 3.0);
         check(erf, libm::erf, 2.0);
+    }
+
+    #[test]
+    fn decay_is_within_its_error() {
+        for x in (0..1_000_000).map(|step| step as f32 * -1e-4) {
+            assert!((f64::from(decay(x)) - f64::from(x).exp()).abs() < 2e-7, "{x}");
+        }
+        assert_eq!([0.0, f32::NEG_INFINITY].map(decay), [1.0, 0.0]);
+        assert!(decay(f32::NAN).is_nan());
     }
 }

@@ -2,8 +2,10 @@
 
 use super::disjoint::Disjoint;
 use super::lanewise::{self, Elementary, per_task};
-use super::simd::{prefetch, vectorize};
+use super::math;
+use super::simd::{InstructionSet, instruction_set, prefetch, vectorize};
 use super::threads;
+use crate::dtype::DType;
 
 /// How many neighbouring distributions go together when they are not contiguous.
 const BAND: usize = 128;
@@ -42,6 +44,35 @@ impl<T> Band<'_, T> {
     }
 }
 
+/// The commonest row, with a cheaper exponential, summed as it is computed.
+#[inline(always)]
+fn plain_row(input: &[f32], output: &mut [f32]) {
+    const LANES: usize = 16;
+    /// How many elements are summed in float32 before their sum is widened.
+    const RUN: usize = 64 * LANES;
+    let (top, length, mut sum) = (lanewise::greatest(input, |x| x), input.len(), 0.0);
+    for (output, input) in output.chunks_mut(RUN).zip(input.chunks(RUN)) {
+        let ((outputs, output_rest), (inputs, input_rest)) =
+            (output.as_chunks_mut::<LANES>(), input.as_chunks::<LANES>());
+        let mut sums = [0.0; LANES];
+        for (output, input) in outputs.iter_mut().zip(inputs) {
+            // The next row arrives while the arithmetic keeps the core busy.
+            prefetch(input.as_ptr().wrapping_add(length));
+            prefetch(output.as_ptr().wrapping_add(length));
+            let mut terms = *input;
+            for (term, sum) in terms.iter_mut().zip(&mut sums) {
+                *term = math::decay(*term - top);
+                *sum += *term;
+            }
+            *output = terms;
+        }
+        output_rest.iter_mut().zip(input_rest).for_each(|(y, &x)| *y = math::decay(x - top));
+        sum += f64::from(sums.iter().sum::<f32>() + output_rest.iter().sum::<f32>());
+    }
+    let scale = sum.recip() as f32;
+    output.iter_mut().for_each(|y| *y *= scale);
+}
+
 impl Softmax {
     /// With `lengths`, only that many leading elements of each distribution count, and the rest become 0.
     pub fn forward<T: Elementary>(self, input: &[T], lengths: Option<&[usize]>, output: &mut [T]) {
@@ -51,6 +82,15 @@ impl Softmax {
                 output,
                 #[inline(always)]
                 |band| self.forward_band(input, counted, band),
+            );
+        }
+        let is_plain = T::DTYPE == DType::Float32 && self.factor == 1.0 && !self.is_log && lengths.is_none();
+        if is_plain && instruction_set() != InstructionSet::Portable {
+            let input: &[f32] = bytemuck::cast_slice(input);
+            return self.for_each_row(
+                bytemuck::cast_slice_mut::<T, f32>(output),
+                #[inline(always)]
+                |row, output| plain_row(&input[row * self.length..][..self.length], output),
             );
         }
         self.for_each_row(
