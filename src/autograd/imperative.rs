@@ -20,10 +20,7 @@ pub fn invoke(
 ) -> Result<Traceds> {
     let mode = Mode::current();
     let keep = (mode.recording && !inputs.is_empty()).then_some(Keep::Value);
-    let mut existing = Arrays::new();
-    for target in targets.iter().map_while(|target| target.contents()) {
-        heap::push_small(&mut existing, target)?;
-    }
+    let existing: Arrays = heap::collect_small(targets.iter().map_while(|target| target.contents()))?;
     let input_specs = inputs.iter().map(|input| input.array.spec());
     let kernel = recent::kernel(definition, pairs, input_specs, existing.iter().map(Array::spec), mode)?;
     let (name, outputs) = (definition.name, kernel.op.outputs());

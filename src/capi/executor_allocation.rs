@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::executor::placement;
 use super::prelude::*;
-use super::symbol_inference::read_shapes;
+use super::symbol_inference::read_named_shapes;
 use crate::array::Array;
 use crate::autograd::Request;
 use crate::dtype::DType;
@@ -25,11 +25,9 @@ unsafe fn named_shapes<'a, D: Into<i64> + Copy>(
     (count, shape_names, data, offsets): NamedShapes<D>,
 ) -> Result<Vec<(&'a str, PartialShape)>> {
     // SAFETY: the caller's promise.
-    heap::collect(
-        texts!(shape_names, count)
-            .into_iter()
-            .zip(unsafe { read_shapes(count, offsets, data, ["shape_idx", "shape_data"]) }?),
-    )
+    unsafe {
+        read_named_shapes(count, shape_names, offsets, data, ["shape_names", "shape_idx", "shape_data"])
+    }
 }
 
 /// A request for each argument, from one for all, a list, or some by name.

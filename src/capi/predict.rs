@@ -8,7 +8,7 @@ use super::boundary::guard;
 use super::callback::{c_text, named_monitor};
 use super::ndarray::checked_bytes;
 use super::prelude::*;
-use super::symbol_inference::read_shapes;
+use super::symbol_inference::read_named_shapes;
 use crate::array::Array;
 use crate::array::format::ArrayList;
 use crate::dtype::DType;
@@ -41,11 +41,9 @@ unsafe fn input_shapes<'a>(
     (count, input_keys, offsets, data): InputShapes,
 ) -> Result<Vec<(&'a str, PartialShape)>> {
     // SAFETY: the caller's promise.
-    heap::collect(
-        texts!(input_keys, count)
-            .into_iter()
-            .zip(unsafe { read_shapes(count, offsets, data, ["shape_indptr", "shape_data"]) }?),
-    )
+    unsafe {
+        read_named_shapes(count, input_keys, offsets, data, ["input_keys", "shape_indptr", "shape_data"])
+    }
 }
 
 unsafe fn create(

@@ -31,6 +31,25 @@ where
     )
 }
 
+/// Reads `count` names, and their shapes as [`read_shapes`] does. The last argument has the header's names.
+pub unsafe fn read_named_shapes<'a, D: Into<i64> + Copy>(
+    count: u32,
+    keys: *mut *const c_char,
+    offsets: *const u32,
+    data: *const D,
+    [keys_name, offsets_name, data_name]: [&str; 3],
+) -> Result<Vec<(&'a str, PartialShape)>> {
+    let keys = list!(keys as keys_name, count);
+    // SAFETY: the caller's promise.
+    let (keys, shapes) = unsafe {
+        (
+            super::arguments::texts(keys_name, keys)?,
+            read_shapes(count, offsets, data, [offsets_name, data_name])?,
+        )
+    };
+    heap::collect(keys.into_iter().zip(shapes))
+}
+
 /// A fact for each variable, from facts that go by `keys`, or else by position among the arguments.
 unsafe fn place<F: Clone + Default>(
     graph: &Graph,

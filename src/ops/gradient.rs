@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use smallvec::SmallVec;
 
-use super::identity::Reshaped;
+use super::identity::Identity;
 use super::{Builder, Derivative, Kernel, Op, Operator, Program, Value, registry};
 use crate::array::Array;
 use crate::error::{Error, Kind, Result};
@@ -114,7 +114,7 @@ impl Gradient<'_> {
             return Ok(value);
         }
         assert_eq!(spec.shape.size(), shape.size(), "a gradient has the wrong size");
-        Ok(self.custom("_reshaped", Reshaped, &[value], &[Spec::new(shape.clone(), spec.dtype)])?[0])
+        Ok(self.custom("_reshaped", Identity, &[value], &[Spec::new(shape.clone(), spec.dtype)])?[0])
     }
 
     /// Gives an input's gradient, which is reshaped and cast to the input's spec. One that is never set is zero.

@@ -22,22 +22,10 @@ pub fn definitions() -> Vec<Definition> {
     .collect()
 }
 
-struct Identity;
+/// A view of its input, with the shape that its kernel's output has.
+pub struct Identity;
 
 impl Operator for Identity {
-    fn writes(&self, _: Mode) -> Writes {
-        Writes::View
-    }
-
-    fn gradient(&self, g: &mut Gradient) -> Result<()> {
-        g.set(0, g.head(0))
-    }
-}
-
-/// A view whose shape is given by whoever makes the kernel.
-pub struct Reshaped;
-
-impl Operator for Reshaped {
     fn writes(&self, _: Mode) -> Writes {
         Writes::View
     }

@@ -53,7 +53,7 @@ impl Kernel {
             Ok(mut outputs) => {
                 for (output, spec) in outputs.iter_mut().enumerate() {
                     if !mode.recording && op.is_only_for_gradient(output) {
-                        spec.shape = Shape::new([0])?;
+                        spec.shape = Shape::empty();
                     }
                 }
                 Ok(Self::new(op, outputs, mode))
