@@ -185,7 +185,14 @@ def test_inference(row, dtype, case):
         "shapes": [array.shape for array in arrays],
         "types": [array.dtype.name for array in arrays],
     }
-    assert cases.infer(case, len(case.inputs)) == truth
+    inferred = cases.infer(case, len(case.inputs))
+    if row.is_data_dependent:
+        assert inferred["types"] == truth["types"]
+        for ours, true in zip(inferred["shapes"], truth["shapes"], strict=True):
+            unknown = -1 if case.numpy_shapes else 0
+            assert not ours or all(a in (b, unknown) for a, b in zip(ours, true, strict=True))
+        return
+    assert inferred == truth
     if row.expected is not None or "reference symbol" in row.omitted or dtype != row.dtypes[0]:
         return
     assert cases.interface(case) == reference(cases.interface, case)

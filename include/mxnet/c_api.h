@@ -179,7 +179,8 @@ int MXExecutorBackward(ExecutorHandle handle, uint32_t len, NDArrayHandle *head_
 int MXExecutorBackwardEx(ExecutorHandle handle, uint32_t len, NDArrayHandle *head_grads, int is_train);
 
 /**
- * Gives new handles for the arrays that each forward pass writes.
+ * Gives new handles for the arrays that each forward pass writes. Ask again after each pass for an output whose
+ * shape depends on values.
  */
 int MXExecutorOutputs(ExecutorHandle handle, uint32_t *out_size, NDArrayHandle **out);
 
@@ -993,11 +994,6 @@ int MXFuncInvokeEx(FunctionHandle fun, NDArrayHandle *use_vars, float *scalar_ar
     NDArrayHandle *mutate_vars, int num_params, char **param_keys, char **param_vals);
 
 /**
- * Always fails: control-flow operators are not implemented.
- */
-int MXSymbolCutSubgraph(SymbolHandle sym, SymbolHandle **inputs, int *input_size);
-
-/**
  * Always fails: it is not implemented in MXNet 1.9.1 either; use an executor or autograd.
  */
 int MXSymbolGrad(SymbolHandle sym, uint32_t num_wrt, const char **wrt, SymbolHandle *out);
@@ -1302,6 +1298,12 @@ int MXSymbolGetChildren(SymbolHandle symbol, SymbolHandle *out);
  * Makes a symbol of each variable. The caller must free them.
  */
 int MXSymbolGetInputSymbols(SymbolHandle sym, SymbolHandle **inputs, int *input_size);
+
+/**
+ * Makes the symbol a subgraph for a control-flow operator: each value that it takes from a node with another
+ * `__subgraph_name__` attribute becomes a variable. Gives a new symbol for each such value.
+ */
+int MXSymbolCutSubgraph(SymbolHandle sym, SymbolHandle **inputs, int *input_size);
 
 /**
  * Infers what it can of the shapes of the arguments, the outputs and the auxiliary states. Given shape `i` is

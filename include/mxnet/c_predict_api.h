@@ -57,7 +57,8 @@ int MXPredReshape(uint32_t num_inputs, const char **input_keys, const uint32_t *
     const uint32_t *shape_data, PredictorHandle handle, PredictorHandle *out);
 
 /**
- * Gives an output's shape, which stays valid as long as the predictor.
+ * Gives an output's shape, which stays valid as long as the predictor. If it depends on values, ask after each
+ * forward pass; it is then valid until the next.
  */
 int MXPredGetOutputShape(PredictorHandle handle, uint32_t index, uint32_t **shape_data, uint32_t *shape_ndim);
 

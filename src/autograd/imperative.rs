@@ -21,8 +21,8 @@ pub fn invoke(
     let mode = Mode::current();
     let keep = (mode.recording && !inputs.is_empty()).then_some(Keep::Value);
     let existing: Arrays = heap::collect_small(targets.iter().map_while(|target| target.contents()))?;
-    let input_specs = inputs.iter().map(|input| input.array.spec());
-    let kernel = recent::kernel(definition, pairs, input_specs, existing.iter().map(Array::spec), mode)?;
+    let arrays = inputs.iter().map(|input| &input.array);
+    let kernel = recent::kernel(definition, pairs, arrays, existing.iter().map(Array::spec), mode)?;
     let (name, outputs) = (definition.name, kernel.op.outputs());
     ensure!(
         [0, outputs.visible, outputs.total].contains(&targets.len()),

@@ -148,7 +148,8 @@ pub unsafe extern "C" fn MXExecutorBackwardEx(
     boundary(|| handle.get()?.backward(optional_arrays(list!(head_grads, len))?, is_train != 0))
 }
 
-/// Gives new handles for the arrays that each forward pass writes.
+/// Gives new handles for the arrays that each forward pass writes. Ask again after each pass for an output whose
+/// shape depends on values.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXExecutorOutputs(
     handle: ExecutorHandle,
@@ -157,10 +158,10 @@ pub unsafe extern "C" fn MXExecutorOutputs(
 ) -> c_int {
     boundary(|| {
         let outputs = &handle.get()?.outputs;
-        out!(out_size).set_count(outputs.len())?;
+        out!(out_size).set_count(outputs.iter().len())?;
         out!(out).set(
             Returned::new(Slot::Arrays)
-                .list(NDArrayHandle::new_all(outputs.iter().map(|output| Some(output.clone().into())))?),
+                .list(NDArrayHandle::new_all(outputs.iter().map(|output| Some(output.into())))?),
         )
     })
 }

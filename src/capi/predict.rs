@@ -15,11 +15,12 @@ use crate::dtype::DType;
 use crate::graph::Symbol;
 use crate::runners::Predictor;
 use crate::shape::PartialShape;
+use crate::sync::Lock;
 
 pub struct PredictorObject {
     predictor: Predictor,
-    /// The outputs' shapes, which callers may keep for as long as the predictor.
-    shapes: Vec<Vec<u32>>,
+    /// The outputs' shapes, which callers may keep until they change.
+    shapes: Lock<Vec<Vec<u32>>>,
 }
 
 fn dims(array: &Array) -> Result<Vec<u32>> {
@@ -28,7 +29,8 @@ fn dims(array: &Array) -> Result<Vec<u32>> {
 
 impl PredictorObject {
     fn new(predictor: Predictor) -> Result<Self> {
-        Ok(Self { shapes: heap::try_collect(predictor.outputs.iter().map(dims))?, predictor })
+        let shapes = Lock::new(heap::filled(Vec::new(), predictor.outputs.iter().len())?);
+        Ok(Self { predictor, shapes })
     }
 }
 
@@ -162,7 +164,8 @@ pub unsafe extern "C" fn MXPredReshape(
     })
 }
 
-/// Gives an output's shape, which stays valid as long as the predictor.
+/// Gives an output's shape, which stays valid as long as the predictor. If it depends on values, ask after each
+/// forward pass; it is then valid until the next.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXPredGetOutputShape(
     handle: PredictorHandle,
@@ -172,8 +175,13 @@ pub unsafe extern "C" fn MXPredGetOutputShape(
 ) -> c_int {
     boundary(|| {
         let object = handle.get()?;
-        out!(shape_ndim).set_count(object.predictor.output(index as usize)?.shape().rank())?;
-        out!(shape_data).set(object.shapes[index as usize].as_ptr().cast_mut())
+        let present = dims(&object.predictor.outputs.get(index as usize)?)?;
+        let kept = &mut object.shapes.lock()[index as usize];
+        if *kept != present {
+            *kept = present;
+        }
+        out!(shape_ndim).set_count(kept.len())?;
+        out!(shape_data).set(kept.as_mut_ptr())
     })
 }
 
@@ -184,7 +192,7 @@ pub unsafe extern "C" fn MXPredGetOutputType(
     out_index: u32,
     out_dtype: *mut c_int,
 ) -> c_int {
-    boundary(|| out!(out_dtype).set(handle.get()?.predictor.output(out_index as usize)?.dtype().code()))
+    boundary(|| out!(out_dtype).set(handle.get()?.predictor.outputs.get(out_index as usize)?.dtype().code()))
 }
 
 /// Copies `size` elements, which must be all, to an input. They have the input's own type, whatever `data`'s is.
@@ -230,7 +238,7 @@ pub unsafe extern "C" fn MXPredGetOutput(
 ) -> c_int {
     boundary(|| {
         let object = handle.get()?;
-        let output = object.predictor.output(index as usize)?;
+        let output = &object.predictor.outputs.get(index as usize)?;
         // SAFETY: the caller promises room for `size` elements at `data`.
         let target = unsafe { bytes_mut("data", data.cast(), checked_bytes(output, size as usize)?) }?;
         output.read(|tensor| tensor.copy_to_host(target))

@@ -307,3 +307,21 @@ pub unsafe extern "C" fn MXSymbolGetInputSymbols(
         out!(inputs).set(SymbolHandle::of_all(symbols)?)
     })
 }
+
+/// Makes the symbol a subgraph for a control-flow operator: each value that it takes from a node with another
+/// `__subgraph_name__` attribute becomes a variable. Gives a new symbol for each such value.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXSymbolCutSubgraph(
+    sym: SymbolHandle,
+    inputs: *mut *mut SymbolHandle,
+    input_size: *mut c_int,
+) -> c_int {
+    boundary(|| {
+        sym.change(|symbol| {
+            let (subgraph, values) = symbol.cut_subgraph()?;
+            out!(input_size).set_count(values.len())?;
+            out!(inputs).set(SymbolHandle::of_all(values)?)?;
+            Ok(subgraph)
+        })
+    })
+}

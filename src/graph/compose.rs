@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Attributes, Entry, Graph, Inputs, Node, Symbol};
+use super::{Attributes, Entry, Graph, Inputs, Nested, Node, Symbol};
 use crate::error::{Result, listed, quoted};
 use crate::memory::heap;
 use crate::ops::Op;
@@ -11,6 +11,14 @@ impl Symbol {
     /// Gives an atomic symbol its inputs, or replaces variables of any other. `keys` names each argument, or
     /// is empty if they go by position.
     pub fn composed(&self, name: Option<&str>, keys: &[&str], arguments: &[Self]) -> Result<Self> {
+        let atomic =
+            self.node().filter(|node| node.inputs.is_empty()).and_then(|node| Some((node, node.op()?)));
+        let subgraph_count = atomic.as_ref().map_or(0, |(_, op)| op.subgraph_count());
+        ensure!(
+            subgraph_count == 0 || keys.is_empty(),
+            "subgraphs and their inputs must be passed by position"
+        );
+        let (subgraphs, arguments) = arguments.split_at(subgraph_count.min(arguments.len()));
         let arguments = heap::try_collect(arguments.iter().enumerate().map(|(position, argument)| {
             let [entry] = &argument.outputs[..] else {
                 let key = keys.get(position).map_or_else(|| position.to_string(), |key| quoted(key));
@@ -18,10 +26,10 @@ impl Symbol {
             };
             Ok(entry.clone())
         }))?;
-        if let Some(node) = self.node().filter(|node| node.inputs.is_empty())
-            && let Some(op) = node.op()
-        {
+        if let Some((node, op)) = atomic {
+            let op = Nested::attach(op, subgraphs.iter().cloned().map(Ok))?;
             let named = node.with_inputs(name.unwrap_or(&node.name), Vec::new())?;
+            drop(named.settings().op.replace(op.clone()));
             let inputs =
                 operator_inputs(&named, &op, keys, arguments).map_err(|error| error.during(op.name()))?;
             let node = named.with_inputs(&named.name, inputs)?;

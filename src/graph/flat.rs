@@ -30,6 +30,8 @@ pub struct Vertex {
     pub outputs: Range<usize>,
     /// Whether it is a variable that some operator takes as an auxiliary state.
     pub is_auxiliary: bool,
+    /// Whether it is, or comes after, an operator whose shapes depend on values.
+    pub is_open: bool,
 }
 
 /// A choice among a graph's variables.
@@ -91,9 +93,11 @@ impl Graph {
                 }
             }
         }
+        let is_open = op.as_ref().is_some_and(|op| op.is_data_dependent())
+            || inputs.iter().any(|&entry| self.is_open(entry));
         heap::push(
             &mut self.vertices,
-            Vertex { node, op, inputs, outputs: first..first + count, is_auxiliary: false },
+            Vertex { node, op, inputs, outputs: first..first + count, is_auxiliary: false, is_open },
         )
     }
 
@@ -103,6 +107,10 @@ impl Graph {
 
     pub fn producer(&self, entry: usize) -> usize {
         self.producers[entry]
+    }
+
+    pub fn is_open(&self, entry: usize) -> bool {
+        self.vertices[self.producers[entry]].is_open
     }
 
     /// The chosen variables, each with its position among all variables.

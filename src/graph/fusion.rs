@@ -44,11 +44,14 @@ pub fn fuse(graph: &Graph, specs: &[Spec], mode: Mode) -> Result<Vec<Action>> {
         let start = |op| {
             FusedConvolution::start(op, &specs[*vertex.inputs.first()?], specs.get(vertex.outputs.start)?)
         };
-        let Some(mut fused) = vertex.op.as_ref().and_then(start) else { continue };
+        let Some(mut fused) = vertex.op.as_ref().filter(|_| !vertex.is_open).and_then(start) else {
+            continue;
+        };
         let (mut last, mut inputs) = (first, vertex.inputs.to_vec());
         while let Readers::One(reader, position) = readers[graph.vertices[last].outputs.start] {
             let next = &graph.vertices[reader];
             let is_free = matches!(actions[reader], Action::Itself)
+                && !next.is_open
                 && next.inputs.len() <= 5
                 && next.outputs.clone().skip(1).all(|entry| readers[entry] == Readers::None);
             let given = || next.inputs.iter().map(|&entry| &specs[entry]).collect::<Vec<_>>();

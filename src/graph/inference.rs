@@ -14,7 +14,7 @@ use crate::dtype::DType;
 use crate::error::{Error, Result, listed, quoted};
 use crate::memory::heap;
 use crate::ops::{Fact, Facts, Parse, Tuple};
-use crate::shape::{PartialShape, Spec};
+use crate::shape::{PartialShape, Shape, Spec};
 
 /// A fact that a variable's attributes may declare.
 pub trait Declared: Fact {
@@ -140,6 +140,12 @@ impl<'a, F: Declared> Inference<'a, F> {
         Ok(())
     }
 
+    /// Adds facts about the graph's first outputs.
+    pub(super) fn learn_outputs(&mut self, facts: &[F]) -> Result<()> {
+        self.graph.outputs.iter().zip(facts).try_for_each(|(&entry, fact)| self.learn(entry, fact))?;
+        self.settle()
+    }
+
     pub fn is_complete(&self) -> bool {
         self.facts.iter().all(F::is_complete)
     }
@@ -153,9 +159,11 @@ impl<'a, F: Declared> Inference<'a, F> {
     }
 
     fn require_complete(&self) -> Result<()> {
-        let is_open = |vertex: &&Vertex| !self.facts[vertex.outputs.clone()].iter().all(F::is_complete);
+        let is_missing = |vertex: &&Vertex| {
+            !vertex.is_open && !self.facts[vertex.outputs.clone()].iter().all(F::is_complete)
+        };
         let mut variables =
-            self.graph.inputs(Inputs::All).map(|(_, vertex)| vertex).filter(is_open).peekable();
+            self.graph.inputs(Inputs::All).map(|(_, vertex)| vertex).filter(is_missing).peekable();
         let show = |vertex: &Vertex| {
             format!("{} ({})", quoted(&vertex.node.name), self.facts[vertex.outputs.start].show())
         };
@@ -165,7 +173,7 @@ impl<'a, F: Declared> Inference<'a, F> {
             F::NOUN,
             listed(variables.map(show))
         );
-        match self.graph.vertices.iter().find(is_open) {
+        match self.graph.vertices.iter().find(is_missing) {
             Some(vertex) => bail!("the {} of {} can't be inferred", F::NOUN, show(vertex)),
             None => Ok(()),
         }
@@ -186,7 +194,8 @@ impl Inference<'_, Option<DType>> {
 }
 
 impl Graph {
-    /// The spec of every entry, from what is given about each variable. A type that nothing decides is float32.
+    /// The spec of every entry, from what is given about each variable. A type that nothing decides is float32,
+    /// and a shape that only values decide is given as `(0,)`.
     pub fn specs(
         &self,
         shapes: impl IntoIterator<Item = PartialShape>,
@@ -211,8 +220,9 @@ impl Graph {
         shapes.require_complete()?;
         let mut types = Inference::new(self, types, numpy)?;
         types.assume_float32()?;
-        let spec =
-            |(shape, dtype): (&PartialShape, &Option<DType>)| Some(Spec::new(shape.known()?, (*dtype)?));
+        let spec = |(shape, dtype): (&PartialShape, &Option<DType>)| {
+            Some(Spec::new(shape.known().unwrap_or_else(Shape::empty), (*dtype)?))
+        };
         let specs = shapes.facts.iter().zip(&types.facts).map(spec);
         heap::try_collect(specs.map(|spec| spec.ok_or_else(|| Error::internal("inference left a gap"))))
     }

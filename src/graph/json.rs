@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use super::upgrade::{Source, upgraded_node};
-use super::{Entry, Graph, Node, Symbol};
+use super::{Entry, Graph, Nested, Node, Symbol};
 use crate::error::{Error, Result, quoted};
 use crate::files;
 use crate::memory::heap::{self, Text};
@@ -47,8 +47,8 @@ struct FileNode<'a> {
     attr: Pairs<'a>,
     #[serde(default, borrow)]
     attrs: Pairs<'a>,
-    #[serde(default)]
-    subgraphs: List<IgnoredAny>,
+    #[serde(default, borrow)]
+    subgraphs: List<File<'a>>,
     #[serde(default)]
     control_deps: List<IgnoredAny>,
 }
@@ -153,8 +153,19 @@ impl Symbol {
     }
 
     pub fn to_json(&self, numpy: bool) -> Result<String> {
+        let (mut text, numpy) = (Text::default(), if numpy { "\"is_np_shape\": [\"int\", 1], " } else { "" });
+        self.write_graph(&mut text)?;
+        _ = write!(
+            text,
+            ", \n  \"attrs\": {{{numpy}\"mxnet_version\": [\"int\", {}]}}\n}}",
+            crate::MXNET_VERSION
+        );
+        text.finish()
+    }
+
+    /// Leaves the object open.
+    fn write_graph(&self, text: &mut Text) -> Result<()> {
         let graph = Graph::new(self)?;
-        let mut text = Text::default();
         // How often each variable has been mutated so far. MXNet orders its reads and writes by that.
         let mut versions = heap::filled(0, graph.vertices.len())?;
         let mut reference = |entry: usize, mutates: bool| {
@@ -178,29 +189,29 @@ impl Symbol {
             let settings = vertex.node.settings();
             if settings.attributes.iter().next().is_some() {
                 let members = settings.attributes.iter().map(|(key, value)| Member(key, value));
-                join(&mut text, "      \"attrs\": {", members, "\n      }, \n");
+                join(text, "      \"attrs\": {", members, "\n      }, \n");
             }
             let mutates = |input| vertex.op.as_ref().is_some_and(|op| op.is_auxiliary(input));
             let inputs =
                 vertex.inputs.iter().enumerate().map(|(input, &entry)| reference(entry, mutates(input)));
-            join(&mut text, "      \"inputs\": [", inputs, "]\n    }");
+            join(text, "      \"inputs\": [", inputs, "]");
+            drop(settings);
+            let subgraphs = heap::try_collect(vertex.op.iter().flat_map(Nested::of).map(|nested| {
+                let mut text = Text::default();
+                nested.symbol.write_graph(&mut text)?;
+                _ = text.write_str("\n}");
+                text.finish()
+            }))?;
+            if !subgraphs.is_empty() {
+                join(text, ", \n      \"subgraphs\": [", subgraphs, "]");
+            }
+            _ = text.write_str("\n    }");
         }
-        join(&mut text, "\n  ], \n  \"arg_nodes\": [", &graph.variables, "], \n");
+        join(text, "\n  ], \n  \"arg_nodes\": [", &graph.variables, "], \n");
         let firsts = graph.vertices.iter().map(|vertex| vertex.outputs.start).chain([graph.entry_count()]);
-        join(&mut text, "  \"node_row_ptr\": [", firsts, "], \n");
-        join(
-            &mut text,
-            "  \"heads\": [",
-            graph.outputs.iter().map(|&entry| reference(entry, false)),
-            "], \n",
-        );
-        let numpy = if numpy { "\"is_np_shape\": [\"int\", 1], " } else { "" };
-        _ = write!(
-            text,
-            "  \"attrs\": {{{numpy}\"mxnet_version\": [\"int\", {}]}}\n}}",
-            crate::MXNET_VERSION
-        );
-        text.finish()
+        join(text, "  \"node_row_ptr\": [", firsts, "], \n");
+        join(text, "  \"heads\": [", graph.outputs.iter().map(|&entry| reference(entry, false)), "]");
+        Ok(())
     }
 }
 
@@ -210,11 +221,16 @@ fn read(bytes: &[u8], numpy: bool) -> Result<Symbol> {
         version: file.attrs.mxnet_version.map_or(800, |(_, version)| version),
         converts_shapes: numpy && file.attrs.is_np_shape.is_none_or(|(_, flag)| flag == 0),
     };
+    build(&file, source)
+}
+
+/// The parser's limit on nesting bounds the recursion.
+fn build(file: &File, source: Source) -> Result<Symbol> {
     let mut nodes: Vec<Arc<Node>> = heap::with_capacity(file.nodes.0.len())?;
-    for node in file.nodes.0 {
-        let build = || {
-            if !(node.subgraphs.0.is_empty() && node.control_deps.0.is_empty()) {
-                return Err(Error::not_implemented("subgraphs and control dependencies are not implemented"));
+    for node in &file.nodes.0 {
+        let convert = || {
+            if !node.control_deps.0.is_empty() {
+                return Err(Error::not_implemented("control dependencies are not implemented"));
             }
             let inputs = heap::try_collect(node.inputs.0.iter().map(|input| resolve(&nodes, input)))?;
             let pairs = [&node.param, &node.attr, &node.attrs].into_iter().flat_map(|pairs| &pairs.0);
@@ -224,9 +240,10 @@ fn read(bytes: &[u8], numpy: bool) -> Result<Symbol> {
                 &node.name,
                 pairs.map(|(key, value)| (&*key.0, &*value.0)),
                 inputs,
+                node.subgraphs.0.iter().map(|subgraph| build(subgraph, source)),
             )
         };
-        let built = build().map_err(|error| error.during(format_args!("node {}", quoted(&node.name))))?;
+        let built = convert().map_err(|error| error.during(format_args!("node {}", quoted(&node.name))))?;
         nodes.push(built);
     }
     let heads = heap::try_collect(file.heads.0.iter().map(|head| resolve(&nodes, head)));

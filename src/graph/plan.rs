@@ -26,7 +26,7 @@ pub struct Plan {
     pub program: Program,
     pub outputs: Vec<Spec>,
     inputs: Vec<Spec>,
-    purpose: Purpose,
+    pub purpose: Purpose,
 }
 
 impl Plan {
@@ -54,7 +54,7 @@ impl Plan {
             };
             let kernel = Kernel::new(op.clone(), heap::collect_small(outputs.iter().cloned())?, mode);
             let step_inputs = heap::collect(entries.iter().map(|&entry| values[entry]))?;
-            let Value(first) = builder.push(kernel, &step_inputs, position)?;
+            let Value(first) = builder.push(kernel, &step_inputs, position, vertex.is_open)?;
             vertex.outputs.clone().zip(first..).for_each(|(entry, value)| values[entry] = Value(value));
         }
         let program = builder.finish(&heap::collect(graph.outputs.iter().map(|&entry| values[entry]))?)?;

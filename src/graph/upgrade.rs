@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::attributes::split_short_key;
 use super::compose::complete_inputs;
 use super::inference::declared_shape;
-use super::{Attributes, Entry, Node};
+use super::{Attributes, Entry, Nested, Node, Symbol};
 use crate::error::Result;
 use crate::memory::heap;
 use crate::ops::registry;
@@ -26,6 +26,7 @@ pub fn upgraded_node<'a>(
     name: &'a str,
     pairs: impl Iterator<Item = (&'a str, &'a str)>,
     inputs: Vec<Entry>,
+    subgraphs: impl Iterator<Item = Result<Symbol>>,
 ) -> Result<Arc<Node>> {
     ensure!(!name.contains('\0'), "its name has a zero byte");
     let (mut attributes, mut for_inputs) = (Attributes::default(), Vec::new());
@@ -56,6 +57,7 @@ pub fn upgraded_node<'a>(
         attributes.remove("axis");
     }
     let op = attributes.instantiate(registry::find(operator)?, Some(inputs.len()))?;
+    let op = Nested::attach(op, subgraphs)?;
     // Before 0.9.0, auxiliary states were not inputs.
     let may_omit = |input| source.version < 900 && op.is_auxiliary(input);
     ensure!(

@@ -1,13 +1,14 @@
 //! An operator's entry in the registry, and an instance of it with parsed parameters.
 
 use std::any::Any;
+use std::fmt::Display;
 use std::ops::Deref;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Operator;
 use super::parameters::{Argument, Pairs, Parameters};
+use super::{Operator, registry};
 use crate::error::{Error, Result};
 use crate::memory::heap;
 
@@ -95,6 +96,13 @@ impl Definition {
         Self { count_key, ..self }.inputs(&[name]).input_kind("NDArray-or-Symbol[]")
     }
 
+    /// Lists subgraphs before the list of inputs.
+    pub fn subgraphs(mut self, names: &[&'static str]) -> Self {
+        let subgraph = |&name| Argument { name, kind: "Symbol".into(), description: "" };
+        self.inputs.splice(..0, names.iter().map(subgraph));
+        self
+    }
+
     /// Sets the type string of the inputs, where 1.9.1's is not the usual one.
     pub fn input_kind(mut self, kind: &str) -> Self {
         self.inputs.iter_mut().for_each(|input| input.kind = kind.into());
@@ -130,7 +138,7 @@ impl Definition {
     }
 
     pub fn is_variadic(&self) -> bool {
-        self.inputs.first().is_some_and(|input| input.kind.ends_with("[]"))
+        self.inputs.last().is_some_and(|input| input.kind.ends_with("[]"))
     }
 
     /// Inputs and parameters, in the order in which frontends list them.
@@ -191,15 +199,27 @@ impl Op {
         Self::boxed(name, Box::new(operator))
     }
 
+    /// A registered operator: `Op::named("sum", &[("axis", &axis), ("keepdims", &true)], 1)`.
+    pub fn named(name: &str, parameters: &[(&str, &dyn Display)], input_count: usize) -> Result<Self> {
+        let texts: Vec<String> = parameters.iter().map(|(_, value)| value.to_string()).collect();
+        let pairs: Vec<(&str, &str)> =
+            parameters.iter().zip(&texts).map(|(pair, text)| (pair.0, &**text)).collect();
+        registry::find(name)?.instantiate(&pairs, Some(input_count))
+    }
+
     fn boxed(name: &'static str, operator: Box<dyn Operator>) -> Self {
         Self(Arc::new(Instance { name, definition: None, pairs: String::new(), operator }))
     }
 
     /// The operator as one executor runs it.
     pub fn for_executor(&self) -> Self {
+        self.stateful().map_or_else(|| self.clone(), |operator| self.replaced(operator))
+    }
+
+    /// Another operator under the same name and parameters.
+    pub(super) fn replaced(&self, operator: Box<dyn Operator>) -> Self {
         let Instance { name, definition, pairs, .. } = &*self.0;
-        let instance = |operator| Instance { name, definition: *definition, pairs: pairs.clone(), operator };
-        self.stateful().map_or_else(|| self.clone(), |operator| Self(Arc::new(instance(operator))))
+        Self(Arc::new(Instance { name, definition: *definition, pairs: pairs.clone(), operator }))
     }
 
     pub fn name(&self) -> &'static str {

@@ -1,6 +1,7 @@
 //! What is known about the shapes or types around one operator, while inference refines it.
 
 use super::Op;
+use crate::array::Tensor;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::shape::{Dim, PartialShape};
@@ -133,7 +134,17 @@ fn absorb<F: Fact>(known: &mut F, new: &F, name: &dyn Fn() -> String) -> Result<
     known.check().map_err(|error| error.during(name()))
 }
 
-impl Shapes<'_> {
+impl<'a> Shapes<'a> {
+    /// Adds to `outputs` what follows from the values of the inputs.
+    pub(super) fn measure(
+        op: &'a Op,
+        values: &[Tensor],
+        (inputs, outputs): (&'a mut [PartialShape], &'a mut [PartialShape]),
+        numpy: bool,
+    ) -> Result<()> {
+        op.measure(values, &mut Self { op, inputs, outputs, numpy })
+    }
+
     /// The dimensions of an input that must have `RANK` axes.
     pub fn input_dims<const RANK: usize>(&mut self, input: usize) -> Result<[Dim; RANK]> {
         self.set_input(input, [None; RANK])?;

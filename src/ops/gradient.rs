@@ -6,7 +6,7 @@ use std::fmt::Display;
 use smallvec::SmallVec;
 
 use super::identity::Identity;
-use super::{Builder, Derivative, Kernel, Op, Operator, Program, Value, registry};
+use super::{Builder, Derivative, Kernel, Op, Operator, Program, Value};
 use crate::array::Array;
 use crate::error::{Error, Kind, Result};
 use crate::memory::heap;
@@ -85,10 +85,7 @@ impl Gradient<'_> {
         inputs: &[Value],
         parameters: &[(&str, &dyn Display)],
     ) -> Result<Values> {
-        let texts: Vec<String> = parameters.iter().map(|(_, value)| value.to_string()).collect();
-        let pairs: Vec<(&str, &str)> =
-            parameters.iter().zip(&texts).map(|(pair, text)| (pair.0, &**text)).collect();
-        let op = registry::find(name)?.instantiate(&pairs, Some(inputs.len()))?;
+        let op = Op::named(name, parameters, inputs.len())?;
         let specs = inputs.iter().map(|&input| self.builder.spec(input));
         let kernel = Kernel::prepare(op, specs, [].iter(), self.step_mode())?;
         self.push(kernel, inputs)
@@ -136,7 +133,7 @@ impl Gradient<'_> {
 
     fn push(&mut self, kernel: Kernel, inputs: &[Value]) -> Result<Values> {
         let count = kernel.outputs.len();
-        let first = self.builder.push(kernel, inputs, 0)?;
+        let first = self.builder.push(kernel, inputs, 0, false)?;
         heap::collect_small((first.0..first.0 + count).map(Value))
     }
 }

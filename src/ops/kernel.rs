@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::execute::{Destination, execute, execute_simply};
 use super::{Derivative, Facts, Op, Recipe, Writes};
-use crate::array::{Array, Arrays};
+use crate::array::{Access, Array, Arrays};
 use crate::device::Device;
 use crate::dtype::DType;
 use crate::error::{Error, Result, listed};
@@ -29,7 +29,12 @@ pub struct Kernel {
 
 impl Kernel {
     /// For an operator whose outputs the caller knows.
-    pub fn new(op: Op, outputs: Specs, mode: Mode) -> Self {
+    pub fn new(op: Op, mut outputs: Specs, mode: Mode) -> Self {
+        for (output, spec) in outputs.iter_mut().enumerate() {
+            if !mode.recording && op.is_only_for_gradient(output) {
+                spec.shape = Shape::empty();
+            }
+        }
         Self { op, outputs, mode, recipe: Lock::new(None) }
     }
 
@@ -37,7 +42,29 @@ impl Kernel {
     pub fn prepare<'a>(
         op: Op,
         inputs: impl Iterator<Item = &'a Spec> + Clone,
-        targets: impl Iterator<Item = &'a Spec> + Clone,
+        targets: impl Iterator<Item = &'a Spec>,
+        mode: Mode,
+    ) -> Result<Self> {
+        Self::infer(op, inputs, &[], targets, mode)
+    }
+
+    /// As [`Kernel::prepare`], for any operator. A data-dependent one reads the inputs, which raises their
+    /// failures, and its kernel serves only these values.
+    pub fn for_arrays<'a>(
+        op: Op,
+        inputs: impl Iterator<Item = &'a Array> + Clone,
+        targets: impl Iterator<Item = &'a Spec>,
+        mode: Mode,
+    ) -> Result<Self> {
+        let values = heap::collect(inputs.clone().filter(|_| op.is_data_dependent()).cloned())?;
+        Self::infer(op, inputs.map(Array::spec), &values, targets, mode)
+    }
+
+    fn infer<'a>(
+        op: Op,
+        inputs: impl Iterator<Item = &'a Spec> + Clone,
+        values: &[Array],
+        targets: impl Iterator<Item = &'a Spec>,
         mode: Mode,
     ) -> Result<Self> {
         let known = |spec: &Spec| (PartialShape::from(&spec.shape), Some(spec.dtype));
@@ -49,15 +76,8 @@ impl Kernel {
             .chain(std::iter::repeat_with(Default::default))
             .take(op.outputs().total)
             .try_for_each(|fact| facts.push(fact))?;
-        match facts.infer(&op, input_count, mode.numpy) {
-            Ok(mut outputs) => {
-                for (output, spec) in outputs.iter_mut().enumerate() {
-                    if !mode.recording && op.is_only_for_gradient(output) {
-                        spec.shape = Shape::empty();
-                    }
-                }
-                Ok(Self::new(op, outputs, mode))
-            }
+        match facts.infer(&op, input_count, values, mode.numpy) {
+            Ok(outputs) => Ok(Self::new(op, outputs, mode)),
             Err(error) => Err(error.during(Subject(&op, inputs))),
         }
     }
@@ -145,17 +165,22 @@ impl Known {
         heap::push_small(&mut self.types, dtype)
     }
 
-    fn infer(&mut self, op: &Op, input_count: usize, numpy: bool) -> Result<Specs> {
+    fn infer(&mut self, op: &Op, input_count: usize, values: &[Array], numpy: bool) -> Result<Specs> {
         let arity = op.arity();
         ensure!(
             input_count == arity,
             "it takes {arity} inputs ({}) with these parameters, but got {input_count}",
-            listed((0..arity.min(13)).map(|input| op.name_of_input(input)))
+            listed((0..arity).map(|input| op.name_of_input(input)))
         );
-        let (inputs, shapes) = self.shapes.split_at_mut(input_count);
-        Facts::refine(op, inputs, shapes, numpy)?;
-        let (inputs, types) = self.types.split_at_mut(input_count);
-        Facts::refine(op, inputs, types, numpy)?;
+        let (input_shapes, shapes) = self.shapes.split_at_mut(input_count);
+        Facts::refine(op, input_shapes, shapes, numpy)?;
+        let (input_types, types) = self.types.split_at_mut(input_count);
+        Facts::refine(op, input_types, types, numpy)?;
+        if !values.is_empty() {
+            let access = Access::lock(values, [])?;
+            let read = |value| access.report(value).map(|()| access.read(value));
+            Facts::measure(op, &heap::try_collect(values.iter().map(read))?, (input_shapes, shapes), numpy)?;
+        }
         heap::try_collect_small(shapes.iter().zip(types).enumerate().map(|(output, (shape, dtype))| {
             let name = || op.name_of_output(output);
             let Some(shape) = shape.known() else {

@@ -26,6 +26,7 @@ pub mod registry;
 mod values;
 
 mod adaptive_pooling;
+mod control;
 mod creation;
 pub mod custom;
 mod detection;
@@ -45,6 +46,7 @@ mod reshape;
 mod softmax;
 
 pub use call::HOST_ROUND_TRIPS;
+pub use control::{ControlFlow, Ends, Form, Subgraph};
 pub use definition::{Definition, Derivative, Op};
 pub use facts::{Fact, Facts, Shapes, Types};
 pub use gradient::{Gradient, Recipe};
@@ -53,6 +55,7 @@ pub use kernel::{Kernel, Specs};
 pub use linear::FusedConvolution;
 pub use operator::{Operator, Outputs, Writes};
 pub use parameters::{Pairs, Parameters};
+pub use positions::whole_numbers;
 pub use program::{Builder, Program, Run, Step, Value};
 pub use reshape::resolve_codes;
 pub use values::{Parse, Tuple};
@@ -60,6 +63,7 @@ pub use values::{Parse, Tuple};
 /// The `definitions` of every family.
 const FAMILIES: &[fn() -> Vec<Definition>] = &[
     // Keep one family to a line.
+    control::definitions,
     creation::definitions,
     elementwise::definitions,
     optimizer::definitions,

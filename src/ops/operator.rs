@@ -4,7 +4,7 @@ use std::any::Any;
 
 use super::call::Call;
 use super::{Gradient, Kernel, Shapes, Types};
-use crate::array::{Array, Arrays};
+use crate::array::{Array, Arrays, Tensor};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::mode::Mode;
@@ -110,6 +110,18 @@ pub trait Operator: Any + Send + Sync {
     /// Likewise for element types.
     fn infer_types(&self, types: &mut Types) -> Result<()> {
         types.all_same()
+    }
+
+    /// Whether the shape of an output depends on the values of the inputs. `infer_shapes` then leaves that
+    /// part of it unknown.
+    fn is_data_dependent(&self) -> bool {
+        false
+    }
+
+    /// Completes the output shapes of a data-dependent operator, just before it runs. The inputs are on their
+    /// own device.
+    fn measure(&self, _inputs: &[Tensor], _shapes: &mut Shapes) -> Result<()> {
+        Ok(())
     }
 
     /// Writes every element of every output. Shapes and types have passed inference, but may be empty.

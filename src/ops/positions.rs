@@ -41,3 +41,16 @@ pub fn within(name: &str, value: i64, least: usize, end: usize) -> Result<usize>
 pub fn clipped(index: i64, len: usize) -> usize {
     (index.max(0) as usize).min(len - 1)
 }
+
+/// The flat positions of the elements that are not zero. Reading them from a GPU waits for it.
+pub fn nonzero(tensor: Tensor) -> Result<Scratch<usize>> {
+    if tensor.device().is_gpu() {
+        return nonzero(Buffer::copy_of(tensor, Device::CPU)?.view());
+    }
+    with_type!(any tensor.dtype, T => {
+        let marked = tensor.data::<T>().iter().enumerate().filter(|(_, value)| value.to_f64() != 0.0);
+        let mut positions = Scratch::new(marked.clone().count())?;
+        positions.iter_mut().zip(marked).for_each(|(position, (place, _))| *position = place);
+        Ok(positions)
+    })
+}

@@ -1,13 +1,16 @@
 //! A straight line of kernels, which drops each value at its last use. Graphs and gradients compile to it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Kernel;
+use super::{Kernel, Op, Specs};
+use crate::array::Array;
 use crate::error::{Error, Result};
 use crate::memory::heap;
 use crate::shape::Spec;
+use crate::sync::Lock;
 
 /// An argument of a program, or an output of one of its steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,11 +22,35 @@ struct Use {
 }
 
 pub struct Step {
+    /// For an open step, the specs of its outputs are only as good as inference could make them.
     pub kernel: Kernel,
+    /// Whether values decide its shapes, so that each run needs [`Step::kernel_for`].
+    pub is_open: bool,
+    /// The last kernel of an open step, and the inputs that it was for.
+    latest: Lock<Option<(Specs, Arc<Kernel>)>>,
     /// Whatever the builder's owner wants to know the step by, such as the node that it came from.
     pub tag: usize,
     inputs: SmallVec<[Use; 3]>,
     outputs: Range<usize>,
+}
+
+impl Step {
+    pub fn op(&self) -> &Op {
+        &self.kernel.op
+    }
+
+    pub fn kernel_for<'a>(&self, inputs: impl Iterator<Item = &'a Array> + Clone) -> Result<Arc<Kernel>> {
+        let specs = inputs.clone().map(Array::spec);
+        if let Some((_, kernel)) = self.latest.lock().as_ref().filter(|last| last.0.iter().eq(specs.clone()))
+        {
+            return Ok(kernel.clone());
+        }
+        let kernel = Arc::new(Kernel::for_arrays(self.op().clone(), inputs, [].iter(), self.kernel.mode)?);
+        if !self.op().is_data_dependent() {
+            drop(self.latest.replace(Some((heap::collect_small(specs.cloned())?, kernel.clone()))));
+        }
+        Ok(kernel)
+    }
 }
 
 #[derive(Default)]
@@ -45,12 +72,13 @@ impl Builder {
     }
 
     /// Returns the step's first output; the others follow it.
-    pub fn push(&mut self, kernel: Kernel, inputs: &[Value], tag: usize) -> Result<Value> {
+    pub fn push(&mut self, kernel: Kernel, inputs: &[Value], tag: usize, is_open: bool) -> Result<Value> {
         let first = self.specs.len();
         heap::reserve(&mut self.specs, kernel.outputs.len())?;
         self.specs.extend(kernel.outputs.iter().cloned());
         let inputs = heap::collect_small(inputs.iter().map(|value| Use { value: value.0, is_last: false }))?;
-        heap::push(&mut self.steps, Step { kernel, tag, inputs, outputs: first..self.specs.len() })?;
+        let (outputs, latest) = (first..self.specs.len(), Lock::default());
+        heap::push(&mut self.steps, Step { kernel, is_open, latest, tag, inputs, outputs })?;
         Ok(Value(first))
     }
 

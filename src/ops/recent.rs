@@ -6,6 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Definition, Kernel, Pairs};
+use crate::array::Array;
 use crate::error::Result;
 use crate::memory::{PerThread, heap};
 use crate::mode::Mode;
@@ -68,14 +69,16 @@ impl Key {
 pub fn kernel<'a>(
     definition: &'static Definition,
     pairs: Pairs,
-    inputs: impl ExactSizeIterator<Item = &'a Spec> + Clone,
+    inputs: impl ExactSizeIterator<Item = &'a Array> + Clone,
     targets: impl ExactSizeIterator<Item = &'a Spec> + Clone,
     mode: Mode,
 ) -> Result<Arc<Kernel>> {
     let (mut key, counts) = (Key::default(), [inputs.len(), targets.len()]);
     // The program's own operators may depend on more than their parameters, and must be dropped on time.
     let has_key = definition.name != "Custom"
-        && key.describe(definition, pairs, counts, inputs.clone().chain(targets.clone()), mode).is_some();
+        && key
+            .describe(definition, pairs, counts, inputs.clone().map(Array::spec).chain(targets.clone()), mode)
+            .is_some();
     let find = |places: &mut Vec<Place>| {
         let (words, kernel) = places.get(key.place())?.as_ref()?;
         (**words == *key.words).then(|| kernel.clone())
@@ -84,7 +87,7 @@ pub fn kernel<'a>(
         return Ok(kernel);
     }
     let op = definition.instantiate(pairs, Some(inputs.len()))?;
-    let kernel = Arc::new(Kernel::prepare(op, inputs, targets, mode)?);
+    let kernel = Arc::new(Kernel::for_arrays(op, inputs, targets, mode)?);
     let remember = |places: &mut Vec<Place>| {
         if places.is_empty() {
             *places = heap::filled(None, PLACES)?;
@@ -92,7 +95,7 @@ pub fn kernel<'a>(
         places[key.place()] = Some((key.words[..].into(), kernel.clone()));
         Ok(())
     };
-    if has_key && kernel.outputs.len() <= MOST_OUTPUTS {
+    if has_key && kernel.outputs.len() <= MOST_OUTPUTS && !kernel.op.is_data_dependent() {
         RECENT.with(remember).transpose()?;
     }
     Ok(kernel)

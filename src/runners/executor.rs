@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Placement;
+use super::outputs::Outputs;
 use super::run::Runner;
 use crate::array::Array;
 use crate::autograd::{Backward, Keep, Origin, Request, Traced, Variable};
@@ -27,7 +28,7 @@ pub struct Executor {
     pub graph: Arc<Graph>,
     /// One for each variable of the graph.
     pub bindings: Vec<Binding>,
-    pub outputs: Vec<Array>,
+    pub outputs: Outputs,
     pub monitor: Lock<Option<Arc<Monitor>>>,
     inputs: Vec<Traced>,
     /// One for each vertex.
@@ -75,9 +76,7 @@ impl Executor {
         let purpose = Purpose { mode, may_fuse: !devices.iter().any(|device| device.is_gpu()) };
         let plan = plans.get(&graph, inputs.iter().map(|input| input.array.spec()), purpose)?;
         let outputs = graph.outputs.iter().zip(&plan.outputs);
-        let outputs = heap::try_collect(
-            outputs.map(|(&entry, spec)| Array::filled(spec.clone(), devices[graph.producer(entry)], 0.0)),
-        )?;
+        let outputs = Outputs::zeros(outputs.map(|(&entry, spec)| (spec, devices[graph.producer(entry)])))?;
         Ok(Self {
             symbol,
             graph,
@@ -110,18 +109,15 @@ impl Executor {
             (&|vertex| self.devices[vertex], self.purpose.mode.recording.then_some(Keep::Reference));
         let runner = Runner { plan: &plan, device, keep, monitor: monitor.as_deref(), shows_variables: true };
         let results = runner.run(|input| Ok(self.inputs[input].clone()))?;
-        let origins = self
-            .outputs
-            .iter()
-            .zip(results)
-            .map(|(output, result)| output.assign(result.array).map(|()| result.origin));
+        let origins = (results.into_iter().enumerate())
+            .map(|(index, result)| self.outputs.set(index, result.array).map(|()| result.origin));
         drop(self.tape.replace(Some(Arc::new(heap::try_collect(origins)?))));
         Ok(())
     }
 
     /// An output without a head gradient gets ones, which a loss layer ignores.
     pub fn backward(&self, head_gradients: Vec<Option<Traced>>, train: bool) -> Result<()> {
-        let (given, count) = (head_gradients.len(), self.outputs.len());
+        let (given, count) = (head_gradients.len(), self.graph.outputs.len());
         ensure!(given <= count, "the executor has {count} outputs, but {given} head gradients were given");
         if !self.purpose.mode.recording {
             return Ok(());
@@ -139,7 +135,7 @@ impl Executor {
         let heads = heap::try_collect(heads.map(|((output, origin), gradient)| {
             let gradient =
                 gradient.map(|gradient| ops::cast(gradient.array, output.dtype()).map(Traced::from));
-            Ok((Traced { array: output.clone(), origin: origin.clone() }, gradient.transpose()?))
+            Ok((Traced { array: output, origin: origin.clone() }, gradient.transpose()?))
         }))?;
         Backward { retain_graph: true, create_graph: false, train }.run(heads)
     }

@@ -2,7 +2,9 @@
 
 mod binding;
 mod cached_op;
+mod control;
 mod executor;
+mod outputs;
 mod predictor;
 mod run;
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::outputs::Outputs;
 use super::run::Runner;
 use crate::array::Array;
 use crate::array::format::ArrayList;
@@ -34,7 +35,7 @@ pub struct Predictor {
     mode: Mode,
     device: Device,
     inputs: Vec<Input>,
-    pub outputs: Vec<Array>,
+    pub outputs: Outputs,
     pub monitor: Lock<Option<Arc<Monitor>>>,
     /// The pass that [`Predictor::advance`] is partway through.
     partial: Lock<Option<Run<Traced>>>,
@@ -121,9 +122,7 @@ impl Predictor {
                 }
             },
         ))?;
-        let outputs = heap::try_collect(
-            graph.outputs.iter().map(|&entry| Array::filled(specs[entry].clone(), device, 0.0)),
-        )?;
+        let outputs = Outputs::zeros(graph.outputs.iter().map(|&entry| (&specs[entry], device)))?;
         let (plans, monitor, partial) = Default::default();
         Ok(Self { graph, plans, mode, device, inputs, outputs, monitor, partial })
     }
@@ -140,13 +139,6 @@ impl Predictor {
             self.inputs[position].is_missing.store(false, Relaxed);
             Ok(())
         })
-    }
-
-    pub fn output(&self, index: usize) -> Result<&Array> {
-        let Some(output) = self.outputs.get(index) else {
-            bail!("index is {index}, but the model has {} outputs", self.outputs.len())
-        };
-        Ok(output)
     }
 
     pub fn forward(&self) -> Result<()> {
@@ -183,7 +175,7 @@ impl Predictor {
 
     fn finish(&self, runner: &Runner, run: Run<Traced>) -> Result<()> {
         let results = runner.plan.program.finish(run, |step, inputs| runner.step(step, inputs))?;
-        self.outputs.iter().zip(results).try_for_each(|(output, result)| output.assign(result.array))
+        results.into_iter().enumerate().try_for_each(|(index, result)| self.outputs.set(index, result.array))
     }
 
     fn with_runner<T>(&self, is_stepwise: bool, work: impl FnOnce(&Runner) -> Result<T>) -> Result<T> {

@@ -1,5 +1,6 @@
 //! Running a plan's steps, on the tape or not, and under a monitor or not.
 
+use super::control::Control;
 use crate::array::Array;
 use crate::autograd::{self, Keep, Traced, Traceds};
 use crate::device::Device;
@@ -36,11 +37,19 @@ impl Runner<'_> {
                     .enumerate()
                     .try_for_each(|(position, input)| self.show_input(step, position, &input.array))?;
             }
-            let outputs = autograd::apply(&step.kernel, inputs, device, self.keep)?;
+            let (op, keep) = (step.op(), self.keep);
+            let outputs = if let Some(flow) = op.downcast() {
+                Control { op, flow, purpose: self.plan.purpose, device, keep }.run(inputs)?
+            } else if step.is_open {
+                let kernel = step.kernel_for(inputs.iter().map(|input| &input.array))?;
+                autograd::apply(&kernel, inputs, device, keep)?
+            } else {
+                autograd::apply(&step.kernel, inputs, device, keep)?
+            };
             // An output without elements only carries state to the gradient.
             for (position, output) in outputs.iter().enumerate().filter(|_| self.monitor.is_some()) {
-                if position < step.kernel.op.outputs().visible || output.array.shape().size() > 0 {
-                    self.show(step, &step.kernel.op.name_of_output(position), &output.array)?;
+                if position < step.op().outputs().visible || output.array.shape().size() > 0 {
+                    self.show(step, &step.op().name_of_output(position), &output.array)?;
                 }
             }
             Ok(outputs)
@@ -53,11 +62,11 @@ impl Runner<'_> {
         if let Some(monitor) = self.monitor.filter(|_| self.shows_variables && source.op().is_none()) {
             (monitor.callback)(&source.name, "null", array)?;
         }
-        self.show(step, &step.kernel.op.name_of_input(position), array)
+        self.show(step, &step.op().name_of_input(position), array)
     }
 
     fn show(&self, step: &Step, part: &str, array: &Array) -> Result<()> {
         let name = self.plan.graph.vertices[step.tag].node.qualified(part)?;
-        self.monitor.map_or(Ok(()), |monitor| (monitor.callback)(&name, step.kernel.op.name(), array))
+        self.monitor.map_or(Ok(()), |monitor| (monitor.callback)(&name, step.op().name(), array))
     }
 }

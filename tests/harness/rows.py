@@ -144,6 +144,7 @@ class Row:
     expected_inputs: object = None
     checker: Callable | None = None
     twice: bool = False
+    is_data_dependent: bool = False
     out_like: tuple = ()
     omitted: dict = field(default_factory=dict)
 
@@ -189,6 +190,10 @@ class Row:
     def into_copies(self, *positions):
         """For an operator that 1.9.1 runs only with `out=`: passes copies of these inputs."""
         return replace(self, out_like=positions)
+
+    def data_dependent(self):
+        """Values decide the shape of an output, so inference may leave parts of it unknown."""
+        return replace(self, is_data_dependent=True)
 
     def second_order(self):
         return replace(self, twice=True)

@@ -3,7 +3,6 @@
 use super::*;
 
 const FUNCTIONS: &str = "there are no legacy functions; use MXImperativeInvoke";
-const CONTROL_FLOW: &str = "control-flow operators are not implemented";
 const SYMBOLIC_GRADIENT: &str = "it is not implemented in MXNet 1.9.1 either; use an executor or autograd";
 const SERVER: &str = "the parameter server is not supported";
 const COMPRESSION: &str = "gradient compression is not supported";
@@ -65,16 +64,6 @@ pub extern "C" fn MXFuncInvokeEx(
     param_vals: *mut *mut c_char,
 ) -> c_int {
     refuse("MXFuncInvokeEx", FUNCTIONS)
-}
-
-/// Always fails: control-flow operators are not implemented.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXSymbolCutSubgraph(
-    sym: SymbolHandle,
-    inputs: *mut *mut SymbolHandle,
-    input_size: *mut c_int,
-) -> c_int {
-    refuse("MXSymbolCutSubgraph", CONTROL_FLOW)
 }
 
 /// Always fails: it is not implemented in MXNet 1.9.1 either; use an executor or autograd.

@@ -5,6 +5,7 @@
 mod coordinates;
 mod encoding;
 mod gpu;
+mod mask;
 mod order;
 mod sequence;
 mod take;
@@ -19,6 +20,7 @@ pub fn definitions() -> Vec<Definition> {
     let families = [
         coordinates::definitions,
         encoding::definitions,
+        mask::definitions,
         order::definitions,
         sequence::definitions,
         take::definitions,
@@ -44,6 +46,14 @@ trait Lookup: Send + Sync + 'static {
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
         types.same([0], [0]).map(drop)
+    }
+
+    fn is_data_dependent(&self) -> bool {
+        false
+    }
+
+    fn measure(&self, _inputs: &[Tensor], _shapes: &mut Shapes) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -72,6 +82,14 @@ impl Operator for Gather {
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
         self.lookup.infer_types(types)
+    }
+
+    fn is_data_dependent(&self) -> bool {
+        self.lookup.is_data_dependent()
+    }
+
+    fn measure(&self, inputs: &[Tensor], shapes: &mut Shapes) -> Result<()> {
+        self.lookup.measure(inputs, shapes)
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
