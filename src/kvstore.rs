@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::array::Array;
+use crate::array::sparse::Format;
 use crate::device::Device;
 use crate::error::{Error, Result, quoted};
 use crate::memory::heap;
@@ -121,10 +122,33 @@ impl KVStore {
         })
     }
 
+    /// Leaves sparse targets alone.
     pub fn pull(&self, pairs: &[(Key, Array)]) -> Result<()> {
-        let values = heap::try_collect(
-            pairs.iter().map(|(key, target)| ops::cast(self.stored(key, target)?, target.dtype())),
-        )?;
+        self.pull_all(&heap::try_collect(
+            pairs
+                .iter()
+                .filter(|pair| !pair.1.is_sparse())
+                .map(|(key, target)| Ok((key.try_clone()?, target.clone()))),
+        )?)
+    }
+
+    pub fn pull_all(&self, pairs: &[(Key, Array)]) -> Result<()> {
+        self.deliver(pairs, |_, stored| Ok(stored))
+    }
+
+    /// Gives each target only the rows that its array of indices names.
+    pub fn pull_rows(&self, pairs: &[(Key, Array)], rows: &[Array]) -> Result<()> {
+        if let Some((key, _)) = pairs.iter().find(|pair| pair.1.format() != Format::RowSparse) {
+            bail!("the array for {key} must be row_sparse");
+        }
+        self.deliver(pairs, |at, stored| ops::sparse::retain(&stored, &rows[at]))
+    }
+
+    fn deliver(&self, pairs: &[(Key, Array)], choose: impl Fn(usize, Array) -> Result<Array>) -> Result<()> {
+        let values = heap::try_collect(pairs.iter().enumerate().map(|(at, (key, target))| {
+            let value = choose(at, self.stored(key, target)?).map_err(|error| error.during(key))?;
+            ops::cast(value, target.dtype())
+        }))?;
         pairs.iter().zip(values).try_for_each(|((_, target), value)| target.update(value))
     }
 }

@@ -378,7 +378,7 @@ int MXKVStorePull(KVStoreHandle handle, uint32_t num, const int *keys, NDArrayHa
 int MXKVStorePullEx(KVStoreHandle handle, uint32_t num, const char **keys, NDArrayHandle *vals, int priority);
 
 /**
- * As `MXKVStorePull`, since all arrays are dense.
+ * As `MXKVStorePull`, which leaves sparse arrays alone. Without `ignore_sparse` they get the whole value too.
  */
 int MXKVStorePullWithSparse(KVStoreHandle handle, uint32_t num, const int *keys, NDArrayHandle *vals,
     int priority, bool ignore_sparse);
@@ -388,6 +388,18 @@ int MXKVStorePullWithSparse(KVStoreHandle handle, uint32_t num, const int *keys,
  */
 int MXKVStorePullWithSparseEx(KVStoreHandle handle, uint32_t num, const char **keys, NDArrayHandle *vals,
     int priority, bool ignore_sparse);
+
+/**
+ * Gives each `row_sparse` array the rows of its key that its entry of `row_ids` names, in any order.
+ */
+int MXKVStorePullRowSparse(KVStoreHandle handle, uint32_t num, const int *keys, NDArrayHandle *vals,
+    const NDArrayHandle *row_ids, int priority);
+
+/**
+ * As `MXKVStorePullRowSparse`, with string keys.
+ */
+int MXKVStorePullRowSparseEx(KVStoreHandle handle, uint32_t num, const char **keys, NDArrayHandle *vals,
+    const NDArrayHandle *row_ids, int priority);
 
 /**
  * Initializes keys, then pulls.
@@ -515,12 +527,13 @@ int MXNDArraySyncCopyFromCPU(NDArrayHandle handle, const void *data, size_t size
 int MXNDArraySyncCopyToCPU(NDArrayHandle handle, void *data, size_t size);
 
 /**
- * Copies one array to another of the same type and size. `i` must be -1, which names a dense array's data.
+ * Copies a dense array to another of the same type and size. If one of the two is sparse, its part `i` is meant:
+ * -1 for the values, and otherwise an index array. The parts are checked when the array is next used.
  */
 int MXNDArraySyncCopyFromNDArray(NDArrayHandle handle_dst, NDArrayHandle handle_src, int i);
 
 /**
- * Checks an array's sparse structure, which for a dense array is always right.
+ * Fails unless a sparse array's indices are in range, in order and without repeats. The check is always full.
  */
 int MXNDArraySyncCheckFormat(NDArrayHandle handle, bool full_check);
 
@@ -535,7 +548,7 @@ int MXNDArrayWaitToRead(NDArrayHandle handle);
 int MXNDArrayWaitToWrite(NDArrayHandle handle);
 
 /**
- * Gives 0 for a dense array, and -1 for a placeholder.
+ * Gives 0 for a dense array, 1 for `row_sparse`, 2 for `csr`, and -1 for a placeholder.
  */
 int MXNDArrayGetStorageType(NDArrayHandle handle, int *out_storage_type);
 
@@ -655,7 +668,7 @@ int MXNDArrayReshape64(NDArrayHandle handle, int ndim, dim_t *dims, bool reverse
 int MXNDArrayDetach(NDArrayHandle handle, NDArrayHandle *out);
 
 /**
- * Makes a view of the array's data, which for a dense array is all of it.
+ * Makes a copy of a sparse array's values, or a view of all of a dense array.
  */
 int MXNDArrayGetDataNDArray(NDArrayHandle handle, NDArrayHandle *out);
 
@@ -1126,40 +1139,30 @@ int MXProfileAdjustCounter(ProfileHandle counter_handle, int64_t value);
 int MXProfileSetMarker(ProfileHandle domain, const char *instant_marker_name, const char *scope);
 
 /**
- * Always fails: sparse arrays are not implemented.
+ * As `MXNDArrayCreateSparseEx64`, with 32-bit dimensions.
  */
 int MXNDArrayCreateSparseEx(int storage_type, const uint32_t *shape, uint32_t ndim, int dev_type, int dev_id,
     int delay_alloc, int dtype, uint32_t num_aux, int *aux_type, uint32_t *aux_ndims,
     const uint32_t *aux_shape, NDArrayHandle *out);
 
 /**
- * Always fails: sparse arrays are not implemented.
+ * Makes a sparse array of zeros. Storage type 1, `row_sparse`, has one index array: its rows. Type 2, `csr`, has
+ * two: where each row starts, and the columns. Their type must be int64. `MXNDArraySyncCopyFromNDArray` fills
+ * them and the values, and decides their shapes.
  */
 int MXNDArrayCreateSparseEx64(int storage_type, const int64_t *shape, int ndim, int dev_type, int dev_id,
     int delay_alloc, int dtype, uint32_t num_aux, int *aux_type, int *aux_ndims, const int64_t *aux_shape,
     NDArrayHandle *out);
 
 /**
- * Always fails: sparse arrays are not implemented.
+ * Gives the type of a sparse array's `i`th index array.
  */
 int MXNDArrayGetAuxType(NDArrayHandle handle, uint32_t i, int *out_type);
 
 /**
- * Always fails: sparse arrays are not implemented.
+ * Makes a copy of a sparse array's `i`th index array.
  */
 int MXNDArrayGetAuxNDArray(NDArrayHandle handle, uint32_t i, NDArrayHandle *out);
-
-/**
- * Always fails: sparse arrays are not implemented.
- */
-int MXKVStorePullRowSparse(KVStoreHandle handle, uint32_t num, const int *keys, NDArrayHandle *vals,
-    const NDArrayHandle *row_ids, int priority);
-
-/**
- * Always fails: sparse arrays are not implemented.
- */
-int MXKVStorePullRowSparseEx(KVStoreHandle handle, uint32_t num, const char **keys, NDArrayHandle *vals,
-    const NDArrayHandle *row_ids, int priority);
 
 /**
  * Makes a symbol of one operator, which `MXSymbolCompose` then gives its inputs.

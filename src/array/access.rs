@@ -21,8 +21,16 @@ impl<'a> Access<'a> {
         reads: impl IntoIterator<Item = &'a Array>,
         writes: impl IntoIterator<Item = &'a Array>,
     ) -> Result<Self> {
-        let reads = reads.into_iter().map(|array| (&*array.storage, false));
-        Locks::take(reads.chain(writes.into_iter().map(|array| (&*array.storage, true)))).map(Self)
+        let requests = reads
+            .into_iter()
+            .map(|array| (array, false))
+            .chain(writes.into_iter().map(|array| (array, true)));
+        let mut sparse = None;
+        let locks = Locks::take(requests.map(|(array, writes)| {
+            sparse = sparse.or(array.is_sparse().then_some(array));
+            (&*array.storage, writes)
+        }))?;
+        sparse.map_or(Ok(()), Array::require_dense).map(|()| Self(locks))
     }
 
     fn address(&self, array: &Array) -> usize {

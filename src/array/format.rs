@@ -2,11 +2,14 @@
 //!
 //! A file is `0x112`, 0, a count and the arrays, then a count and the names; all of these are `u64`.
 //! An array is its magic, a storage type (from version 2), a shape, a device, a type code and the elements.
+//! A sparse one has the shape of its values after the storage type, the type and shape of each index array after
+//! its own type, and those arrays after its values.
 //! The oldest version has no magic, and its dimensions are `u32`, not `i64`. Everything is little-endian.
 
 use std::io::{self, Read};
 use std::path::Path;
 
+use super::sparse::{Format, Parts};
 use super::{Array, Buffer};
 use crate::device::{Device, DeviceKind};
 use crate::dtype::DType;
@@ -71,15 +74,44 @@ pub fn array_from_bytes(bytes: &[u8]) -> Result<Option<Array>> {
 }
 
 fn write_array(array: Option<&Array>, numpy: bool, sink: Sink) -> Result<()> {
+    if let Some(array) = array.filter(|array| array.is_sparse()) {
+        return write_sparse(array, sink);
+    }
     let rank = array.map(|array| array.shape().rank() as i32);
     // Version 2 takes rank 0 for an array without a shape.
     let (magic, no_rank) = if numpy || rank == Some(0) { (VERSION_3, -1) } else { (VERSION_2, 0) };
     let storage_type = if array.is_some() { 0 } else { -1 };
     sink(bytemuck::bytes_of(&[magic as i32, storage_type, rank.unwrap_or(no_rank)]))?;
     let Some(array) = array else { return Ok(()) };
-    let device = array.device();
     sink(bytemuck::cast_slice(array.shape()))?;
-    sink(bytemuck::bytes_of(&[device.kind as i32, device.id as i32, array.dtype().code()]))?;
+    write_place(array, sink)?;
+    write_elements(array, sink)
+}
+
+/// 1.9.1 reads sparse arrays only in version 2.
+fn write_sparse(array: &Array, sink: Sink) -> Result<()> {
+    let Parts { values, indices } = array.parts()?;
+    let write_shape = |array: &Array, sink: Sink| {
+        sink(&(array.shape().rank() as i32).to_le_bytes())?;
+        sink(bytemuck::cast_slice(array.shape()))
+    };
+    sink(bytemuck::bytes_of(&[VERSION_2, array.format() as u32]))?;
+    write_shape(&values, sink)?;
+    write_shape(array, sink)?;
+    write_place(array, sink)?;
+    for indices in &indices {
+        sink(&indices.dtype().code().to_le_bytes())?;
+        write_shape(indices, sink)?;
+    }
+    [&values].into_iter().chain(&indices).try_for_each(|part| write_elements(part, sink))
+}
+
+fn write_place(array: &Array, sink: Sink) -> Result<()> {
+    let device = array.device();
+    sink(bytemuck::bytes_of(&[device.kind as i32, device.id as i32, array.dtype().code()]))
+}
+
+fn write_elements(array: &Array, sink: Sink) -> Result<()> {
     let on_host = array.clone().usable_on(Device::CPU)?;
     let access = super::Access::lock([&on_host], [])?;
     sink(access.read(&on_host).bytes())
@@ -160,35 +192,58 @@ impl<R: Read> Reader<R> {
 
     fn array(&mut self) -> Result<Option<Array>> {
         let magic: u32 = self.number()?;
-        if matches!(magic, VERSION_2 | VERSION_3) {
-            match self.number::<i32>()? {
-                -1 | 0 => {}
-                1 | 2 => {
-                    return Err(Error::not_implemented(
-                        "it is sparse, and sparse arrays are not implemented",
-                    ));
-                }
-                other => bail!("its storage type is {other}, which does not exist"),
-            }
-        }
+        let code = if matches!(magic, VERSION_2 | VERSION_3) { self.number()? } else { 0 };
+        let format = if code == -1 { Format::Dense } else { Format::from_code(code)? };
+        let values_shape = (format != Format::Dense).then(|| self.ranked_shape()).transpose()?;
         let has_magic = matches!(magic, VERSION_1 | VERSION_2 | VERSION_3);
         let rank = if has_magic { self.number()? } else { magic as i32 };
         if rank == if magic == VERSION_3 { -1 } else { 0 } {
             return Ok(None);
         }
-        ensure!((0..=MAX_RANK as i32).contains(&rank), "it claims to have {rank} axes");
-        let mut dimension =
-            || if has_magic { self.number::<i64>() } else { self.number::<u32>().map(i64::from) };
-        let shape = Shape::from_signed((0..rank).map(|_| dimension()).collect::<Result<Vec<_>>>()?)?;
+        let shape = self.shape(rank, has_magic)?;
         let [device_kind, device_id, dtype]: [i32; 3] = self.number()?;
         let spec = Spec::new(shape, DType::from_code(dtype)?);
-        self.expect(spec.bytes() as u64)?;
-        let mut buffer = Buffer::new(spec, Device::CPU)?;
-        self.fill(buffer.view_mut().bytes_mut())?;
+        let array = match values_shape {
+            Some(values_shape) => self.sparse(spec, format, values_shape)?,
+            None => self.elements(spec)?,
+        };
         // An array that was saved on a GPU goes back there, if this machine has that GPU.
         let gpu = Device { kind: DeviceKind::Gpu, id: device_id as u32 };
         let has_gpu = || (gpu.id as usize) < cuda::device_count() && memory::pool(gpu).is_ok();
         let device = if device_kind == gpu.kind as i32 && has_gpu() { gpu } else { Device::CPU };
-        Array::from(buffer).usable_on(device).map(Some)
+        array.usable_on(device).map(Some)
+    }
+
+    fn shape(&mut self, rank: i32, is_wide: bool) -> Result<Shape> {
+        ensure!((0..=MAX_RANK as i32).contains(&rank), "it claims to have {rank} axes");
+        let mut dimension =
+            || if is_wide { self.number::<i64>() } else { self.number::<u32>().map(i64::from) };
+        Shape::from_signed((0..rank).map(|_| dimension()).collect::<Result<Vec<_>>>()?)
+    }
+
+    fn ranked_shape(&mut self) -> Result<Shape> {
+        let rank = self.number()?;
+        self.shape(rank, true)
+    }
+
+    fn elements(&mut self, spec: Spec) -> Result<Array> {
+        self.expect(spec.bytes() as u64)?;
+        let mut buffer = Buffer::new(spec, Device::CPU)?;
+        self.fill(buffer.view_mut().bytes_mut())?;
+        Ok(buffer.into())
+    }
+
+    fn sparse(&mut self, spec: Spec, format: Format, values_shape: Shape) -> Result<Array> {
+        let index_shapes = heap::try_collect((0..format.index_count()).map(|_| {
+            let dtype = DType::from_code(self.number()?)?;
+            ensure!(dtype == DType::Int64, "its indices are {dtype}, but must be int64");
+            self.ranked_shape()
+        }))?;
+        let values = self.elements(Spec::new(values_shape, spec.dtype))?;
+        let indices = index_shapes.into_iter().map(|shape| self.elements(Spec::new(shape, DType::Int64)));
+        let array =
+            Array::from_parts(spec, format, Parts { values, indices: heap::try_collect_small(indices)? })?;
+        array.entries()?;
+        Ok(array)
     }
 }

@@ -1,7 +1,8 @@
-//! Dense arrays: a shape and a type over a contiguous part of a shared [`Storage`].
+//! Arrays: a shape and a type over a contiguous part of a shared [`Storage`], or else sparse.
 
 mod access;
 pub mod format;
+pub mod sparse;
 mod tensor;
 
 use std::any::Any;
@@ -31,6 +32,8 @@ pub struct View {
     /// In bytes.
     offset: usize,
     spec: Spec,
+    /// A sparse array's storage is empty, and can't be locked.
+    sparse: Option<Box<sparse::Sparse>>,
 }
 
 impl Deref for Array {
@@ -50,7 +53,7 @@ impl From<Buffer> for Array {
 
 impl Array {
     fn new(storage: Arc<Storage>, offset: usize, spec: Spec) -> Self {
-        Self(Arc::new(View { storage, offset, spec }))
+        Self(Arc::new(View { storage, offset, spec, sparse: None }))
     }
 
     fn over(block: Block, spec: Spec, device: Device) -> Self {
@@ -120,7 +123,7 @@ impl Array {
 
     /// Whether the array covers all of its storage.
     pub fn is_whole(&self) -> bool {
-        self.spec.bytes() == self.storage.len
+        self.spec.bytes() == self.storage.len || self.is_sparse()
     }
 
     pub fn shares_storage(&self, other: &Self) -> bool {
@@ -152,8 +155,19 @@ impl Array {
         self.is_only_view() && Arc::strong_count(&contents.block) == 1 && !contents.pinned
     }
 
+    #[inline]
+    fn require_dense(&self) -> Result<()> {
+        ensure!(
+            !self.is_sparse(),
+            "the array is {}, but must be dense; use tostype('default')",
+            self.format().name()
+        );
+        Ok(())
+    }
+
     /// A view of the first elements, with another shape or type.
     pub fn viewed_as(&self, spec: Spec) -> Result<Self> {
+        self.require_dense()?;
         ensure!(
             spec.bytes() <= self.storage.len - self.offset && self.offset.is_multiple_of(spec.dtype.size()),
             "an array of {} can't be viewed as {spec}",
@@ -174,6 +188,7 @@ impl Array {
 
     /// A view of a range of the first axis.
     pub fn rows(&self, begin: i64, end: i64) -> Result<Self> {
+        self.require_dense()?;
         let shape = self.shape();
         let length = shape.first().map_or(-1, |&length| length as i64);
         if !(0 <= begin && begin <= end && end <= length) {
@@ -189,6 +204,9 @@ impl Array {
     /// An array that keeps the present elements whatever is later written to this one. It costs no memory
     /// until then, unless this one is pinned.
     pub fn snapshot(&self) -> Result<Self> {
+        if self.is_sparse() {
+            return self.copy_sparse(self.device());
+        }
         let contents = self.storage.read();
         if contents.pinned {
             drop(contents);
@@ -200,6 +218,9 @@ impl Array {
     }
 
     pub fn copy_to(&self, device: Device) -> Result<Self> {
+        if self.is_sparse() {
+            return self.copy_sparse(device);
+        }
         let copy = Self::empty(self.spec.clone(), device)?;
         copy.assign(self.clone())?;
         Ok(copy)
@@ -237,7 +258,10 @@ impl Array {
         );
         if source.coincides(self) {
             return Ok(());
+        } else if self.is_sparse() {
+            return self.assign_sparse(source, is_update);
         }
+        let source = source.dense()?;
         let mut access = Access::lock([&source], [self])?;
         match access.failure(&source) {
             Some(failure) => access.note_failed(self, &failure, is_update || source.overlaps(self)),
@@ -247,7 +271,7 @@ impl Array {
 
     /// The failure that anything computed from the array inherits.
     pub fn failure(&self) -> Option<Arc<Failure>> {
-        self.storage.read().mark.as_ref()?.failure().cloned()
+        self.values().storage.read().mark.as_ref()?.failure().cloned()
     }
 
     /// Shows the elements to `reader`, or raises the array's failure if this thread has not been told yet.
@@ -259,6 +283,9 @@ impl Array {
 
     /// Returns once the elements have been computed, raising the array's failure as a read does.
     pub fn wait(&self) -> Result<()> {
+        if self.is_sparse() {
+            return self.values().wait();
+        }
         let device = self.device();
         self.storage.read().mark.as_ref().map_or(Ok(()), |mark| mark.report())?;
         if device.is_gpu() { cuda::synchronize(device.id) } else { Ok(()) }

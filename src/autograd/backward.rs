@@ -47,8 +47,12 @@ impl Backward {
         heap::try_collect(variables.iter().zip(gradients).map(|(variable, gradient)| {
             match gradient {
                 Some(gradient) => gradient.map(Array::into_distinct),
-                None => Array::filled(variable.gradient.spec().clone(), variable.gradient.device(), 0.0)
-                    .map(Traced::from),
+                None => Array::zeros(
+                    variable.gradient.spec().clone(),
+                    variable.gradient.format(),
+                    variable.gradient.device(),
+                )
+                .map(Traced::from),
             }
         }))
     }
@@ -280,7 +284,7 @@ fn deliver(pending: &mut Pending, add: &Op) -> Result<()> {
         }
         (Some(sum), _) => target.assign(sum)?,
         (None, Request::Add) => {}
-        (None, _) => target.overwrite(|mut tensor| tensor.fill(0.0))?,
+        (None, _) => target.clear()?,
     }
     is_fresh.store(true, Relaxed);
     Ok(())

@@ -162,7 +162,9 @@ pub unsafe extern "C" fn MXAutogradBackwardEx(
             heap::try_collect(objects!(var_handles, num_variables).iter().map(|variable| variable.traced()))?;
         let (gradients, mut returned) =
             (backward.gradients(heads, &variables)?, Returned::new(Slot::Outputs));
-        grad_stypes.set(returned.list(heap::filled(0, gradients.len())?))?;
+        grad_stypes.set(
+            returned.list(heap::collect(gradients.iter().map(|gradient| gradient.array.format() as c_int))?),
+        )?;
         grad_handles.set(
             returned
                 .list(NDArrayHandle::new_all(gradients.into_iter().map(|gradient| Some(gradient.into())))?),

@@ -6,6 +6,7 @@ use super::executor::placement;
 use super::prelude::*;
 use super::symbol_inference::read_named_shapes;
 use crate::array::Array;
+use crate::array::sparse::Format;
 use crate::autograd::Request;
 use crate::dtype::DType;
 use crate::graph::{Graph, Inputs};
@@ -97,19 +98,17 @@ struct SimpleBind<D> {
     requests: (u32, Names, Names),
     shapes: NamedShapes<D>,
     types: (u32, Names, *const c_int),
-    storage_types: (u32, *const c_int),
+    storage_types: (u32, Names, *const c_int),
     shared: (ExecutorHandle, u32, Names),
     buffers: (*mut c_int, Names, Handles, *mut Names, *mut Handles),
     results: Results,
 }
 
 unsafe fn simple_bind<D: Into<i64> + Copy>(call: SimpleBind<D>) -> Result<()> {
-    let ((type_count, dtype_names, dtypes), (stype_count, stypes)) = (call.types, call.storage_types);
+    let ((type_count, dtype_names, dtypes), (stype_count, stype_names, stypes)) =
+        (call.types, call.storage_types);
     let (shared_exec, shared_count, shared_arg_names) = call.shared;
     let (buffer_len, buffer_names, buffers, updated_names, updated_buffers) = call.buffers;
-    if list!(stypes, stype_count).iter().any(|&code| code > 0) {
-        return Err(Error::not_implemented("sparse arrays are not implemented"));
-    }
     let symbol = call.symbol.symbol()?;
     let graph = Graph::new(&symbol)?;
     // SAFETY: the caller's promise.
@@ -124,6 +123,11 @@ unsafe fn simple_bind<D: Into<i64> + Copy>(call: SimpleBind<D>) -> Result<()> {
     let types = heap::try_collect(
         names.iter().map(|name| types.get(name).map_or(Ok(None), |&&code| DType::from_optional_code(code))),
     )?;
+    let formats =
+        heap::collect_map(texts!(stype_names, stype_count).into_iter().zip(list!(stypes, stype_count)))?;
+    let formats = heap::try_collect(names.iter().map(|name| {
+        formats.get(name).filter(|code| ***code != -1).map(|&&code| Format::from_code(code)).transpose()
+    }))?;
 
     let (mut reused, buffer_count) = (BTreeMap::new(), list!(buffer_len, 1)[0]);
     let updated = if buffer_count < 0 { None } else { Some((out!(updated_names), out!(updated_buffers))) };
@@ -138,7 +142,8 @@ unsafe fn simple_bind<D: Into<i64> + Copy>(call: SimpleBind<D>) -> Result<()> {
         parameters: &parameters,
         buffers: updated.is_some().then_some(&mut reused),
     };
-    let executor = Executor::allocate((symbol, graph), &placement, shapes, types, requests, sharing)?;
+    let executor =
+        Executor::allocate((symbol, graph), &placement, shapes, types, formats, requests, sharing)?;
 
     let mut returned = Returned::new(Slot::Binding);
     let names = returned.texts(&heap::collect(reused.keys())?)?;
@@ -164,7 +169,7 @@ pub unsafe extern "C" fn MXExecutorSimpleBindEx64(
     grad_req_len: u32, grad_req_names: *mut *const c_char, grad_reqs: *mut *const c_char,
     num_shapes: u32, shape_names: *mut *const c_char, shape_data: *const i64, shape_idx: *const u32,
     num_dtypes: u32, dtype_names: *mut *const c_char, dtypes: *const c_int,
-    num_stypes: u32, _stype_names: *mut *const c_char, stypes: *const c_int,
+    num_stypes: u32, stype_names: *mut *const c_char, stypes: *const c_int,
     num_shared_args: u32, shared_arg_names: *mut *const c_char,
     buffer_len: *mut c_int, buffer_names: *mut *const c_char, buffers: *mut NDArrayHandle,
     updated_names: *mut *mut *const c_char, updated_buffers: *mut *mut NDArrayHandle,
@@ -178,7 +183,7 @@ pub unsafe extern "C" fn MXExecutorSimpleBindEx64(
         requests: (grad_req_len, grad_req_names, grad_reqs),
         shapes: (num_shapes, shape_names, shape_data, shape_idx),
         types: (num_dtypes, dtype_names, dtypes),
-        storage_types: (num_stypes, stypes),
+        storage_types: (num_stypes, stype_names, stypes),
         shared: (shared_exec, num_shared_args, shared_arg_names),
         buffers: (buffer_len, buffer_names, buffers, updated_names, updated_buffers),
         results: (num_in_args, in_args, arg_grads, num_aux_states, aux_states, out),
@@ -196,7 +201,7 @@ pub unsafe extern "C" fn MXExecutorSimpleBindEx(
     grad_req_len: u32, grad_req_names: *mut *const c_char, grad_reqs: *mut *const c_char,
     num_shapes: u32, shape_names: *mut *const c_char, shape_data: *const c_int, shape_idx: *const u32,
     num_dtypes: u32, dtype_names: *mut *const c_char, dtypes: *const c_int,
-    num_stypes: u32, _stype_names: *mut *const c_char, stypes: *const c_int,
+    num_stypes: u32, stype_names: *mut *const c_char, stypes: *const c_int,
     num_shared_args: u32, shared_arg_names: *mut *const c_char,
     buffer_len: *mut c_int, buffer_names: *mut *const c_char, buffers: *mut NDArrayHandle,
     updated_names: *mut *mut *const c_char, updated_buffers: *mut *mut NDArrayHandle,
@@ -210,7 +215,7 @@ pub unsafe extern "C" fn MXExecutorSimpleBindEx(
         requests: (grad_req_len, grad_req_names, grad_reqs),
         shapes: (num_shapes, shape_names, shape_data, shape_idx),
         types: (num_dtypes, dtype_names, dtypes),
-        storage_types: (num_stypes, stypes),
+        storage_types: (num_stypes, stype_names, stypes),
         shared: (shared_exec, num_shared_args, shared_arg_names),
         buffers: (buffer_len, buffer_names, buffers, updated_names, updated_buffers),
         results: (num_in_args, in_args, arg_grads, num_aux_states, aux_states, out),
@@ -228,7 +233,7 @@ pub unsafe extern "C" fn MXExecutorSimpleBind(
     grad_req_len: u32, grad_req_names: *mut *const c_char, grad_reqs: *mut *const c_char,
     num_shapes: u32, shape_names: *mut *const c_char, shape_data: *const u32, shape_idx: *const u32,
     num_dtypes: u32, dtype_names: *mut *const c_char, dtypes: *const c_int,
-    num_stypes: u32, _stype_names: *mut *const c_char, stypes: *const c_int,
+    num_stypes: u32, stype_names: *mut *const c_char, stypes: *const c_int,
     num_shared_args: u32, shared_arg_names: *mut *const c_char,
     buffer_len: *mut c_int, buffer_names: *mut *const c_char, buffers: *mut NDArrayHandle,
     updated_names: *mut *mut *const c_char, updated_buffers: *mut *mut NDArrayHandle,
@@ -242,7 +247,7 @@ pub unsafe extern "C" fn MXExecutorSimpleBind(
         requests: (grad_req_len, grad_req_names, grad_reqs),
         shapes: (num_shapes, shape_names, shape_data, shape_idx),
         types: (num_dtypes, dtype_names, dtypes),
-        storage_types: (num_stypes, stypes),
+        storage_types: (num_stypes, stype_names, stypes),
         shared: (shared_exec, num_shared_args, shared_arg_names),
         buffers: (buffer_len, buffer_names, buffers, updated_names, updated_buffers),
         results: (num_in_args, in_args, arg_grads, num_aux_states, aux_states, out),

@@ -131,7 +131,7 @@ pub unsafe extern "C" fn MXKVStorePullEx(
     boundary(|| unsafe { handle.get()?.pull(&entries(num, keys, vals, USUAL_NAMES)?) })
 }
 
-/// As `MXKVStorePull`, since all arrays are dense.
+/// As `MXKVStorePull`, which leaves sparse arrays alone. Without `ignore_sparse` they get the whole value too.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXKVStorePullWithSparse(
     handle: KVStoreHandle,
@@ -139,10 +139,11 @@ pub unsafe extern "C" fn MXKVStorePullWithSparse(
     keys: *const c_int,
     vals: *mut NDArrayHandle,
     _priority: c_int,
-    _ignore_sparse: bool,
+    ignore_sparse: bool,
 ) -> c_int {
+    let pull = if ignore_sparse { KVStore::pull } else { KVStore::pull_all };
     // SAFETY: the C API's promise.
-    boundary(|| unsafe { handle.get()?.pull(&entries(num, keys, vals, USUAL_NAMES)?) })
+    boundary(|| unsafe { pull(&*handle.get()?, &entries(num, keys, vals, USUAL_NAMES)?) })
 }
 
 /// As `MXKVStorePullWithSparse`, with string keys.
@@ -153,10 +154,47 @@ pub unsafe extern "C" fn MXKVStorePullWithSparseEx(
     keys: *mut *const c_char,
     vals: *mut NDArrayHandle,
     _priority: c_int,
-    _ignore_sparse: bool,
+    ignore_sparse: bool,
+) -> c_int {
+    let pull = if ignore_sparse { KVStore::pull } else { KVStore::pull_all };
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe { pull(&*handle.get()?, &entries(num, keys, vals, USUAL_NAMES)?) })
+}
+
+unsafe fn arrays(row_ids: *const NDArrayHandle, count: u32) -> Result<Vec<Array>> {
+    heap::try_collect(objects!(row_ids, count).iter().map(|rows| rows.array()))
+}
+
+/// Gives each `row_sparse` array the rows of its key that its entry of `row_ids` names, in any order.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePullRowSparse(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *const c_int,
+    vals: *mut NDArrayHandle,
+    row_ids: *const NDArrayHandle,
+    _priority: c_int,
 ) -> c_int {
     // SAFETY: the C API's promise.
-    boundary(|| unsafe { handle.get()?.pull(&entries(num, keys, vals, USUAL_NAMES)?) })
+    boundary(|| unsafe {
+        handle.get()?.pull_rows(&entries(num, keys, vals, USUAL_NAMES)?, &arrays(row_ids, num)?)
+    })
+}
+
+/// As `MXKVStorePullRowSparse`, with string keys.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStorePullRowSparseEx(
+    handle: KVStoreHandle,
+    num: u32,
+    keys: *mut *const c_char,
+    vals: *mut NDArrayHandle,
+    row_ids: *const NDArrayHandle,
+    _priority: c_int,
+) -> c_int {
+    // SAFETY: the C API's promise.
+    boundary(|| unsafe {
+        handle.get()?.pull_rows(&entries(num, keys, vals, USUAL_NAMES)?, &arrays(row_ids, num)?)
+    })
 }
 
 /// Initializes keys, then pulls.

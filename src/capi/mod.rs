@@ -31,6 +31,7 @@ mod precision;
 mod predict;
 mod random;
 mod refused;
+mod sparse;
 mod symbol;
 mod symbol_inference;
 

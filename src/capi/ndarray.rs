@@ -16,7 +16,7 @@ pub unsafe extern "C" fn MXNDArrayCreateNone(out: *mut NDArrayHandle) -> c_int {
     boundary(|| out!(out).set(NDArrayHandle::new(NDArray::default())?))
 }
 
-fn spec<D: Into<i64> + Copy>(dims: &[D], dtype: c_int) -> Result<Spec> {
+pub fn spec<D: Into<i64> + Copy>(dims: &[D], dtype: c_int) -> Result<Spec> {
     Ok(Spec::new(Shape::from_signed(dims.iter().map(|&dim| dim.into()))?, DType::from_code(dtype)?))
 }
 
@@ -121,7 +121,8 @@ pub unsafe extern "C" fn MXNDArraySyncCopyToCPU(
     })
 }
 
-/// Copies one array to another of the same type and size. `i` must be -1, which names a dense array's data.
+/// Copies a dense array to another of the same type and size. If one of the two is sparse, its part `i` is meant:
+/// -1 for the values, and otherwise an index array. The parts are checked when the array is next used.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNDArraySyncCopyFromNDArray(
     handle_dst: NDArrayHandle,
@@ -130,16 +131,21 @@ pub extern "C" fn MXNDArraySyncCopyFromNDArray(
 ) -> c_int {
     boundary(|| {
         let (target, source) = (handle_dst.get()?.array()?, handle_src.get()?.array()?);
-        ensure!(i < 0, "i is {i}, but a dense array has no auxiliary data");
+        let part = usize::try_from(i).ok();
         source.wait()?;
-        target.assign(source)
+        match (target.is_sparse(), source.is_sparse(), part) {
+            (true, ..) => target.set_part(part, &source),
+            (_, true, Some(index)) => target.assign(source.parts()?.index(index)?.clone()),
+            (_, _, None) => target.assign(source.values()),
+            _ => bail!("i is {i}, but a dense array has no auxiliary data"),
+        }
     })
 }
 
-/// Checks an array's sparse structure, which for a dense array is always right.
+/// Fails unless a sparse array's indices are in range, in order and without repeats. The check is always full.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNDArraySyncCheckFormat(handle: NDArrayHandle, _full_check: bool) -> c_int {
-    boundary(|| handle.get().map(drop))
+    boundary(|| handle.get()?.contents().map_or(Ok(()), |array| array.check_format()))
 }
 
 /// Returns once the elements have been computed. Fails if they could not be, once for each thread.
@@ -154,13 +160,15 @@ pub extern "C" fn MXNDArrayWaitToWrite(handle: NDArrayHandle) -> c_int {
     MXNDArrayWaitToRead(handle)
 }
 
-/// Gives 0 for a dense array, and -1 for a placeholder.
+/// Gives 0 for a dense array, 1 for `row_sparse`, 2 for `csr`, and -1 for a placeholder.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayGetStorageType(
     handle: NDArrayHandle,
     out_storage_type: *mut c_int,
 ) -> c_int {
-    boundary(|| out!(out_storage_type).set(handle.get()?.contents().map_or(-1, |_| 0)))
+    boundary(|| {
+        out!(out_storage_type).set(handle.get()?.contents().map_or(-1, |array| array.format() as c_int))
+    })
 }
 
 /// Gives the element type's code, or -1 for a placeholder.
@@ -253,7 +261,7 @@ pub unsafe extern "C" fn MXNDArrayGetSharedMemHandle(
     shared_id: *mut c_int,
 ) -> c_int {
     boundary(|| {
-        let mut array = handle.get()?.array()?;
+        let mut array = handle.get()?.array()?.dense()?;
         array.wait()?;
         if array.shared_descriptor().is_none() {
             array = array.copy_to(Device { kind: DeviceKind::CpuShared, id: 0 })?;

@@ -81,8 +81,11 @@ pub unsafe extern "C" fn MXNDArrayDetach(handle: NDArrayHandle, out: *mut NDArra
     boundary(|| out!(out).set(NDArrayHandle::new(handle.get()?.contents())?))
 }
 
-/// Makes a view of the array's data, which for a dense array is all of it.
+/// Makes a copy of a sparse array's values, or a view of all of a dense array.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayGetDataNDArray(handle: NDArrayHandle, out: *mut NDArrayHandle) -> c_int {
-    boundary(|| out!(out).set(NDArrayHandle::new(handle.get()?.array()?)?))
+    boundary(|| {
+        let array = handle.get()?.array()?;
+        out!(out).set(NDArrayHandle::new(if array.is_sparse() { array.values().snapshot()? } else { array })?)
+    })
 }

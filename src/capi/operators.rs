@@ -179,22 +179,35 @@ impl CallOutputs<'_> {
     /// Gives the caller `results`, unless it passed targets.
     pub fn finish(self, mut results: impl ExactSizeIterator<Item = autograd::Traced>) -> Result<()> {
         static DENSE: [c_int; 256] = [0; 256];
+        static FORMATS: [c_int; 3] = [0, 1, 2];
         /// Most calls have one output, whose list then needs no memory.
         static ONLY_OUTPUT: PerThread<usize> = PerThread::new();
         let count = results.len().max(self.targets.len());
+        let format_of = |target: &Arc<NDArray>| target.contents().map_or(0, |array| array.format() as c_int);
         if count == 1
             && let Some(list) = ONLY_OUTPUT.with(|only| std::ptr::from_mut(only).cast())
         {
-            self.storage_types.set(DENSE.as_ptr())?;
-            let Some(result) = results.next() else { return Ok(()) };
+            let Some(result) = results.next() else {
+                return self.storage_types.set(&FORMATS[format_of(&self.targets[0]) as usize]);
+            };
+            self.storage_types.set(&FORMATS[result.array.format() as usize])?;
             out!(list).set(NDArrayHandle::new(result)?)?;
             self.count.set(1)?;
             return self.handles.set(list);
         }
         let mut returned = Returned::new(Slot::Outputs);
-        let dense =
-            if count <= DENSE.len() { DENSE.as_ptr() } else { returned.list(heap::filled(0, count)?) };
-        self.storage_types.set(dense)?;
+        let results: autograd::Traceds = heap::collect_small(results)?;
+        let formats = results
+            .iter()
+            .map(|result| result.array.format() as c_int)
+            .chain(self.targets.iter().map(format_of));
+        let is_dense = count <= DENSE.len() && formats.clone().all(|format| format == 0);
+        self.storage_types.set(if is_dense {
+            DENSE.as_ptr()
+        } else {
+            returned.list(heap::collect(formats)?)
+        })?;
+        let results = results.into_iter();
         if self.targets.is_empty() {
             self.count.set_count(count)?;
             self.handles

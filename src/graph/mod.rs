@@ -3,6 +3,7 @@
 mod attributes;
 mod compose;
 mod flat;
+mod formats;
 mod fusion;
 mod inference;
 mod json;

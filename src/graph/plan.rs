@@ -24,7 +24,8 @@ pub struct Plan {
     pub graph: Arc<Graph>,
     /// Its arguments are the graph's variables, and the tag of each step is its vertex.
     pub program: Program,
-    pub outputs: Vec<Spec>,
+    /// The spec of each entry.
+    pub specs: Vec<Spec>,
     inputs: Vec<Spec>,
     pub purpose: Purpose,
 }
@@ -58,8 +59,7 @@ impl Plan {
             vertex.outputs.clone().zip(first..).for_each(|(entry, value)| values[entry] = Value(value));
         }
         let program = builder.finish(&heap::collect(graph.outputs.iter().map(|&entry| values[entry]))?)?;
-        let outputs = heap::collect(graph.outputs.iter().map(|&entry| specs[entry].clone()))?;
-        Ok(Self { graph: graph.clone(), program, outputs, inputs, purpose })
+        Ok(Self { graph: graph.clone(), program, specs, inputs, purpose })
     }
 
     /// Says which node of the graph a step's error is about.

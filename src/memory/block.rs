@@ -127,6 +127,14 @@ impl<T: Pod> Scratch<T> {
         Ok(Self { block: block.map_err(|error| error.wanted_for("scratch"))?, element: PhantomData })
     }
 
+    /// It goes through the items twice, unless they know their number.
+    pub fn collect(items: impl Iterator<Item = T> + Clone) -> Result<Self> {
+        let (least, most) = items.size_hint();
+        let mut scratch = Self::new(if most == Some(least) { least } else { items.clone().count() })?;
+        scratch.iter_mut().zip(items).for_each(|(slot, item)| *slot = item);
+        Ok(scratch)
+    }
+
     pub fn zeroed(len: usize) -> Result<Self> {
         let mut scratch = Self::new(len)?;
         scratch.block.bytes_mut().fill(0);

@@ -65,6 +65,23 @@ impl Definition {
             .inputs(&["data"])
     }
 
+    /// Another name for the code and parameters of `original`, of which `fixed` overrides some.
+    pub fn like(
+        name: &'static str,
+        summary: &'static str,
+        original: &'static str,
+        fixed: Pairs<'static>,
+    ) -> Self {
+        let build = move |pairs: Pairs| {
+            let build =
+                registry::find(original)?.build.as_ref().ok_or_else(|| Error::internal("it has no code"))?;
+            build(&heap::collect(pairs.iter().chain(fixed).copied())?)
+        };
+        let describe =
+            move || registry::find(original).map_or(Vec::new(), |original| (original.parameters)());
+        Self { parameters: Box::new(describe), ..Self::built(name, summary, Vec::new, Box::new(build)) }
+    }
+
     /// An operator that frontends must find, and that refuses to run.
     pub(super) fn unbuilt(name: &'static str, arguments: Vec<Argument>) -> Self {
         Self {

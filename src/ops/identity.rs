@@ -1,7 +1,8 @@
 //! Operators whose output is their input.
 
 use super::prelude::*;
-use super::{Kernel, Specs, registry};
+use super::{Kernel, Op};
+use crate::array::sparse::Entries;
 use crate::array::{Array, Arrays};
 use crate::device::Device;
 
@@ -60,8 +61,10 @@ pub fn cast(array: Array, dtype: DType) -> Result<Array> {
     if dtype == array.dtype() {
         return Ok(array);
     }
-    let op = registry::find("Cast")?.instantiate(&[("dtype", dtype.name())], None)?;
-    let (outputs, device) =
-        (Specs::from_iter([Spec::new(array.shape().clone(), dtype)]), array.device().for_results());
-    Ok(Kernel::new(op, outputs, Mode::default()).run(&[array], device)?.remove(0))
+    let spec = Spec::new(array.shape().clone(), dtype);
+    if array.is_sparse() {
+        let Entries { keys, values } = array.entries()?;
+        return Array::from_entries(spec, array.format(), Entries { keys, values: cast(values, dtype)? });
+    }
+    Op::named("Cast", &[("dtype", &dtype)], 1)?.run_to(&[array], spec)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::execute::{Destination, execute, execute_simply};
-use super::{Derivative, Facts, Op, Recipe, Writes};
+use super::{Derivative, Facts, Op, Recipe, Writes, sparse};
 use crate::array::{Access, Array, Arrays};
 use crate::device::Device;
 use crate::dtype::DType;
@@ -56,7 +56,8 @@ impl Kernel {
         targets: impl Iterator<Item = &'a Spec>,
         mode: Mode,
     ) -> Result<Self> {
-        let values = heap::collect(inputs.clone().filter(|_| op.is_data_dependent()).cloned())?;
+        let values =
+            heap::try_collect(inputs.clone().filter(|_| op.is_data_dependent()).cloned().map(Array::dense))?;
         Self::infer(op, inputs.map(Array::spec), &values, targets, mode)
     }
 
@@ -85,6 +86,27 @@ impl Kernel {
     /// Computes new arrays. An input that nothing else refers to may give up its memory to the result, and
     /// a result may be a view of an input.
     pub fn run(&self, inputs: &[Array], device: Device) -> Result<Arrays> {
+        if self.is_sparse(inputs) {
+            sparse::run(self, inputs, &[], device)
+        } else {
+            self.run_dense(inputs, device)
+        }
+    }
+
+    /// Writes the first outputs to `targets`, and returns all the outputs.
+    pub fn run_into(&self, inputs: &[Array], targets: &[Array], device: Device) -> Result<Arrays> {
+        if self.is_sparse(inputs) || targets.iter().any(Array::is_sparse) {
+            return sparse::run(self, inputs, targets, device);
+        }
+        self.run_dense_into(inputs, targets, device)
+    }
+
+    fn is_sparse(&self, inputs: &[Array]) -> bool {
+        inputs.iter().any(Array::is_sparse) || self.op.format().is_some()
+    }
+
+    #[inline]
+    pub(super) fn run_dense(&self, inputs: &[Array], device: Device) -> Result<Arrays> {
         let run = || match self.op.writes(self.mode) {
             Writes::View => Ok(Arrays::from_iter([inputs[0].reshaped(self.outputs[0].shape.clone())?])),
             Writes::Composite => self.op.compose(self, inputs, device),
@@ -102,13 +124,17 @@ impl Kernel {
         run().map_err(|error| self.blame(error, inputs))
     }
 
-    /// Writes the first outputs to `targets`, and returns all the outputs.
-    pub fn run_into(&self, inputs: &[Array], targets: &[Array], device: Device) -> Result<Arrays> {
+    pub(super) fn run_dense_into(
+        &self,
+        inputs: &[Array],
+        targets: &[Array],
+        device: Device,
+    ) -> Result<Arrays> {
         if !matches!(self.op.writes(self.mode), Writes::View | Writes::Composite) {
             let outputs = execute(self, inputs, targets, Destination::Caller, device);
             return outputs.map_err(|error| self.blame(error, inputs));
         }
-        let mut outputs = self.run(inputs, device)?;
+        let mut outputs = self.run_dense(inputs, device)?;
         for (output, target) in outputs.iter_mut().zip(targets) {
             target
                 .assign(std::mem::replace(output, target.clone()))
@@ -149,6 +175,23 @@ impl Kernel {
         let recipe = Arc::new(Recipe::new(self, inputs, wanted)?);
         self.recipe.replace(Some(recipe.clone()));
         Ok(Some(recipe))
+    }
+}
+
+/// For code that is made of other operators. Shapes are read in numpy mode, and the first input gives the device.
+impl Op {
+    /// The first output.
+    pub fn run_on(&self, inputs: &[Array]) -> Result<Array> {
+        let mode = Mode { numpy: true, ..Mode::default() };
+        let kernel = Kernel::for_arrays(self.clone(), inputs.iter(), [].iter(), mode)?;
+        Ok(kernel.run(inputs, inputs[0].device().for_results())?.remove(0))
+    }
+
+    /// The only output, whose spec the caller knows.
+    pub fn run_to(&self, inputs: &[Array], output: Spec) -> Result<Array> {
+        let kernel =
+            Kernel::new(self.clone(), Specs::from_iter([output]), Mode { numpy: true, ..Mode::default() });
+        Ok(kernel.run(inputs, inputs[0].device().for_results())?.remove(0))
     }
 }
 

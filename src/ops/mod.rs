@@ -44,6 +44,7 @@ pub mod random;
 mod reduce;
 mod reshape;
 mod softmax;
+pub mod sparse;
 
 pub use call::HOST_ROUND_TRIPS;
 pub use control::{ControlFlow, Ends, Form, Subgraph};
@@ -82,6 +83,7 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
     reduce::definitions,
     reshape::definitions,
     softmax::definitions,
+    sparse::definitions,
 ];
 
 /// What a file of operators needs.

@@ -4,6 +4,7 @@ use std::any::Any;
 
 use super::call::Call;
 use super::{Gradient, Kernel, Shapes, Types};
+use crate::array::sparse::Format;
 use crate::array::{Array, Arrays, Tensor};
 use crate::device::Device;
 use crate::error::{Error, Result};
@@ -93,6 +94,11 @@ pub trait Operator: Any + Send + Sync {
 
     /// Where an operator without inputs puts its result, if its parameters say.
     fn device(&self) -> Option<Device> {
+        None
+    }
+
+    /// The format of the first output, if it is the same for inputs of any format.
+    fn format(&self) -> Option<Format> {
         None
     }
 

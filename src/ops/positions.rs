@@ -49,8 +49,6 @@ pub fn nonzero(tensor: Tensor) -> Result<Scratch<usize>> {
     }
     with_type!(any tensor.dtype, T => {
         let marked = tensor.data::<T>().iter().enumerate().filter(|(_, value)| value.to_f64() != 0.0);
-        let mut positions = Scratch::new(marked.clone().count())?;
-        positions.iter_mut().zip(marked).for_each(|(position, (place, _))| *position = place);
-        Ok(positions)
+        Scratch::collect(marked.map(|(place, _)| place))
     })
 }

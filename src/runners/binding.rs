@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::{Binding, Executor};
 use crate::array::Array;
+use crate::array::sparse::Format;
 use crate::autograd::Request;
 use crate::device::Device;
 use crate::dtype::DType;
-use crate::error::{Error, Result, quoted};
+use crate::error::{Result, quoted};
 use crate::graph::{Graph, Inputs, Symbol};
 use crate::memory::heap;
 use crate::mode::Mode;
@@ -47,9 +48,13 @@ pub struct Sharing<'a> {
 }
 
 impl Sharing<'_> {
-    fn buffer(&mut self, key: String, spec: &Spec, device: Device) -> Result<Array> {
-        let Some(buffers) = &mut self.buffers else { return Array::filled(spec.clone(), device, 0.0) };
-        let fits = |old: &&Array| old.dtype() == spec.dtype && old.shape().size() >= spec.shape.size();
+    fn buffer(&mut self, key: String, spec: &Spec, format: Format, device: Device) -> Result<Array> {
+        let Some(buffers) = self.buffers.as_mut().filter(|_| format == Format::Dense) else {
+            return Array::zeros(spec.clone(), format, device);
+        };
+        let fits = |old: &&Array| {
+            !old.is_sparse() && old.dtype() == spec.dtype && old.shape().size() >= spec.shape.size()
+        };
         if let Some(old) = buffers.get(&key).filter(fits) {
             return old.reshaped(spec.shape.clone());
         }
@@ -60,17 +65,19 @@ impl Sharing<'_> {
 }
 
 impl Executor {
-    /// Binds to arrays of zeros. `shapes` and `types` are for each variable, and `requests` for each argument.
+    /// Binds to arrays of zeros. `shapes`, `types` and `formats` are for each variable, and `requests` for each argument.
     pub fn allocate(
         (symbol, graph): (Symbol, Graph),
         placement: &Placement,
         shapes: Vec<PartialShape>,
         types: Vec<Option<DType>>,
+        formats: Vec<Option<Format>>,
         requests: Vec<Request>,
         mut sharing: Sharing,
     ) -> Result<Self> {
         let (specs, devices) =
             (graph.specs(shapes, types, Mode::current().numpy)?, placement.devices(&graph)?);
+        let formats = graph.formats(&specs, formats.into_iter())?;
         let mut donated = HashMap::new();
         if let Some(donor) = sharing.executor {
             let parameters = heap::collect_map(sharing.parameters.iter().map(|&name| (name, ())))?;
@@ -90,14 +97,9 @@ impl Executor {
                 .flatten()
                 .filter(|&request| request != Request::Null);
             let mut bind = || {
-                if vertex
-                    .node
-                    .attribute("__storage_type__")?
-                    .is_some_and(|code| matches!(code.as_str(), "1" | "2"))
-                {
-                    return Err(Error::not_implemented("sparse arrays are not implemented"));
-                }
-                let zeros = || Array::filled(spec.clone(), device, 0.0);
+                let zeros = |format| Array::zeros(spec.clone(), format, device);
+                let [format, gradient_format] =
+                    [&formats.values, &formats.gradients].map(|all| all[vertex.outputs.start]);
                 let (value, gradient) = match donated.get(name.as_str()) {
                     Some(Binding { value, gradient }) => {
                         ensure!(
@@ -105,15 +107,18 @@ impl Executor {
                             "it is {spec}, but {} in the shared executor",
                             value.spec()
                         );
-                        let gradient =
-                            || gradient.as_ref().map_or_else(zeros, |(gradient, _)| Ok(gradient.clone()));
+                        let gradient = || {
+                            gradient
+                                .as_ref()
+                                .map_or_else(|| zeros(gradient_format), |(gradient, _)| Ok(gradient.clone()))
+                        };
                         (value.clone(), request.map(|_| gradient()))
                     }
-                    None if vertex.is_auxiliary => (zeros()?, None),
+                    None if vertex.is_auxiliary => (zeros(format)?, None),
                     None => {
-                        let value = sharing.buffer(heap::string(name)?, spec, device)?;
+                        let value = sharing.buffer(heap::string(name)?, spec, format, device)?;
                         let key = heap::format(format_args!("grad of {name}"))?;
-                        (value, request.map(|_| sharing.buffer(key, spec, device)))
+                        (value, request.map(|_| sharing.buffer(key, spec, gradient_format, device)))
                     }
                 };
                 Ok(Binding { value, gradient: gradient.transpose()?.zip(request) })
@@ -154,8 +159,10 @@ impl Executor {
                 "{name} would grow from {old} to {new}; pass allow_up_sizing=True to allocate it anew"
             );
             let resize = |array: &Array| {
-                if grows {
-                    Array::filled(spec.clone(), array.device(), 0.0)
+                if old == new {
+                    Ok(array.clone())
+                } else if grows || array.is_sparse() {
+                    Array::zeros(spec.clone(), array.format(), array.device())
                 } else {
                     array.reshaped(new.clone())
                 }

@@ -75,8 +75,10 @@ impl Executor {
         let (graph, plans) = (Arc::new(graph), PlanCache::default());
         let purpose = Purpose { mode, may_fuse: !devices.iter().any(|device| device.is_gpu()) };
         let plan = plans.get(&graph, inputs.iter().map(|input| input.array.spec()), purpose)?;
-        let outputs = graph.outputs.iter().zip(&plan.outputs);
-        let outputs = Outputs::zeros(outputs.map(|(&entry, spec)| (spec, devices[graph.producer(entry)])))?;
+        let formats =
+            graph.formats(&plan.specs, inputs.iter().map(|input| Some(input.array.format())))?.values;
+        let output = |&entry: &usize| (&plan.specs[entry], formats[entry], devices[graph.producer(entry)]);
+        let outputs = Outputs::zeros(graph.outputs.iter().map(output))?;
         Ok(Self {
             symbol,
             graph,

@@ -1,6 +1,7 @@
 //! The arrays that an executor or a predictor leaves its results in.
 
 use crate::array::Array;
+use crate::array::sparse::Format;
 use crate::device::Device;
 use crate::error::Result;
 use crate::memory::heap;
@@ -11,8 +12,9 @@ use crate::sync::Lock;
 pub struct Outputs(Vec<Lock<Array>>);
 
 impl Outputs {
-    pub fn zeros<'a>(outputs: impl Iterator<Item = (&'a Spec, Device)>) -> Result<Self> {
-        let zeros = |(spec, device): (&Spec, _)| Array::filled(spec.clone(), device, 0.0).map(Lock::new);
+    pub fn zeros<'a>(outputs: impl Iterator<Item = (&'a Spec, Format, Device)>) -> Result<Self> {
+        let zeros =
+            |(spec, format, device): (&Spec, _, _)| Array::zeros(spec.clone(), format, device).map(Lock::new);
         heap::try_collect(outputs.map(zeros)).map(Self)
     }
 

@@ -7,6 +7,7 @@ use super::outputs::Outputs;
 use super::run::Runner;
 use crate::array::Array;
 use crate::array::format::ArrayList;
+use crate::array::sparse::Format;
 use crate::autograd::Traced;
 use crate::device::Device;
 use crate::dtype::DType;
@@ -122,7 +123,8 @@ impl Predictor {
                 }
             },
         ))?;
-        let outputs = Outputs::zeros(graph.outputs.iter().map(|&entry| (&specs[entry], device)))?;
+        let outputs =
+            Outputs::zeros(graph.outputs.iter().map(|&entry| (&specs[entry], Format::Dense, device)))?;
         let (plans, monitor, partial) = Default::default();
         Ok(Self { graph, plans, mode, device, inputs, outputs, monitor, partial })
     }
@@ -175,7 +177,10 @@ impl Predictor {
 
     fn finish(&self, runner: &Runner, run: Run<Traced>) -> Result<()> {
         let results = runner.plan.program.finish(run, |step, inputs| runner.step(step, inputs))?;
-        results.into_iter().enumerate().try_for_each(|(index, result)| self.outputs.set(index, result.array))
+        results
+            .into_iter()
+            .enumerate()
+            .try_for_each(|(index, result)| self.outputs.set(index, result.array.dense()?))
     }
 
     fn with_runner<T>(&self, is_stepwise: bool, work: impl FnOnce(&Runner) -> Result<T>) -> Result<T> {

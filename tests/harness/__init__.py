@@ -8,6 +8,7 @@
 `keel`     limits, statistics and injected faults
 `models`   networks and data that are the same on both libraries
 `gpu`      steers the simulated GPU
+`sparse`   calls on sparse arrays
 `sweeps`   fails each driver call of a training step in turn
 `rows`     the vocabulary of the tables in tests/operators
 `calls`    calls operators with no frontend in between, for the sweeps

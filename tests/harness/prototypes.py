@@ -82,6 +82,9 @@ class World:
     def array(self, **options):
         return self.keep(mx.nd.ones(1, **options))
 
+    def sparse(self):
+        return self.keep(self.array().tostype("row_sparse")).handle.value
+
     def recorded(self):
         variable = self.array()
         variable.attach_grad()
@@ -222,6 +225,11 @@ HINTS = {
     r"MXNDArray(Get|Set)Grad\w* handle": World.variable,
     r"MXCustomFunctionRecord callbacks": [2, *[ctypes.addressof(_TWO_CALLBACKS)] * 2],
     r"MXCustomFunctionRecord num_inputs": lambda _: mx.autograd.set_recording(True) or 1,
+    r"MXNDArrayCreateSparse\w+ aux_type": [6],
+    r"MXNDArrayGetAux\w+ handle": World.sparse,
+    r"MXNDArrayGetAux\w+ i": 0,
+    r"MXKVStorePullRowSparse\w* vals": lambda world: [world.sparse()],
+    r"MXKVStorePullRowSparse\w* row_ids": lambda world: [world.keep(mx.nd.zeros(1)).handle.value],
     r"MXKVStoreCreate kind": b"local",
     r"MXKVStore(Push|Pull)\w*Ex handle": lambda world: world.store("data"),
     r"MXKVStore(Push|Pull)\w* handle": lambda world: world.store(1),

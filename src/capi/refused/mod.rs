@@ -6,7 +6,6 @@ mod exchange;
 mod io;
 mod legacy;
 mod profiler;
-mod sparse;
 
 use std::ffi::c_uint;
 

@@ -7,12 +7,14 @@ mod encoding;
 mod gpu;
 mod mask;
 mod order;
+mod rows;
 mod sequence;
 mod take;
 
 use std::sync::Arc;
 
 use self::gpu::GpuSelection;
+pub use self::rows::Rows;
 use super::prelude::*;
 use crate::cpu::indexed::Selection;
 
@@ -46,6 +48,10 @@ trait Lookup: Send + Sync + 'static {
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
         types.same([0], [0]).map(drop)
+    }
+
+    fn has_sparse_gradient(&self) -> bool {
+        false
     }
 
     fn is_data_dependent(&self) -> bool {
@@ -110,6 +116,9 @@ impl Operator for Gather {
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        if self.lookup.has_sparse_gradient() {
+            return super::sparse::embedding_gradient(g);
+        }
         let indices = self.lookup.has_indices().then(|| g.input(1 - self.source));
         pull_back(g, Scatter { lookup: self.lookup.clone(), sums: true }, indices, self.source)
     }

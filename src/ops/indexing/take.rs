@@ -126,7 +126,7 @@ parameters! {
         output_dim: i32,
         /// The type of the weight, unless that is known otherwise.
         dtype: DType = DType::Float32 => NUMERIC_TYPES,
-        /// Asks for a sparse gradient, which is not supported.
+        /// Whether the gradient of the weight is row_sparse. An index out of range then fails it.
         sparse_grad: bool = false,
     }
 }
@@ -135,14 +135,15 @@ impl Embedding {
     fn operator(self) -> Result<Gather> {
         ensure!(self.input_dim > 0, "input_dim is {}, but must be at least 1", self.input_dim);
         ensure!(self.output_dim > 0, "output_dim is {}, but must be at least 1", self.output_dim);
-        if self.sparse_grad {
-            return Err(Error::not_implemented("sparse_grad is set, but sparse arrays are not supported"));
-        }
         Ok(Gather { lookup: Arc::new(self), source: 1 })
     }
 }
 
 impl Lookup for Embedding {
+    fn has_sparse_gradient(&self) -> bool {
+        self.sparse_grad
+    }
+
     fn select(&self, whole: &Shape, indices: Option<Tensor>) -> Result<Selection> {
         Bounds::Clip.select(whole, 0, indices)
     }

@@ -2,9 +2,11 @@
 
 use std::fmt::Display;
 
+use crate::array::sparse::Format;
 use crate::cpu::gemm::{self, Matrix, Output};
 use crate::cuda::{self, Gemm};
 use crate::ops::prelude::*;
+use crate::ops::sparse::StorageType;
 
 pub fn definitions() -> [Definition; 2] {
     [
@@ -24,8 +26,6 @@ pub fn definitions() -> [Definition; 2] {
     .map(|definition| definition.inputs(&["lhs", "rhs"]))
 }
 
-choices! { enum Storage { Csr = "csr", Dense = "default", RowSparse = "row_sparse" } }
-
 parameters! {
     struct Parameters {
         /// Whether to transpose lhs first.
@@ -33,13 +33,14 @@ parameters! {
         /// Whether to transpose rhs first.
         transpose_b: bool = false,
         /// The storage type of the result.
-        forward_stype: Option<Storage> = None,
+        forward_stype: Option<StorageType> = None,
     }
 }
 
 pub struct Dot {
     transposed: [bool; 2],
     batched: bool,
+    format: Option<Format>,
 }
 
 /// An operand's axes: those of the batch, those that reach the output, and the one that is summed over.
@@ -51,11 +52,8 @@ struct Operand<'a, D> {
 
 impl Dot {
     fn new(parameters: Parameters, batched: bool) -> Result<Self> {
-        if let Some(storage @ (Storage::Csr | Storage::RowSparse)) = parameters.forward_stype {
-            let text = format!("forward_stype is '{storage}', but only dense results are supported");
-            return Err(Error::not_implemented(text));
-        }
-        Ok(Self { transposed: [parameters.transpose_a, parameters.transpose_b], batched })
+        let format = parameters.forward_stype.map(Format::from);
+        Ok(Self { transposed: [parameters.transpose_a, parameters.transpose_b], batched, format })
     }
 
     fn sums_first_axis(&self, input: usize) -> bool {
@@ -86,6 +84,10 @@ impl Dot {
 }
 
 impl Operator for Dot {
+    fn format(&self) -> Option<Format> {
+        self.format
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::Direct
     }
@@ -163,14 +165,16 @@ impl Operator for Dot {
         let [lhs, rhs] = [0, 1].map(|input| self.matrices(input, &g.shape(g.input(input))));
         let [flip_lhs, flip_rhs] = self.transposed;
         let output = [lhs[0], lhs[1 + usize::from(flip_lhs)], rhs[2 - usize::from(flip_rhs)]];
-        let lhs = g.reshape(g.input(0), &Shape::new(lhs)?)?;
-        let rhs = g.reshape(g.input(1), &Shape::new(rhs)?)?;
-        let head = g.reshape(g.head(0), &Shape::new(output)?)?;
+        // A matrix keeps its shape, and so its format.
+        let shape = |dims: [usize; 3]| Shape::new(dims.into_iter().skip(usize::from(!self.batched)));
+        let lhs = g.reshape(g.input(0), &shape(lhs)?)?;
+        let rhs = g.reshape(g.input(1), &shape(rhs)?)?;
+        let head = g.reshape(g.head(0), &shape(output)?)?;
         product_gradient(g, [lhs, rhs], self.transposed, head)
     }
 }
 
-/// Sets the gradients of inputs 0 and 1, given the operands and the head as batches of matrices.
+/// Sets the gradients of inputs 0 and 1, given the operands and the head as matrices or batches of them.
 pub fn product_gradient(
     g: &mut Gradient,
     [lhs, rhs]: [Value; 2],
@@ -184,7 +188,8 @@ pub fn product_gradient(
     ];
     for (input, (operands, [first, second])) in products.into_iter().enumerate() {
         let parameters: [(_, &dyn Display); 2] = [("transpose_a", &first), ("transpose_b", &second)];
-        let gradient = g.apply("batch_dot", &operands, &parameters)?;
+        let gradient =
+            g.apply(if g.shape(head).rank() == 2 { "dot" } else { "batch_dot" }, &operands, &parameters)?;
         g.set(input, gradient)?;
     }
     Ok(())

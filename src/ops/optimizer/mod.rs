@@ -7,6 +7,7 @@
 #[macro_use]
 mod hyperparameters;
 
+mod adagrad;
 mod gpu;
 mod lamb;
 mod lars;
@@ -22,5 +23,6 @@ pub fn definitions() -> Vec<Definition> {
         .iter()
         .flat_map(|family| family())
         .map(|definition| definition.no_gradient().gpu_kernel())
+        .chain(adagrad::definitions())
         .collect()
 }

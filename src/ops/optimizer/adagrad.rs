@@ -1,0 +1,76 @@
+//! The AdaGrad updates that frontends use for sparse gradients.
+
+use crate::ops::prelude::*;
+
+hyperparameters! {
+    Plain: [lr {#[doc = "Keeps the divisor from zero."] epsilon: f32 = 1e-7} wd rescale_grad clip_gradient];
+    Grouped: [lr rescale_grad clip_gradient {#[doc = "Keeps the divisor from zero."] epsilon: f32 = 1e-5}];
+}
+
+pub fn definitions() -> Vec<Definition> {
+    [
+        Definition::new("_sparse_adagrad_update", "A step of AdaGrad.", |plain: Plain| {
+            let Plain { lr, epsilon, wd, rescale_grad, clip_gradient } = plain;
+            ensure!(wd == 0.0, "wd is {wd}, but must be 0");
+            Ok(AdaGrad { step: Grouped { lr, rescale_grad, clip_gradient, epsilon }, is_grouped: false })
+        }),
+        Definition::new("_contrib_group_adagrad_update", "AdaGrad with one rate for each row.", |step| {
+            Ok(AdaGrad { step, is_grouped: true })
+        }),
+    ]
+    .map(|definition| definition.inputs(&["weight", "grad", "history"]).no_gradient())
+    .into()
+}
+
+struct AdaGrad {
+    step: Grouped,
+    /// Whether the history has an element for each row of the weight, and not for each element.
+    is_grouped: bool,
+}
+
+impl Operator for AdaGrad {
+    fn is_auxiliary(&self, input: usize) -> bool {
+        input == 2
+    }
+
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Update { stride: 3 }
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        if !self.is_grouped {
+            return shapes.all_same();
+        }
+        shapes.same([0, 1], [0])?;
+        let [rows, _] = shapes.input_dims(0)?;
+        if shapes.input(2).rank() == Some(1) {
+            shapes.set_input(2, [rows])
+        } else {
+            shapes.set_input(2, [rows, Some(1)])
+        }
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        types.all_same()?;
+        types.require_float(0)
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        let Grouped { lr, rescale_grad, clip_gradient, epsilon } = self.step;
+        let bound = if clip_gradient >= 0.0 { f64::from(clip_gradient) } else { f64::INFINITY };
+        let width = if self.is_grouped { call.outputs[0].shape[1].max(1) } else { 1 };
+        with_type!(any call.inputs[1].dtype, T => {
+            let scaled = |gradient: &T| (gradient.to_f64() * f64::from(rescale_grad)).clamp(-bound, bound);
+            let groups = call.outputs[0].data_mut::<T>().chunks_mut(width).zip(call.inputs[1].data::<T>().chunks(width));
+            for ((weights, gradients), history) in groups.zip(call.states[0].data_mut::<T>()) {
+                let sum = history.to_f64() + gradients.iter().map(|each| scaled(each).powi(2)).sum::<f64>() / width as f64;
+                let rate = f64::from(lr) / (sum + f64::from(epsilon)).sqrt();
+                *history = T::from_f64(sum);
+                for (weight, gradient) in weights.iter_mut().zip(gradients) {
+                    *weight = T::from_f64(weight.to_f64() - rate * scaled(gradient));
+                }
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,185 @@
+//! The sparse forms of element-wise operators, reductions and selections of rows.
+
+use std::ops::Range;
+
+use super::rules::parameter;
+use crate::array::Array;
+use crate::array::sparse::{Entries, Format, Keys, collect_keys, sorted_keys};
+use crate::memory::heap;
+use crate::ops::indexing::Rows;
+use crate::ops::positions::{clipped, positions, within};
+use crate::ops::prelude::*;
+use crate::ops::{Kernel, Op};
+
+/// The cells of an array at some positions, which may repeat. A sparse array must be in that format.
+pub fn cells_at(array: &Array, format: Format, wanted: &Keys) -> Result<Array> {
+    let (count, _) = format.cells(array.shape())?;
+    if array.format() != format {
+        let cells = array.clone().dense()?.reshaped(format.values_shape(array.shape(), count)?)?;
+        return Rows(wanted.clone()).take(cells);
+    }
+    let Entries { keys, values } = array.entries()?;
+    if keys[..] == wanted[..] {
+        return Ok(values);
+    } else if keys.len() == count {
+        return Rows(wanted.clone()).take(values);
+    }
+    let found = Scratch::collect(wanted.iter().map(|key| keys.binary_search(key).unwrap_or(usize::MAX)))?;
+    let pairs = found.iter().enumerate().filter(|(_, source)| **source != usize::MAX);
+    let present = Rows::new(pairs.clone().map(|(_, &source)| source))?.take(values)?;
+    Rows::new(pairs.map(|(place, _)| place))?.place(present, wanted.len())
+}
+
+/// Whether an array broadcasts to the shape of a matrix.
+pub fn spreads_over(small: &Spec, matrix: &Spec) -> bool {
+    let mut pairs = small.shape.iter().rev().zip(matrix.shape.iter().rev());
+    small.shape.rank() <= 2 && pairs.all(|(own, whole)| own == whole || *own == 1)
+}
+
+/// Runs an element-wise operator on the cells at `keys`.
+fn map(kernel: &Kernel, inputs: &[Array], format: Format, keys: Keys) -> Result<Array> {
+    let output = &kernel.outputs[0];
+    let operands = heap::try_collect(inputs.iter().map(|input| {
+        if *input.shape() == output.shape {
+            return cells_at(input, format, &keys);
+        }
+        let (shape, width) = (input.shape(), output.shape[1]);
+        let columns = shape.last().copied().unwrap_or(1);
+        let rows = if shape.rank() == 2 { shape[0] } else { 1 };
+        let positions = keys.iter().map(|key| key / width % rows * columns + key % width % columns);
+        Rows::new(positions)?.take(input.reshaped(Shape::new([shape.size()])?)?)
+    }))?;
+    let values = kernel.op.run_to(&operands, Spec::new(operands[0].shape().clone(), output.dtype))?;
+    Array::from_entries(output.clone(), format, Entries { keys, values })
+}
+
+/// At the keys of the first sparse input.
+pub fn map_first(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+    let first = inputs.iter().find(|input| input.is_sparse()).unwrap_or(&inputs[0]);
+    map(kernel, inputs, first.format(), first.entries()?.keys)
+}
+
+pub fn map_union(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+    let entries = heap::try_collect(inputs.iter().map(Array::entries))?;
+    let keys = sorted_keys(entries.iter().flat_map(|entries| entries.keys.iter().copied()))?;
+    map(kernel, inputs, inputs[0].format(), keys)
+}
+
+/// Whether a reduction of a matrix takes each of its axes.
+pub fn reduced_axes(op: &Op) -> [bool; 2] {
+    let (axes, exclude) = (parameter::<Tuple<i64>>(op, "axis").unwrap_or_default(), parameter(op, "exclude"));
+    [0, 1].map(|axis| {
+        axes.is_empty() || axes.iter().any(|given| given.rem_euclid(2) == axis) != (exclude == Some(true))
+    })
+}
+
+/// The sum of a sparse matrix, with the shape of `output`. That of the rows of `row_sparse` stays sparse if it can.
+pub fn sum(matrix: &Array, axes: [bool; 2], output: &Spec) -> Result<Array> {
+    let (Entries { keys, values }, width) = (matrix.entries()?, matrix.shape()[1]);
+    let length = output.shape.size();
+    let sums = match (axes, matrix.format()) {
+        ([false, false], _) => return matrix.snapshot(),
+        ([true, true], _) => Op::named("sum", &[], 1)?.run_on(&[values])?,
+        ([true, false], Format::Csr) => Rows::new(keys.iter().map(|key| key % width))?.sum(values, length)?,
+        ([false, true], Format::Csr) => Rows::new(keys.iter().map(|key| key / width))?.sum(values, length)?,
+        ([true, false], _) => Op::named("sum", &[("axis", &0)], 1)?.run_on(&[values])?,
+        ([false, true], _) => {
+            let values = Op::named("sum", &[("axis", &1)], 1)?.run_on(&[values])?;
+            let values = values.reshaped(Format::RowSparse.values_shape(&output.shape, keys.len())?)?;
+            return Array::from_entries(output.clone(), Format::RowSparse, Entries { keys, values });
+        }
+    };
+    sums.reshaped(output.shape.clone())
+}
+
+/// `sum` and `mean`.
+pub fn reduce(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+    let (matrix, output) = (&inputs[0], &kernel.outputs[0]);
+    // Narrow types would overflow or round on the way to a mean.
+    if !matches!(matrix.dtype(), DType::Float32 | DType::Float64) {
+        return kernel.op.run_to(&[matrix.clone().dense()?], output.clone());
+    }
+    let sums = sum(matrix, reduced_axes(&kernel.op), output)?;
+    if kernel.op.name() == "sum" {
+        return Ok(sums);
+    }
+    let count = matrix.shape().size() / output.shape.size().max(1);
+    Op::named("_div_scalar", &[("scalar", &count)], 1)?.run_on(&[sums.dense()?])
+}
+
+/// The norm of all the elements.
+pub fn norm(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+    kernel.op.run_on(&[inputs[0].entries()?.values])?.reshaped(kernel.outputs[0].shape.clone())
+}
+
+/// Some rows of a `csr` matrix, cut to a range of columns.
+fn select(
+    matrix: &Array,
+    rows: impl Iterator<Item = usize> + Clone,
+    columns: Range<usize>,
+    output: &Spec,
+) -> Result<Array> {
+    let (Entries { keys, values }, width) = (matrix.entries()?, matrix.shape()[1]);
+    let (keys, start) = (&keys, columns.start);
+    let first_at = |row: usize, column: usize| keys.partition_point(|&key| key < row * width + column);
+    let chosen = rows.enumerate().flat_map(|(place, row)| {
+        (first_at(row, start)..first_at(row, columns.end)).map(move |at| (place, row, at))
+    });
+    let values = Rows::new(chosen.clone().map(|(.., at)| at))?.take(values)?;
+    let keys = collect_keys(
+        chosen.map(|(place, row, at)| place * output.shape[1] + keys[at] - row * width - start),
+    )?;
+    Array::from_entries(output.clone(), Format::Csr, Entries { keys, values })
+}
+
+pub fn slice(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+    let (begin, output) =
+        (parameter::<Tuple<Option<i64>>>(&kernel.op, "begin").unwrap_or_default(), &kernel.outputs[0]);
+    let [rows, columns] = [0, 1].map(|axis| {
+        let (begin, length) =
+            (begin.get(axis).copied().flatten().unwrap_or(0), inputs[0].shape()[axis] as i64);
+        let begin = (if begin < 0 { begin + length } else { begin }).clamp(0, length) as usize;
+        begin..begin + output.shape[axis]
+    });
+    select(&inputs[0], rows, columns, output)
+}
+
+pub fn take(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+    let (shape, mode) = (inputs[0].shape(), parameter::<String>(&kernel.op, "mode"));
+    let resolve = |_, index: i64| match mode.as_deref().map(str::trim) {
+        _ if shape[0] == 0 => bail!("nothing can be taken from an empty axis"),
+        Some("wrap") => Ok(index.rem_euclid(shape[0] as i64) as usize),
+        Some("raise") => within("indices", index, 0, shape[0]),
+        _ => Ok(clipped(index, shape[0])),
+    };
+    let rows = inputs[1].read(|indices| positions(indices, resolve))?;
+    select(&inputs[0], rows.iter().copied(), 0..shape[1], &kernel.outputs[0])
+}
+
+pub fn concatenate(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+    let mut end = 0;
+    let parts = heap::try_collect(inputs.iter().map(|input| {
+        end += input.shape().size();
+        Ok((end - input.shape().size(), input.entries()?))
+    }))?;
+    let keys =
+        collect_keys(parts.iter().flat_map(|(first, part)| part.keys.iter().map(move |key| first + key)))?;
+    let values = heap::collect(parts.into_iter().map(|(_, part)| part.values))?;
+    let values = Op::named("Concat", &[("dim", &0)], values.len())?.run_on(&values)?;
+    Array::from_entries(kernel.outputs[0].clone(), Format::Csr, Entries { keys, values })
+}
+
+/// The elements of an input, as rows of an array that has `end` of them.
+pub fn rows_in(name: &str, indices: &Array, end: usize) -> Result<Keys> {
+    indices
+        .clone()
+        .dense()?
+        .read(|indices| positions(indices, |_, index| within(name, index, 0, end)))
+        .map(Keys::new)
+}
+
+/// `Embedding` with a `row_sparse` weight.
+pub fn embed(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+    let rows = rows_in("data", &inputs[0], inputs[1].shape()[0])?;
+    cells_at(&inputs[1], Format::RowSparse, &rows)?.snapshot()?.reshaped(kernel.outputs[0].shape.clone())
+}

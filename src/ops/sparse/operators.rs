@@ -1,0 +1,262 @@
+//! The operators that exist for the sake of sparse arrays. They take dense ones too.
+
+use super::cells::{cells_at, reduced_axes, rows_in, sum};
+use crate::array::sparse::{Entries, Format, sorted_keys};
+use crate::array::{Array, Arrays};
+use crate::device::Device;
+use crate::memory::heap;
+use crate::ops::indexing::Rows;
+use crate::ops::prelude::*;
+use crate::ops::{Kernel, Op};
+
+pub fn definitions() -> Vec<Definition> {
+    let at_stored = |name, summary, original| Definition::like(name, summary, original, &[]).gpu_kernel();
+    vec![
+        Definition::new("cast_storage", "Converts to another storage type.", Ok::<CastStorage, _>)
+            .aliases(&["_sparse_cast_storage"])
+            .gpu_kernel(),
+        Definition::new("_identity_with_attr_like_rhs", "Returns lhs in the storage type of rhs.", |()| {
+            Ok(Like)
+        })
+        .inputs(&["lhs", "rhs"])
+        .gpu_kernel(),
+        Definition::new("_sparse_retain", "Keeps some rows of a row_sparse array.", |()| Ok(Retain))
+            .inputs(&["data", "indices"])
+            .gpu_kernel(),
+        Definition::new("_contrib_getnnz", "Counts the stored elements of a csr matrix.", Ok::<Count, _>)
+            .zero_gradient()
+            .gpu_kernel(),
+        Definition::new("_square_sum", "The sum of squares along some axes.", SquareSum::new).gpu_kernel(),
+        Definition::like(
+            "_contrib_SparseEmbedding",
+            "Embedding with a sparse gradient.",
+            "Embedding",
+            &[("sparse_grad", "1")],
+        )
+        .inputs(&["data", "weight"])
+        .gpu_kernel(),
+        at_stored("_scatter_plus_scalar", "Adds a number to the stored elements.", "_plus_scalar"),
+        at_stored("_scatter_minus_scalar", "Subtracts a number from the stored elements.", "_minus_scalar"),
+        at_stored("_scatter_elemwise_div", "Divides the stored elements of lhs.", "elemwise_div")
+            .inputs(&["lhs", "rhs"]),
+    ]
+}
+
+choices! { pub enum StorageType { Csr = "csr", Dense = "default", RowSparse = "row_sparse" } }
+
+impl From<StorageType> for Format {
+    fn from(name: StorageType) -> Self {
+        match name {
+            StorageType::Csr => Self::Csr,
+            StorageType::Dense => Self::Dense,
+            StorageType::RowSparse => Self::RowSparse,
+        }
+    }
+}
+
+parameters! {
+    struct CastStorage {
+        /// The storage type of the result.
+        stype: StorageType,
+    }
+}
+
+impl Operator for CastStorage {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::View
+    }
+
+    fn format(&self) -> Option<Format> {
+        Some(self.stype.into())
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        g.set(0, g.head(0))
+    }
+}
+
+struct Like;
+
+impl Operator for Like {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::View
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        g.set(0, g.head(0))
+    }
+}
+
+/// These rows of an array, and zeros for the others.
+pub fn retain(array: &Array, indices: &Array) -> Result<Array> {
+    let (rows, _) = Format::RowSparse.cells(array.shape())?;
+    let keys = sorted_keys(rows_in("indices", indices, rows)?.iter().copied())?;
+    let values = cells_at(array, Format::RowSparse, &keys)?;
+    Array::from_entries(array.spec().clone(), Format::RowSparse, Entries { keys, values })
+}
+
+struct Retain;
+
+impl Operator for Retain {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Composite
+    }
+
+    fn format(&self) -> Option<Format> {
+        Some(Format::RowSparse)
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.input_dims::<1>(1)?;
+        shapes.same([0], [0]).map(drop)
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        types.same([0], [0]).map(drop)
+    }
+
+    fn compose(&self, _: &Kernel, inputs: &[Array], _: Device) -> Result<Arrays> {
+        Ok(Arrays::from_iter([retain(&inputs[0], &inputs[1])?]))
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        let gradient = g.apply("_sparse_retain", &[g.head(0), g.input(1)], &[])?;
+        g.set(0, gradient)
+    }
+}
+
+parameters! {
+    struct Count {
+        /// The axis to count along; both if none is given.
+        axis: Option<i32> = None,
+    }
+}
+
+impl Operator for Count {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Composite
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let dims = shapes.input_dims::<2>(0)?;
+        let axis = self.axis.map(|axis| resolve_axis(axis, 2)).transpose()?;
+        shapes.set_output(0, [axis.map_or(Some(1), |axis| dims[1 - axis])])
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        types.set_output(0, DType::Int64)
+    }
+
+    fn format(&self) -> Option<Format> {
+        Some(Format::Dense)
+    }
+
+    fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
+        let (keys, width) = (inputs[0].clone().in_format(Format::Csr)?.entries()?.keys, inputs[0].shape()[1]);
+        let mut buffer = Buffer::new(kernel.outputs[0].clone(), Device::CPU)?;
+        let mut counts = buffer.view_mut();
+        counts.fill(0)?;
+        let (counts, axis) = (counts.data_mut::<i64>(), self.axis.map(|axis| axis.rem_euclid(2)));
+        keys.iter().for_each(|key| {
+            counts[axis.map_or(0, |axis| if axis == 0 { key % width } else { key / width })] += 1
+        });
+        Ok(Arrays::from_iter([Array::from(buffer).usable_on(device)?]))
+    }
+}
+
+parameters! {
+    struct Over {
+        /// The axes to reduce; all of them if none is given.
+        axis: Option<Tuple<i64>> = None,
+        /// Whether the reduced axes stay, with length 1.
+        keepdims: bool = false,
+        /// Whether to reduce all the other axes instead.
+        exclude: bool = false,
+    }
+}
+
+/// It holds the `sum` that follows the squares.
+struct SquareSum(Op);
+
+impl SquareSum {
+    fn new(Over { axis, keepdims, exclude }: Over) -> Result<Self> {
+        let axis = axis.map_or(Ok("None".into()), |axes| {
+            heap::format(format_args!("{}", crate::shape::Tupled(&axes)))
+        })?;
+        Op::named("sum", &[("axis", &axis), ("keepdims", &keepdims), ("exclude", &exclude)], 1).map(Self)
+    }
+}
+
+impl Operator for SquareSum {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Composite
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.input_dims::<2>(0)?;
+        self.0.infer_shapes(shapes)
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        types.all_same()?;
+        types.require_float(0)
+    }
+
+    fn compose(&self, kernel: &Kernel, inputs: &[Array], _: Device) -> Result<Arrays> {
+        let (squares, output) =
+            (Op::named("square", &[], 1)?.run_on(&[inputs[0].clone()])?, &kernel.outputs[0]);
+        Ok(Arrays::from_iter([match squares.is_sparse() {
+            true => sum(&squares, reduced_axes(&self.0), output)?,
+            false => self.0.run_to(&[squares], output.clone())?,
+        }]))
+    }
+
+    /// The product keeps a sparse input's rows.
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        let (shape, axes) = (g.shape(g.input(0)), reduced_axes(&self.0));
+        let head =
+            g.reshape(g.head(0), &Shape::new([0, 1].map(|axis| if axes[axis] { 1 } else { shape[axis] }))?)?;
+        let doubled = g.apply("_mul_scalar", &[g.input(0)], &[("scalar", &2)])?;
+        let head = g.apply("broadcast_to", &[head], &[("shape", &shape)])?;
+        let gradient = g.apply("elemwise_mul", &[doubled, head], &[])?;
+        g.set(0, gradient)
+    }
+}
+
+/// Gives the weight of an `Embedding` a gradient that has only the rows that were looked up.
+pub fn embedding_gradient(g: &mut Gradient) -> Result<()> {
+    let (inputs, output) = ([g.head(0), g.input(0)], g.spec(g.input(1)));
+    let gradient = g.custom("_backward_sparse_embedding", EmbeddingGradient, &inputs, &[output])?;
+    g.set(1, gradient[0])
+}
+
+struct EmbeddingGradient;
+
+impl Operator for EmbeddingGradient {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Composite
+    }
+
+    fn format(&self) -> Option<Format> {
+        Some(Format::RowSparse)
+    }
+
+    fn compose(&self, kernel: &Kernel, inputs: &[Array], _: Device) -> Result<Arrays> {
+        let weight = &kernel.outputs[0];
+        let rows = rows_in("data", &inputs[1], weight.shape[0])?;
+        let keys = sorted_keys(rows.iter().copied())?;
+        let head = inputs[0].clone().dense()?.reshaped(Shape::new([rows.len(), weight.shape[1]])?)?;
+        let values =
+            Rows::new(rows.iter().map(|row| keys.partition_point(|key| key < row)))?.sum(head, keys.len())?;
+        Ok(Arrays::from_iter([Array::from_entries(
+            weight.clone(),
+            Format::RowSparse,
+            Entries { keys, values },
+        )?]))
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        let gradient = g.apply("take", &[g.head(0), g.input(1)], &[])?;
+        g.set(0, gradient)
+    }
+}

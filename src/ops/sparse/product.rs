@@ -1,0 +1,101 @@
+//! The product of a `csr` matrix and a dense or `row_sparse` one, in time proportional to the stored elements.
+
+use super::cells::cells_at;
+use super::rules::transposed;
+use crate::array::Array;
+use crate::array::sparse::{Entries, Format, collect_keys, sorted_keys};
+use crate::cpu::lanewise::per_task;
+use crate::cpu::simd::vectorize;
+use crate::cpu::threads;
+use crate::ops::prelude::*;
+use crate::ops::{Kernel, Op};
+
+pub fn multiply(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+    let ([flip_lhs, flip_rhs], output) = (transposed(&kernel.op), &kernel.outputs[0]);
+    let transpose = |array: Array| Op::named("transpose", &[], 1)?.run_on(&[array]);
+    let other = |input: usize, flips: bool| {
+        if flips { transpose(inputs[input].clone()) } else { Ok(inputs[input].clone()) }
+    };
+    if inputs[0].format() == Format::Csr {
+        let entries = product(&inputs[0], flip_lhs, other(1, flip_rhs)?)?;
+        return Array::from_entries(output.clone(), Format::RowSparse, entries);
+    }
+    // The transposed product has whole rows, so this one has whole columns.
+    let Entries { keys: columns, values } = product(&inputs[1], !flip_rhs, other(0, !flip_lhs)?)?;
+    let values = transpose(values)?;
+    let key = |at: usize| at / columns.len() * output.shape[1] + columns[at % columns.len()];
+    let keys = collect_keys((0..values.shape().size()).map(key))?;
+    let values = values.reshaped(Shape::new([keys.len()])?)?;
+    Array::from_entries(output.clone(), Format::Csr, Entries { keys, values })
+}
+
+/// The rows of the product that can be other than zero.
+fn product(matrix: &Array, flips: bool, mut other: Array) -> Result<Entries> {
+    let (Entries { keys, values }, width) = (matrix.entries()?, matrix.shape()[1]);
+    let term = |(value, key): (usize, &usize)| {
+        if flips { [key % width, key / width, value] } else { [key / width, key % width, value] }
+    };
+    let stored = other.is_sparse().then(|| other.entries()).transpose()?;
+    let counts =
+        |term: &[usize; 3]| stored.as_ref().is_none_or(|stored| stored.keys.binary_search(&term[1]).is_ok());
+    let mut terms = Scratch::collect(keys.iter().enumerate().map(term).filter(counts))?;
+    terms.sort_unstable();
+    if other.is_sparse() || other.device().is_gpu() {
+        let used = sorted_keys(terms.iter().map(|term| term[1]))?;
+        terms.iter_mut().for_each(|term| term[1] = used.partition_point(|&row| row < term[1]));
+        other = cells_at(&other, Format::RowSparse, &used)?;
+    }
+    let runs = terms.chunk_by(|a, b| a[0] == b[0]);
+    let rows = collect_keys(runs.clone().map(|run| run[0][0]))?;
+    let ends = Scratch::collect(runs.scan(0, |end, run| {
+        *end += run.len();
+        Some(*end)
+    }))?;
+    let spec = Spec::new(Format::RowSparse.values_shape(other.shape(), rows.len())?, other.dtype());
+    let values =
+        Op::unregistered("_sparse_product", Product { terms, ends }).run_to(&[values, other], spec)?;
+    Ok(Entries { keys: rows, values })
+}
+
+struct Product {
+    /// A row of the result, the row of the other matrix that is added to it, and the value that it is scaled by.
+    terms: Scratch<[usize; 3]>,
+    /// Where the terms of each row end.
+    ends: Scratch<usize>,
+}
+
+impl Product {
+    fn run<T: Float>(&self, values: &[T], other: &[T], output: &mut [T]) {
+        let width = output.len() / self.ends.len();
+        let each = per_task(width * self.terms.len() / self.ends.len());
+        threads::for_each_chunk(output, each * width, |task, rows| {
+            vectorize(
+                #[inline(always)]
+                || {
+                    rows.fill(T::from_f64(0.0));
+                    for (row, sums) in (task * each..).zip(rows.chunks_exact_mut(width)) {
+                        let start = row.checked_sub(1).map_or(0, |previous| self.ends[previous]);
+                        for &[_, source, value] in &self.terms[start..self.ends[row]] {
+                            let pairs = sums.iter_mut().zip(&other[source * width..][..width]);
+                            pairs.for_each(|(sum, &term)| *sum += values[value] * term);
+                        }
+                    }
+                },
+            )
+        });
+    }
+}
+
+impl Operator for Product {
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        if call.outputs[0].size() == 0 {
+            return Ok(());
+        }
+        call.widened(|call| {
+            with_type!(float call.inputs[0].dtype, T => {
+                self.run::<T>(call.inputs[0].data(), call.inputs[1].data(), call.outputs[0].data_mut());
+            });
+            Ok(())
+        })
+    }
+}
