@@ -20,6 +20,27 @@ INLINE T modulo(T a, T b) {
     return rest != 0 && (rest < 0) != (b < 0) ? plus(rest, b) : rest;
 }
 
+INLINE int64 lcm(int64 a, int64 b) {
+    const uint64 first = a < 0 ? minus(0ll, a) : a, second = b < 0 ? minus(0ll, b) : b;
+    uint64 divisor = first;
+    for (uint64 rest = second; rest != 0;) {
+        const uint64 next = divisor % rest;
+        divisor = rest;
+        rest = next;
+    }
+    return divisor == 0 ? 0 : first / divisor * second;
+}
+
+// It wraps. A negative exponent gives the truncated reciprocal, or zero for a base of zero.
+INLINE int64 whole_power(int64 base, int64 exponent) {
+    int64 power = exponent >= 0 || base == 1 || base == -1;
+    for (uint64 bits = exponent < 0 ? minus(0ll, exponent) : exponent; bits != 0; bits >>= 1) {
+        if (bits & 1) power = times(power, base);
+        base = times(base, base);
+    }
+    return power;
+}
+
 // Reflects a negative argument, steps up to 12, and sums the asymptotic series there.
 INLINE double digamma(double x) {
     if (x <= 0 && x == floor(x)) return infinity<double>();
@@ -62,6 +83,7 @@ INLINE T snapped(T x) {
 #define EXACT(name, formula) case code(#name): UNROLLED(formula) break;
 #define VECTOR(name, formula) case code(#name): if constexpr (IS_FLOAT<T>) { UNROLLED(formula) } break;
 #define SCALAR(name, formula) case code(#name): if constexpr (IS_FLOAT<T>) { ROLLED(formula) } break;
+#define WHOLE(name, formula) case code(#name): if constexpr (!IS_FLOAT<T>) { ROLLED(formula) } break;
 
 // A line for each row of src/ops/elementwise/functions.rs, of the same kind. The operands are a, b, c and d.
 template <typename T>
@@ -76,6 +98,10 @@ INLINE Quad<T> apply(uint32 function, Quad<T> (&in)[MOST_OPERANDS]) {
         EXACT(SQUARE, times(a, a))
         EXACT(NOT, a == 0)
         EXACT(IS_NAN, is_nan(a))
+        VECTOR(IS_INFINITE, fabs(a) == infinity<T>())
+        VECTOR(IS_FINITE, fabs(a) < infinity<T>())
+        VECTOR(SIGN_OR_NAN, is_nan(a) ? a : sign(a))
+        VECTOR(MAKE_FINITE, fabs(a) < infinity<T>() ? a : is_nan(a) ? b : a > 0 ? c : d)
         VECTOR(RECIPROCAL, 1 / a)
         VECTOR(SQRT, sqrt(a))
         VECTOR(RSQRT, 1 / sqrt(a))
@@ -87,6 +113,7 @@ INLINE Quad<T> apply(uint32 function, Quad<T> (&in)[MOST_OPERANDS]) {
         VECTOR(TRUNC, trunc(a))
         VECTOR(ROUND, round(a))
         VECTOR(RINT, a - floor(a) <= ceil(a) - a ? floor(a) : ceil(a))
+        VECTOR(NEAREST, rint(a * b / c) * c / b)
 
         VECTOR(EXP, exp(a))
         SCALAR(EXPM1, expm1(a))
@@ -125,6 +152,16 @@ INLINE Quad<T> apply(uint32 function, Quad<T> (&in)[MOST_OPERANDS]) {
         EXACT(MINIMUM, a < b || is_nan(a) ? a : b)
         SCALAR(POWER, pow(a, b))
         SCALAR(HYPOT, hypot(a, b))
+        SCALAR(REMAINDER, b == 0 ? b * infinity<T>() : modulo(a, b))
+        SCALAR(ARCTAN2, atan2(a, b))
+        VECTOR(COPYSIGN, copysign(a, b))
+        SCALAR(LDEXP, a * exp2(floor(b * HALF)) * exp2(b - floor(b * HALF)))
+
+        WHOLE(BIT_AND, a & b)
+        WHOLE(BIT_OR, a | b)
+        WHOLE(BIT_XOR, a ^ b)
+        WHOLE(LCM, lcm(a, b))
+        WHOLE(WHOLE_POWER, whole_power(a, b))
 
         EXACT(EQUAL, a == b)
         EXACT(NOT_EQUAL, a != b)

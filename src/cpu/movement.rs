@@ -61,6 +61,18 @@ impl View {
         Self { start: self.start, axes: order.iter().map(|&axis| self.axes[axis]).collect() }
     }
 
+    /// Replaces two axes by a last one that runs along both, `offset` further on the second.
+    pub fn diagonal(self, first: usize, second: usize, offset: i64) -> Self {
+        let skipped = [-offset, offset].map(|skipped| skipped.max(0) as usize);
+        let len =
+            self.axes[first].0.saturating_sub(skipped[0]).min(self.axes[second].0.saturating_sub(skipped[1]));
+        let mut view = self.narrowed(first, skipped[0], len, 1).narrowed(second, skipped[1], len, 1);
+        let stride =
+            view.axes.remove(first.max(second)).1.wrapping_add(view.axes.remove(first.min(second)).1);
+        view.axes.push((len, stride));
+        view
+    }
+
     /// Inserts an axis along which nothing changes.
     pub fn repeated(mut self, axis: usize, len: usize) -> Self {
         self.axes.insert(axis, (len, 0));

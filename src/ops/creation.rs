@@ -6,7 +6,7 @@ use crate::cpu::threads;
 use crate::cuda::{Grid, Kernel};
 use crate::device::Device;
 
-const NUMBER_TYPE: &str = "{'bfloat16', 'float16', 'float32', 'float64', 'int32', 'int64', 'int8', 'uint8'},\
+pub const NUMBER_TYPE: &str = "{'bfloat16', 'float16', 'float32', 'float64', 'int32', 'int64', 'int8', 'uint8'},\
                            optional, default='float32'";
 
 /// What 1.9.1 lists for `_linspace`: the parameters of `_arange`.
@@ -21,42 +21,57 @@ const LINSPACE_LISTING: &[(&str, &str)] = &[
 ];
 
 pub fn definitions() -> Vec<Definition> {
+    const EYE: &str = "A matrix with ones on one diagonal and zeros elsewhere.";
     let constant = |name, summary, value| {
         Definition::new(name, summary, move |made: Constant| {
             Ok(Fill { shape: Some(made.shape), ctx: made.ctx, dtype: Some(made.dtype), value })
         })
     };
-    let sources = [
-        constant("_zeros", "An array of zeros.", 0.0),
-        constant("_ones", "An array of ones.", 1.0),
-        constant("_npi_zeros", "An array of zeros.", 0.0),
-        constant("_npi_ones", "An array of ones.", 1.0),
-        Definition::new(
-            "_zeros_without_dtype",
-            "Zeros of the type that the graph needs.",
-            |zeros: Untyped| {
-                let dtype = (zeros.dtype != -1).then(|| DType::from_code(zeros.dtype)).transpose()?;
-                Ok(Fill { shape: zeros.shape, ctx: zeros.ctx, dtype, value: 0.0 })
-            },
-        ),
-        Definition::new("_full", "An array filled with one value.", |full: Full| {
-            Ok(Fill { shape: full.shape, ctx: full.ctx, dtype: Some(full.dtype), value: full.value })
+    let arange = |name| {
+        Definition::new(name, "Values a fixed step apart, up to but excluding `stop`.", |range: Arange| {
+            check_repeat(range.repeat).map(|()| range)
         })
-        .aliases(&["_npi_full"]),
-        Definition::new(
-            "_arange",
-            "Values a fixed step apart, up to but excluding `stop`.",
-            |range: Arange| check_repeat(range.repeat).map(|()| range),
-        ),
-        Definition::new("_linspace", "A number of evenly spaced values.", Ok::<Linspace, _>)
-            .listing(LINSPACE_LISTING)
-            .aliases(&["_npi_linspace"]),
-        Definition::new("_eye", "A matrix with ones on one diagonal and zeros elsewhere.", Ok::<Eye, _>),
-    ];
+    };
+    let sources =
+        [
+            constant("_zeros", "An array of zeros.", 0.0),
+            constant("_ones", "An array of ones.", 1.0),
+            constant("_npi_zeros", "An array of zeros.", 0.0),
+            constant("_npi_ones", "An array of ones.", 1.0),
+            Definition::new(
+                "_zeros_without_dtype",
+                "Zeros of the type that the graph needs.",
+                |zeros: Untyped| {
+                    let dtype = (zeros.dtype != -1).then(|| DType::from_code(zeros.dtype)).transpose()?;
+                    Ok(Fill { shape: zeros.shape, ctx: zeros.ctx, dtype, value: 0.0 })
+                },
+            ),
+            Definition::new("_full", "An array filled with one value.", |full: Full| {
+                Ok(Fill { shape: full.shape, ctx: full.ctx, dtype: Some(full.dtype), value: full.value })
+            })
+            .aliases(&["_npi_full"]),
+            arange("_arange"),
+            arange("_npi_arange"),
+            Definition::new("_linspace", "A number of evenly spaced values.", Ok::<Linspace, _>)
+                .listing(LINSPACE_LISTING)
+                .aliases(&["_npi_linspace"]),
+            Definition::new("_eye", EYE, |ClassicEye { N, M, k, ctx, dtype }| {
+                Ok(Eye { N, M: (M != 0).then_some(M), k, ctx, dtype })
+            }),
+            Definition::new("_npi_eye", EYE, Ok::<Eye, _>),
+            Definition::new("_npi_identity", "The identity matrix.", |Constant { shape, ctx, dtype }| {
+                match shape[..] {
+                    [rows, columns] => Ok(Eye { N: rows, M: Some(columns), k: 0, ctx, dtype }),
+                    _ => bail!("shape has {} entries, but must have 2", shape.len()),
+                }
+            }),
+        ];
     let likes = [
-        Definition::new("zeros_like", "Zeros with the input's shape and type.", |()| Ok(FillLike(0.0)))
+        Definition::new("zeros_like", "Zeros with the input's shape and type.", |()| Ok(FillLike::of(0.0)))
             .aliases(&["_sparse_zeros_like"]),
-        Definition::new("ones_like", "Ones with the input's shape and type.", |()| Ok(FillLike(1.0))),
+        Definition::new("ones_like", "Ones with the input's shape and type.", |()| Ok(FillLike::of(1.0))),
+        Definition::new("_npi_full_like", "One value, with the input's shape.", Ok::<FillLike, _>)
+            .inputs(&["a"]),
         Definition::new("_contrib_arange_like", "A range with the input's shape.", |range: ArangeLike| {
             check_repeat(range.repeat).map(|()| range)
         })
@@ -145,15 +160,34 @@ impl Operator for Fill {
     }
 }
 
-struct FillLike(f64);
+parameters! {
+    struct FillLike {
+        /// The value of every element.
+        fill_value: f64,
+        /// Unused: the result is on the input's device.
+        ctx: Context = Context(None),
+        /// The type of the result, if not the input's.
+        dtype: Option<DType> = None,
+    }
+}
+
+impl FillLike {
+    fn of(fill_value: f64) -> Self {
+        Self { fill_value, ctx: Context(None), dtype: None }
+    }
+}
 
 impl Operator for FillLike {
     fn writes(&self, _: Mode) -> Writes {
         Writes::ElementWise
     }
 
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        if self.dtype.is_some() { types.set_output(0, self.dtype) } else { types.all_same() }
+    }
+
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        call.outputs[0].fill(self.0)
+        call.outputs[0].fill(self.fill_value)
     }
 
     fn gpu(&self, call: &mut Call) -> Result<()> {
@@ -355,7 +389,7 @@ impl Operator for Linspace {
 }
 
 parameters! {
-    struct Eye {
+    struct ClassicEye {
         /// The number of rows.
         N: i64,
         /// The number of columns, or 0 for as many as rows.
@@ -370,6 +404,21 @@ parameters! {
     }
 }
 
+parameters! {
+    struct Eye {
+        /// The number of rows.
+        N: i64,
+        /// The number of columns, or None for as many as rows.
+        M: Option<i64> = None => ", optional, default=None",
+        /// How far above the main diagonal the ones are.
+        k: i64 = 0,
+        /// The device of the result.
+        ctx: Context = Context(None),
+        /// The type of the result.
+        dtype: DType = DType::Float32 => NUMBER_TYPE,
+    }
+}
+
 impl Operator for Eye {
     fn writes(&self, _: Mode) -> Writes {
         Writes::Direct
@@ -380,13 +429,9 @@ impl Operator for Eye {
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        ensure!(
-            self.N >= 0 && self.M >= 0,
-            "N is {} and M is {}, but neither may be negative",
-            self.N,
-            self.M
-        );
-        shapes.set_output(0, &Shape::from_signed([self.N, if self.M == 0 { self.N } else { self.M }])?)
+        let (rows, columns) = (self.N, self.M.unwrap_or(self.N));
+        ensure!(rows >= 0 && columns >= 0, "N is {rows} and M is {columns}, but neither may be negative");
+        shapes.set_output(0, &Shape::from_signed([rows, columns])?)
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {

@@ -54,6 +54,15 @@ impl Definition {
         Self::built(name, summary, P::describe, build)
     }
 
+    /// Likewise, for a name whose parameters decide which operator it is.
+    pub fn choosing<P: Parameters + 'static>(
+        name: &'static str,
+        summary: &'static str,
+        build: impl Fn(P) -> Result<Box<dyn Operator>> + Send + Sync + 'static,
+    ) -> Self {
+        Self::built(name, summary, P::describe, Box::new(move |pairs| build(P::parse(pairs)?)))
+    }
+
     pub(super) fn built(
         name: &'static str,
         summary: &'static str,

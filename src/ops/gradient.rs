@@ -1,6 +1,8 @@
 //! An operator's gradient, written once as ordinary operators. It serves autograd, executors and higher
 //! orders, and the inputs and outputs that it names are all that the tape keeps alive.
 
+mod chain;
+
 use std::fmt::Display;
 
 use smallvec::SmallVec;
@@ -8,6 +10,7 @@ use smallvec::SmallVec;
 use super::identity::Identity;
 use super::{Builder, Derivative, Kernel, Op, Operator, Program, Value};
 use crate::array::Array;
+use crate::dtype::DType;
 use crate::error::{Error, Kind, Result};
 use crate::memory::heap;
 use crate::mode::Mode;
@@ -22,6 +25,8 @@ pub struct Gradient<'a> {
     wanted: &'a [bool],
     output_count: usize,
     first_head: Option<Value>,
+    /// The operator's inputs, outputs and heads, if it is a step of a formula and they are not the arguments.
+    frame: Option<&'a [Value]>,
     results: Vec<Option<Value>>,
     /// The mode of the forward call.
     pub mode: Mode,
@@ -35,17 +40,22 @@ impl Gradient<'_> {
     /// The value that the input had before the forward call.
     pub fn input(&self, input: usize) -> Value {
         assert!(input < self.wanted.len());
-        Value(input)
+        self.argument(input)
     }
 
     pub fn output(&self, output: usize) -> Value {
         assert!(output < self.output_count);
-        Value(self.wanted.len() + output)
+        self.argument(self.wanted.len() + output)
+    }
+
+    fn argument(&self, position: usize) -> Value {
+        self.frame.map_or(Value(position), |frame| frame[position])
     }
 
     /// The gradient with respect to an output; zeros if that output was not used.
     pub fn head(&self, output: usize) -> Value {
-        let own = Value(self.output(output).0 + self.output_count);
+        assert!(output < self.output_count);
+        let own = self.argument(self.wanted.len() + self.output_count + output);
         self.first_head.filter(|_| output == 0).unwrap_or(own)
     }
 
@@ -114,15 +124,19 @@ impl Gradient<'_> {
         Ok(self.custom("_reshaped", Identity, &[value], &[Spec::new(shape.clone(), spec.dtype)])?[0])
     }
 
+    pub fn cast(&mut self, value: Value, dtype: DType) -> Result<Value> {
+        if self.builder.spec(value).dtype == dtype {
+            return Ok(value);
+        }
+        self.apply("Cast", &[value], &[("dtype", &dtype)])
+    }
+
     /// Gives an input's gradient, which is reshaped and cast to the input's spec. One that is never set is zero.
     pub fn set(&mut self, input: usize, gradient: Value) -> Result<()> {
         if self.wanted[input] {
             let spec = self.spec(self.input(input));
-            let mut gradient = self.reshape(gradient, &spec.shape)?;
-            if self.builder.spec(gradient).dtype != spec.dtype {
-                gradient = self.apply("Cast", &[gradient], &[("dtype", &spec.dtype)])?;
-            }
-            self.results[input] = Some(gradient);
+            let gradient = self.reshape(gradient, &spec.shape)?;
+            self.results[input] = Some(self.cast(gradient, spec.dtype)?);
         }
         Ok(())
     }
@@ -155,6 +169,7 @@ impl Recipe {
             wanted,
             output_count: kernel.outputs.len(),
             first_head: None,
+            frame: None,
             results: heap::filled(None, wanted.len())?,
             mode: kernel.mode,
         };

@@ -9,6 +9,7 @@ use crate::device::Device;
 pub fn definitions() -> Vec<Definition> {
     vec![
         Definition::new("_copy", "Returns a copy of the input.", |()| Ok(Identity)).aliases(&["identity"]),
+        Definition::new("_np_copy", "Returns a copy of the input.", |()| Ok(Identity)).inputs(&["a"]),
         Definition::new("BlockGrad", "Returns the input, and lets no gradient through.", |()| Ok(Identity))
             .aliases(&["_sparse_stop_gradient", "stop_gradient"])
             .zero_gradient(),

@@ -136,8 +136,9 @@ impl Kernel {
         }
         let mut outputs = self.run_dense(inputs, device)?;
         for (output, target) in outputs.iter_mut().zip(targets) {
-            target
-                .assign(std::mem::replace(output, target.clone()))
+            let is_update = inputs.iter().any(|input| input.overlaps(target));
+            let write = if is_update { Array::update } else { Array::assign };
+            write(target, std::mem::replace(output, target.clone()))
                 .map_err(|error| self.blame(error, inputs))?;
         }
         Ok(outputs)

@@ -15,6 +15,7 @@ mod call;
 mod definition;
 mod execute;
 mod facts;
+mod formula;
 mod gradient;
 mod kernel;
 mod on_gpu;
@@ -39,6 +40,7 @@ mod linear;
 mod loss;
 mod movement;
 mod normalization;
+mod numpy;
 mod optimizer;
 pub mod random;
 mod reduce;
@@ -80,6 +82,7 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
     loss::definitions,
     movement::definitions,
     normalization::definitions,
+    numpy::definitions,
     reduce::definitions,
     reshape::definitions,
     softmax::definitions,

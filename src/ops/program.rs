@@ -82,6 +82,17 @@ impl Builder {
         Ok(Value(first))
     }
 
+    pub fn step_count(&self) -> usize {
+        self.steps.len()
+    }
+
+    /// A step's operator, its inputs and its outputs.
+    pub fn step(&self, step: usize) -> Result<(Op, Vec<Value>, Vec<Value>)> {
+        let Step { kernel, inputs, outputs, .. } = &self.steps[step];
+        let inputs = heap::collect(inputs.iter().map(|used| Value(used.value)))?;
+        Ok((kernel.op.clone(), inputs, heap::collect(outputs.clone().map(Value))?))
+    }
+
     /// Leaves out the steps that no result depends on.
     pub fn finish(mut self, results: &[Value]) -> Result<Program> {
         let mut is_used = heap::filled(false, self.specs.len())?;

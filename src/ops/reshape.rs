@@ -1,6 +1,7 @@
 //! Operators that give the same elements another shape, and those that report a shape.
 
 use super::prelude::*;
+use crate::error::quoted;
 use crate::shape::{Tupled, product};
 
 pub fn definitions() -> Vec<Definition> {
@@ -15,6 +16,27 @@ pub fn definitions() -> Vec<Definition> {
         Definition::new("expand_dims", "Inserts an axis of length 1.", view::<ExpandDims>)
             .aliases(&["_npi_expand_dims"]),
         Definition::new("squeeze", "Removes axes of length 1.", view::<Squeeze>),
+        Definition::new("_np_squeeze", "Removes axes of length 1.", |squeeze| view(NumpySqueeze(squeeze)))
+            .inputs(&["a"]),
+        Definition::new(
+            "_np_reshape",
+            "Gives the input a new shape of the same size.",
+            |given: NumpyReshape| {
+                ensure!(
+                    given.newshape.iter().all(|&dim| dim >= -1),
+                    "newshape has a negative value other than -1"
+                );
+                ExtendedReshape { newshape: given.newshape, reverse: false, order: given.order }.checked()
+            },
+        )
+        .inputs(&["a"]),
+        Definition::new(
+            "_npx_reshape",
+            "Gives the input a new shape, which may refer to the old.",
+            ExtendedReshape::checked,
+        )
+        .aliases(&["_npi_reshape"])
+        .inputs(&["a"]),
         Definition::new("reshape_like", "Gives lhs the shape of rhs, or a part of it.", view::<ReshapeLike>)
             .aliases(&["_npx_reshape_like"])
             .inputs(&["lhs", "rhs"]),
@@ -108,6 +130,23 @@ impl Rule for Reshape {
 
 /// The shape that `Reshape`'s special values give for an input of shape `dims`. Its size is not checked.
 pub fn resolve_codes(dims: &[Dim], codes: &[i64], reverse: bool) -> Result<PartialShape> {
+    resolve(dims, codes, reverse, &[Code::Copy, Code::Infer, Code::CopyRest, Code::Merge, Code::Split])
+}
+
+/// What an entry of a new shape does with the next of the old dimensions.
+#[derive(Clone, Copy)]
+enum Code {
+    Replace,
+    Infer,
+    Copy,
+    DropOne,
+    CopyRest,
+    Merge,
+    Split,
+}
+
+/// `meanings` are those of 0, -1, -2 and so on.
+fn resolve(dims: &[Dim], codes: &[i64], reverse: bool, meanings: &[Code]) -> Result<PartialShape> {
     ensure!(
         codes.len() <= 2 * crate::shape::MAX_RANK,
         "shape has {} entries, which is too many",
@@ -128,9 +167,17 @@ pub fn resolve_codes(dims: &[Dim], codes: &[i64], reverse: bool) -> Result<Parti
     let (mut old, mut wanted) = (old.into_iter(), wanted.into_iter());
     let (mut new, mut inferred) = (Axes::<Dim>::new(), None);
     while let Some(code) = wanted.next() {
-        match code {
-            0 => new.push(old.next().ok_or_else(misfit)?),
-            -1 => {
+        let meaning =
+            if code > 0 { Some(&Code::Replace) } else { meanings.get(code.unsigned_abs() as usize) };
+        let Some(meaning) = meaning else {
+            bail!("shape has the value {code}, but the special values end at -{}", meanings.len() - 1)
+        };
+        match meaning {
+            Code::DropOne => {
+                _ = old.next().filter(|dim| dim.is_none_or(|dim| dim == 1)).ok_or_else(misfit)?
+            }
+            Code::Copy => new.push(old.next().ok_or_else(misfit)?),
+            Code::Infer => {
                 ensure!(
                     inferred.replace(new.len()).is_none(),
                     "shape {} has more than one -1",
@@ -139,9 +186,11 @@ pub fn resolve_codes(dims: &[Dim], codes: &[i64], reverse: bool) -> Result<Parti
                 new.push(Some(1));
                 old.next();
             }
-            -2 => new.extend(old.by_ref()),
-            -3 => new.push(product(&[old.next().ok_or_else(misfit)?, old.next().ok_or_else(misfit)?])),
-            -4 => {
+            Code::CopyRest => new.extend(old.by_ref()),
+            Code::Merge => {
+                new.push(product(&[old.next().ok_or_else(misfit)?, old.next().ok_or_else(misfit)?]))
+            }
+            Code::Split => {
                 let whole = old.next().ok_or_else(misfit)?;
                 let parts = match wanted.next().zip(wanted.next()).ok_or_else(misfit)? {
                     (-1, second @ 1..) => [whole.map(|whole| whole / second as usize), Some(second as usize)],
@@ -154,11 +203,10 @@ pub fn resolve_codes(dims: &[Dim], codes: &[i64], reverse: bool) -> Result<Parti
                 }
                 new.extend(parts);
             }
-            1.. => {
+            Code::Replace => {
                 new.push(Some(code as usize));
                 old.next();
             }
-            _ => bail!("shape has the value {code}, but the special values end at -4"),
         }
     }
     if let Some(axis) = inferred {
@@ -170,6 +218,44 @@ pub fn resolve_codes(dims: &[Dim], codes: &[i64], reverse: bool) -> Result<Parti
     let new = PartialShape::from(new);
     new.check()?;
     Ok(new)
+}
+
+parameters! {
+    struct NumpyReshape {
+        /// The new shape, in which one -1 is inferred.
+        newshape: Tuple<i64>,
+        /// Only C, for row-major order, is supported.
+        order: String = "C".into(),
+    }
+}
+
+parameters! {
+    struct ExtendedReshape {
+        /// The new shape. -1 is inferred, -2 copies a dimension, -3 drops one of length 1, -4 copies the rest, -5 merges two, and -6 splits one into the next two.
+        newshape: Tuple<i64>,
+        /// Reads the special values from right to left.
+        reverse: bool = false,
+        /// Only C, for row-major order, is supported.
+        order: String = "C".into(),
+    }
+}
+
+impl ExtendedReshape {
+    fn checked(self) -> Result<View<Self>> {
+        ensure!(
+            self.order == "C",
+            "order is {}, but only 'C' is supported; transpose first",
+            quoted(&self.order)
+        );
+        view(self)
+    }
+}
+
+impl Rule for ExtendedReshape {
+    fn apply(&self, dims: &[Dim], _: &Shapes) -> Result<PartialShape> {
+        use Code::*;
+        resolve(dims, &self.newshape, self.reverse, &[Replace, Infer, Copy, DropOne, CopyRest, Merge, Split])
+    }
 }
 
 struct Flatten;
@@ -204,6 +290,22 @@ parameters! {
 
 impl Rule for Squeeze {
     fn apply(&self, dims: &[Dim], _: &Shapes) -> Result<PartialShape> {
+        self.remaining(dims).map(|kept| if kept.rank() == Some(0) { [Some(1)].into() } else { kept })
+    }
+}
+
+/// It may leave no axis, and takes an array of rank 0 to have one.
+struct NumpySqueeze(Squeeze);
+
+impl Rule for NumpySqueeze {
+    fn apply(&self, dims: &[Dim], _: &Shapes) -> Result<PartialShape> {
+        let names_axis = self.0.axis.as_ref().is_some_and(|axes| !axes.is_empty());
+        self.0.remaining(if dims.is_empty() && names_axis { &[Some(1)] } else { dims })
+    }
+}
+
+impl Squeeze {
+    fn remaining(&self, dims: &[Dim]) -> Result<PartialShape> {
         let mut is_removed: Axes<bool> =
             dims.iter().map(|&dim| self.axis.is_none() && dim == Some(1)).collect();
         if self.axis.is_none() && dims.contains(&None) {
@@ -217,9 +319,7 @@ impl Rule for Squeeze {
             );
             ensure!(!std::mem::replace(&mut is_removed[axis], true), "axis {given} is given twice");
         }
-        let kept: Axes<Dim> =
-            dims.iter().zip(is_removed).filter(|(_, is_removed)| !is_removed).map(|(&dim, _)| dim).collect();
-        Ok(if kept.is_empty() { [Some(1)].into() } else { kept.into() })
+        Ok(dims.iter().zip(is_removed).filter(|(_, is_removed)| !is_removed).map(|(&dim, _)| dim).collect())
     }
 }
 

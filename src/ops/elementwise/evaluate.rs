@@ -36,13 +36,24 @@ impl<'a> From<Tensor<'a>> for Operand<'a> {
 /// Sets `output` to `function` of the operands, which broadcast to its shape and are converted to its type.
 /// It works on any device.
 pub fn evaluate(function: &Function, operands: &[Operand], output: &mut TensorMut) -> Result<()> {
+    evaluate_as(output.dtype, function, operands, output)
+}
+
+/// Likewise, but computes as for a result of `dtype`, and converts that to the output's type.
+#[inline]
+pub fn evaluate_as(
+    dtype: DType,
+    function: &Function,
+    operands: &[Operand],
+    output: &mut TensorMut,
+) -> Result<()> {
     if output.size() == 0 {
         return Ok(());
     }
     if output.view().device().is_gpu() {
-        return gpu::evaluate(function, operands, output);
+        return gpu::evaluate(dtype, function, operands, output);
     }
-    match (output.dtype, function.integer) {
+    match (dtype, function.integer) {
         (DType::Float32 | DType::Float16, _) => spread(function.single, operands, output),
         (DType::Float64, _) | (_, None) => spread(function.double, operands, output),
         (_, Some(integer)) => spread(integer, operands, output),

@@ -5,12 +5,14 @@
 //!
 //! - `exact`: it vectorises, and has a loop for integers;
 //! - `vector`: it vectorises;
-//! - `scalar`: it calls a library, so one copy of its loop serves every instruction set.
+//! - `scalar`: it calls a library, so one copy of its loop serves every instruction set;
+//! - `whole`: it is for integers alone.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E, LOG10_E, PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, LOG10_E, PI};
 
 use super::special::{
-    digamma, erf, erfinv, exp, expm1_of_negative, is_nan, log, modulo, sigmoid, softplus, tanh, truth, wide,
+    digamma, erf, erfinv, exp, expm1_of_negative, is_nan, lcm, log, modulo, sigmoid, softplus, tanh, truth,
+    whole, whole_power, wide,
 };
 use super::{Function, Term};
 use crate::cpu::simd::vectorize;
@@ -38,8 +40,10 @@ macro_rules! functions {
         };
     )+};
     (@single scalar $($row:tt)+) => { functions!(@loop f32, plainly, $($row)+) };
+    (@single whole $($row:tt)+) => { functions!(@loop f32, plainly, $($row)+) };
     (@single $kind:ident $($row:tt)+) => { functions!(@loop f32, vectorize, $($row)+) };
     (@integer exact $($row:tt)+) => { Some(functions!(@loop i64, plainly, $($row)+)) };
+    (@integer whole $($row:tt)+) => { functions!(@integer exact $($row)+) };
     (@integer $($row:tt)+) => { None };
     (@loop $type:ty, $compiled:ident, ($($operand:ident),+) $formula:expr) => {{
         type T = $type;
@@ -79,6 +83,11 @@ functions! { |h, y|
     exact SQUARE(x) = x.times(x) => [h * x * 2.0];
     exact NOT(x) = truth(x == T::ZERO);
     exact IS_NAN(x) = truth(is_nan(x));
+    vector IS_INFINITE(x) = truth(x.is_infinite());
+    vector IS_FINITE(x) = truth(x.is_finite());
+    vector SIGN_OR_NAN(x) = if x.is_nan() { x } else { truth::<T>(x > 0.0) - truth::<T>(x < 0.0) };
+    vector MAKE_FINITE(x, nan, high, low) = if x.is_finite() { x } else if x.is_nan() { nan } else if x > 0.0 { high } else { low }
+        => [h.with(&SELECT, &[h.constant(0.0), x.map(&IS_FINITE)])];
     vector RECIPROCAL(x) = 1.0 / x => [-h * y * y];
     vector SQRT(x) = x.sqrt() => [h * 0.5 / y];
     vector RSQRT(x) = 1.0 / x.sqrt() => [h * -0.5 * y / x];
@@ -91,6 +100,8 @@ functions! { |h, y|
     vector ROUND(x) = x.round();
     /// Ties go down, as in MXNet 1.9.1, and not to even.
     vector RINT(x) = if x - x.floor() <= x.ceil() - x { x.floor() } else { x.ceil() };
+    /// To a multiple of `unit / parts`, with ties to even.
+    vector NEAREST(x, parts, unit) = (x * parts / unit).round_ties_even() * unit / parts;
 
     vector EXP(x) = exp(x) => [h * y];
     scalar EXPM1(x) = x.exp_m1() => [h * x.map(&EXP)];
@@ -131,6 +142,17 @@ functions! { |h, y|
         => [h * b.with(&GREATER_EQUAL, &[a]), h * b.with(&LESSER, &[a])];
     scalar POWER(a, b) = a.powf(b) => [h * b * a.with(&POWER, &[b - 1.0]), h * y * a.map(&LOG)];
     scalar HYPOT(a, b) = a.hypot(b) => [h * a / y, h * b / y];
+    scalar REMAINDER(a, b) = if b == 0.0 { T::NAN } else { modulo(a, b) } => [h, -h * (a / b).map(&FLOOR)];
+    scalar ARCTAN2(a, b) = a.atan2(b) => [h * b / (a * a + b * b), -h * a / (a * a + b * b)];
+    vector COPYSIGN(a, b) = a.copysign(b) => [h * h.constant(1.0).with(&COPYSIGN, &[a]) * h.constant(1.0).with(&COPYSIGN, &[b])];
+    /// In two steps, since the power alone may be out of range.
+    scalar LDEXP(a, b) = a * (b * 0.5).floor().exp2() * (b - (b * 0.5).floor()).exp2() => [h.with(&LDEXP, &[b]), h * y * LN_2];
+
+    whole BIT_AND(a, b) = whole(a, b, |a, b| a & b);
+    whole BIT_OR(a, b) = whole(a, b, |a, b| a | b);
+    whole BIT_XOR(a, b) = whole(a, b, |a, b| a ^ b);
+    whole LCM(a, b) = whole(a, b, lcm);
+    whole WHOLE_POWER(a, b) = whole(a, b, whole_power);
 
     exact EQUAL(a, b) = truth(a == b);
     exact NOT_EQUAL(a, b) = truth(a != b);

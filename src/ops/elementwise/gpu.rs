@@ -23,6 +23,10 @@ impl GpuElements {
         let address = tensor.address() + start * tensor.dtype.size();
         Self { address, dtype: tensor.dtype.code(), is_condition: 0 }
     }
+
+    pub fn is_float(self) -> bool {
+        DType::from_code(self.dtype).is_ok_and(DType::is_float)
+    }
 }
 
 impl From<Tensor<'_>> for GpuElements {
@@ -97,8 +101,8 @@ impl Job {
 }
 
 /// The output must not be empty.
-pub fn evaluate(function: &Function, operands: &[Operand], output: &TensorMut) -> Result<()> {
-    let computed = match arithmetic(output.dtype) {
+pub fn evaluate(dtype: DType, function: &Function, operands: &[Operand], output: &TensorMut) -> Result<()> {
+    let computed = match arithmetic(dtype) {
         DType::Int64 if function.integer.is_none() => DType::Float64,
         computed => computed,
     };
@@ -148,7 +152,7 @@ mod tests {
             Some((words.next()?.to_lowercase(), words.next()?))
         });
         let is_name = |name: &str| name.starts_with(|first: char| first.is_ascii_uppercase());
-        rows.filter(|(kind, name)| ["exact", "vector", "scalar"].contains(&&**kind) && is_name(name))
+        rows.filter(|(kind, name)| ["exact", "vector", "scalar", "whole"].contains(&&**kind) && is_name(name))
             .collect()
     }
 

@@ -52,9 +52,7 @@ impl Map {
 
     fn constant(&self, value: f64, dtype: DType) -> f64 {
         match self.inference {
-            Inference::Scalar { .. } => {
-                with_type!(any dtype, T => Element::to_f64(<T as Element>::from_f64(value)))
-            }
+            Inference::Scalar { .. } => rounded(value, dtype),
             _ => value,
         }
     }
@@ -128,6 +126,11 @@ impl Operator for Map {
         let inputs: Vec<Value> = (0..g.input_count()).map(|input| g.input(input)).collect();
         self.differentiate(g, &inputs)
     }
+}
+
+/// `value` as an element of this type holds it.
+pub fn rounded(value: f64, dtype: DType) -> f64 {
+    with_type!(any dtype, T => Element::to_f64(<T as Element>::from_f64(value)))
 }
 
 /// What is known of the shape that two shapes broadcast to.

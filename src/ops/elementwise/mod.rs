@@ -17,6 +17,7 @@ mod special;
 mod sum;
 mod tables;
 mod term;
+mod ufunc;
 
 pub use elements::{Elements, Staging, store};
 pub use evaluate::{Operand, evaluate};
@@ -29,11 +30,18 @@ pub use term::derive;
 use super::Definition;
 
 pub fn definitions() -> Vec<Definition> {
-    [tables::definitions, activation::definitions, cast::definitions, select::definitions, sum::definitions]
-        .iter()
-        .flat_map(|family| family())
-        .map(Definition::gpu_kernel)
-        .collect()
+    [
+        tables::definitions,
+        ufunc::definitions,
+        activation::definitions,
+        cast::definitions,
+        select::definitions,
+        sum::definitions,
+    ]
+    .iter()
+    .flat_map(|family| family())
+    .map(Definition::gpu_kernel)
+    .collect()
 }
 
 /// The most operands that a function has.

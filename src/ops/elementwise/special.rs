@@ -29,6 +29,32 @@ pub fn wide<T: Float>(x: T, function: impl Fn(f64) -> f64) -> T {
     function(x.to_f64()).cast()
 }
 
+/// Computes in int64, whatever the type.
+#[inline(always)]
+pub fn whole<T: Element>(a: T, b: T, function: impl Fn(i64, i64) -> i64) -> T {
+    function(a.to_i64(), b.to_i64()).cast()
+}
+
+pub fn lcm(a: i64, b: i64) -> i64 {
+    let (a, b) = (a.unsigned_abs(), b.unsigned_abs());
+    let (mut divisor, mut rest) = (a, b);
+    while rest != 0 {
+        (divisor, rest) = (rest, divisor % rest);
+    }
+    a.checked_div(divisor).map_or(0, |part| part.wrapping_mul(b).cast_signed())
+}
+
+/// It wraps. A negative exponent gives the truncated reciprocal, or zero for a base of zero.
+pub fn whole_power(mut base: i64, exponent: i64) -> i64 {
+    let (mut power, mut bits) =
+        (i64::from(exponent >= 0 || base.unsigned_abs() == 1), exponent.unsigned_abs());
+    while bits != 0 {
+        power = if bits & 1 == 1 { power.wrapping_mul(base) } else { power };
+        (base, bits) = (base.wrapping_mul(base), bits >> 1);
+    }
+    power
+}
+
 #[inline(always)]
 pub fn truth<T: Element>(holds: bool) -> T {
     if holds { T::ONE } else { T::ZERO }

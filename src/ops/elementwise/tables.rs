@@ -6,7 +6,7 @@ use super::map::{Inference, Map, Slot};
 use crate::ops::prelude::*;
 
 /// An operator's name and aliases.
-type Names = (&'static str, &'static [&'static str]);
+pub(super) type Names = (&'static str, &'static [&'static str]);
 
 #[rustfmt::skip]
 static UNARY: &[(Names, &Function, &str)] = &[
@@ -117,7 +117,7 @@ static BINARY: &[(&Function, &str, &[Names])] = &[
 ];
 
 parameters! {
-    struct Scalar {
+    pub(super) struct Scalar {
         /// The other operand.
         scalar: f64 = 1.0,
         /// If false, an input of integers gives a float64 result.

@@ -3,6 +3,7 @@
 //! moving, and each is the other's gradient.
 
 mod coordinates;
+mod deletion;
 mod encoding;
 mod gpu;
 mod mask;
@@ -21,6 +22,7 @@ use crate::cpu::indexed::Selection;
 pub fn definitions() -> Vec<Definition> {
     let families = [
         coordinates::definitions,
+        deletion::definitions,
         encoding::definitions,
         mask::definitions,
         order::definitions,

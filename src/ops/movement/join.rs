@@ -11,16 +11,24 @@ pub fn definitions() -> Vec<Definition> {
             moved(Concat { count: array_count("num_args", num_args)?, axis: dim, shares_equally })
         })
     };
+    let stack = |name| {
+        Definition::new(name, "Joins arrays of one shape along a new axis.", |stack: Stack| {
+            array_count("num_args", stack.num_args).and(moved(stack))
+        })
+    };
     [
         concat("Concat", "Joins arrays along an axis.", false).aliases(&["_sparse_concat", "concat"]),
         concat("_rnn_param_concat", "Joins the parameters of a recurrent layer.", true)
             .aliases(&["_npi_rnn_param_concat"]),
-        Definition::new("stack", "Joins arrays of one shape along a new axis.", |stack: Stack| {
-            array_count("num_args", stack.num_args).and(moved(stack))
-        }),
+        stack("stack"),
+        stack("_npi_stack"),
     ]
     .map(|definition| definition.variadic("data", "num_args"))
     .into()
+}
+
+pub fn concatenation(count: usize, axis: i32) -> Result<impl Operator> {
+    moved(Concat { count, axis, shares_equally: false })
 }
 
 /// Lays the inputs one after another along an axis of the output, on which they have these lengths.

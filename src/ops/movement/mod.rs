@@ -1,6 +1,7 @@
 //! Operators that move elements without looking at them. Each describes its work as a [`Plan`] of strided
 //! copies, from which its code and its gradients of every order follow.
 
+mod diagonal;
 mod expand;
 pub(super) mod gpu;
 mod join;
@@ -10,7 +11,10 @@ mod slice;
 mod split;
 mod upsampling;
 
-use plan::Plan;
+pub use diagonal::Plane;
+pub use join::concatenation;
+pub use plan::{Piece, Plan};
+pub use slice::slice_range;
 use smallvec::SmallVec;
 
 use super::prelude::*;
@@ -18,6 +22,7 @@ use crate::memory::heap;
 
 pub fn definitions() -> Vec<Definition> {
     let families = [
+        diagonal::definitions,
         expand::definitions,
         join::definitions,
         permute::definitions,
@@ -116,15 +121,25 @@ fn plan_of_gradient(movement: &dyn Movement, g: &Gradient) -> Result<Plan> {
 }
 
 /// Checks a parameter that gives a number of inputs or outputs.
-fn array_count(name: &str, count: i32) -> Result<usize> {
+pub fn array_count(name: &str, count: i32) -> Result<usize> {
     const MOST: i32 = 1 << 20;
     ensure!((1..=MOST).contains(&count), "{name} is {count}, but must be from 1 to {MOST}");
     Ok(count as usize)
 }
 
 /// Resolves the axis that the parameter `name` gives.
-fn named_axis(name: &str, axis: impl Into<i64>, rank: usize) -> Result<usize> {
+pub fn named_axis(name: &str, axis: impl Into<i64>, rank: usize) -> Result<usize> {
     resolve_axis(axis, rank).map_err(|error| error.during(name))
+}
+
+/// Resolves the axes that the parameter `name` lists, none of them twice.
+pub fn distinct_axes(name: &str, axes: &[i64], rank: usize) -> Result<Axes<usize>> {
+    axes.iter().try_fold(Axes::new(), |mut resolved, &given| {
+        let axis = named_axis(name, given, rank)?;
+        ensure!(!resolved.contains(&axis), "{name} names axis {given} twice");
+        resolved.push(axis);
+        Ok(resolved)
+    })
 }
 
 /// `dims` with another length on one axis.

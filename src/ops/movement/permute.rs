@@ -1,6 +1,6 @@
 //! Operators that put an array's elements in another order.
 
-use super::{Movement, Plan, moved, named_axis, scaled};
+use super::{Movement, Plan, distinct_axes, moved, named_axis, scaled};
 use crate::cpu::movement::View;
 use crate::ops::prelude::*;
 use crate::shape::{MAX_RANK, Tupled};
@@ -18,6 +18,11 @@ pub fn definitions() -> Vec<Definition> {
             .aliases(&["_npi_swapaxes", "swapaxes"]),
         Definition::new("reverse", "Reverses the order along some axes.", moved::<Reverse>)
             .aliases(&["flip"]),
+        Definition::new("_np_transpose", "Permutes the axes.", moved::<NumpyTranspose>).inputs(&["a"]),
+        Definition::new("_np_moveaxis", "Moves some axes to new positions.", moved::<MoveAxis>)
+            .inputs(&["a"]),
+        Definition::new("_npi_flip", "Reverses the order along some axes.", moved::<Flip>),
+        Definition::new("_npi_rot90", "Turns the array by quarters in the plane of two axes.", moved::<Turn>),
         blocks("depth_to_space", "Spreads groups of channels over blocks of pixels.", true),
         blocks("space_to_depth", "Stacks blocks of pixels as groups of channels.", false),
     ]
@@ -56,14 +61,56 @@ impl Permutation for Transpose {
         if self.axes.is_empty() {
             return Ok((0..rank).rev().collect());
         }
-        ensure!(self.axes.len() == rank, "axes has {} entries, but data has {rank} axes", self.axes.len());
-        let order: Axes<usize> =
-            self.axes.iter().map(|&axis| named_axis("axes", axis, rank)).collect::<Result<_>>()?;
-        ensure!(
-            (0..rank).all(|axis| order.contains(&axis)),
-            "axes is {}, but must name each axis once",
-            Tupled(&self.axes)
-        );
+        permutation(&self.axes, rank, "MXNetError")
+    }
+}
+
+/// A repeated axis raises `exception`.
+fn permutation(axes: &[i64], rank: usize, exception: &'static str) -> Result<Axes<usize>> {
+    ensure!(axes.len() == rank, "axes has {} entries, but data has {rank} axes", axes.len());
+    let order: Axes<usize> =
+        axes.iter().map(|&axis| named_axis("axes", axis, rank)).collect::<Result<_>>()?;
+    if !(0..rank).all(|axis| order.contains(&axis)) {
+        let text = format!("axes is {}, but must name each axis once", Tupled(axes));
+        return Err(Error::invalid(text).raised_as(exception));
+    }
+    Ok(order)
+}
+
+parameters! {
+    struct NumpyTranspose {
+        /// The axis of the input that each axis of the output is. By default, their order is reversed.
+        axes: Option<Tuple<i64>> = None => "Shape(tuple), optional, default=None",
+    }
+}
+
+impl Permutation for NumpyTranspose {
+    fn order(&self, rank: usize) -> Result<Axes<usize>> {
+        self.axes.as_ref().map_or(Ok((0..rank).rev().collect()), |axes| permutation(axes, rank, "ValueError"))
+    }
+}
+
+parameters! {
+    struct MoveAxis {
+        /// The axes to move.
+        source: Tuple<i64>,
+        /// Where each of them goes.
+        destination: Tuple<i64>,
+    }
+}
+
+impl Permutation for MoveAxis {
+    fn order(&self, rank: usize) -> Result<Axes<usize>> {
+        let sources = distinct_axes("source", &self.source, rank)?;
+        let destinations = distinct_axes("destination", &self.destination, rank)?;
+        let (given, wanted) = (sources.len(), destinations.len());
+        ensure!(given == wanted, "source has {given} entries, but destination has {wanted}");
+        let mut order: Axes<usize> = (0..rank).filter(|axis| !sources.contains(axis)).collect();
+        for axis in 0..rank {
+            if let Some(at) = destinations.iter().position(|&destination| destination == axis) {
+                order.insert(axis, sources[at]);
+            }
+        }
         Ok(order)
     }
 }
@@ -100,11 +147,73 @@ impl Movement for Reverse {
     }
 
     fn plan(&self, inputs: &[&Shape], _: &[&Shape]) -> Result<Plan> {
-        let shape = inputs[0];
-        Plan::reading(self.axis.iter().try_fold(View::whole(shape), |view, &axis| {
-            let axis = resolve_axis(axis, shape.rank())?;
-            Ok::<_, Error>(view.narrowed(axis, shape[axis].saturating_sub(1), shape[axis], -1))
-        })?)
+        let axes = self.axis.iter().map(|&axis| resolve_axis(axis, inputs[0].rank()));
+        Plan::reading(reversed(inputs[0], &axes.collect::<Result<Axes<_>>>()?))
+    }
+}
+
+fn reversed(shape: &Shape, axes: &[usize]) -> View {
+    let reverse =
+        |view: View, &axis: &usize| view.narrowed(axis, shape[axis].saturating_sub(1), shape[axis], -1);
+    axes.iter().fold(View::whole(shape), reverse)
+}
+
+parameters! {
+    struct Flip {
+        /// The axes to reverse, or None for all.
+        axis: Option<Tuple<i64>> => "Shape(tuple), required",
+    }
+}
+
+impl Flip {
+    fn axes(&self, rank: usize) -> Result<Axes<usize>> {
+        self.axis.as_ref().map_or(Ok((0..rank).collect()), |axes| distinct_axes("axis", axes, rank))
+    }
+}
+
+impl Movement for Flip {
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        shapes.same([0], [0])?.rank().map_or(Ok(()), |rank| self.axes(rank).map(drop))
+    }
+
+    fn plan(&self, inputs: &[&Shape], _: &[&Shape]) -> Result<Plan> {
+        Plan::reading(reversed(inputs[0], &self.axes(inputs[0].rank())?))
+    }
+}
+
+parameters! {
+    struct Turn {
+        /// The number of quarter turns, from the first axis towards the second.
+        k: i32 = 1,
+        /// The two axes; by default the first two.
+        axes: Option<Tuple<i64>> = None,
+    }
+}
+
+impl Turn {
+    /// The axes to reverse, and the order that the axes then take.
+    fn moves(&self, rank: usize) -> Result<(Axes<usize>, Axes<usize>)> {
+        let axes = distinct_axes("axes", self.axes.as_deref().unwrap_or(&[0, 1]), rank)?;
+        ensure!(axes.len() == 2, "axes has {} entries, but must have 2", axes.len());
+        let (turns, mut order) = (self.k.rem_euclid(4) as usize, (0..rank).collect::<Axes<_>>());
+        if turns % 2 == 1 {
+            order.swap(axes[0], axes[1]);
+        }
+        Ok(([&[], &axes[1..], &axes[..], &axes[..1]][turns].into(), order))
+    }
+}
+
+impl Movement for Turn {
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let data = shapes.input(0);
+        let Some(dims) = data.dims() else { return Ok(()) };
+        shapes
+            .set_output(0, self.moves(dims.len())?.1.iter().map(|&axis| dims[axis]).collect::<PartialShape>())
+    }
+
+    fn plan(&self, inputs: &[&Shape], _: &[&Shape]) -> Result<Plan> {
+        let (axes, order) = self.moves(inputs[0].rank())?;
+        Plan::reading(reversed(inputs[0], &axes).permuted(&order))
     }
 }
 

@@ -38,6 +38,12 @@ impl Plan {
         Self::of([Piece { input: 0, output: 0, to: View::whole(&from.dims()), from }])
     }
 
+    /// The first input goes to this view of the one output, the rest of which is `background`.
+    pub fn placing(to: View, background: f64) -> Result<Self> {
+        let piece = Piece { input: 0, output: 0, from: View::whole(&to.dims()), to };
+        Ok(Self { background: Some(background), ..Self::of([piece])? })
+    }
+
     pub fn spreading(self) -> Self {
         Self { spreads: true, ..self }
     }

@@ -60,6 +60,17 @@ parameters! {
     }
 }
 
+/// The first position, the number of positions and the step of a Python slice, whose step is not 0.
+pub fn slice_range(begin: Option<i64>, end: Option<i64>, step: i64, len: usize) -> (usize, usize, isize) {
+    let len = len as i64;
+    let (low, high) = if step > 0 { (0, len) } else { (-1, len - 1) };
+    let resolve = |bound: i64| (if bound < 0 { bound + len } else { bound }).clamp(low, high);
+    let (first, last) = if step > 0 { (low, high) } else { (high, low) };
+    let (first, last) = (begin.map_or(first, resolve), end.map_or(last, resolve));
+    let distance = ((last - first) * step.signum()).max(0) as u64;
+    (first.max(0) as usize, distance.div_ceil(step.unsigned_abs()) as usize, step as isize)
+}
+
 impl Ranges {
     fn checked(self) -> Result<Self> {
         let (begin, end, step) = (self.begin.len(), self.end.len(), self.step.len());
@@ -73,14 +84,7 @@ impl Ranges {
     /// The first position, the number of positions and the step on an axis of this length.
     fn along(&self, axis: usize, len: usize) -> (usize, usize, isize) {
         let entry = |list: &[Option<i64>]| list.get(axis).copied().flatten();
-        let (len, step) = (len as i64, entry(&self.step).unwrap_or(1));
-        let (low, high) = if step > 0 { (0, len) } else { (-1, len - 1) };
-        let resolve = |bound: i64| (if bound < 0 { bound + len } else { bound }).clamp(low, high);
-        let (first, last) = if step > 0 { (low, high) } else { (high, low) };
-        let (first, last) =
-            (entry(&self.begin).map_or(first, resolve), entry(&self.end).map_or(last, resolve));
-        let distance = ((last - first) * step.signum()).max(0) as u64;
-        (first.max(0) as usize, distance.div_ceil(step.unsigned_abs()) as usize, step as isize)
+        slice_range(entry(&self.begin), entry(&self.end), entry(&self.step).unwrap_or(1), len)
     }
 
     fn shape_within(&self, whole: &PartialShape) -> Result<PartialShape> {

@@ -11,33 +11,32 @@ pub fn definitions() -> Vec<Definition> {
     vec![
         Definition::new("SliceChannel", "Cuts the input into equal parts.", |given: SliceChannel| {
             let cuts = Cuts::Equal(array_count("num_outputs", given.num_outputs)?);
-            moved(Split { cuts, axis: given.axis, squeezes: given.squeeze_axis })
+            moved(Split { cuts, along: Along::Axis(given.axis), squeezes: given.squeeze_axis })
         })
         .aliases(&["split"]),
-        Definition::new(
-            "_split_v2",
-            "Cuts the input at given positions, or into sections.",
-            |given: SplitAt| {
-                let cuts = if given.sections != 0 {
-                    Cuts::Sections(array_count("sections", given.sections)?)
-                } else {
-                    ensure!(
-                        !given.indices.is_empty(),
-                        "indices is empty and sections is 0; give one of them"
-                    );
-                    ensure!(
-                        given.indices[0] >= 0,
-                        "indices starts with {}, which is negative",
-                        given.indices[0]
-                    );
-                    ensure!(given.indices.is_sorted(), "indices must not decrease");
-                    Cuts::At(given.indices)
-                };
-                moved(Split { cuts, axis: given.axis, squeezes: given.squeeze_axis })
-            },
-        )
-        .aliases(&["_npi_split"]),
+        split_at("_split_v2", "Cuts the input at given positions, or into sections.", Along::Axis)
+            .aliases(&["_npi_split"]),
+        split_at("_npi_hsplit", "Cuts the input's columns at given positions, or into sections.", |_| {
+            Along::Columns
+        }),
+        split_at("_npi_dsplit", "Cuts the input's third axis at given positions, or into sections.", |_| {
+            Along::Axis(2)
+        }),
     ]
+}
+
+fn split_at(name: &'static str, summary: &'static str, along: fn(i32) -> Along) -> Definition {
+    Definition::new(name, summary, move |given: SplitAt| {
+        let cuts = if given.sections != 0 {
+            Cuts::Sections(array_count("sections", given.sections)?)
+        } else {
+            ensure!(!given.indices.is_empty(), "indices is empty and sections is 0; give one of them");
+            ensure!(given.indices[0] >= 0, "indices starts with {}, which is negative", given.indices[0]);
+            ensure!(given.indices.is_sorted(), "indices must not decrease");
+            Cuts::At(given.indices)
+        };
+        moved(Split { cuts, along: along(given.axis), squeezes: given.squeeze_axis })
+    })
 }
 
 parameters! {
@@ -71,13 +70,26 @@ enum Cuts {
     At(Tuple<i64>),
 }
 
+enum Along {
+    Axis(i32),
+    /// Axis 1, or a vector's only axis.
+    Columns,
+}
+
 struct Split {
     cuts: Cuts,
-    axis: i32,
+    along: Along,
     squeezes: bool,
 }
 
 impl Split {
+    fn axis(&self, rank: usize) -> Result<usize> {
+        match self.along {
+            Along::Axis(axis) => resolve_axis(axis, rank),
+            Along::Columns => resolve_axis(i32::from(rank > 1), rank),
+        }
+    }
+
     /// The positions of a part on an axis of this length.
     fn part(&self, part: usize, len: usize) -> Range<usize> {
         let start = |part: usize| match &self.cuts {
@@ -122,16 +134,16 @@ impl Movement for Split {
                 if shapes.input(0).rank().is_none() && !shapes.numpy && dims[..] == [Some(1)] {
                     continue;
                 }
-                dims.insert(resolve_axis(self.axis, dims.len() + 1)?, Some(1));
+                dims.insert(self.axis(dims.len() + 1)?, Some(1));
             }
-            let axis = resolve_axis(self.axis, dims.len())?;
+            let axis = self.axis(dims.len())?;
             let whole = super::scaled(dims[axis], count).filter(|_| matches!(self.cuts, Cuts::Equal(_)));
             shapes.set_input(0, with_dim(&dims, axis, whole))?;
         }
 
         let data = shapes.input(0);
         let Some(dims) = data.dims() else { return Ok(()) };
-        let axis = resolve_axis(self.axis, dims.len())?;
+        let axis = self.axis(dims.len())?;
         dims[axis].map_or(Ok(()), |len| self.check(len))?;
         for output in 0..count {
             let mut part = Axes::from_slice(dims);
@@ -148,7 +160,7 @@ impl Movement for Split {
     }
 
     fn plan(&self, inputs: &[&Shape], outputs: &[&Shape]) -> Result<Plan> {
-        let (outer, len, inner) = inputs[0].around(resolve_axis(self.axis, inputs[0].rank())?);
+        let (outer, len, inner) = inputs[0].around(self.axis(inputs[0].rank())?);
         Plan::of((0..outputs.len()).map(|output| {
             let part = self.part(output, len);
             let from = View::whole(&[outer, len, inner]).narrowed(1, part.start, part.len(), 1);

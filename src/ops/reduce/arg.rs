@@ -9,15 +9,18 @@ use crate::ops::elementwise::{evaluate, is_nan};
 use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
+    const GREATEST: &str = "The index of the greatest element along an axis.";
+    const LEAST: &str = "The index of the least element along an axis.";
+    let arg = |name, extreme, is_numpy, summary| {
+        Definition::new(name, summary, move |along| Ok(Arg { extreme, along, is_numpy }))
+    };
     [
-        Definition::new("argmax", "The index of the greatest element along an axis.", |along| {
-            Ok(Arg { extreme: &MAXIMUM, along })
-        }),
-        Definition::new("argmin", "The index of the least element along an axis.", |along| {
-            Ok(Arg { extreme: &MINIMUM, along })
-        }),
+        arg("argmax", &MAXIMUM, false, GREATEST),
+        arg("argmin", &MINIMUM, false, LEAST),
+        arg("_npi_argmax", &MAXIMUM, true, GREATEST),
+        arg("_npi_argmin", &MINIMUM, true, LEAST),
         Definition::new("argmax_channel", "The index of the greatest element along axis 1.", |()| {
-            Ok(Arg { extreme: &MAXIMUM, along: Along { axis: Some(1), keepdims: false } })
+            Ok(Arg { extreme: &MAXIMUM, along: Along { axis: Some(1), keepdims: false }, is_numpy: false })
         }),
     ]
     .map(Definition::zero_gradient)
@@ -36,11 +39,14 @@ parameters! {
 struct Arg {
     extreme: &'static Fold,
     along: Along,
+    /// Whether the indices are int64, and may have rank 0.
+    is_numpy: bool,
 }
 
 impl Arg {
     fn axis(&self, rank: usize) -> Result<Option<usize>> {
-        self.along.axis.map(|axis| resolve_axis(axis, rank)).transpose()
+        let resolved = self.along.axis.map(|axis| resolve_axis(axis, rank.max(self.is_numpy.into())));
+        Ok(resolved.transpose()?.filter(|_| rank > 0))
     }
 }
 
@@ -57,7 +63,11 @@ impl Operator for Arg {
             axis.map_or(data.size(), |axis| data.dim(axis)) != Some(0),
             "data is empty along the axis to search"
         );
-        as_set(axis).infer(shapes, 0, self.along.keepdims)
+        as_set(axis).infer(shapes, 0, self.along.keepdims, self.is_numpy)
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        if self.is_numpy { types.set_output(0, DType::Int64) } else { types.all_same() }
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
@@ -67,7 +77,8 @@ impl Operator for Arg {
         }
         let axis = self.axis(data.shape.rank())?;
         let (_, length, inner) = axis.map_or((1, data.size(), 1), |axis| data.shape.around(axis));
-        let mut extremes = Buffer::new(output.view().spec(), call.device.for_results())?;
+        let mut extremes =
+            Buffer::new(Spec::new(output.shape.clone(), data.dtype), call.device.for_results())?;
         self.extreme.reduce(data, as_set(axis), Finish::Nothing, &mut extremes.view_mut())?;
         let indices = if call.device.is_gpu() {
             gpu::find(data, extremes.view(), length, inner)?
@@ -78,7 +89,7 @@ impl Operator for Arg {
             });
             indices
         };
-        check_exact(indices.view(), length, data.dtype)?;
+        check_exact(indices.view(), length, output.dtype)?;
         evaluate(&COPY, &[indices.view().into()], output)
     }
 

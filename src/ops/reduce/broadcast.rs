@@ -3,10 +3,17 @@
 use crate::ops::elementwise::functions::COPY;
 use crate::ops::elementwise::{evaluate, sum_to};
 use crate::ops::prelude::*;
+use crate::shape::MAX_RANK;
 
 pub fn definitions() -> Vec<Definition> {
     vec![
         Definition::new("broadcast_to", "Repeats the input to fill a shape.", |to| Ok(Broadcast::To(to))),
+        Definition::new(
+            "_npi_broadcast_to",
+            "Repeats the input to fill a shape, which may have more axes.",
+            |to| Ok(Broadcast::Numpy(to)),
+        )
+        .inputs(&["array"]),
         Definition::new("broadcast_axis", "Repeats the input along some axes.", |along: Along| {
             let (axes, sizes) = (along.axis.len(), along.size.len());
             ensure!(axes == sizes, "axis has {axes} entries, but size has {sizes}");
@@ -52,6 +59,7 @@ parameters! {
 
 enum Broadcast {
     To(To),
+    Numpy(To),
     Along(Along),
     Like(Like),
     /// To a shape that whoever makes the kernel gives.
@@ -77,6 +85,19 @@ impl Broadcast {
                 ensure!(wanted == rank, "shape has {wanted} axes, but data has {rank}");
                 let stated = PartialShape::decode(shape.iter().copied(), shapes.numpy)?;
                 dims.iter_mut().enumerate().for_each(|(axis, dim)| *dim = stated.dim(axis).or(*dim));
+            }
+            Self::Numpy(To { shape }) => {
+                let (wanted, rank) = (shape.len(), data.len());
+                ensure!((rank..=MAX_RANK).contains(&wanted), "shape has {wanted} axes, but data has {rank}");
+                let own = std::iter::repeat_n(None, wanted - rank).chain(data.iter().map(Some));
+                let dims = shape.iter().zip(own).map(|(&dim, own)| match (dim, own) {
+                    (0.., _) => Ok(Some(dim as usize)),
+                    (-2, Some(&own)) => Ok(own),
+                    _ => bail!(
+                        "shape has the value {dim}; only -2, for an axis that data has, may be negative"
+                    ),
+                });
+                return dims.collect::<Result<_>>().map(Some);
             }
             Self::Along(Along { axis, size }) => {
                 for (&axis, &size) in axis.iter().zip(size) {
@@ -117,7 +138,8 @@ impl Operator for Broadcast {
         let Some(target) = self.target(shapes, dims)? else { return Ok(()) };
         let fits =
             |(own, new): (&Dim, &Dim)| matches!((own, new), (None | Some(1), _) | (_, None)) || own == new;
-        let (all_fit, target) = (dims.iter().zip(&target).all(fits), PartialShape::from(target));
+        let (all_fit, target) =
+            (dims.iter().rev().zip(target.iter().rev()).all(fits), PartialShape::from(target));
         ensure!(all_fit, "shape {data} can't be broadcast to {target}");
         shapes.set_output(0, target)
     }

@@ -144,7 +144,8 @@ impl Fold {
             return gpu::reduce(self, data, axes, finish, output.view().into());
         }
         let count = axes.count(data.shape);
-        if let Some(first) = self.integer.filter(|_| !data.dtype.is_float()) {
+        let is_real = data.dtype.is_float() || (matches!(finish, Finish::Mean) && output.dtype.is_float());
+        if let Some(first) = self.integer.filter(|_| !is_real) {
             let merge = self.merge.integer.unwrap_or(first);
             let mut totals = passes(data, axes, i64::from_f64(self.identity), first, merge)?;
             if let Finish::Mean = finish {

@@ -54,6 +54,7 @@ pub fn reduce(
 ) -> Result<()> {
     let computed = match arithmetic(data.dtype) {
         DType::Int64 if !fold.has_integers() => DType::Float64,
+        DType::Int64 if matches!(finish, Finish::Mean) && output.is_float() => DType::Float64,
         DType::Float32 if fold.needs_range() => DType::Float64,
         computed => computed,
     };

@@ -2,12 +2,15 @@
 
 mod arg;
 mod broadcast;
+mod cumulative;
 mod fold;
 mod gpu;
 mod moments;
 mod reduction;
 mod whole;
 
+use super::elementwise::functions::COPY;
+use super::elementwise::{Operand, evaluate};
 use super::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
@@ -21,6 +24,7 @@ pub fn definitions() -> Vec<Definition> {
     .iter()
     .flat_map(|family| family())
     .map(Definition::gpu_kernel)
+    .chain([cumulative::definition()])
     .collect()
 }
 
@@ -37,9 +41,20 @@ pub fn euclidean_norms(
     Ok(norms)
 }
 
+/// The data in the result's type, if that drops fractions or magnitudes. NumPy drops them before it accumulates.
+fn narrowed(data: Tensor, dtype: DType) -> Result<Option<Buffer>> {
+    let is_condition = dtype == DType::Bool;
+    if dtype == data.dtype || dtype.is_float() || !(is_condition || data.dtype.is_float()) {
+        return Ok(None);
+    }
+    let mut copy = Buffer::new(Spec::new(data.shape.clone(), dtype), data.device().for_results())?;
+    evaluate(&COPY, &[Operand::Array { tensor: data, trailing: 0, is_condition }], &mut copy.view_mut())?;
+    Ok(Some(copy))
+}
+
 /// The axes that are reduced, a bit for each.
 #[derive(Clone, Copy)]
-struct AxisSet(u64);
+pub struct AxisSet(u64);
 
 impl AxisSet {
     const ALL: Self = Self(u64::MAX);
@@ -56,7 +71,12 @@ impl AxisSet {
         Ok(Self(if exclude { !bits } else { bits }))
     }
 
-    fn contains(self, axis: usize) -> bool {
+    /// As NumPy reads axes: an empty list is no axis, and an array of rank 0 has an axis 0.
+    pub fn resolve_numpy(axes: Option<&[i64]>, rank: usize) -> Result<Self> {
+        if axes == Some(&[]) { Ok(Self(0)) } else { Self::resolve(axes, false, rank.max(1)) }
+    }
+
+    pub fn contains(self, axis: usize) -> bool {
         self.0 >> axis & 1 == 1
     }
 
@@ -70,14 +90,15 @@ impl AxisSet {
         Shape::new(shape.iter().enumerate().map(|(axis, &dim)| if self.contains(axis) { 1 } else { dim }))
     }
 
-    /// Infers between input 0, whose rank is known, and an output. A result with no axes left has shape `(1,)`.
-    fn infer(self, shapes: &mut Shapes, output: usize, keepdims: bool) -> Result<()> {
+    /// Infers between input 0, whose rank is known, and an output. A result with no axes left has shape `(1,)`,
+    /// unless the operator `is_numpy`.
+    fn infer(self, shapes: &mut Shapes, output: usize, keepdims: bool, is_numpy: bool) -> Result<()> {
         let data = shapes.input(0);
         let axes = 0..data.rank().unwrap_or(0);
         let remaining = axes.clone().filter(|&axis| keepdims || !self.contains(axis));
         let mut dims: Axes<Dim> =
             remaining.map(|axis| if self.contains(axis) { Some(1) } else { data.dim(axis) }).collect();
-        if dims.is_empty() && !keepdims {
+        if dims.is_empty() && !keepdims && !is_numpy {
             dims.push(Some(1));
         }
         shapes.set_output(output, dims)?;

@@ -32,7 +32,7 @@ impl Operator for Moments {
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let Some(rank) = shapes.input(0).rank() else { return Ok(()) };
-        (0..2).try_for_each(|output| self.axes(rank)?.infer(shapes, output, self.keepdims))
+        (0..2).try_for_each(|output| self.axes(rank)?.infer(shapes, output, self.keepdims, false))
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

@@ -1,8 +1,8 @@
-//! `sum`, `mean`, `prod`, `max`, `min`, their forms that skip NaN, and `norm`.
+//! `sum`, `mean`, `prod`, `max`, `min`, their forms that skip NaN, and `norm`; and their NumPy twins.
 
-use super::AxisSet;
 use super::broadcast::broadcast_to;
 use super::fold::{self, Finish, Fold};
+use super::{AxisSet, narrowed};
 use crate::ops::elementwise::derive;
 use crate::ops::elementwise::functions::{EQUAL, IS_NAN, NOT, SELECT, SIGN};
 use crate::ops::prelude::*;
@@ -10,8 +10,28 @@ use crate::shape::Tupled;
 
 pub fn definitions() -> Vec<Definition> {
     let reduction = |name, aliases, kind, summary| {
-        Definition::new(name, summary, move |over: Over| Ok(Reduction { kind, over, dtype: None }))
-            .aliases(aliases)
+        Definition::new(name, summary, move |over: Over| {
+            Ok(Reduction { kind, over, dtype: None, is_numpy: false })
+        })
+        .aliases(aliases)
+    };
+    let accumulation = |name, kind, summary| {
+        Definition::new(name, summary, move |Accumulation { axis, dtype, keepdims, initial }| {
+            Reduction::numpy(kind, axis, keepdims, dtype, initial)
+        })
+        .inputs(&["a"])
+    };
+    let extreme = |name, kind, summary| {
+        Definition::new(name, summary, move |Extreme { axis, keepdims, initial }| {
+            Reduction::numpy(kind, axis, keepdims, None, initial)
+        })
+        .inputs(&["a"])
+    };
+    let logical = |name, kind, summary| {
+        Definition::new(name, summary, move |Logical { axis, keepdims }| {
+            Reduction::numpy(kind, axis, keepdims, Some(DType::Bool), None)
+        })
+        .zero_gradient()
     };
     vec![
         reduction("sum", &["_sparse_sum", "sum_axis"], Kind::Sum, "The sum along some axes."),
@@ -28,9 +48,19 @@ pub fn definitions() -> Vec<Definition> {
                 other => bail!("ord is {other}, but must be 1 or 2"),
             };
             let over = Over { axis: norm.axis, keepdims: norm.keepdims, exclude: false };
-            Ok(Reduction { kind, over, dtype: norm.out_dtype })
+            Ok(Reduction { kind, over, dtype: norm.out_dtype, is_numpy: false })
         })
         .aliases(&["_sparse_norm"]),
+        accumulation("_np_sum", Kind::Sum, "The sum along some axes."),
+        accumulation("_npi_mean", Kind::Mean, "The mean along some axes."),
+        accumulation("_np_prod", Kind::Product, "The product along some axes.")
+            .aliases(&["_np_product"])
+            .inputs_after(4),
+        extreme("_np_max", Kind::Maximum, "The greatest element along some axes.").aliases(&["_np_amax"]),
+        extreme("_np_min", Kind::Minimum, "The least element along some axes.").aliases(&["_np_amin"]),
+        logical("_np_all", Kind::Product, "Whether no element along some axes is 0."),
+        logical("_np_any", Kind::Sum, "Whether some element along some axes is not 0.")
+            .aliases(&["_np_sometrue"]),
     ]
 }
 
@@ -59,6 +89,40 @@ parameters! {
     }
 }
 
+parameters! {
+    struct Accumulation {
+        /// The axes to reduce, or None for all.
+        axis: Option<Tuple<i64>> = None,
+        /// The type of the result.
+        dtype: Option<DType> = None
+            => "{None, 'bool', 'float16', 'float32', 'float64', 'int32', 'int64', 'int8'},optional, default='None'",
+        /// Whether the reduced axes stay, with length 1.
+        keepdims: bool = false,
+        /// Not supported.
+        initial: Option<f64> = None,
+    }
+}
+
+parameters! {
+    struct Extreme {
+        /// The axes to reduce, or None for all.
+        axis: Option<Tuple<i64>> = None,
+        /// Whether the reduced axes stay, with length 1.
+        keepdims: bool = false,
+        /// Not supported.
+        initial: Option<f64> = None,
+    }
+}
+
+parameters! {
+    struct Logical {
+        /// The axes to reduce, or None for all.
+        axis: Option<Tuple<i64>> = None,
+        /// Whether the reduced axes stay, with length 1.
+        keepdims: bool = false,
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Sum,
@@ -76,10 +140,25 @@ struct Reduction {
     kind: Kind,
     over: Over,
     dtype: Option<DType>,
+    is_numpy: bool,
 }
 
 impl Reduction {
+    fn numpy(
+        kind: Kind,
+        axis: Option<Tuple<i64>>,
+        keepdims: bool,
+        dtype: Option<DType>,
+        initial: Option<f64>,
+    ) -> Result<Self> {
+        ensure!(initial.is_none(), "initial is not supported; apply it to the result");
+        Ok(Self { kind, over: Over { axis, keepdims, exclude: false }, dtype, is_numpy: true })
+    }
+
     fn axes(&self, rank: usize) -> Result<AxisSet> {
+        if self.is_numpy {
+            return AxisSet::resolve_numpy(self.over.axis.as_deref(), rank);
+        }
         AxisSet::resolve(self.over.axis.as_deref(), self.over.exclude, rank)
     }
 
@@ -112,15 +191,22 @@ impl Operator for Reduction {
         {
             bail!("axis {axis} of data is empty, so it has no greatest or least element");
         }
-        axes.infer(shapes, 0, self.over.keepdims)
+        axes.infer(shapes, 0, self.over.keepdims, self.is_numpy)
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        if self.dtype.is_some() { types.set_output(0, self.dtype) } else { types.all_same() }
+        match (self.kind, types.input(0).filter(|_| self.is_numpy)) {
+            _ if self.dtype.is_some() => types.set_output(0, self.dtype),
+            (Kind::Mean, Some(dtype)) if !dtype.is_float() => types.set_output(0, DType::Float32),
+            (Kind::Sum | Kind::Product, Some(DType::Bool)) => types.set_output(0, DType::Int64),
+            _ => types.all_same(),
+        }
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let (data, (fold, finish)) = (call.inputs[0], self.fold());
+        let narrowed = if self.is_numpy { narrowed(data, call.outputs[0].dtype)? } else { None };
+        let data = narrowed.as_ref().map_or(data, Buffer::view);
         fold.reduce(data, self.axes(data.shape.rank())?, finish, &mut call.outputs[0])
     }
 

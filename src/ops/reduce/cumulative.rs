@@ -1,0 +1,97 @@
+//! `cumsum`: running totals along an axis.
+
+use super::narrowed;
+use crate::cpu::threads;
+use crate::ops::elementwise::{Elements, store};
+use crate::ops::prelude::*;
+
+pub fn definition() -> Definition {
+    Definition::new("_np_cumsum", "The running totals along an axis.", |along| {
+        Ok(CumSum { along, is_backward: false })
+    })
+    .aliases(&["cumsum"])
+    .inputs(&["a"])
+}
+
+parameters! {
+    struct Along {
+        /// The axis to sum along; the flattened array if None.
+        axis: Option<i32> = None,
+        /// The type of the result.
+        dtype: Option<DType> = None
+            => "{None, 'float16', 'float32', 'float64', 'int32', 'int64', 'int8'},optional, default='None'",
+    }
+}
+
+struct CumSum {
+    along: Along,
+    /// Whether the totals run from the end, as those of the gradient do.
+    is_backward: bool,
+}
+
+impl CumSum {
+    fn sum<T: Number>(
+        &self,
+        data: Elements,
+        length: usize,
+        inner: usize,
+        output: &mut TensorMut,
+    ) -> Result<()> {
+        const TASK: usize = 1 << 15;
+        let (mut totals, plane) = (Scratch::<T>::new(output.size())?, length * inner);
+        let task_len = TASK.next_multiple_of(plane);
+        threads::for_each_chunk(&mut totals, task_len, |task, totals: &mut [T]| {
+            data.load(task * task_len, totals);
+            for totals in totals.chunks_mut(plane) {
+                if self.is_backward {
+                    (inner..plane)
+                        .rev()
+                        .for_each(|at| totals[at - inner] = totals[at - inner].plus(totals[at]));
+                } else {
+                    (inner..plane).for_each(|at| totals[at] = totals[at].plus(totals[at - inner]));
+                }
+            }
+        });
+        store(&totals, output.dtype, output.bytes_mut());
+        Ok(())
+    }
+}
+
+impl Operator for CumSum {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::InSteps
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let Some(axis) = self.along.axis else { return shapes.set_output(0, [shapes.input(0).size()]) };
+        shapes.same([0], [0])?.rank().map_or(Ok(()), |rank| resolve_axis(axis, rank).map(drop))
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        match self.along.dtype.or((types.input(0) == Some(DType::Bool)).then_some(DType::Int64)) {
+            None => types.all_same(),
+            dtype => types.set_output(0, dtype),
+        }
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        let (data, output) = (call.inputs[0], &mut call.outputs[0]);
+        if data.size() == 0 {
+            return Ok(());
+        }
+        let (_, length, inner) = match self.along.axis {
+            Some(axis) => data.shape.around(resolve_axis(axis, data.shape.rank())?),
+            None => (1, data.size(), 1),
+        };
+        let narrowed = narrowed(data, output.dtype)?;
+        let data = narrowed.as_ref().map_or(data, Buffer::view).into();
+        let sum = if output.dtype.is_float() { Self::sum::<f64> } else { Self::sum::<i64> };
+        sum(self, data, length, inner, output)
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        let opposite = Self { along: self.along.clone(), is_backward: !self.is_backward };
+        let gradient = g.custom("_backward_cumsum", opposite, &[g.head(0)], &[g.spec(g.head(0))])?;
+        g.set(0, gradient[0])
+    }
+}
