@@ -21,6 +21,11 @@ def operator(function: Callable[..., nd.NDArray], *shapes: tuple[int, ...]) -> S
     return lambda: function(*inputs).wait_to_read()
 
 
+def numpy_operator(function: Callable[..., nd.NDArray], *shapes: tuple[int, ...]) -> Step:
+    inputs = [random(*shape).as_np_ndarray() for shape in shapes]
+    return lambda: function(*inputs).wait_to_read()
+
+
 def hybridized(net: gluon.HybridBlock) -> gluon.HybridBlock:
     net.initialize(mx.init.Xavier())
     net.hybridize(static_alloc=True, static_shape=True)
@@ -73,11 +78,14 @@ WORKLOADS: Workloads = {
     "small add": lambda: operator(lambda a, b: a + b, (4,), (4,)),
     "large add": lambda: operator(lambda a, b: a + b, (1 << 24,), (1 << 24,)),
     "broadcast": lambda: operator(nd.broadcast_mul, (64, 256, 256), (1, 256, 1)),
+    "broadcast, np": lambda: numpy_operator(mx.np.multiply, (64, 256, 256), (1, 256, 1)),
     "exp": lambda: operator(nd.exp, (1 << 22,)),
     "sum": lambda: operator(partial(nd.sum, axis=0), (2048, 2048)),
+    "sum, np": lambda: numpy_operator(partial(mx.np.sum, axis=0), (2048, 2048)),
     "softmax": lambda: operator(nd.softmax, (4096, 1000)),
     "transpose": lambda: operator(nd.transpose, (2048, 2048)),
     "dot": lambda: operator(nd.dot, (1024, 1024), (1024, 1024)),
+    "dot, np": lambda: numpy_operator(mx.np.matmul, (1024, 1024), (1024, 1024)),
     "mlp step": mlp,
     "lstm step": lstm,
     "resnet step": lambda: training(vision.resnet18_v1(classes=10), random(16, 3, 64, 64)),

@@ -134,6 +134,16 @@ int MXCustomFunctionRecord(int num_inputs, NDArrayHandle *inputs, int num_output
 int MXCustomOpRegister(const char *op_type, CustomOpPropCreator creator);
 
 /**
+ * As `MXNDArrayFromDLPackEx`.
+ */
+int MXNDArrayFromDLPack(DLManagedTensorHandle dlpack, NDArrayHandle *out_handle);
+
+/**
+ * Makes a copy of a contiguous DLPack tensor in host memory. If that succeeds, it calls the tensor's deleter.
+ */
+int MXNDArrayFromDLPackEx(DLManagedTensorHandle dlpack, bool transient_handle, NDArrayHandle *out_handle);
+
+/**
  * As `MXExecutorBindEX`, on one device.
  */
 int MXExecutorBind(SymbolHandle symbol, int dev_type, int dev_id, uint32_t len, NDArrayHandle *in_args,
@@ -838,22 +848,12 @@ int MXRtcCudaKernelCall(CudaKernelHandle handle, int dev_id, void **args, uint32
 int MXLoadLib(const char *path, unsigned int verbose);
 
 /**
- * Always fails: DLPack is not implemented.
+ * Always fails: exporting by DLPack is not implemented.
  */
 int MXNDArrayToDLPack(NDArrayHandle handle, DLManagedTensorHandle *out_dlpack);
 
 /**
- * Always fails: DLPack is not implemented.
- */
-int MXNDArrayFromDLPack(DLManagedTensorHandle dlpack, NDArrayHandle *out_handle);
-
-/**
- * Always fails: DLPack is not implemented.
- */
-int MXNDArrayFromDLPackEx(DLManagedTensorHandle dlpack, bool transient_handle, NDArrayHandle *out_handle);
-
-/**
- * Always fails: DLPack is not implemented.
+ * Always fails: exporting by DLPack is not implemented.
  */
 int MXNDArrayCallDLPackDeleter(DLManagedTensorHandle dlpack);
 

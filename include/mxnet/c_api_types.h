@@ -102,6 +102,8 @@ typedef int (*CustomOpPropCreator)(const char *op_type,
                                    const char **values,
                                    struct MXCallbackList *ret);
 
+typedef void *DLManagedTensorHandle;
+
 /**
  * A symbol bound to arrays. Free it with `MXExecutorFree`.
  */
@@ -199,8 +201,6 @@ typedef void *RtcHandle;
 typedef void *CudaModuleHandle;
 
 typedef void *CudaKernelHandle;
-
-typedef void *DLManagedTensorHandle;
 
 typedef void (*EngineAsyncFunc)(void*, void*, void*);
 

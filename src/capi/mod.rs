@@ -15,6 +15,7 @@ mod autograd;
 mod cached_op;
 mod custom_function;
 mod custom_operator;
+mod dlpack;
 mod environment;
 mod executor;
 mod executor_allocation;

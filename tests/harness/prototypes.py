@@ -7,6 +7,7 @@ import re
 from typing import NamedTuple
 
 import mxnet as mx
+from mxnet.ndarray.ndarray import DLManagedTensor
 
 from harness import library, native
 
@@ -46,7 +47,8 @@ FUNCTIONS, CALLBACK_TYPES = _parse()
 
 
 def is_handle(parameter):
-    return parameter.base.endswith(("Handle", "Creator")) and parameter.base not in CALLBACK_TYPES
+    is_callers = parameter.base in CALLBACK_TYPES or parameter.base == "DLManagedTensorHandle"
+    return parameter.base.endswith(("Handle", "Creator")) and not is_callers
 
 
 def is_length(parameter):
@@ -187,6 +189,9 @@ class World:
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 1)
 _TWO_CALLBACKS = (ctypes.c_void_p * 2)(*[ctypes.cast(_CALLBACK, ctypes.c_void_p)] * 2)
+_ELEMENT = ctypes.c_float()
+# Of rank 0, with no deleter.
+_DLPACK = DLManagedTensor((ctypes.addressof(_ELEMENT), (1, 0), 0, (2, 32, 1)))
 
 # Where 1, "data" or any live object would not do: a pattern for "function parameter", and a value.
 HINTS = {
@@ -230,6 +235,7 @@ HINTS = {
     r"MXNDArrayGetAux\w+ i": 0,
     r"MXKVStorePullRowSparse\w* vals": lambda world: [world.sparse()],
     r"MXKVStorePullRowSparse\w* row_ids": lambda world: [world.keep(mx.nd.zeros(1)).handle.value],
+    r"MXNDArrayFromDLPack\w* dlpack": ctypes.addressof(_DLPACK),
     r"MXKVStoreCreate kind": b"local",
     r"MXKVStore(Push|Pull)\w*Ex handle": lambda world: world.store("data"),
     r"MXKVStore(Push|Pull)\w* handle": lambda world: world.store(1),

@@ -39,6 +39,9 @@ OPTIONAL_CHECKS = {
     "finite differences": "the gradient is the derivative of the outputs",
 }
 
+WRONG_GRADIENT = "reference gradient", "that of 1.9.1 is not the derivative"
+"""For `Row.without`; finite differences check the row."""
+
 
 @dataclass(frozen=True)
 class Input:

@@ -7,6 +7,7 @@ from harness.rows import (
     FLOATS,
     INTEGERS,
     NUMBERS,
+    WRONG_GRADIENT,
     constant,
     positive,
     row,
@@ -30,8 +31,12 @@ ROWS = [
     ),
     *(
         row(f"_npi_{name}", (2, 3)).types(FLOATS)
-        for name in ["absolute", "sinh", "cosh", "tanh", "arcsinh", "degrees", "radians"]
+        for name in ["absolute", "sinh", "cosh", "tanh", "arcsinh", "radians"]
     ),
+    row("_npi_degrees", (2, 3)).types("float32", "float16"),
+    # 1.9.1 has pi and log(2) only in float32.
+    row("_npi_degrees", (2, 3)).types("float64").expect(np.degrees),
+    row("_npi_ldexp", (2, 3), (3,)).types("float64").expect(lambda a, b: a * 2**b),
     *(
         row(f"_npi_{name}", positive((2, 3))).types(FLOATS)
         for name in ["reciprocal", "sqrt", "cbrt", "log", "log2", "log10", "log1p"]
@@ -99,16 +104,22 @@ ROWS = [
     row("_npi_arctan2", (2,), (2,)).types("int32").fails("floating-point"),
     row("_npi_hypot", (2, 3), (2, 1)).types(FLOATS),
     row("_npi_copysign", (2, 3), (3,)).types(FLOATS, "int32"),
-    row("_npi_ldexp", (2, 3), uniform((3,), 0, 3)).types(FLOATS, "int32"),
+    row("_npi_ldexp", (2, 3), uniform((3,), 0, 3)).types("float32", "float16", "int32"),
     row("_npi_lcm", (4, 3), (3,)).types(INTEGERS),
-    *(row(f"_npi_bitwise_{name}", (4, 3), (3,)).types(WHOLE) for name in ["and", "or", "xor"]),
+    *(
+        row(f"_npi_bitwise_{name}", (4, 3), shape).types(types)
+        for name in ["and", "or", "xor"]
+        for shape, types in [((3,), INTEGERS), ((4, 3), "bool")]
+    ),
     *(
         each
         for name in ["equal", "not_equal", "greater", "greater_equal", "less", "less_equal"]
         for each in [
             row(f"_npi_{name}", [[0], [1], [2]], [1, 0]).types(ALL_TYPES),
             row(f"_npi_{name}_scalar", [0, 1, 2], scalar=1).types(ALL_TYPES),
-            row(f"_npi_{name}_scalar", [0, 1, 2], scalar=1.5).types("float32", "int32"),
+            row(f"_npi_{name}_scalar", [0, 1, 2], scalar=1.5)
+            .types("int32")
+            .expect(lambda x, name=name: getattr(np, name)(x, 1.5)),
         ]
     ),
     row("_npi_equal_scalar", [0.1, 0.2], scalar=0.1).types(FLOATS),
@@ -122,12 +133,17 @@ ROWS = [
     ),
     *(
         row(f"_npi_{name}_scalar", uniform((2, 3), 1, 3), scalar=3).types(WIDE, "int32")
-        for name in ["mod", "rmod", "power", "rpower", "copysign", "rcopysign", "ldexp", "rldexp"]
+        for name in ["mod", "rmod", "power", "rpower", "ldexp"]
     ),
+    row("_npi_rldexp_scalar", uniform((2, 3), 1, 3), scalar=3).types("float32", "int32"),
     *(
-        row(f"_npi_{name}_scalar", (2, 3), scalar=0.5).types(FLOATS)
-        for name in ["arctan2", "rarctan2"]
+        row(f"_npi_{name}_scalar", (2, 3), scalar=-3)
+        .types(WIDE, "int32")
+        .without("reference gradient", "1.9.1 fails")
+        for name in ["copysign", "rcopysign"]
     ),
+    row("_npi_arctan2_scalar", (2, 3), scalar=0.5).types(FLOATS),
+    row("_npi_rarctan2_scalar", (2, 3), scalar=0.5).types(FLOATS).without(*WRONG_GRADIENT),
     row("_npi_power_scalar", (2, 3), scalar=2).types(NUMBERS),
     row("_npi_multiply_scalar", (4,), scalar=2.5).types("int32"),
     row("_npi_multiply_scalar", (4,), scalar=2.5, is_int=False).types("int32", "bool", "float32"),
@@ -139,9 +155,9 @@ ROWS = [
     ),
     # where
     row("_npi_where", MASK, (2, 3), (3,)).types(ALL_TYPES).second_order(),
-    row("_npi_where", constant([0, 1e-60, -2], "float64"), (3,), ()),
+    row("_npi_where", constant([0, 1e-60, -2], "float64"), (2, 3), ()),
     row("_npi_where", MASK, (3, 3), (3,)).fails("broadcast"),
-    row("_npi_where_lscalar", MASK, (2, 3), scalar=2).types(NUMBERS),
+    row("_npi_where_lscalar", MASK, (2, 3), scalar=2).types(NUMBERS).without(*WRONG_GRADIENT),
     row("_npi_where_rscalar", MASK, (3,), scalar=2).types(NUMBERS),
     row("_npi_where_scalar2", constant([0, 1, 2]), x=2, y=-1).types("float64", "bool"),
 ]

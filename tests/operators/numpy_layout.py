@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from harness.rows import ALL_TYPES, INTEGERS, NUMBERS, TYPE, constant, distinct, row
+from harness.rows import ALL_TYPES, INTEGERS, NUMBERS, TYPE, WRONG_GRADIENT, constant, distinct, row
 
 WIDE = ("float32", "float64")
 NO_GRADIENT = "reference gradient", "1.9.1 has none"
+GUESSES = "reference symbol", "1.9.1 gives an output a shape before it knows all the inputs"
 
 
 def whole(data):
@@ -76,7 +77,9 @@ ROWS = [
     row("_np_squeeze", (), axis=0),
     row("_np_squeeze", (2,), axis=0).fails("length"),
     *(
-        row(f"_np_atleast_{rank}d", (), (2,), (2, 3), (1, 2, 3)).without(*NO_GRADIENT)
+        row(f"_np_atleast_{rank}d", (), (2,), (2, 3), (1, 2, 3))
+        .without(*NO_GRADIENT)
+        .without(*GUESSES)
         for rank in [1, 2, 3]
     ),
     row("_npi_broadcast_to", (2, 1), shape=(3, -2, 4)).types(ALL_TYPES).second_order(),
@@ -92,7 +95,8 @@ ROWS = [
     row("_npi_flip", (2, 3, 4), axis=(0, 2)).types(NUMBERS),
     row("_npi_flip", (2, 3), axis=None),
     row("_npi_flip", (2, 3), axis=-1).expect(np.fliplr),
-    *(row("_npi_rot90", (2, 3, 4), k=k, axes=(2, 0)) for k in [-1, 0, 1, 2]),
+    *(row("_npi_rot90", (2, 3, 4), k=k, axes=(2, 0)) for k in [0, 2]),
+    *(row("_npi_rot90", (2, 3, 4), k=k, axes=(2, 0)).without(*WRONG_GRADIENT) for k in [-1, 1]),
     row("_npi_rot90", (2, 3), axes=(0, 0)).fails("twice"),
     row("_np_roll", (2, 3), shift=4).types(NUMBERS),
     row("_np_roll", (2, 3, 4), shift=(1, -5), axis=(0, -1)).second_order(),
@@ -137,9 +141,7 @@ ROWS = [
         ]
     ),
     # Borders
-    row("_npi_pad", (2, 3), pad_width=((1, 0), (2, 1)), constant_value=3)
-    .types(NUMBERS)
-    .without("reference gradient", "that of 1.9.1 is a slice at the wrong place"),
+    row("_npi_pad", (2, 3), pad_width=((1, 0), (2, 1)), constant_value=3).types(NUMBERS),
     *(
         padded(shape, widths, mode)
         for mode in ["edge", "reflect", "symmetric", "maximum", "minimum"]
@@ -168,9 +170,13 @@ ROWS = [
     row("_npi_delete", (3,), int_ind=3).fails("index 3"),
     row("_npi_delete", (3,), whole([7])).refused("index 7"),
     row("_npi_insert_scalar", (2, 3), val=5, int_ind=-1).types(NUMBERS).without(*NO_GRADIENT),
-    row("_npi_insert_scalar", (2, 3), (2,), int_ind=1, axis=1).without(*NO_GRADIENT),
+    row("_npi_insert_scalar", (2, 3), (2,), int_ind=1, axis=1)
+    .without(*NO_GRADIENT)
+    .without(*GUESSES),
     row("_npi_insert_scalar", (3,), val=1, int_ind=4).fails("position 4"),
-    row("_npi_insert_slice", (2, 4), (2, 1), start=3, step=-2, axis=1).without(*NO_GRADIENT),
+    row("_npi_insert_slice", (2, 4), (2, 1), start=3, step=-2, axis=1)
+    .without(*NO_GRADIENT)
+    .without(*GUESSES),
     row("_npi_insert_tensor", (3, 2), (3, 2), whole([3, 0, 0]), axis=0).without(*NO_GRADIENT),
     row("_npi_insert_tensor", (2, 2), (2,), whole(1), axis=1).expect(
         lambda x, values, at: np.insert(x, at, values, 1)

@@ -18,13 +18,17 @@ ROWS = [
         for name in ["_np_sum", "_npi_mean", "_np_prod", "_np_all", "_np_any"]
     ),
     *(row(name, distinct((2, 3)), axis=1).types(ALL_TYPES) for name in ["_np_max", "_np_min"]),
-    *(row(name, (), axis=0) for name in ["_np_sum", "_np_max", "_npi_argmax"]),
-    *(row(name, (0, 2), axis=0) for name in ["_np_sum", "_np_prod"]),
+    *(row(name, (), axis=0) for name in ["_np_sum", "_npi_argmax"]),
+    row("_np_max", (), axis=0).expect(lambda x: x),
+    row("_np_sum", (0, 2), axis=0),
+    row("_np_prod", (0, 2), axis=0).expect([1, 1]),
     row("_np_all", (0, 2), axis=0).expect(lambda x: x.all(0)),
     row("_np_any", (0, 2), axis=0).expect(lambda x: x.any(0)),
     row("_np_any", [[1, -1], [0, 0]], axis=1, keepdims=True),
     row("_np_all", [1e-30, 1e-30]),
-    row("_npi_mean", (0, 2), axis=0).expect([np.nan, np.nan]),
+    row("_npi_mean", (0, 2), axis=0)
+    .expect([np.nan, np.nan])
+    .without("finite differences", "it is NaN"),
     row("_np_sum", (2, 3), dtype="float64").types("float32", "int8", "bool"),
     row("_np_sum", [1.6, 2.6], dtype="int32")
     .expect(np.int32(3))
@@ -41,17 +45,14 @@ ROWS = [
     row("_npi_argmax", np.arange(3000) == 2999).expect(np.int64(2999)),
     row("_npi_argmax", (0, 2), axis=0).fails("empty"),
     row("_np_cumsum", (2, 3)).types(ALL_TYPES).second_order(),
-    row("_np_cumsum", (2, 3, 4), axis=-2),
+    row("_np_cumsum", (2, 3, 4), axis=-2).expect(lambda x: x.cumsum(-2)),
     row("_np_cumsum", (2, 3), axis=0, dtype="float64").types("float32", "int8"),
     row("_np_cumsum", [1.6, 2.6], dtype="int32").without("gradient", "the result is whole"),
     row("_np_cumsum", ()),
     row("_np_cumsum", (0, 2), axis=1),
     row("_np_cumsum", (2, 3), axis=2).fails("axis 2"),
     *(
-        row(name, (2, 3, 4), **options)
-        .types(FLOATS)
-        .without("reference gradient", "1.9.1 has none")
-        .second_order()
+        row(name, (2, 3, 4), **options).types(FLOATS).second_order()
         for name in ["_npi_var", "_npi_std"]
         for options in [{}, {"axis": -1, "ddof": 1}, {"axis": (0, 2), "keepdims": True}]
     ),
@@ -69,7 +70,10 @@ ROWS = [
         for shape in [(2, 3), (3,)]
     ),
     row("_npi_average", (2, 3), (3,)).fails("weights"),
-    row("_npi_percentile", (3, 4), q_scalar=30).types(WIDE, "int32"),
+    row("_npi_percentile", (3, 4), q_scalar=30).types("float32", "int32"),
+    row("_npi_percentile", (3, 4), q_scalar=30)
+    .types("float64")
+    .expect(lambda x: np.percentile(x, 30)),
     *(
         row("_npi_percentile", (2, 5, 3), constant([0, 40, 100]), axis=(0, 1), interpolation=mode)
         for mode in ["linear", "lower", "higher", "midpoint", "nearest"]

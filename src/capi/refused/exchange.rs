@@ -3,7 +3,7 @@
 use super::*;
 
 const PLUGINS: &str = "libraries built against the C++ internals of MXNet can not be loaded";
-const DLPACK: &str = "DLPack is not implemented";
+const DLPACK: &str = "exporting by DLPack is not implemented";
 const ENGINE: &str = "pushing work to the engine is not implemented";
 
 /// Always fails: libraries built against the C++ internals of MXNet can not be loaded.
@@ -12,32 +12,13 @@ pub extern "C" fn MXLoadLib(path: *const c_char, verbose: c_uint) -> c_int {
     refuse("MXLoadLib", PLUGINS)
 }
 
-/// Always fails: DLPack is not implemented.
+/// Always fails: exporting by DLPack is not implemented.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNDArrayToDLPack(handle: NDArrayHandle, out_dlpack: *mut DLManagedTensorHandle) -> c_int {
     refuse("MXNDArrayToDLPack", DLPACK)
 }
 
-/// Always fails: DLPack is not implemented.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXNDArrayFromDLPack(
-    dlpack: DLManagedTensorHandle,
-    out_handle: *mut NDArrayHandle,
-) -> c_int {
-    refuse("MXNDArrayFromDLPack", DLPACK)
-}
-
-/// Always fails: DLPack is not implemented.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXNDArrayFromDLPackEx(
-    dlpack: DLManagedTensorHandle,
-    transient_handle: bool,
-    out_handle: *mut NDArrayHandle,
-) -> c_int {
-    refuse("MXNDArrayFromDLPackEx", DLPACK)
-}
-
-/// Always fails: DLPack is not implemented.
+/// Always fails: exporting by DLPack is not implemented.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNDArrayCallDLPackDeleter(dlpack: DLManagedTensorHandle) -> c_int {
     refuse("MXNDArrayCallDLPackDeleter", DLPACK)

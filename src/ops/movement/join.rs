@@ -8,7 +8,12 @@ use crate::ops::prelude::*;
 pub fn definitions() -> Vec<Definition> {
     let concat = |name, summary, shares_equally| {
         Definition::new(name, summary, move |ConcatParameters { num_args, dim }| {
-            moved(Concat { count: array_count("num_args", num_args)?, axis: dim, shares_equally })
+            moved(Concat {
+                count: array_count("num_args", num_args)?,
+                axis: dim,
+                shares_equally,
+                name: "output",
+            })
         })
     };
     let stack = |name| {
@@ -27,8 +32,9 @@ pub fn definitions() -> Vec<Definition> {
     .into()
 }
 
+/// `np.concatenate`.
 pub fn concatenation(count: usize, axis: i32) -> Result<impl Operator> {
-    moved(Concat { count, axis, shares_equally: false })
+    moved(Concat { count, axis, shares_equally: false, name: "out" })
 }
 
 /// Lays the inputs one after another along an axis of the output, on which they have these lengths.
@@ -55,9 +61,14 @@ struct Concat {
     axis: i32,
     /// Whether inputs of unknown length are known to be equally long, as a layer's two directions are.
     shares_equally: bool,
+    name: &'static str,
 }
 
 impl Movement for Concat {
+    fn output_name(&self, _: usize) -> Option<String> {
+        Some(self.name.into())
+    }
+
     fn input_count(&self) -> Option<usize> {
         Some(self.count)
     }

@@ -97,6 +97,10 @@ impl Formula for Lifted {
         if self.axis.is_some() { 1 } else { self.count }
     }
 
+    fn output_name(&self, _: usize) -> Option<String> {
+        (self.axis.is_some() && !matches!(self.lift, Lift::Rows | Lift::Columns)).then(|| "out".into())
+    }
+
     fn infer_types(&self, types: &mut Types) -> Result<()> {
         match self.axis {
             Some(_) => types.all_same(),
