@@ -70,6 +70,8 @@ struct Forward {
     // The moving statistics are null unless they are to be updated.
     Real *used_means, *inverses, *moving_means, *moving_variances;
     double eps, momentum;
+    // Whether `inverses` gets the variances.
+    int64 gives_variance;
     Planes planes;
 
     INLINE Real inverse(int64 channel) const { return rsqrt(variances[channel] + Real(eps)); }
@@ -81,7 +83,7 @@ struct Forward {
         });
         FOR_EACH_ELEMENT(channel, planes.channels.value) {
             used_means[channel] = means[channel];
-            inverses[channel] = inverse(channel);
+            inverses[channel] = gives_variance ? variances[channel] : inverse(channel);
             if (!moving_means) continue;
             moving_means[channel] = moving_means[channel] * momentum + means[channel] * (1 - momentum);
             moving_variances[channel] =

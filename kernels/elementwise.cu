@@ -182,6 +182,7 @@ INLINE Quad<T> apply(uint32 function, Quad<T> (&in)[MOST_OPERANDS]) {
         VECTOR(SIGMOID, 1 / (1 + exp(-a)))
         VECTOR(SOFTSIGN, a / (1 + fabs(a)))
         VECTOR(SOFTRELU, (a > 0 ? a : T(0)) + log1p(exp(-fabs(a))))
+        VECTOR(QUADRATIC, a * (b * a + c) + d)
         VECTOR(HARD_SIGMOID, b * a + c < 0 ? T(0) : b * a + c > 1 ? T(1) : b * a + c)
         VECTOR(LEAKY, a > 0 ? a : a * b)
         VECTOR(ELU, c * (a > 0 ? a : b * expm1(a)))

@@ -157,3 +157,12 @@ def test_parameters_are_checked():
         mx.nd.sum(x, keepdims=2)
     assert keel.last_kind() == "invalid argument"
     assert mx.nd.sum(x, __note__="anything").asscalar() == 6
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_set_value_fills_the_array_that_it_is_given(dtype):
+    array = mx.nd.zeros((3, 2), dtype=dtype)
+    mx.nd._internal._set_value(7, out=array[1:])
+    assert array.asnumpy().tolist() == [[0, 0], [7, 7], [7, 7]]
+    with pytest.raises(mx.MXNetError, match="_set_value"):
+        mx.nd._internal._set_value(7)

@@ -36,6 +36,8 @@ def test_every_working_operator_has_a_row():
     covered = {own_name(row.operator) for row in all_rows() if row.error is None}
     # Only a graph can give it a type, so test_numerics.py checks it.
     covered.add("_zeros_without_dtype")
+    # Only `out=` can give it a shape, so test_ndarray.py checks it.
+    covered.add("_set_value")
     covered |= SUPPLIED
     assert sorted(set(map(own_name, BUILT)) - covered) == []
 

@@ -54,6 +54,12 @@ impl<'a> Tensor<'a> {
         self.in_place
     }
 
+    /// The same elements in another shape of their size.
+    pub fn reshaped(self, shape: &'a Shape) -> Self {
+        assert_eq!(shape.size(), self.size());
+        Self { shape, ..self }
+    }
+
     pub fn size(self) -> usize {
         self.shape.size()
     }
@@ -117,6 +123,12 @@ impl<'a> TensorMut<'a> {
     /// The same tensor, borrowed for a shorter time.
     pub fn reborrow(&mut self) -> TensorMut<'_> {
         TensorMut { ..*self }
+    }
+
+    /// The same elements in another shape of their size, borrowed for a shorter time.
+    pub fn reshaped<'b>(&'b mut self, shape: &'b Shape) -> TensorMut<'b> {
+        assert_eq!(shape.size(), self.size());
+        TensorMut { shape, ..*self }
     }
 
     pub fn size(&self) -> usize {

@@ -1,5 +1,6 @@
 //! Compute primitives for the host. They work on slices and know nothing of operators or arrays.
 
+pub mod columns;
 pub mod convolution;
 mod disjoint;
 pub mod float16;

@@ -50,6 +50,9 @@ pub fn definitions() -> Vec<Definition> {
                 Ok(Fill { shape: full.shape, ctx: full.ctx, dtype: Some(full.dtype), value: full.value })
             })
             .aliases(&["_npi_full"]),
+            Definition::new("_set_value", "Fills `out` with one value.", |SetValue { src }| {
+                Ok(Fill { shape: None, ctx: Context(None), dtype: None, value: src })
+            }),
             arange("_arange"),
             arange("_npi_arange"),
             Definition::new("_linspace", "A number of evenly spaced values.", Ok::<Linspace, _>)
@@ -124,6 +127,13 @@ parameters! {
         dtype: DType = DType::Float32,
         /// The value of every element.
         value: f64,
+    }
+}
+
+parameters! {
+    struct SetValue {
+        /// The value of every element.
+        src: f64 => "real_t",
     }
 }
 

@@ -146,6 +146,16 @@ impl Definition {
         Self { parameters: Box::new(move || listed.iter().map(argument).collect()), ..self }
     }
 
+    /// Lists a parameter with another type string, or not at all, for an operator that shares another's parameters.
+    pub fn relisting(self, name: &'static str, kind: Option<&'static str>) -> Self {
+        let all = self.parameters;
+        let relisted = move |own: Argument| match own.name == name {
+            true => kind.map(|kind| Argument { kind: kind.into(), ..own }),
+            false => Some(own),
+        };
+        Self { parameters: Box::new(move || all().into_iter().filter_map(relisted).collect()), ..self }
+    }
+
     pub fn zero_gradient(self) -> Self {
         Self { derivative: Derivative::Zero, ..self }
     }

@@ -158,6 +158,12 @@ impl Types<'_> {
         self.inputs[input] = self.inputs[input].or(dtype);
     }
 
+    /// Gives all inputs and outputs one floating-point type.
+    pub fn all_same_float(&mut self) -> Result<()> {
+        self.all_same()?;
+        self.require_float(0)
+    }
+
     /// Fails if the input's type is known and is not a floating-point one.
     pub fn require_float(&self, input: usize) -> Result<()> {
         match self.inputs[input] {

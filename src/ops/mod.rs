@@ -26,8 +26,8 @@ pub mod recent;
 pub mod registry;
 mod values;
 
-mod adaptive_pooling;
 mod control;
+mod correlation;
 mod creation;
 pub mod custom;
 mod detection;
@@ -35,6 +35,7 @@ mod elementwise;
 mod identity;
 mod image;
 mod indexing;
+mod khatri_rao;
 mod l2_normalization;
 mod linear;
 mod loss;
@@ -44,9 +45,11 @@ mod numpy;
 mod optimizer;
 pub mod random;
 mod reduce;
+mod resampling;
 mod reshape;
 mod softmax;
 pub mod sparse;
+mod summaries;
 
 pub use call::HOST_ROUND_TRIPS;
 pub use control::{ControlFlow, Ends, Form, Subgraph};
@@ -71,12 +74,13 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
     elementwise::definitions,
     optimizer::definitions,
     random::definitions,
-    adaptive_pooling::definitions,
+    correlation::definitions,
     custom::definitions,
     detection::definitions,
     identity::definitions,
     image::definitions,
     indexing::definitions,
+    khatri_rao::definitions,
     l2_normalization::definitions,
     linear::definitions,
     loss::definitions,
@@ -84,9 +88,11 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
     normalization::definitions,
     numpy::definitions,
     reduce::definitions,
+    resampling::definitions,
     reshape::definitions,
     softmax::definitions,
     sparse::definitions,
+    summaries::definitions,
 ];
 
 /// What a file of operators needs.

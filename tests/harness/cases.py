@@ -7,7 +7,7 @@ import numpy as np
 from mxnet.ndarray.register import _make_ndarray_function
 from mxnet.symbol.register import _make_symbol_function
 
-from harness import library
+from harness import calls, library
 from harness.compare import to_numpy
 
 
@@ -49,12 +49,19 @@ def _frontend(make, operator):
     return make(library.operator_handle(operator), operator, operator), takes_context
 
 
+def _has_unlisted_inputs(case):
+    """The frontend's functions can't pass the auxiliary states that old operators leave out."""
+    return case.operator in ("BatchNorm_v1", "IdentityAttachKLSparseReg")
+
+
 def _invoke(case, inputs, **keywords):
     function, takes_context = _frontend(_make_ndarray_function, case.operator)
     if takes_context:
         keywords["ctx"] = mx.Context(case.device)
     if case.out_like and "out" not in keywords:
         keywords["out"] = _upload(case, [case.inputs[position] for position in case.out_like])
+    if _has_unlisted_inputs(case):
+        return list(calls.invoke(case.operator, inputs, case.parameters, keywords.get("out")))
     outputs = function(*inputs, **case.parameters, **keywords)
     return list(outputs) if isinstance(outputs, list | tuple) else [outputs]
 
@@ -120,6 +127,8 @@ def _symbol(case):
     variables = [mx.sym.Variable(name) for name in names]
     if _is_numpy(case):
         variables = [variable.as_np_ndarray() for variable in variables]
+    if _has_unlisted_inputs(case):
+        return calls.compose(case.operator, variables, case.parameters), names
     symbol = _frontend(_make_symbol_function, case.operator)[0](
         *variables, name="node", **case.parameters
     )

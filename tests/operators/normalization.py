@@ -4,16 +4,17 @@ from harness.rows import FLOATS, constant, positive, row, uniform
 
 IMAGE = (3, 4, 2, 5)
 WIDE = "float32", "float64"
+SYNC = "_contrib_SyncBatchNorm"
 EARLY_UPDATE = "inputs", "on a CPU, 1.9.1 updates the moving statistics only in the backward pass"
 
 
-def batch_norm(data, channels, dtype=None, **parameters):
+def batch_norm(data, channels, dtype=None, operator="BatchNorm", **parameters):
     """Unless gamma is free it is 1, since 1.9.1 overwrites it with that."""
     each = uniform((channels,)).astype(dtype)
     is_fixed = parameters.get("fix_gamma", True)
     gamma = uniform((channels,), 1, 1).astype(dtype) if is_fixed else each
     statistics = constant(each), constant(positive((channels,)), dtype)
-    return row("BatchNorm", data, gamma, each, *statistics, **parameters)
+    return row(operator, data, gamma, each, *statistics, **parameters)
 
 
 def training(*inputs, **parameters):
@@ -32,6 +33,20 @@ ROWS = [
         for shape, axis in [(IMAGE, 1), (IMAGE, -1), (IMAGE, 0), ((6, 3), 1), ((2, 3, 7, 9), 1)]
     ),
     batch_norm(IMAGE, 4),
+    *(
+        each
+        for first in ({"operator": "BatchNorm_v1"}, {"operator": SYNC, "key": "layer"})
+        for each in [
+            batch_norm(IMAGE, 4, **first),
+            training(IMAGE, 4, fix_gamma=False, **first),
+            training(IMAGE, 4, fix_gamma=False, use_global_stats=True, **first),
+            training(IMAGE, 4, fix_gamma=False, output_mean_var=True, eps=0.1, **first).without(
+                "finite differences", "the statistics have no gradient"
+            ),
+        ]
+    ),
+    batch_norm(IMAGE, 4, operator=SYNC, key="pair", ndev=2),
+    training(IMAGE, 4, operator=SYNC, key="pair", ndev=2).refused("ndev is 2"),
     # 1.9.1 has it only in oneDNN, with which test_gluon.py compares it.
     row(
         "_contrib_BatchNormWithReLU",

@@ -163,18 +163,31 @@ fn multiply_transposes<T: Real>(left: Matrix<T>, right: Matrix<T>, output: Outpu
 }
 
 /// Multiplies `batch` pairs of matrices. `left` and `right` are the first pair, and the others follow without gaps.
-pub fn multiply_batch<T: Real>(
+pub fn multiply_batch<'a, T: Real>(
     batch: usize,
-    left: Matrix<T>,
-    right: Matrix<T>,
+    left: Matrix<'a, T>,
+    right: Matrix<'a, T>,
     output: Output<T>,
 ) -> Result<()> {
-    assert_eq!(left.columns, right.rows);
-    let (rows, depth, columns) = (left.rows, left.columns, right.columns);
-    let left = &|item| Matrix { data: &left.data[item * rows * depth..], ..left };
-    let right = &|item, panel: Panel<T>| {
-        let matrix = Matrix { data: &right.data[item * depth * columns..], ..right };
-        matrix.copy(panel.rows, panel.columns, panel.data, panel.stride);
+    let item = |first: Matrix<'a, T>, item| Matrix {
+        data: &first.data[item * first.rows * first.columns..],
+        ..first
     };
+    multiply_each(batch, &|at| item(left, at), &|at| item(right, at), output)
+}
+
+/// Multiplies `batch` pairs of matrices that may lie anywhere. All have the shapes of the first pair.
+pub fn multiply_each<'a, T: Real>(
+    batch: usize,
+    left: &(dyn Fn(usize) -> Matrix<'a, T> + Sync),
+    right: &(dyn Fn(usize) -> Matrix<'a, T> + Sync),
+    output: Output<T>,
+) -> Result<()> {
+    let (Matrix { rows, columns: depth, .. }, first) = (left(0), right(0));
+    assert_eq!(depth, first.rows);
+    let columns = first.columns;
+    let left = &|item| left(item);
+    let right =
+        &|item, panel: Panel<T>| right(item).copy(panel.rows, panel.columns, panel.data, panel.stride);
     Product { batch, rows, columns, depth, left, right }.compute(output)
 }

@@ -1,5 +1,7 @@
 //! `box_nms`: non-maximum suppression, which keeps the best of each cluster of overlapping boxes.
 
+use super::geometry::{Format, centered, cornered, four, overlap};
+use super::{keep_best, those};
 use crate::cpu::threads;
 use crate::ops::prelude::*;
 
@@ -12,7 +14,8 @@ pub fn definition() -> Definition {
     .aliases(&["_contrib_box_non_maximum_suppression"])
 }
 
-choices! { enum Format { Corner = "corner", Center = "center" } }
+/// Reads as -1 in the hidden output.
+const NONE: usize = usize::MAX;
 
 parameters! {
     struct Suppression {
@@ -67,9 +70,9 @@ impl Operator for Suppression {
                 return Ok(());
             }
             with_type!(float data.dtype, T => {
-                let mut candidates = Scratch::<[T; 6]>::new(sources.size())?;
+                let mut candidates = Scratch::<[T; 5]>::new(sources.size())?;
                 let images = data.data::<T>().chunks(count * width).zip(output.data_mut().chunks_mut(count * width));
-                let images = images.zip(sources.data_mut().chunks_mut(count)).zip(candidates.chunks_mut(count));
+                let images = images.zip(sources.words_mut().chunks_mut(count)).zip(candidates.chunks_mut(count));
                 threads::for_each_item(images, |(((boxes, output), sources), candidates), _| {
                     self.choose(boxes, width, sources, candidates);
                     self.write(boxes, width, sources, output);
@@ -105,62 +108,44 @@ impl Suppression {
         Ok(())
     }
 
-    /// Lists the boxes of one image that survive, the best first, and then -1.
-    fn choose<T: Float>(&self, boxes: &[T], width: usize, sources: &mut [i64], kept: &mut [[T; 6]]) {
-        sources.iter_mut().zip(0..).for_each(|(source, index)| *source = index);
+    /// Lists the boxes of one image that survive, the best first, and then [`NONE`].
+    /// `kept` gets their corners, and the group within which each competes.
+    fn choose<T: Float>(&self, boxes: &[T], width: usize, sources: &mut [usize], kept: &mut [[T; 5]]) {
         if self.topk == 0 {
+            those(sources, |_| true);
             return;
         }
-        let row = |index: i64| &boxes[index as usize * width..][..width];
-        let score = |index| row(index)[self.score_index as usize];
-        let class = |index| usize::try_from(self.id_index).ok().map(|column| row(index)[column]);
-        let mut valid = 0;
-        for index in 0..sources.len() as i64 {
-            if score(index) > self.valid_thresh.cast() && class(index) != Some(self.background_id.cast()) {
-                sources[valid] = index;
-                valid += 1;
-            }
-        }
-        let order = |a: &i64, b: &i64| {
-            score(*b).partial_cmp(&score(*a)).unwrap_or(std::cmp::Ordering::Equal).then(a.cmp(b))
+        let score = |index: usize| boxes[index * width + self.score_index as usize];
+        let class =
+            |index: usize| usize::try_from(self.id_index).ok().map(|column| boxes[index * width + column]);
+        let is_valid = |index| {
+            score(index) > self.valid_thresh.cast() && class(index) != Some(self.background_id.cast())
         };
-        let best = usize::try_from(self.topk).map_or(valid, |topk| topk.min(valid));
-        if best < valid {
-            sources[..valid].select_nth_unstable_by(best, order);
-        }
-        sources[..best].sort_unstable_by(order);
+        let best = keep_best(those(sources, is_valid), super::limit(self.topk), score).len();
 
         let (mut count, threshold) = (0, self.overlap_thresh.cast::<T>());
         for place in 0..best {
             let index = sources[place];
-            let group = class(index).filter(|_| !self.force_suppress).map_or(0, T::to_i64);
-            let this = self.measured(row(index), T::from_i64(group));
-            if !kept[..count].iter().any(|better| better[5] == this[5] && overlap(better, &this) > threshold)
+            let group = T::from_i64(class(index).filter(|_| !self.force_suppress).map_or(0, T::to_i64));
+            let own @ [left, top, right, bottom] =
+                self.in_format.corners(four(boxes, index * width + self.coord_start as usize));
+            if !kept[..count]
+                .iter()
+                .any(|better| better[4] == group && overlap(four(better, 0), own) > threshold)
             {
-                (sources[count], kept[count]) = (index, this);
+                (sources[count], kept[count]) = (index, [left, top, right, bottom, group]);
                 count += 1;
             }
         }
-        sources[count..].fill(-1);
+        sources[count..].fill(NONE);
     }
 
-    /// A box's corners, its area, and the group within which it competes.
-    fn measured<T: Float>(&self, row: &[T], group: T) -> [T; 6] {
-        let given: [T; 4] = std::array::from_fn(|at| row[self.coord_start as usize + at]);
-        let ([left, top, right, bottom], [.., width, height]) = match self.in_format {
-            Format::Corner => (given, centered(given)),
-            Format::Center => (cornered(given), given),
-        };
-        let area = if width < T::ZERO || height < T::ZERO { T::ZERO } else { width * height };
-        [left, top, right, bottom, area, group]
-    }
-
-    fn write<T: Float>(&self, boxes: &[T], width: usize, sources: &[i64], output: &mut [T]) {
+    fn write<T: Float>(&self, boxes: &[T], width: usize, sources: &[usize], output: &mut [T]) {
         for (row, &source) in output.chunks_mut(width).zip(sources) {
-            let Ok(source) = usize::try_from(source) else {
+            if source == NONE {
                 row.fill(-T::ONE);
                 continue;
-            };
+            }
             row.copy_from_slice(&boxes[source * width..][..width]);
             let coordinates: &mut [T; 4] = leading(&mut row[self.coord_start as usize..]);
             // 1.9.1 takes a negative first coordinate for padding, and converts nothing if `topk` is 0.
@@ -170,28 +155,6 @@ impl Suppression {
             }
         }
     }
-}
-
-fn centered<T: Float>([left, top, right, bottom]: [T; 4]) -> [T; 4] {
-    let half = T::from_f64(0.5);
-    [(left + right) * half, (top + bottom) * half, right - left, bottom - top]
-}
-
-fn cornered<T: Float>([x, y, width, height]: [T; 4]) -> [T; 4] {
-    let half = T::from_f64(0.5);
-    [x - width * half, y - height * half, x + width * half, y + height * half]
-}
-
-/// The intersection over the union of two measured boxes.
-#[inline]
-fn overlap<T: Float>(a: &[T; 6], b: &[T; 6]) -> T {
-    let shared = |axis: usize| {
-        let start = if a[axis] > b[axis] { a[axis] } else { b[axis] };
-        let end = if a[axis + 2] < b[axis + 2] { a[axis + 2] } else { b[axis + 2] };
-        if end > start { end - start } else { T::ZERO }
-    };
-    let intersection = shared(0) * shared(1);
-    intersection / (a[4] + b[4] - intersection)
 }
 
 /// Puts the rows of a result back where their boxes were, with zeros for the boxes that were dropped.

@@ -15,6 +15,7 @@ mod map;
 mod select;
 mod special;
 mod sum;
+mod surrogate;
 mod tables;
 mod term;
 mod ufunc;
@@ -37,6 +38,7 @@ pub fn definitions() -> Vec<Definition> {
         cast::definitions,
         select::definitions,
         sum::definitions,
+        surrogate::definitions,
     ]
     .iter()
     .flat_map(|family| family())

@@ -150,6 +150,17 @@ parameters! {
     }
 }
 
+parameters! {
+    struct Quadratic {
+        /// The factor on the square.
+        a: f32 = 0.0,
+        /// The factor on the element.
+        b: f32 = 0.0,
+        /// The constant term.
+        c: f32 = 0.0,
+    }
+}
+
 impl Scalar {
     fn bind(self, function: &'static Function, is_reversed: bool) -> Map {
         let map = if is_reversed {
@@ -179,6 +190,9 @@ pub fn definitions() -> Vec<Definition> {
             |loss: SmoothL1| Ok(Map::unary(&SMOOTH_L1, &[loss.scalar * loss.scalar])),
         )
         .aliases(&["_npx_smooth_l1"]),
+        Definition::new("_contrib_quadratic", "a * x^2 + b * x + c.", |Quadratic { a, b, c }| {
+            Ok(Map::unary(&QUADRATIC, &[a, b, c].map(f64::from)))
+        }),
         Definition::new(
             "hard_sigmoid",
             "alpha * x + beta, limited to between 0 and 1.",

@@ -2,6 +2,7 @@
 
 use super::{NUMERIC_TYPES, greatest_exact, store};
 use crate::cuda::{self, Divisor, Kernel};
+use crate::memory::heap;
 use crate::ops::elementwise::GpuElements;
 use crate::ops::on_gpu::word;
 use crate::ops::positions::{positions, whole_numbers, within};
@@ -28,12 +29,21 @@ pub fn definitions() -> Vec<Definition> {
             |given| Grid::new(given).map(Ravel),
         )
         .aliases(&["ravel_multi_index"])
-        .no_gradient(),
+        .no_gradient()
+        .gpu_kernel(),
         Definition::new("_unravel_index", "Turns positions in row-major order into coordinates.", |given| {
             Grid::new(given).map(Unravel)
         })
         .aliases(&["unravel_index"])
-        .no_gradient(),
+        .no_gradient()
+        .gpu_kernel(),
+        Definition::new("_onehot_encode", "Marks element lhs[i] of row i of an array like rhs.", |()| {
+            Ok(OneHotLike)
+        })
+        .inputs(&["lhs", "rhs"])
+        .input_kind("NDArray")
+        .no_gradient()
+        .gpu_kernel(),
     ]
 }
 
@@ -90,6 +100,31 @@ impl Operator for OneHot {
     }
 }
 
+struct OneHotLike;
+
+impl OneHotLike {
+    fn encoding(output: &TensorMut) -> Result<OneHot> {
+        let Ok(depth) = output.shape[1].try_into() else { bail!("rhs has too many columns") };
+        Ok(OneHot { depth, on_value: 1.0, off_value: 0.0, dtype: output.dtype })
+    }
+}
+
+impl Operator for OneHotLike {
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        let [rows] = shapes.input_dims(0)?;
+        shapes.set_input(1, [rows, None])?;
+        shapes.same([1], [0]).map(drop)
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        Self::encoding(&call.outputs[0])?.cpu(call)
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        Self::encoding(&call.outputs[0])?.gpu(call)
+    }
+}
+
 parameters! {
     struct Parameters {
         /// The shape of the array that is indexed. The first dimension may be -1, for no limit.
@@ -114,7 +149,57 @@ impl Grid {
     }
 }
 
+/// Has `launch` queue a kernel, given the address of a flag that it sets if a value is out of range. Waits for it.
+fn finds_fault(call: &Call, launch: impl FnOnce(usize) -> Result<()>) -> Result<bool> {
+    let flag = call.upload(&[0u64])?;
+    launch(flag.view().address())?;
+    let mut found = [0; 8];
+    flag.view().copy_to_host(&mut found)?;
+    Ok(found != [0; 8])
+}
+
+/// Writes a coordinate for each stride and length in `places`. See `Unravel` in kernels/coordinates.cu.
+pub fn launch_unravel(
+    call: &Call,
+    positions: Option<(Tensor, usize)>,
+    places: &[[usize; 2]],
+    fault: usize,
+) -> Result<()> {
+    let (output, list) =
+        (&call.outputs[0], call.upload(&heap::collect(places.iter().map(|place| place.map(Divisor::new)))?)?);
+    let (source, last_axis, end) = positions
+        .map_or((GpuElements::default(), places.len(), 0), |(positions, end)| {
+            (positions.into(), positions.size(), end)
+        });
+    Kernel::new("coordinates", "unravel").launch_struct(
+        call.device.id,
+        cuda::Grid::elements(output.size()),
+        &[
+            &[source, output.into()],
+            &[list.view().address(), fault, output.size(), end],
+            &Divisor::new(last_axis),
+        ],
+    )
+}
+
 struct Ravel(Grid);
+
+impl Ravel {
+    fn positions(&self, coordinates: Tensor) -> Result<Scratch<usize>> {
+        let (dtype, mut flat) = (coordinates.dtype, Scratch::<usize>::zeroed(coordinates.shape[1])?);
+        for (coordinates, &len) in whole_numbers(coordinates)?.chunks(flat.len().max(1)).zip(&*self.0.0) {
+            for (position, &coordinate) in flat.iter_mut().zip(coordinates) {
+                *position = *position * len + within("data", coordinate, 0, len)?;
+            }
+        }
+        match flat.iter().find(|&&position| position as u64 > greatest_exact(dtype)) {
+            Some(position) => {
+                Err(Error::invalid(format!("{dtype} can't hold position {position}; use int64")).deferred())
+            }
+            None => Ok(flat),
+        }
+    }
+}
 
 impl Operator for Ravel {
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -123,27 +208,32 @@ impl Operator for Ravel {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        let (coordinates, output) = (whole_numbers(call.inputs[0])?, &mut call.outputs[0]);
-        let mut flat = Scratch::<usize>::zeroed(output.size())?;
-        for (coordinates, &len) in coordinates.chunks(flat.len().max(1)).zip(&*self.0.0) {
-            for (position, &coordinate) in flat.iter_mut().zip(coordinates) {
-                *position = *position * len + within("data", coordinate, 0, len)?;
-            }
-        }
-        if let Some(position) = flat.iter().find(|&&position| position as u64 > greatest_exact(output.dtype))
-        {
-            return Err(Error::invalid(format!(
-                "{} can't hold position {position}; use int64",
-                output.dtype
-            ))
-            .deferred());
-        }
-        store(&flat, output);
+        store(&self.positions(call.inputs[0])?, &mut call.outputs[0]);
         Ok(())
+    }
+
+    /// If the kernel meets a wrong value, the host finds it again for the message.
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let (data, output, lengths) = (call.inputs[0], &call.outputs[0], call.upload(&self.0.0)?);
+        let is_faulty = finds_fault(call, |fault| {
+            let sizes = [lengths.view().address(), fault, output.size(), self.0.0.rank()];
+            Kernel::new("coordinates", "ravel").launch_struct(
+                call.device.id,
+                cuda::Grid::elements(output.size()),
+                &[&[GpuElements::from(data), output.into()], &sizes, &greatest_exact(output.dtype)],
+            )
+        })?;
+        if is_faulty { self.positions(data).map(drop) } else { Ok(()) }
     }
 }
 
 struct Unravel(Grid);
+
+impl Unravel {
+    fn positions(&self, data: Tensor) -> Result<Scratch<usize>> {
+        positions(data, |_, position| within("data", position, 0, self.0.0.size()))
+    }
+}
 
 impl Operator for Unravel {
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -157,7 +247,7 @@ impl Operator for Unravel {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let (grid, output) = (&self.0.0, &mut call.outputs[0]);
-        let flat = positions(call.inputs[0], |_, position| within("data", position, 0, grid.size()))?;
+        let flat = self.positions(call.inputs[0])?;
         let mut coordinates = Scratch::<usize>::new(output.size())?;
         for (coordinates, (&len, stride)) in
             coordinates.chunks_mut(flat.len().max(1)).zip(grid.iter().zip(grid.strides()))
@@ -169,5 +259,14 @@ impl Operator for Unravel {
         }
         store(&coordinates, output);
         Ok(())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let (data, grid) = (call.inputs[0], &self.0.0);
+        let places: Axes<_> =
+            grid.strides().into_iter().zip(&**grid).map(|(stride, &len)| [stride, len]).collect();
+        let is_faulty =
+            finds_fault(call, |fault| launch_unravel(call, Some((data, grid.size())), &places, fault))?;
+        if is_faulty { self.positions(data).map(drop) } else { Ok(()) }
     }
 }

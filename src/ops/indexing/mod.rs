@@ -6,8 +6,10 @@ mod coordinates;
 mod deletion;
 mod encoding;
 mod gpu;
+mod index_array;
 mod mask;
 mod order;
+mod replace;
 mod rows;
 mod sequence;
 mod take;
@@ -16,6 +18,7 @@ use std::sync::Arc;
 
 use self::gpu::GpuSelection;
 pub use self::rows::Rows;
+pub use self::take::sum_at;
 use super::prelude::*;
 use crate::cpu::indexed::Selection;
 
@@ -25,7 +28,9 @@ pub fn definitions() -> Vec<Definition> {
         deletion::definitions,
         encoding::definitions,
         mask::definitions,
+        index_array::definitions,
         order::definitions,
+        replace::definitions,
         sequence::definitions,
         take::definitions,
     ];
@@ -201,7 +206,7 @@ fn pull_back(g: &mut Gradient, operator: impl Operator, indices: Option<Value>, 
 }
 
 /// The indices of a lookup that has them.
-fn given(indices: Option<Tensor<'_>>) -> Result<Tensor<'_>> {
+pub fn given(indices: Option<Tensor<'_>>) -> Result<Tensor<'_>> {
     indices.ok_or_else(|| Error::internal("the indices are missing"))
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Gather, GpuSelection, Lookup, NUMERIC_TYPES, gather, given};
+use super::{Gather, GpuSelection, Lookup, NUMERIC_TYPES, Scatter, gather, given};
 use crate::cpu::indexed::Selection;
 use crate::cuda::{Divisor, Grid, Kernel};
 use crate::ops::elementwise::GpuElements;
@@ -116,6 +116,18 @@ impl Lookup for Take {
             dims[..axis].iter().chain(indices).chain(&dims[axis + 1..]).copied().collect::<PartialShape>(),
         )
     }
+}
+
+/// Emits a flat array of `size` zeros, to which `values` are added at their positions. A negative one is left out.
+pub fn sum_at(g: &mut Gradient, values: Value, positions: Value, size: usize) -> Result<Value> {
+    let (counts, zeros) = (
+        g.apply("_greater_equal_scalar", &[positions], &[("scalar", &0)])?,
+        g.apply("zeros_like", &[values], &[])?,
+    );
+    let values = g.apply("where", &[counts, values, zeros], &[])?;
+    let scatter = Scatter { lookup: Arc::new(Take { axis: 0, mode: Bounds::Clip }), sums: true };
+    let spec = Spec::new(Shape::new([size])?, g.spec(values).dtype);
+    Ok(g.custom("_backward_indexing", scatter, &[values, positions], &[spec])?[0])
 }
 
 parameters! {

@@ -177,20 +177,30 @@ impl Operator for Dot {
 /// Sets the gradients of inputs 0 and 1, given the operands and the head as matrices or batches of them.
 pub fn product_gradient(
     g: &mut Gradient,
-    [lhs, rhs]: [Value; 2],
+    operands: [Value; 2],
     transposed: [bool; 2],
     head: Value,
 ) -> Result<()> {
+    let [lhs, rhs] = product_gradients(g, operands, transposed, head)?;
+    g.set(0, lhs)?;
+    g.set(1, rhs)
+}
+
+/// The gradients of the two operands of such a product.
+pub fn product_gradients(
+    g: &mut Gradient,
+    [lhs, rhs]: [Value; 2],
+    transposed: [bool; 2],
+    head: Value,
+) -> Result<[Value; 2]> {
     let [flip_lhs, flip_rhs] = transposed;
     let products = [
         if flip_lhs { ([rhs, head], [flip_rhs, true]) } else { ([head, rhs], [false, !flip_rhs]) },
         if flip_rhs { ([head, lhs], [true, flip_lhs]) } else { ([lhs, head], [!flip_lhs, false]) },
     ];
-    for (input, (operands, [first, second])) in products.into_iter().enumerate() {
+    let [lhs, rhs] = products.map(|(operands, [first, second])| {
         let parameters: [(_, &dyn Display); 2] = [("transpose_a", &first), ("transpose_b", &second)];
-        let gradient =
-            g.apply(if g.shape(head).rank() == 2 { "dot" } else { "batch_dot" }, &operands, &parameters)?;
-        g.set(input, gradient)?;
-    }
-    Ok(())
+        g.apply(if g.shape(head).rank() == 2 { "dot" } else { "batch_dot" }, &operands, &parameters)
+    });
+    Ok([lhs?, rhs?])
 }

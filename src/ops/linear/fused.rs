@@ -47,7 +47,9 @@ impl FusedConvolution {
             "clip" if bound("a_min") <= bound("a_max") => self.clamp = Some((bound("a_min"), bound("a_max"))),
             _ if self.has_residual => return false,
             "elemwise_add" | "broadcast_add" if inputs[0] == inputs[1] => self.has_residual = true,
-            "BatchNorm" if self.norm.is_none() && position == 0 => {
+            "BatchNorm" | "BatchNorm_v1" | "_contrib_SyncBatchNorm"
+                if self.norm.is_none() && position == 0 =>
+            {
                 let is_fixed = |norm: &&BatchNorm| norm.axis == 1 && (norm.use_global_stats || !mode.train);
                 self.norm = op.downcast().filter(is_fixed).cloned();
                 return self.norm.is_some();

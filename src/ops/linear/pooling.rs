@@ -12,11 +12,11 @@ pub fn definition() -> Definition {
         .aliases(&["_npx_pooling"])
 }
 
-choices! { enum Kind { Average = "avg", Norm = "lp", Maximum = "max", Sum = "sum" } }
-choices! { enum Convention { Full = "full", Same = "same", Valid = "valid" } }
+choices! { pub enum Kind { Average = "avg", Norm = "lp", Maximum = "max", Sum = "sum" } }
+choices! { pub enum Convention { Full = "full", Same = "same", Valid = "valid" } }
 
 parameters! {
-    struct Parameters {
+    pub struct Parameters {
         /// The size of the window on each spatial axis.
         kernel: Tuple<i64> = Tuple::new(),
         /// How a window is reduced.
@@ -40,6 +40,7 @@ parameters! {
     }
 }
 
+#[derive(Clone)]
 pub struct Pooling {
     pool: Pool,
     /// Absent for global pooling.
@@ -49,7 +50,7 @@ pub struct Pooling {
 }
 
 impl Pooling {
-    fn new(given: Parameters) -> Result<Self> {
+    pub fn new(given: Parameters) -> Result<Self> {
         let pool = match (given.pool_type, given.p_value) {
             (Kind::Maximum, _) => Pool::Maximum,
             (Kind::Average, _) => Pool::Average { count_padding: given.count_include_pad != Some(false) },

@@ -1,9 +1,12 @@
 //! Losses, and the output layers whose gradient is that of a loss which they never compute.
 
 mod ctc;
+mod hawkes;
 mod make_loss;
+mod margin;
 mod regression;
 mod softmax;
+mod sparseness;
 
 use super::elementwise::GpuElements;
 use super::prelude::*;
@@ -14,8 +17,9 @@ pub fn definitions() -> Vec<Definition> {
     families
         .iter()
         .flat_map(|family| family())
-        .chain([ctc::definition()])
+        .chain([ctc::definition(), margin::definition()])
         .map(Definition::gpu_kernel)
+        .chain([hawkes::definition(), sparseness::definition()])
         .collect()
 }
 

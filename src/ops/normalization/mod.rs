@@ -14,7 +14,8 @@ use super::Definition;
 pub fn definitions() -> Vec<Definition> {
     instance::definitions()
         .into_iter()
-        .chain([batch::definition(), local_response::definition(), rectified::definition()])
+        .chain(batch::definitions())
+        .chain([local_response::definition(), rectified::definition()])
         .map(Definition::gpu_kernel)
         .collect()
 }

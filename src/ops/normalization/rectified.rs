@@ -1,23 +1,17 @@
 //! `_contrib_BatchNormWithReLU`, which Gluon's `BatchNormReLU` calls: `BatchNorm`, then `relu` in place.
 
-use super::batch::BatchNorm;
+use super::batch::{BatchNorm, INPUTS, Parameters};
 use crate::array::{Array, Arrays};
 use crate::device::Device;
 use crate::ops::prelude::*;
 use crate::ops::{Kernel, Op, Specs, registry};
 
 pub fn definition() -> Definition {
-    let build = |norm: BatchNorm| {
+    let build = |given: Parameters| {
         let relu = registry::find("relu")?.instantiate(&[], None)?;
-        Ok(Rectified { norm: Op::unregistered("BatchNorm", norm.checked()?), relu })
+        Ok(Rectified { norm: Op::unregistered("BatchNorm", BatchNorm::new(given)?), relu })
     };
-    Definition::new("_contrib_BatchNormWithReLU", "Applies BatchNorm, then relu.", build).inputs(&[
-        "data",
-        "gamma",
-        "beta",
-        "moving_mean",
-        "moving_var",
-    ])
+    Definition::new("_contrib_BatchNormWithReLU", "Applies BatchNorm, then relu.", build).inputs(&INPUTS)
 }
 
 struct Rectified {

@@ -11,10 +11,12 @@ use crate::cpu::vector::Real;
 use crate::cpu::window::Axis;
 use crate::ops::prelude::*;
 
-pub fn definitions() -> [Definition; 2] {
+pub fn definitions() -> [Definition; 3] {
     [
         Definition::new("Convolution", "Slides filters over 1 to 3 spatial axes.", Convolution::forward)
             .aliases(&["_npx_convolution"]),
+        Definition::new("Convolution_v1", "The first version of Convolution.", Convolution::forward)
+            .relisting("layout", Some("{None, 'NCDHW', 'NCHW', 'NDHWC', 'NHWC'},optional, default='None'")),
         Definition::new(
             "Deconvolution",
             "The transpose of a convolution, which upsamples.",

@@ -51,7 +51,17 @@ impl BatchNorm {
         kernel("forward", real).launch_struct(
             call.device.id,
             planes.grid(),
-            &[&gamma, &beta, &statistics, &found, &updated, &self.eps, &momentum, &planes],
+            &[
+                &gamma,
+                &beta,
+                &statistics,
+                &found,
+                &updated,
+                &self.eps,
+                &momentum,
+                &usize::from(self.gives_variance),
+                &planes,
+            ],
         )
     }
 }

@@ -1,26 +1,27 @@
 //! `BatchNorm`: normalises each channel by the batch's statistics in training, and by moving ones otherwise.
 
 mod gpu;
+mod variants;
 
 use crate::cpu::normalization::channels::{Affine, Channels};
 use crate::cpu::vector::Real;
+use crate::ops::elementwise::derive;
+use crate::ops::elementwise::functions::RSQRT;
 use crate::ops::prelude::*;
 
-pub fn definition() -> Definition {
-    Definition::new(
-        "BatchNorm",
-        "Normalises each channel over the batch, then scales and shifts it.",
-        BatchNorm::checked,
-    )
-    .aliases(&["_npx_batch_norm"])
-    .inputs(&["data", "gamma", "beta", "moving_mean", "moving_var"])
+pub fn definitions() -> impl Iterator<Item = Definition> {
+    let summary = "Normalises each channel over the batch, then scales and shifts it.";
+    let current =
+        Definition::new("BatchNorm", summary, BatchNorm::new).aliases(&["_npx_batch_norm"]).inputs(&INPUTS);
+    variants::definitions().into_iter().chain([current])
 }
 
+pub const INPUTS: [&str; 5] = ["data", "gamma", "beta", "moving_mean", "moving_var"];
 const MOVING_MEAN: usize = 3;
 const MOVING_VARIANCE: usize = 4;
 
 parameters! {
-    pub struct BatchNorm {
+    pub struct Parameters {
         /// Added to the variance.
         eps: f64 = f64::from(1e-3f32),
         /// The share of the moving statistics that a training step keeps.
@@ -42,19 +43,55 @@ parameters! {
     }
 }
 
+#[derive(Clone)]
+pub struct BatchNorm {
+    pub eps: f64,
+    momentum: f32,
+    pub fix_gamma: bool,
+    pub use_global_stats: bool,
+    output_mean_var: bool,
+    pub axis: i32,
+    /// Whether the third output is the variance, not the inverse of the standard deviation.
+    gives_variance: bool,
+    /// How many devices the program wants the batch's statistics to span.
+    devices: i32,
+}
+
 fn extent(shape: &Shape, axis: usize) -> Channels {
     let (outer, channels, inner) = shape.around(axis);
     Channels { outer, channels, inner }
 }
 
 impl BatchNorm {
-    pub(super) fn checked(self) -> Result<Self> {
-        if self.min_calib_range.or(self.max_calib_range).is_some() {
+    pub(super) fn new(given: Parameters) -> Result<Self> {
+        if given.min_calib_range.or(given.max_calib_range).is_some() {
             return Err(Error::not_implemented(
                 "min_calib_range and max_calib_range are for quantization, which is not supported",
             ));
         }
-        Ok(self)
+        let Parameters { eps, momentum, fix_gamma, use_global_stats, output_mean_var, axis, .. } = given;
+        Ok(Self {
+            eps,
+            momentum,
+            fix_gamma,
+            use_global_stats,
+            output_mean_var,
+            axis,
+            gives_variance: false,
+            devices: 1,
+        })
+    }
+
+    /// A call can't wait for the calls on other devices, which the same thread makes only after it returns.
+    fn check_devices(&self, mode: Mode) -> Result<()> {
+        if self.devices == 1 || !self.uses_batch(mode) {
+            return Ok(());
+        }
+        Err(Error::not_implemented(format!(
+            "ndev is {}, but statistics can't be shared between devices; \
+             set ndev (num_devices in Gluon) to 1, and each device normalises its own batch",
+            self.devices
+        )))
     }
 
     fn uses_batch(&self, mode: Mode) -> bool {
@@ -72,11 +109,11 @@ impl BatchNorm {
         let statistics = |channel: usize| {
             let moving = || [moving_mean, moving_variance].map(|moving| moving.data::<T>()[channel].to_f64());
             let [mean, variance] = batch.as_ref().map_or_else(moving, |batch| batch[channel]);
-            (mean, (variance + self.eps).sqrt().recip())
+            (mean, (variance + self.eps).sqrt().recip(), variance)
         };
         let (gamma, beta) = (gamma.data::<T>(), beta.data::<T>());
         let affine = |channel: usize| {
-            let (center, inverse) = statistics(channel);
+            let (center, inverse, _) = statistics(channel);
             let scale = if self.fix_gamma { inverse } else { inverse * gamma[channel].to_f64() };
             Affine { center, scale, shift: beta[channel].to_f64(), gain: 0.0 }
         };
@@ -86,7 +123,7 @@ impl BatchNorm {
             means.data_mut::<T>().iter_mut().zip(inverses.data_mut::<T>()).enumerate()
         {
             let found = statistics(channel);
-            (*mean, *inverse) = (found.0.cast(), found.1.cast());
+            (*mean, *inverse) = (found.0.cast(), if self.gives_variance { found.2 } else { found.1 }.cast());
         }
         let kept = f64::from(self.momentum);
         for (which, moving) in call.states.iter_mut().enumerate() {
@@ -99,6 +136,15 @@ impl BatchNorm {
 }
 
 impl Operator for BatchNorm {
+    /// `BatchNorm_v1` doesn't list the moving statistics.
+    fn input_count(&self) -> Option<usize> {
+        Some(INPUTS.len())
+    }
+
+    fn input_name(&self, input: usize) -> Option<String> {
+        INPUTS.get(input).map(|&name| name.into())
+    }
+
     fn outputs(&self) -> Outputs {
         Outputs { visible: if self.output_mean_var { 3 } else { 1 }, total: 3 }
     }
@@ -145,10 +191,12 @@ impl Operator for BatchNorm {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
+        self.check_devices(call.mode)?;
         call.widened(|call| with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call)))
     }
 
     fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.check_devices(call.mode)?;
         self.launch(call)
     }
 
@@ -156,7 +204,11 @@ impl Operator for BatchNorm {
         let specs = [0, 1, 2].map(|input| g.spec(g.input(input)));
         let extent = extent(&specs[0].shape, resolve_axis(self.axis, specs[0].shape.rank())?);
         let backward = Backward { extent, uses_batch: self.uses_batch(g.mode) };
-        let inputs = [g.head(0), g.input(0), g.output(1), g.output(2), g.input(1)];
+        let mut inverse = g.output(2);
+        if self.gives_variance {
+            inverse = derive(g, [inverse], |[variance]| (variance + self.eps).map(&RSQRT))?;
+        }
+        let inputs = [g.head(0), g.input(0), g.output(1), inverse, g.input(1)];
         let inputs = &inputs[..if self.fix_gamma { 4 } else { 5 }];
         let gradients = g.custom("_backward_BatchNorm", backward, inputs, &specs)?;
         (0..3)

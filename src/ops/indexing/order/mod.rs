@@ -1,8 +1,10 @@
 //! `sort`, `argsort` and `topk`. Equal elements keep their order, and NaN is greater than any number.
 
+mod gpu;
+
 use std::sync::Arc;
 
-use super::{Lookup, Scatter, given, greatest_exact, pull_back, store};
+use super::{GpuSelection, Lookup, Scatter, given, greatest_exact, pull_back, store};
 use crate::cpu::indexed::Selection;
 use crate::cpu::lanewise::per_task;
 use crate::cpu::movement::{self, View};
@@ -11,7 +13,7 @@ use crate::ops::positions::{positions, within};
 use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
-    vec![
+    [
         Definition::new("sort", "Sorts along an axis.", |Sort { axis, is_ascend }| {
             Ok(Order {
                 line: Line(axis),
@@ -39,6 +41,8 @@ pub fn definitions() -> Vec<Definition> {
         })
         .aliases(&["_npx_topk"]),
     ]
+    .map(Definition::gpu_kernel)
+    .into()
 }
 
 choices! { enum Returns { Values = "value", Indices = "indices", Both = "both", Mask = "mask" } }
@@ -106,6 +110,12 @@ impl Lookup for Line {
             Ok(flat_position((length, count, inner), place, index))
         };
         Ok(Selection::of_elements(whole.size(), positions(indices, position)?))
+    }
+
+    fn select_on_gpu(&self, call: &Call, whole: &Shape, indices: Option<Tensor>) -> Result<GpuSelection> {
+        let ((_, length, inner), indices) = (self.extent(whole)?, given(indices)?);
+        let positions = gpu::locate(call, indices, (length, self.extent(indices.shape)?.1, inner))?;
+        Ok(GpuSelection { length: whole.size(), inner: 1, positions })
     }
 
     /// Only gradients use it, and they give their shapes.
@@ -282,10 +292,14 @@ impl Operator for Order {
         Ok(())
     }
 
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.launch(call)
+    }
+
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         if matches!(self.returns, Returns::Indices | Returns::Mask) {
             return Ok(());
         }
-        pull_back(g, Scatter { lookup: Arc::new(self.line), sums: false }, Some(g.output(1)), 0)
+        pull_back(g, Scatter { lookup: Arc::new(self.line), sums: true }, Some(g.output(1)), 0)
     }
 }
