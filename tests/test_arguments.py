@@ -87,7 +87,7 @@ def other_values(kind, value):
     elif kind.startswith("boolean"):
         yield from (0, 1)
     elif re.match("Shape|tuple|,", kind) or isinstance(value, tuple | list):
-        items = ast.literal_eval(value) if isinstance(value, str) else value
+        items = ast.literal_eval(value) if isinstance(value, str) and len(value) > 1 else value
         items = tuple(items) if isinstance(items, tuple | list) else (items or 1,)
         numbers = FLOATS if re.search("float|double", kind) else INTEGERS
         lists = [(), items[1:], (*items, 1), (1,) * 40, items[::-1]]

@@ -257,8 +257,10 @@ def assert_is_derivative(gradients, function, case):
 
     A wrong element shows in almost every direction, so a few calls check all of them.
     """
-    step = 1e-7
     weights = cases.head_gradients(function(case))
+    # Some random operators draw float32 whatever the type of their parameters.
+    is_single = all(weight.dtype == "float32" for weight in weights)
+    step, tolerance = (3e-3, 1e-3) if is_single else (1e-7, 1e-5)
 
     def moved(position, offset):
         inputs = list(case.inputs)
@@ -274,7 +276,7 @@ def assert_is_derivative(gradients, function, case):
                 if weight.dtype.kind == "f"
             )
             terms = gradient * direction
-            allowed = 1e-5 * max(np.linalg.norm(terms), 0.1)
+            allowed = tolerance * max(np.linalg.norm(terms), 0.1)
             assert abs(terms.sum() - measured) <= allowed, (
                 f"input {position}: the gradient gives {terms.sum()}, differences {measured}"
             )

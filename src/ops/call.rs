@@ -56,6 +56,13 @@ impl Call<'_> {
         self.by_proxy(device, |dtype| (dtype == DType::Float16).then_some(DType::Float32), convert, &mut work)
     }
 
+    /// Runs `work` on a call in host memory whose tensors are all float64, or replaced by float64 copies.
+    pub fn in_float64(&mut self, mut work: impl FnMut(&mut Call) -> Result<()>) -> Result<()> {
+        let proxy_type = |dtype| (dtype != DType::Float64).then_some(DType::Float64);
+        let convert = |source: Tensor, target: &mut TensorMut| evaluate(&COPY, &[source.into()], target);
+        self.by_proxy(Device::CPU, proxy_type, convert, &mut work)
+    }
+
     /// Runs `work` on copies of a GPU call's tensors in host memory.
     pub fn on_host(&mut self, mut work: impl FnMut(&mut Call) -> Result<()>) -> Result<()> {
         HOST_ROUND_TRIPS.fetch_add(1, Relaxed);

@@ -39,6 +39,8 @@ pub struct Definition {
     parameters: Box<dyn Fn() -> Vec<Argument> + Send + Sync>,
     /// How many of the parameters come before the inputs in the list of arguments.
     inputs_at: usize,
+    /// How many of the inputs come after all the parameters instead.
+    trailing_inputs: usize,
     build: Option<Build>,
 }
 
@@ -103,6 +105,7 @@ impl Definition {
             inputs: Vec::new(),
             parameters: Box::new(move || arguments.clone()),
             inputs_at: 0,
+            trailing_inputs: 0,
             build: None,
         }
     }
@@ -138,6 +141,11 @@ impl Definition {
     /// Lists the inputs after this many parameters, where 1.9.1 doesn't list them first.
     pub fn inputs_after(self, parameters: usize) -> Self {
         Self { inputs_at: parameters, ..self }
+    }
+
+    /// Lists this many of the last inputs after the parameters, as 1.9.1 does for some operators.
+    pub fn trailing_inputs(self, count: usize) -> Self {
+        Self { trailing_inputs: count, ..self }
     }
 
     /// Lists these names and type strings in place of the parameters, where 1.9.1 lists others than it parses.
@@ -181,7 +189,9 @@ impl Definition {
     pub fn arguments(&self) -> Vec<Argument> {
         let mut arguments = (self.parameters)();
         let at = self.inputs_at.min(arguments.len());
-        arguments.splice(at..at, self.inputs.iter().cloned());
+        let (leading, trailing) = self.inputs.split_at(self.inputs.len() - self.trailing_inputs);
+        arguments.splice(at..at, leading.iter().cloned());
+        arguments.extend_from_slice(trailing);
         arguments
     }
 

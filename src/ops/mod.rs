@@ -37,6 +37,7 @@ mod image;
 mod indexing;
 mod khatri_rao;
 mod l2_normalization;
+mod linalg;
 mod linear;
 mod loss;
 mod movement;
@@ -82,6 +83,7 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
     indexing::definitions,
     khatri_rao::definitions,
     l2_normalization::definitions,
+    linalg::definitions,
     linear::definitions,
     loss::definitions,
     movement::definitions,

@@ -1,48 +1,11 @@
-"""Random operators. Each bound is about five standard errors wide."""
-
-import math
+"""Random operators."""
 
 import numpy as np
 
 from harness.rows import FLOATS, NUMBERS, TYPE, constant, distinct, positive, row
+from harness.statistics import assert_frequencies, assert_normal, assert_uniform, by_row, whole
 
 COUNT = 20001
-
-
-def assert_follows(sample, distribution):
-    """The Kolmogorov-Smirnov test, and no correlation between neighbours."""
-    levels = distribution(sample.astype("float64").ravel())
-    bound = 1 / math.sqrt(levels.size)
-    assert np.abs(np.sort(levels) - np.linspace(0, 1, levels.size)).max() < 2.5 * bound
-    assert abs(np.corrcoef(levels[1:], levels[:-1])[0, 1]) < 5 * bound
-
-
-def assert_uniform(sample, low, high):
-    assert low <= sample.min() and sample.max() < high
-    assert_follows(sample, lambda x: (x - low) / (high - low))
-
-
-def assert_normal(sample, mean, deviation):
-    erf = np.vectorize(math.erf)
-    assert_follows(sample, lambda x: (1 + erf((x - mean) / deviation / math.sqrt(2))) / 2)
-
-
-def whole(assertion, *parameters):
-    return lambda outputs, _: assertion(outputs[0], *parameters)
-
-
-def by_row(assertion):
-    def check(outputs, inputs):
-        for sample, *parameters in zip(outputs[0], *inputs, strict=True):
-            assertion(sample, *parameters)
-
-    return check
-
-
-def assert_frequencies(sample, probabilities, least=0):
-    counts = np.bincount(sample.astype("int64").ravel() - least, minlength=len(probabilities))
-    expected = sample.size * np.array(probabilities, "float64")
-    assert (np.abs(counts - expected) <= 5 * np.sqrt(expected)).all()
 
 
 def has_log_probabilities(outputs, inputs):

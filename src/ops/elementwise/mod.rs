@@ -23,10 +23,9 @@ mod ufunc;
 pub use elements::{Elements, Staging, store};
 pub use evaluate::{Operand, evaluate};
 pub use gpu::{GpuElements, arithmetic, launch_code};
-pub use map::sum_to;
+pub use map::{broadcast, sum_to};
 pub use special::is_nan;
-use term::Term;
-pub use term::derive;
+pub use term::{Term, derive};
 
 use super::Definition;
 

@@ -193,14 +193,21 @@ pub fn product_gradients(
     transposed: [bool; 2],
     head: Value,
 ) -> Result<[Value; 2]> {
-    let [flip_lhs, flip_rhs] = transposed;
-    let products = [
-        if flip_lhs { ([rhs, head], [flip_rhs, true]) } else { ([head, rhs], [false, !flip_rhs]) },
-        if flip_rhs { ([head, lhs], [true, flip_lhs]) } else { ([lhs, head], [!flip_lhs, false]) },
-    ];
-    let [lhs, rhs] = products.map(|(operands, [first, second])| {
+    let [lhs, rhs] = factor_gradients([lhs, rhs], transposed, head).map(|(operands, [first, second])| {
         let parameters: [(_, &dyn Display); 2] = [("transpose_a", &first), ("transpose_b", &second)];
         g.apply(if g.shape(head).rank() == 2 { "dot" } else { "batch_dot" }, &operands, &parameters)
     });
     Ok([lhs?, rhs?])
+}
+
+/// For each factor of a product, the factors of its gradient, and whether they are transposed.
+pub fn factor_gradients(
+    [lhs, rhs]: [Value; 2],
+    [flip_lhs, flip_rhs]: [bool; 2],
+    head: Value,
+) -> [([Value; 2], [bool; 2]); 2] {
+    [
+        if flip_lhs { ([rhs, head], [flip_rhs, true]) } else { ([head, rhs], [false, !flip_rhs]) },
+        if flip_rhs { ([head, lhs], [true, flip_lhs]) } else { ([lhs, head], [!flip_lhs, false]) },
+    ]
 }

@@ -1,106 +1,118 @@
-//! Uniform and normal values, whose parameters are scalars or arrays, and uniform integers.
+//! The classic draws: `_random_*` and `_random_*_like`, whose parameters are scalars, and `_sample_*`, whose
+//! parameters are arrays.
 
-use super::generator::{BATCH, Standard, below};
+use super::generator::{BATCH, below};
+use super::laws::Domain::{self, Any, NotNegative, Positive, Probability};
+use super::laws::{Law, pair};
 use super::{Stream, gpu};
 use crate::device::Device;
 use crate::ops::creation::state_shape;
-use crate::ops::elementwise::{Elements, store};
+use crate::ops::elementwise::store;
 use crate::ops::prelude::*;
 
-const OPEN_SHAPE: &str = "Shape(tuple), optional, default=None";
+pub const OPEN_SHAPE: &str = "Shape(tuple), optional, default=None";
 const FLOAT_TYPE: &str = "{'None', 'float16', 'float32', 'float64'},optional, default='None'";
 
-pub fn definitions() -> Vec<Definition> {
-    // 1.9.1 lists the second input of these after the parameters.
-    const SHAPE: (&str, &str) = ("shape", "Shape(tuple), optional, default=[]");
-    let sample = |name, summary, standard, inputs: &'static [&'static str; 2]| {
-        Definition::new(name, summary, move |each: Each| {
-            check_float(each.dtype).map(|()| Sample { standard, inputs, each })
-        })
-        .inputs(&inputs[..1])
-    };
-    [
-        Definition::new("_random_uniform", "Values spread evenly over an interval.", |p: Uniform| {
-            let result = Some(Stated { shape: p.shape, ctx: p.ctx, dtype: p.dtype });
-            check_float(p.dtype).map(|()| Draw { law: Law::Uniform(p.low, p.high), result })
-        })
-        .inputs(&[])
-        .aliases(&["random_uniform", "uniform"]),
-        Definition::new("_random_normal", "Normally distributed values.", |p: Normal| {
-            let result = Some(Stated { shape: p.shape, ctx: p.ctx, dtype: p.dtype });
-            check_float(p.dtype).map(|()| Draw { law: Law::Normal(p.loc, p.scale), result })
-        })
-        .inputs(&[])
-        .aliases(&["normal", "random_normal"]),
-        Definition::new("_random_randint", "Integers spread evenly over an interval.", |p: Integers| {
-            let result = Some(Stated { shape: p.shape, ctx: p.ctx, dtype: p.dtype });
-            Ok(Draw { law: Law::Integers(p.low, p.high), result })
-        })
-        .inputs(&[])
-        .aliases(&["_npi_random_randint", "random_randint"]),
-        Definition::new("_random_uniform_like", "Uniform values in the input's shape.", |p: UniformLike| {
-            Ok(Draw { law: Law::Uniform(p.low, p.high), result: None })
-        })
-        .inputs_after(2),
-        Definition::new("_random_normal_like", "Normal values in the input's shape.", |p: NormalLike| {
-            Ok(Draw { law: Law::Normal(p.loc, p.scale), result: None })
-        })
-        .inputs_after(2),
-        sample(
-            "_sample_uniform",
-            "Uniform values for each pair of bounds.",
-            Standard::Uniform,
-            &["low", "high"],
-        )
-        .listing(&[SHAPE, ("dtype", FLOAT_TYPE), ("high", "NDArray-or-Symbol")])
-        .aliases(&["sample_uniform"]),
-        sample(
-            "_sample_normal",
-            "Normal values for each mean and deviation.",
-            Standard::Normal,
-            &["mu", "sigma"],
-        )
-        .listing(&[SHAPE, ("dtype", FLOAT_TYPE), ("sigma", "NDArray-or-Symbol")])
-        .aliases(&["sample_normal"]),
-    ]
-    .map(|definition| definition.zero_gradient().gpu_kernel())
-    .into()
+/// The three operators of a law. Each parameter has its name as a scalar and as an array, and its domain.
+macro_rules! forms {
+    ($law:ident, $name:literal, $values:literal, $($alias:literal,)? {
+        $(#[doc = $description:literal] $field:ident / $input:ident: $type:ty = $default:expr => $domain:expr),+ $(,)?
+    }) => {{
+        parameters! {
+            struct Alone {
+                $(#[doc = $description] $field: $type = $default,)+
+                /// The shape of the result.
+                shape: Option<Tuple<i64>> = None => OPEN_SHAPE,
+                /// The device of the result.
+                ctx: Context = Context(None),
+                /// The type of the result; float32 if nothing else decides it.
+                dtype: Option<DType> = None => FLOAT_TYPE,
+            }
+        }
+        parameters! { struct Like { $(#[doc = $description] $field: $type = $default),+ } }
+        const SCALARS: Named = &[$((stringify!($field), $domain)),+];
+        const ARRAYS: Named = &[$((stringify!($input), $domain)),+];
+        let law = Law::$law;
+        [
+            Definition::new(concat!("_random_", $name), concat!($values, "."), move |p: Alone| {
+                let source = Source::Law(law, SCALARS, pair(&[$(p.$field.into()),+]));
+                let result = Some(Stated { shape: p.shape, ctx: p.ctx, dtype: p.dtype });
+                check_float(p.dtype).map(|()| Draw { source, result })
+            })
+            .inputs(&[])
+            .aliases(&[concat!("random_", $name), $($alias)?]),
+            Definition::new(concat!("_random_", $name, "_like"), concat!($values, ", in the input's shape."), move |p: Like| {
+                Ok(Draw { source: Source::Law(law, SCALARS, pair(&[$(p.$field.into()),+])), result: None })
+            })
+            .inputs_after(SCALARS.len()),
+            Definition::new(concat!("_sample_", $name), concat!($values, ", for each element of the parameters."), move |each: Each| {
+                check_float(each.dtype).map(|()| Sample { law, parameters: ARRAYS, each })
+            })
+            .inputs(&[$(stringify!($input)),+])
+            .trailing_inputs(ARRAYS.len() - 1)
+            .aliases(&[concat!("sample_", $name)]),
+        ]
+        .map(|definition| law.define(definition))
+    }};
 }
 
-fn check_float(dtype: Option<DType>) -> Result<()> {
+pub fn definitions() -> Vec<Definition> {
+    let integers =
+        Definition::new("_random_randint", "Integers spread evenly over an interval.", |p: Integers| {
+            let result = Some(Stated { shape: p.shape, ctx: p.ctx, dtype: p.dtype });
+            Ok(Draw { source: Source::Integers(p.low, p.high), result })
+        });
+    let laws = [
+        forms!(Uniform, "uniform", "Values spread evenly over an interval", "uniform", {
+            /// The least value.
+            low / low: f32 = 0.0 => Any,
+            /// The end of the interval, which is left out.
+            high / high: f32 = 1.0 => Any,
+        }),
+        forms!(Normal, "normal", "Normally distributed values", "normal", {
+            /// The mean.
+            loc / mu: f32 = 0.0 => Any,
+            /// The standard deviation.
+            scale / sigma: f32 = 1.0 => Positive,
+        }),
+        forms!(Gamma, "gamma", "Values from a gamma distribution", {
+            /// The shape of the distribution.
+            alpha / alpha: f32 = 1.0 => Positive,
+            /// The scale.
+            beta / beta: f32 = 1.0 => Positive,
+        }),
+        forms!(ExponentialByRate, "exponential", "Exponentially distributed values", {
+            /// The rate, which is the reciprocal of the mean.
+            lam / lam: f32 = 1.0 => Positive,
+        }),
+        forms!(Poisson, "poisson", "Counts from a Poisson distribution", {
+            /// The mean.
+            lam / lam: f32 = 1.0 => NotNegative,
+        }),
+        forms!(NegativeBinomial, "negative_binomial", "Counts of the failures before success number k", {
+            /// The number of successes.
+            k / k: i32 = 1 => NotNegative,
+            /// The probability of a success.
+            p / p: f32 = 1.0 => Probability,
+        }),
+        forms!(GeneralizedNegativeBinomial, "generalized_negative_binomial", "Negative binomial counts by their mean and dispersion", {
+            /// The mean.
+            mu / mu: f32 = 1.0 => NotNegative,
+            /// The variance is `mu + alpha * mu * mu`.
+            alpha / alpha: f32 = 1.0 => NotNegative,
+        }),
+    ];
+    let integers = integers.inputs(&[]).aliases(&["_npi_random_randint", "random_randint"]).gpu_kernel();
+    laws.into_iter().flatten().chain([integers]).map(Definition::zero_gradient).collect()
+}
+
+/// The names and domains of a law's parameters.
+type Named = &'static [(&'static str, Domain)];
+
+pub fn check_float(dtype: Option<DType>) -> Result<()> {
     match dtype {
         Some(dtype) if !dtype.is_float() => bail!("dtype is {dtype}, but must be a floating-point type"),
         _ => Ok(()),
-    }
-}
-
-parameters! {
-    struct Uniform {
-        /// The least value.
-        low: f32 = 0.0,
-        /// The end of the interval, which is left out.
-        high: f32 = 1.0,
-        /// The shape of the result.
-        shape: Option<Tuple<i64>> = None => OPEN_SHAPE,
-        /// The device of the result.
-        ctx: Context = Context(None),
-        /// The type of the result; float32 if nothing else decides it.
-        dtype: Option<DType> = None => FLOAT_TYPE,
-    }
-}
-
-parameters! {
-    struct Normal {
-        /// The mean.
-        loc: f32 = 0.0,
-        /// The standard deviation.
-        scale: f32 = 1.0,
-        /// The shape of the result.
-        shape: Option<Tuple<i64>> = None => OPEN_SHAPE,
-        /// The device of the result.
-        ctx: Context = Context(None),
-        /// The type of the result; float32 if nothing else decides it.
-        dtype: Option<DType> = None => FLOAT_TYPE,
     }
 }
 
@@ -120,45 +132,32 @@ parameters! {
 }
 
 parameters! {
-    struct UniformLike {
-        /// The least value.
-        low: f32 = 0.0,
-        /// The end of the interval, which is left out.
-        high: f32 = 1.0,
-    }
-}
-
-parameters! {
-    struct NormalLike {
-        /// The mean.
-        loc: f32 = 0.0,
-        /// The standard deviation.
-        scale: f32 = 1.0,
-    }
-}
-
-parameters! {
     struct Each {
+        /// The shape of the draws for each element of the parameters.
         shape: Tuple<i64> = Tuple::new(),
-        dtype: Option<DType> = None,
+        /// The type of the result; float32 if nothing else decides it.
+        dtype: Option<DType> = None => FLOAT_TYPE,
     }
 }
 
 #[derive(Clone, Copy)]
-enum Law {
-    Uniform(f32, f32),
-    Normal(f32, f32),
+enum Source {
+    Law(Law, Named, [f64; 2]),
     Integers(i64, i64),
 }
 
-impl Law {
+impl Source {
     fn check(self, dtype: DType) -> Result<()> {
         match self {
-            Self::Uniform(low, high) => {
+            Self::Law(Law::Uniform, _, bounds) => {
+                let [low, high] = bounds.map(|bound| bound as f32);
                 ensure!(low <= high, "low is {low}, but must not exceed high, which is {high}");
             }
-            Self::Normal(_, scale) => {
-                ensure!(scale > 0.0, "scale is {scale}, but must be positive");
+            Self::Law(_, named, values) => {
+                named
+                    .iter()
+                    .zip(values)
+                    .try_for_each(|(&(name, domain), value)| domain.check(name, value))?;
             }
             Self::Integers(low, high) => {
                 ensure!(low < high, "low is {low}, but must be less than high, which is {high}");
@@ -178,7 +177,7 @@ struct Stated {
 }
 
 struct Draw {
-    law: Law,
+    source: Source,
     /// Without it, the result is like the input.
     result: Option<Stated>,
 }
@@ -203,7 +202,7 @@ impl Operator for Draw {
         let Some(result) = &self.result else {
             return types.all_same().and_then(|()| types.require_float(0));
         };
-        let is_whole = matches!(self.law, Law::Integers(..));
+        let is_whole = matches!(self.source, Source::Integers(..));
         let dtype =
             result.dtype.or(types.output(0)).unwrap_or(if is_whole { DType::Int32 } else { DType::Float32 });
         if is_whole {
@@ -220,17 +219,14 @@ impl Operator for Draw {
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let output = &mut call.outputs[0];
         let dtype = output.dtype;
-        self.law.check(dtype).map_err(Error::deferred)?;
+        self.source.check(dtype).map_err(Error::deferred)?;
         let stream = Stream::next(call.device)?;
-        match self.law {
-            Law::Uniform(low, high) => stream.uniform(low.into(), high.into(), output)?,
-            Law::Normal(loc, scale) => {
-                stream.fill_alike(Standard::Normal, [loc.into(), scale.into()], output)?;
-            }
-            Law::Integers(low, high) if call.device.is_gpu() => {
+        match self.source {
+            Source::Law(law, _, parameters) => law.fill_alike(stream, parameters, output)?,
+            Source::Integers(low, high) if call.device.is_gpu() => {
                 gpu::integers(stream, low, high.abs_diff(low), output)?
             }
-            Law::Integers(low, high) => Stream::batches(output, &|start, len, bytes| {
+            Source::Integers(low, high) => Stream::batches(output, &|start, len, bytes| {
                 let values = &mut [0; BATCH][..len];
                 for (value, index) in values.iter_mut().zip(start..) {
                     *value = low.wrapping_add_unsigned(below(stream.double_word(index), high.abs_diff(low)));
@@ -242,32 +238,29 @@ impl Operator for Draw {
     }
 
     fn gpu(&self, call: &mut Call) -> Result<()> {
-        self.cpu(call)
+        match self.source {
+            Source::Law(law, ..) => law.on_gpu(self, call),
+            Source::Integers(..) => self.cpu(call),
+        }
     }
 }
 
 struct Sample {
-    standard: Standard,
-    inputs: &'static [&'static str; 2],
+    law: Law,
+    parameters: Named,
     each: Each,
 }
 
 impl Operator for Sample {
-    fn input_count(&self) -> Option<usize> {
-        Some(2)
-    }
-
-    fn input_name(&self, input: usize) -> Option<String> {
-        self.inputs.get(input).map(|&name| name.into())
-    }
-
     fn writes(&self, _: Mode) -> Writes {
         Writes::Direct
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        let (parameters, each) =
-            (shapes.same([0, 1], [])?, Shape::from_signed(self.each.shape.iter().copied())?);
+        let (parameters, each) = (
+            shapes.same(0..self.parameters.len(), [])?,
+            Shape::from_signed(self.each.shape.iter().copied())?,
+        );
         let Some(dims) = parameters.dims() else { return Ok(()) };
         shapes.set_output(
             0,
@@ -276,24 +269,22 @@ impl Operator for Sample {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        types.same([0, 1], [])?;
+        types.same(0..self.parameters.len(), [])?;
         types.set_output(0, self.each.dtype.or(types.output(0)).unwrap_or(DType::Float32))?;
         check_float(types.output(0))
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        let (inputs, output) = (*leading::<2, _>(&mut call.inputs), &mut call.outputs[0]);
-        let group = output.size().checked_div(inputs[0].size()).unwrap_or(0);
-        let stream = Stream::next(call.device)?;
-        if call.device.is_gpu() {
-            return gpu::sample(stream, self.standard, group, inputs, output);
+        if self.law.standard().is_none() {
+            for (&(name, domain), &input) in self.parameters.iter().zip(&call.inputs) {
+                // A computed parameter may have underflowed to zero, where the law has a limit.
+                (if domain == Positive { NotNegative } else { domain }).check_all(name, input)?;
+            }
         }
-        let elements = inputs.map(Elements::from);
-        stream.fill(self.standard, group, &|at| elements.map(|each| each.get(at)), output);
-        Ok(())
+        self.law.fill_groups(Stream::next(call.device)?, pair(&call.inputs), &mut call.outputs[0])
     }
 
     fn gpu(&self, call: &mut Call) -> Result<()> {
-        self.cpu(call)
+        self.law.on_gpu(self, call)
     }
 }

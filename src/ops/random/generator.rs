@@ -6,6 +6,8 @@
 
 use std::f64::consts::TAU;
 
+use rand_core::RngCore;
+
 use super::gpu;
 use crate::array::TensorMut;
 use crate::cpu::simd::vectorize;
@@ -156,6 +158,11 @@ impl Stream {
         if index.is_multiple_of(2) { a | b << 32 } else { c | d << 32 }
     }
 
+    /// The words of one element whose sampler takes as many as it needs.
+    pub fn words_of(self, element: usize) -> Words {
+        Words { stream: self, element: element as u64, spare: None }
+    }
+
     /// Fills `output` a batch at a time: `draw(start, len, bytes)` stores the elements from `start`.
     pub fn batches(output: &mut TensorMut, draw: &(dyn Fn(usize, usize, &mut [u8]) + Sync)) {
         let size = output.dtype.size();
@@ -253,6 +260,33 @@ impl Stream {
                 *pair = [radius * cosine, radius * sine];
             }
         }
+    }
+}
+
+/// An endless sequence for one element: its block under one key after another.
+pub struct Words {
+    stream: Stream,
+    element: u64,
+    spare: Option<u64>,
+}
+
+impl RngCore for Words {
+    fn next_u64(&mut self) -> u64 {
+        self.spare.take().unwrap_or_else(|| {
+            let [a, b, c, d] = self.stream.block(self.element).map(u64::from);
+            // The step is odd, so keys don't repeat, and far from the distance between any two likely seeds.
+            self.stream.key = self.stream.key.wrapping_add(0xD1B5_4A32_D192_ED03);
+            self.spare = Some(c | d << 32);
+            a | b << 32
+        })
+    }
+
+    fn next_u32(&mut self) -> u32 {
+        self.next_u64() as u32
+    }
+
+    fn fill_bytes(&mut self, bytes: &mut [u8]) {
+        rand_core::impls::fill_bytes_via_next(self, bytes);
     }
 }
 

@@ -1,18 +1,29 @@
 //! Random numbers, and the operators that draw them.
 
+mod density;
 mod discrete;
 mod distributions;
 mod dropout;
 mod generator;
 mod gpu;
+mod laws;
+mod numpy;
+mod selection;
 
 pub use generator::{Stream, seed};
 
 use super::Definition;
 
 pub fn definitions() -> Vec<Definition> {
-    [distributions::definitions, discrete::definitions, dropout::definitions]
-        .iter()
-        .flat_map(|family| family())
-        .collect()
+    [
+        distributions::definitions,
+        numpy::definitions,
+        density::definitions,
+        selection::definitions,
+        discrete::definitions,
+        dropout::definitions,
+    ]
+    .iter()
+    .flat_map(|family| family())
+    .collect()
 }

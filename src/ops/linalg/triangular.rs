@@ -1,0 +1,214 @@
+//! Triangular factors: Cholesky's, the LQ decomposition, and division by a triangle.
+
+use factorize::{Method, Triangle};
+
+use super::batch::Batch;
+use super::formulas::Factor::{Plain, Transposed};
+use super::formulas::{divide, mirror_lower, plus_transpose, product};
+use super::parts::Half;
+use super::{Matrices, floats_alike, squares_alike, unary};
+use crate::ops::elementwise::derive;
+use crate::ops::prelude::*;
+
+pub fn definitions() -> Vec<Definition> {
+    const CHOLESKY: &str = "The lower triangle L for which L L' is the positive definite A.";
+    vec![
+        unary("_linalg_potrf", CHOLESKY, Cholesky).aliases(&["linalg_potrf"]),
+        unary("_npi_cholesky", CHOLESKY, Cholesky),
+        unary("_linalg_potri", "The inverse of a matrix, from its Cholesky factor.", CholeskyInverse)
+            .aliases(&["linalg_potri"]),
+        unary("_linalg_gelqf", "Q with orthonormal rows, and the lower triangle L, for which L Q is A.", Lq)
+            .aliases(&["linalg_gelqf"]),
+        Definition::new("_linalg_trsm", "Divides B by a triangle of A.", |p: Parameters| {
+            Ok(Division { triangle: p.triangle(), alpha: p.alpha })
+        })
+        .inputs(&["A", "B"])
+        .aliases(&["linalg_trsm"]),
+    ]
+}
+
+const LOWER: Triangle = Triangle { lower: true, transposed: false, on_right: false };
+const LOWER_TRANSPOSED: Triangle = Triangle { transposed: true, ..LOWER };
+
+parameters! {
+    pub struct Parameters {
+        /// Whether to transpose the triangle first.
+        transpose: bool = false,
+        /// Whether the triangle is on the right of B.
+        rightside: bool = false,
+        /// Whether the triangle is the lower half of A, or the upper.
+        lower: bool = true,
+        /// The factor of the result.
+        alpha: f64 = 1.0,
+    }
+}
+
+impl Parameters {
+    pub fn triangle(&self) -> Triangle {
+        Triangle { lower: self.lower, transposed: self.transpose, on_right: self.rightside }
+    }
+}
+
+/// The shapes of a triangle, a matrix that it multiplies or divides, and the result.
+pub fn infer_with_triangle(shapes: &mut Shapes, triangle: Triangle) -> Result<()> {
+    if let Some(a) = Matrices::square(&shapes.input(0))? {
+        shapes.set_input(1, a.with(&if triangle.on_right { [None, a.rows] } else { [a.rows, None] }))?;
+    }
+    let Some(b) = Matrices::of(&shapes.same([1], [0])?)? else { return Ok(()) };
+    shapes.set_input(0, b.with(&[if triangle.on_right { b.columns } else { b.rows }; 2]))
+}
+
+/// Sets the gradient of the triangle, input 0, in `alpha` times its product with `other`.
+pub fn set_triangle_gradient(
+    g: &mut Gradient,
+    triangle: Triangle,
+    alpha: f64,
+    [head, other]: [Value; 2],
+) -> Result<()> {
+    let [first, second] =
+        if triangle.transposed == triangle.on_right { [head, other] } else { [other, head] };
+    let factors = if triangle.on_right {
+        [Transposed(first), Plain(second)]
+    } else {
+        [Plain(first), Transposed(second)]
+    };
+    let whole = product(g, alpha, &factors)?;
+    let gradient = Half { lower: triangle.lower, has_diagonal: true }.emit(g, whole)?;
+    g.set(0, gradient)
+}
+
+pub struct Division {
+    pub triangle: Triangle,
+    pub alpha: f64,
+}
+
+impl Operator for Division {
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        infer_with_triangle(shapes, self.triangle)
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        floats_alike(types)
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        let batch = Batch::of(call, None);
+        batch.run(call, &|inputs, outputs, _| {
+            outputs[0].iter_mut().zip(inputs[1]).for_each(|(x, b)| *x = self.alpha * b);
+            factorize::solve_triangular(inputs[0], batch.rows, self.triangle, outputs[0])
+        })
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        let flipped = Triangle { transposed: !self.triangle.transposed, ..self.triangle };
+        let divided = divide(g, g.head(0), g.input(0), flipped)?;
+        let gradient = derive(g, [divided], |[divided]| divided * self.alpha)?;
+        g.set(1, gradient)?;
+        set_triangle_gradient(g, self.triangle, -1.0, [divided, g.output(0)])
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Cholesky;
+
+impl Operator for Cholesky {
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        squares_alike(shapes)
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        floats_alike(types)
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        let batch = Batch::of(call, Some(Method::Cholesky));
+        batch.run(call, &|inputs, outputs, workspace| {
+            factorize::cholesky(inputs[0], batch.rows, outputs[0], workspace)
+        })
+    }
+
+    /// It is symmetric, as the input is taken to be.
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        let l = g.output(0);
+        let inner = product(g, 0.5, &[Transposed(l), Plain(g.head(0))])?;
+        let inner = mirror_lower(g, inner)?;
+        let left = divide(g, inner, l, LOWER_TRANSPOSED)?;
+        let gradient = divide(g, left, l, Triangle { on_right: true, ..LOWER })?;
+        g.set(0, gradient)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct CholeskyInverse;
+
+impl Operator for CholeskyInverse {
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        squares_alike(shapes)
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        floats_alike(types)
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        let batch = Batch::of(call, None);
+        batch.run(call, &|inputs, outputs, _| {
+            let (x, n) = (&mut *outputs[0], batch.rows);
+            x.fill(0.0);
+            x.iter_mut().step_by(n + 1).for_each(|x| *x = 1.0);
+            factorize::solve_triangular(inputs[0], n, LOWER, x)?;
+            factorize::solve_triangular(inputs[0], n, LOWER_TRANSPOSED, x)?;
+            // Rounding has left it not quite symmetric.
+            (0..n).for_each(|row| (0..row).for_each(|column| x[column * n + row] = x[row * n + column]));
+            Ok(())
+        })
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        let both = plus_transpose(g, g.head(0), 1.0)?;
+        let left = product(g, -1.0, &[Plain(g.output(0)), Plain(both)])?;
+        let whole = divide(g, left, g.input(0), Triangle { on_right: true, ..LOWER_TRANSPOSED })?;
+        let gradient = Half { lower: true, has_diagonal: true }.emit(g, whole)?;
+        g.set(0, gradient)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Lq;
+
+impl Operator for Lq {
+    fn outputs(&self) -> Outputs {
+        Outputs::visible(2)
+    }
+
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        Matrices::wide(&shapes.same([0], [0])?)?
+            .map_or(Ok(()), |a| shapes.set_output(1, a.with(&[a.rows; 2])))
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        floats_alike(types)
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        let batch = Batch::of(call, Some(Method::Lq));
+        batch.run(call, &|inputs, outputs, workspace| {
+            let [q, l] = leading(outputs);
+            factorize::lq(inputs[0], [batch.rows, batch.columns], l, q, workspace)
+        })
+    }
+
+    /// With `m` the lower half of `L' dL - dQ Q'`, mirrored, it is `inverse(L') (dQ + m Q)`.
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        let (q, l) = (g.output(0), g.output(1));
+        let through_l = product(g, 1.0, &[Transposed(l), Plain(g.head(1))])?;
+        let through_q = product(g, 1.0, &[Plain(g.head(0)), Transposed(q)])?;
+        let inner = derive(g, [through_l, through_q], |[l, q]| l - q)?;
+        let inner = mirror_lower(g, inner)?;
+        let sum = g.apply("_linalg_gemm", &[inner, q, g.head(0)], &[])?;
+        // It fails if the rows of the input are dependent, so it goes by a name that says where it came from.
+        let division = Division { triangle: LOWER_TRANSPOSED, alpha: 1.0 };
+        let gradient = g.custom("_backward_linalg_gelqf", division, &[l, sum], &[g.spec(sum)])?[0];
+        g.set(0, gradient)
+    }
+}
