@@ -73,6 +73,16 @@ def second_order():
     return first, untouched, x.grad
 
 
+@pytest.mark.parametrize("function", [nd.make_loss, nd.topk, nd.sign])
+def test_a_constant_gradient_has_a_derivative_of_zero(function):
+    x = variable(4)
+    x.grad[:] = 7
+    with autograd.record():
+        slope = autograd.grad(function(x), [x], create_graph=True)[0]
+    slope.backward()
+    assert not x.grad.asnumpy().any()
+
+
 def test_third_order():
     x = variable(4)
     with autograd.record():

@@ -7,7 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-use super::tape::{Keep, Node, Origin, Request, Traced, Traceds, Variable, Visited, apply, reachable};
+use super::tape::{
+    Keep, Node, Origin, Request, Traced, Traceds, Variable, Visited, apply, reachable, record,
+};
 use crate::array::Array;
 use crate::device::Device;
 use crate::error::{Error, Result};
@@ -45,7 +47,7 @@ impl Backward {
         let gradients = heap::collect(variables.iter().map(|variable| sums[&key(variable)].sum.clone()))?;
         sums.clear();
         heap::try_collect(variables.iter().zip(gradients).map(|(variable, gradient)| {
-            match gradient {
+            let gradient = match gradient {
                 Some(gradient) => gradient.map(Array::into_distinct),
                 None => Array::zeros(
                     variable.gradient.spec().clone(),
@@ -53,7 +55,8 @@ impl Backward {
                     variable.gradient.device(),
                 )
                 .map(Traced::from),
-            }
+            }?;
+            if self.create_graph { on_tape(gradient, variable) } else { Ok(gradient) }
         }))
     }
 
@@ -78,6 +81,16 @@ impl Backward {
         }
         outcome.map(|()| pass.variables)
     }
+}
+
+/// Records a gradient that is a constant as a flat function of its variable, so that it can be differentiated.
+fn on_tape(gradient: Traced, variable: &Arc<Variable>) -> Result<Traced> {
+    let Traced { array, origin: Origin::Constant(_) } = gradient else { return Ok(gradient) };
+    let flat = registry::find("BlockGrad")?.instantiate(&[], None)?;
+    let (kernel, device) =
+        (Kernel::new(flat, Specs::from_iter([array.spec().clone()]), Mode::current()), array.device());
+    let inputs = Traceds::from_iter([Traced { array, origin: Origin::Variable(variable.clone()) }]);
+    Ok(record(&kernel, inputs, device, Some(Keep::Value), |same| Ok(same.into()))?.remove(0))
 }
 
 fn key(variable: &Arc<Variable>) -> usize {

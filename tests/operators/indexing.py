@@ -147,7 +147,7 @@ ROWS = [
         for axis in (0, 1, -1, None)
     ),
     row("topk", distinct((3, 7)), k=3, ret_typ="both", dtype="int32").types(NUMBERS),
-    row("topk", distinct((3, 7))),
+    row("topk", distinct((3, 7))).second_order(),
     row("topk", distinct((3, 7)), k=0, ret_typ="value"),
     row("topk", distinct((40, 3000)), k=5, ret_typ="both"),
     row("topk", (3, 7), k=8).fails("k"),

@@ -68,7 +68,9 @@ ROWS = [
     row(RESIZE, (2, 20, 9, 9), height=33, width=33),
     *(row(RESIZE, IMAGE, scale_height=1.5, scale_width=0.7, mode=m) for m in ("size", "odd_scale")),
     *(row(RESIZE, IMAGE, mode=f"to_{a}_{b}") for a in ("even", "odd") for b in ("down", "up")),
-    row(RESIZE, IMAGE, (1, 1, 8, 3), mode="like").without("reference gradient", "1.9.1 crashes"),
+    row(RESIZE, IMAGE, (1, 1, 8, 3), mode="like")
+    .without("reference gradient", "1.9.1 crashes")
+    .second_order(),
     row(RESIZE, [[[[0, 3]]]], scale_width=2).expect([[[[0, 1, 2, 3]]]]),
     row(RESIZE, (0, 2, 3, 3), height=2, width=2).expect(lambda data: data[..., 1:, 1:]),
     row(RESIZE, (2, 3, 4)).fails("data"),
