@@ -37,6 +37,10 @@ def backward(case, is_kept):
 
     def act():
         mx.random.seed(1)
+        # A forward call that succeeded has moved its running statistics, which a gradient may read.
+        for array, source, stays in zip(inputs, case.inputs, is_kept, strict=True):
+            if not stays:
+                array._sync_copyfrom(source)
         with autograd.record(case.train):
             outputs = calls.invoke(case.operator, inputs, case.parameters)
         autograd.backward(outputs, train_mode=case.train)
