@@ -235,6 +235,14 @@ def test_a_missing_second_derivative_is_an_error():
         slope.backward()
 
 
+def test_the_second_derivative_of_ctc_loss_is_an_error_and_not_zero():
+    x = variable((2, 1, 3))
+    with autograd.record():
+        slope = autograd.grad(nd.CTCLoss(x, nd.array([[1]])), [x], create_graph=True)[0]
+    with pytest.raises(NotImplementedError, match="CTCLoss"):
+        slope.backward()
+
+
 def test_the_tape_keeps_only_what_gradients_name():
     x, size = variable(1 << 18), 1 << 20
     before = keel.live_bytes()

@@ -274,7 +274,17 @@ impl Operator for Ctc {
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         let head = g.reshape(g.head(0), &Shape::new([1, g.shape(g.head(0)).size(), 1])?)?;
-        let backward = g.apply("broadcast_mul", &[g.output(1), head], &[])?;
+        let slopes = g.custom("_backward_CTCLoss", Final, &[g.output(1)], &[g.spec(g.output(1))])?[0];
+        let backward = g.apply("broadcast_mul", &[slopes, head], &[])?;
         g.set(0, backward)
+    }
+}
+
+/// A view that has no gradient. Without it, a second derivative would take the saved slopes for constants.
+struct Final;
+
+impl Operator for Final {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::View
     }
 }
