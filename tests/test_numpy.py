@@ -85,8 +85,10 @@ def is_refused_by_the_frontend(namespace, name):
             function(*[None] * count)
         except (AttributeError, NotImplementedError, RuntimeError) as error:
             return "NoneType" not in str(error) and not isinstance(error, mx.MXNetError)
-        except TypeError:
-            continue
+        except TypeError as error:
+            # `ndarray.sort` raises its result.
+            if "must derive from BaseException" in str(error):
+                return True
     return False
 
 
@@ -114,7 +116,7 @@ class Attention(gluon.HybridBlock):
     def hybrid_forward(self, F, data, lengths, weight):
         keys = self.norm(F.np.dot(data, weight) + F.np.tanh(data).sum(-1, keepdims=True) ** 2)
         scores = F.np.einsum("bqd,bkd->bqk", keys, keys) / 2
-        scores = F.np.where(F.np.arange(3) < lengths.reshape(-1, 1, 1), scores, -1e6)
+        scores = F.np.where(F.np.arange(3) < lengths.reshape(-1, 1, 1), scores, F.np.full((), -1e6))
         mixed = F.np.matmul(F.npx.softmax(scores), F.np.concatenate([keys, data], axis=-1))
         return mixed[:, 1:].mean(), F.np.argmax(mixed, axis=1), F.np.any(mixed > 0)
 

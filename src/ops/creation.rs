@@ -32,43 +32,44 @@ pub fn definitions() -> Vec<Definition> {
             check_repeat(range.repeat).map(|()| range)
         })
     };
-    let sources =
-        [
-            constant("_zeros", "An array of zeros.", 0.0),
-            constant("_ones", "An array of ones.", 1.0),
-            constant("_npi_zeros", "An array of zeros.", 0.0),
-            constant("_npi_ones", "An array of ones.", 1.0),
-            Definition::new(
-                "_zeros_without_dtype",
-                "Zeros of the type that the graph needs.",
-                |zeros: Untyped| {
-                    let dtype = (zeros.dtype != -1).then(|| DType::from_code(zeros.dtype)).transpose()?;
-                    Ok(Fill { shape: zeros.shape, ctx: zeros.ctx, dtype, value: 0.0 })
-                },
-            ),
-            Definition::new("_full", "An array filled with one value.", |full: Full| {
-                Ok(Fill { shape: full.shape, ctx: full.ctx, dtype: Some(full.dtype), value: full.value })
-            })
-            .aliases(&["_npi_full"]),
-            Definition::new("_set_value", "Fills `out` with one value.", |SetValue { src }| {
-                Ok(Fill { shape: None, ctx: Context(None), dtype: None, value: src })
-            }),
-            arange("_arange"),
-            arange("_npi_arange"),
-            Definition::new("_linspace", "A number of evenly spaced values.", Ok::<Linspace, _>)
-                .listing(LINSPACE_LISTING)
-                .aliases(&["_npi_linspace"]),
-            Definition::new("_eye", EYE, |ClassicEye { N, M, k, ctx, dtype }| {
-                Ok(Eye { N, M: (M != 0).then_some(M), k, ctx, dtype })
-            }),
-            Definition::new("_npi_eye", EYE, Ok::<Eye, _>),
-            Definition::new("_npi_identity", "The identity matrix.", |Constant { shape, ctx, dtype }| {
-                match shape[..] {
-                    [rows, columns] => Ok(Eye { N: rows, M: Some(columns), k: 0, ctx, dtype }),
-                    _ => bail!("shape has {} entries, but must have 2", shape.len()),
-                }
-            }),
-        ];
+    let sources = [
+        constant("_zeros", "An array of zeros.", 0.0),
+        constant("_ones", "An array of ones.", 1.0),
+        constant("_npi_zeros", "An array of zeros.", 0.0),
+        constant("_npi_ones", "An array of ones.", 1.0),
+        Definition::new(
+            "_zeros_without_dtype",
+            "Zeros of the type that the graph needs.",
+            |zeros: Untyped| {
+                let dtype = (zeros.dtype != -1).then(|| DType::from_code(zeros.dtype)).transpose()?;
+                Ok(Fill { shape: zeros.shape, ctx: zeros.ctx, dtype, value: 0.0 })
+            },
+        ),
+        Definition::new("_full", "An array filled with one value.", |full: Full| {
+            Ok(Fill { shape: full.shape, ctx: full.ctx, dtype: Some(full.dtype), value: full.value })
+        })
+        .aliases(&["_npi_full"]),
+        Definition::new("_set_value", "Fills `out` with one value.", |SetValue { src }| {
+            Ok(Fill { shape: None, ctx: Context(None), dtype: None, value: src })
+        }),
+        arange("_arange"),
+        arange("_npi_arange"),
+        Definition::new("_linspace", "A number of evenly spaced values.", Ok::<Linspace, _>)
+            .listing(LINSPACE_LISTING)
+            .aliases(&["_npi_linspace"]),
+        Definition::new("_eye", EYE, |ClassicEye { N, M, k, ctx, dtype }| {
+            Ok(Eye { N, M: (M != 0).then_some(M), k, ctx, dtype })
+        }),
+        Definition::new("_npi_eye", EYE, Ok::<Eye, _>),
+        Definition::new(
+            "_npi_identity",
+            "The identity matrix.",
+            |Constant { shape, ctx, dtype }| match shape[..] {
+                [rows @ (0..), columns @ (0..)] => Ok(Eye { N: rows, M: Some(columns), k: 0, ctx, dtype }),
+                _ => bail!("shape must be two numbers that are not negative"),
+            },
+        ),
+    ];
     let likes = [
         Definition::new("zeros_like", "Zeros with the input's shape and type.", |()| Ok(FillLike::of(0.0)))
             .aliases(&["_sparse_zeros_like"]),

@@ -88,7 +88,7 @@ impl Diagonal {
         let view = View::whole(data).diagonal(rows, columns, self.offset.into());
         ensure!(
             view.dims()[rank - 2] > 0 || self.form != Form::Classic,
-            "there is no diagonal {}",
+            "k is {}, but data has no such diagonal",
             self.offset
         );
         Ok(view)

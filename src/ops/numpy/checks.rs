@@ -41,7 +41,7 @@ impl Operator for Constraint {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         if call.inputs[0].bytes().contains(&0) {
-            return Err(value_error(self.msg.chars().take(1000).collect::<String>()).deferred());
+            return Err(value_error(format!("input has a false element: {:.1000}", self.msg)).deferred());
         }
         call.outputs[0].fill(1)
     }

@@ -34,8 +34,9 @@ pub fn definitions() -> Vec<Definition> {
 struct Indices<F>(F);
 
 impl<F: Fn(&[Tensor], &mut [i64]) -> Result<()> + Send + Sync + 'static> Indices<F> {
-    fn emit(s: &mut Steps, inputs: &[Value], len: usize, fill: F) -> Result<Value> {
-        Ok(s.custom("_indices", Self(fill), inputs, &[Spec::new(Shape::new([len])?, DType::Int64)])?[0])
+    /// Its errors go by the operator's `name`.
+    fn emit(s: &mut Steps, name: &'static str, inputs: &[Value], len: usize, fill: F) -> Result<Value> {
+        Ok(s.custom(name, Self(fill), inputs, &[Spec::new(Shape::new([len])?, DType::Int64)])?[0])
     }
 }
 
@@ -81,10 +82,13 @@ struct Insert {
     place: Place,
 }
 
-/// A position from the start or the end of an axis, up to its length.
-fn gap(position: i64, len: usize) -> Result<usize> {
+/// A position from the start or the end of an axis, up to its length, that the argument `name` gives.
+fn gap(name: &str, position: i64, len: usize) -> Result<usize> {
     let resolved = if position < 0 { position + len as i64 } else { position };
-    ensure!((0..=len as i64).contains(&resolved), "position {position} is outside an axis of length {len}");
+    ensure!(
+        (0..=len as i64).contains(&resolved),
+        "{name} has position {position}, outside an axis of length {len}"
+    );
     Ok(resolved as usize)
 }
 
@@ -96,7 +100,7 @@ impl Insert {
             (Place::Array, _) => Ok(inputs[inputs.len() - 1]),
             (Place::Index, None) => bail!("int_ind is None, but must be given"),
             (Place::Index, Some(index)) => {
-                s.filled(&Shape::default(), DType::Int64, gap(index.into(), len)? as f64)
+                s.filled(&Shape::default(), DType::Int64, gap("int_ind", index.into(), len)? as f64)
             }
             (Place::Slice, _) => {
                 ensure!(step != Some(0), "step must not be 0");
@@ -117,7 +121,7 @@ impl Insert {
 fn interleave(positions: &[i64], len: usize, sources: &mut [i64]) -> Result<()> {
     let mut new = Scratch::<[usize; 2]>::new(sources.len() - len)?;
     for (at, (entry, &position)) in new.iter_mut().zip(positions.iter().cycle()).enumerate() {
-        *entry = [gap(position, len).map_err(Error::deferred)?, len + at];
+        *entry = [gap("obj", position, len).map_err(Error::deferred)?, len + at];
     }
     new.sort_unstable();
     let (mut new, mut old) = (new.iter().peekable(), 0);
@@ -168,10 +172,15 @@ impl Formula for Insert {
         };
         let new = s.broadcast(values, &with_length(&shape, axis, count)?)?;
         let all = s.joined(&[old, new], axis)?;
-        let sources =
-            Indices::emit(s, &[positions], len + count, move |inputs: &[Tensor], sources: &mut [i64]| {
+        let sources = Indices::emit(
+            s,
+            "_npi_insert_tensor",
+            &[positions],
+            len + count,
+            move |inputs: &[Tensor], sources: &mut [i64]| {
                 interleave(&whole_numbers(inputs[0])?, len, sources)
-            })?;
+            },
+        )?;
         s.taken(all, sources, axis).map(only)
     }
 }
@@ -202,18 +211,24 @@ struct Assign {
 fn spread(s: &mut Steps, values: Value, mask: Value, axis: usize) -> Result<Value> {
     let (Spec { shape, dtype }, aligned) = (s.spec(values), s.shape(mask));
     let count = shape[axis];
-    let ranks = Indices::emit(s, &[mask], aligned.size(), move |inputs: &[Tensor], ranks: &mut [i64]| {
-        let marks = nonzero(inputs[0])?;
-        if marks.len() != count {
-            return Err(Error::invalid(format!(
-                "value has {count} entries for the mask's {} marks",
-                marks.len()
-            ))
-            .deferred());
-        }
-        marks.iter().zip(0..).for_each(|(&mark, rank)| ranks[mark] = rank);
-        Ok(())
-    })?;
+    let ranks = Indices::emit(
+        s,
+        "_npi_boolean_mask_assign_tensor",
+        &[mask],
+        aligned.size(),
+        move |inputs: &[Tensor], ranks: &mut [i64]| {
+            let marks = nonzero(inputs[0])?;
+            if marks.len() != count {
+                return Err(Error::invalid(format!(
+                    "value has {count} entries for the mask's {} marks",
+                    marks.len()
+                ))
+                .deferred());
+            }
+            marks.iter().zip(0..).for_each(|(&mark, rank)| ranks[mark] = rank);
+            Ok(())
+        },
+    )?;
     // No slice is then chosen, but `take` needs one.
     let values = if count == 0 { s.filled(&with_length(&shape, axis, 1)?, dtype, 0.0)? } else { values };
     s.taken(values, ranks, axis)

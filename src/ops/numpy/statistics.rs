@@ -203,7 +203,7 @@ impl Formula for Percentile {
         let specs =
             [DType::Int64, DType::Int64, DType::Float64].map(|dtype| Spec::new(vector.clone(), dtype));
         let ranks =
-            s.custom("_percentile_ranks", Ranks { count, interpolation: self.interpolation }, &[q], &specs)?;
+            s.custom("_npi_percentile", Ranks { count, interpolation: self.interpolation }, &[q], &specs)?;
         // NaN sorts last, and makes every percentile NaN.
         let values = [
             s.taken(sorted, ranks[0], 1)?,
@@ -235,7 +235,7 @@ impl Operator for Ranks {
         for (at, weight) in weights.data_mut::<f64>().iter_mut().enumerate() {
             let percentage = percentages.get(at);
             if !(0.0..=100.0).contains(&percentage) {
-                return Err(value_error(format!("q is {percentage}, but must be from 0 to 100")).deferred());
+                return Err(value_error(format!("q is {percentage:?}, but must be from 0 to 100")).deferred());
             }
             let exact = percentage / 100.0 * (self.count - 1) as f64;
             let rank = match self.interpolation {
