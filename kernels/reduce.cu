@@ -113,9 +113,38 @@ INLINE void find(Elements data, Elements extremes, uint64* indices, int64 size, 
     }
 }
 
+// Running totals along the middle axis of (outer, length, inner), a thread to a segment of each line.
+struct Scan {
+    Elements data;
+    // Without it, the launch only writes each segment's sum to `ends`.
+    Elements output;
+    // (outer, segments, inner). With an output, it holds the running total at the end of each segment.
+    Elements ends;
+    int64 outer, length, inner, segment;
+    int64 is_backward;
+};
+
+template <typename T>
+INLINE void scan(const Scan& job) {
+    const int64 segments = (job.length + job.segment - 1) / job.segment;
+    FOR_EACH_ELEMENT(thread, job.outer * segments * job.inner) {
+        const int64 line = thread / job.inner, first = line % segments * job.segment;
+        const int64 start = line / segments * job.length * job.inner + thread % job.inner;
+        T total = job.output.exists() && first > 0 ? job.ends.get<T>(thread - job.inner) : T(0);
+#pragma unroll 1
+        for (int64 step = first; step < min(first + job.segment, job.length); ++step) {
+            const int64 at = start + (job.is_backward ? job.length - 1 - step : step) * job.inner;
+            total = plus(total, job.data.get<T>(at));
+            if (job.output.exists()) job.output.set(at, total);
+        }
+        if (!job.output.exists()) job.ends.set(thread, total);
+    }
+}
+
 #define DEFINE(T) \
     KERNEL fold_rows_##T(Pass pass, int lanes) { fold_rows<T>(pass, lanes); } \
     KERNEL fold_columns_##T(Pass pass) { fold_columns<T>(pass); } \
+    KERNEL scan_##T(Scan job) { scan<T>(job); } \
     KERNEL find_##T(Elements data, Elements extremes, uint64* indices, int64 size, int64 length, int64 inner) { \
         find<T>(data, extremes, indices, size, length, inner); \
     }

@@ -157,6 +157,14 @@ def test_values_decide_shapes_in_a_block():
     assert_same(in_numpy_mode(searched), [tuple(map(np.array, each)) for each in expected])
 
 
+def outside_numpy_mode():
+    return mx.np.arange(0), sample(mx.np, 2, 3).sum(), sample(mx.np, 3) @ sample(mx.np, 3)
+
+
+def test_results_may_be_empty_or_of_rank_0_outside_numpy_mode():
+    assert_agrees(outside_numpy_mode)
+
+
 def test_a_bad_masked_assignment_changes_nothing():
     def assign():
         data = mx.np.arange(4)

@@ -27,10 +27,12 @@ pub fn definitions() -> Vec<Definition> {
             Ok(Fill { shape: Some(made.shape), ctx: made.ctx, dtype: Some(made.dtype), value })
         })
     };
-    let arange = |name| {
-        Definition::new(name, "Values a fixed step apart, up to but excluding `stop`.", |range: Arange| {
-            check_repeat(range.repeat).map(|()| range)
-        })
+    let arange = |name, may_be_empty| {
+        Definition::new(
+            name,
+            "Values a fixed step apart, up to but excluding `stop`.",
+            move |given: Arange| check_repeat(given.repeat).map(|()| Range { given, may_be_empty }),
+        )
     };
     let sources = [
         constant("_zeros", "An array of zeros.", 0.0),
@@ -52,8 +54,8 @@ pub fn definitions() -> Vec<Definition> {
         Definition::new("_set_value", "Fills `out` with one value.", |SetValue { src }| {
             Ok(Fill { shape: None, ctx: Context(None), dtype: None, value: src })
         }),
-        arange("_arange"),
-        arange("_npi_arange"),
+        arange("_arange", false),
+        arange("_npi_arange", true),
         Definition::new("_linspace", "A number of evenly spaced values.", Ok::<Linspace, _>)
             .listing(LINSPACE_LISTING)
             .aliases(&["_npi_linspace"]),
@@ -290,33 +292,39 @@ impl Arange {
     }
 }
 
-impl Operator for Arange {
+struct Range {
+    given: Arange,
+    /// Even outside numpy mode.
+    may_be_empty: bool,
+}
+
+impl Operator for Range {
     fn writes(&self, _: Mode) -> Writes {
         Writes::Direct
     }
 
     fn device(&self) -> Option<Device> {
-        self.ctx.0
+        self.given.ctx.0
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
-        let ((start, stop), step) = (self.bounds(), self.step);
+        let ((start, stop), step) = (self.given.bounds(), self.given.step);
         ensure!(step != 0.0, "step must not be 0");
         let Some(stop) = stop else { return shapes.set_output(0, [None]) };
         let count = ((stop - start) / step).ceil();
         ensure!(
-            count.is_finite() && (count > 0.0 || shapes.numpy),
+            count.is_finite() && (count > 0.0 || shapes.numpy || self.may_be_empty),
             "start {start}, stop {stop} and step {step} are not a valid range"
         );
-        shapes.set_output(0, [Some((count as usize).saturating_mul(self.repeat as usize))])
+        shapes.set_output(0, [Some((count as usize).saturating_mul(self.given.repeat as usize))])
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        types.set_output(0, self.dtype)
+        types.set_output(0, self.given.dtype)
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        fill_range(&mut call.outputs[0], self.bounds().0, self.step, self.repeat)
+        fill_range(&mut call.outputs[0], self.given.bounds().0, self.given.step, self.given.repeat)
     }
 
     fn gpu(&self, call: &mut Call) -> Result<()> {

@@ -48,6 +48,7 @@ ROWS = [
     row("_np_cumsum", (2, 3, 4), axis=-2).expect(lambda x: x.cumsum(-2)),
     row("_np_cumsum", (2, 3), axis=0, dtype="float64").types("float32", "int8"),
     row("_np_cumsum", [1.6, 2.6], dtype="int32").without("gradient", "the result is whole"),
+    row("_np_cumsum", (2, 1100, 3), axis=1).types("float64", "int32"),
     row("_np_cumsum", ()),
     row("_np_cumsum", (0, 2), axis=1),
     row("_np_cumsum", (2, 3), axis=2).fails("axis 2"),

@@ -1,16 +1,18 @@
 //! `cumsum`: running totals along an axis.
 
-use super::narrowed;
+use super::{gpu, narrowed};
 use crate::cpu::threads;
 use crate::ops::elementwise::{Elements, store};
 use crate::ops::prelude::*;
 
-pub fn definition() -> Definition {
-    Definition::new("_np_cumsum", "The running totals along an axis.", |along| {
-        Ok(CumSum { along, is_backward: false })
-    })
-    .aliases(&["cumsum"])
-    .inputs(&["a"])
+pub fn definitions() -> Vec<Definition> {
+    vec![
+        Definition::new("_np_cumsum", "The running totals along an axis.", |along| {
+            Ok(CumSum { along, is_backward: false })
+        })
+        .aliases(&["cumsum"])
+        .inputs(&["a"]),
+    ]
 }
 
 parameters! {
@@ -59,7 +61,7 @@ impl CumSum {
 
 impl Operator for CumSum {
     fn writes(&self, _: Mode) -> Writes {
-        Writes::InSteps
+        Writes::Direct
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -79,14 +81,21 @@ impl Operator for CumSum {
         if data.size() == 0 {
             return Ok(());
         }
-        let (_, length, inner) = match self.along.axis {
+        let layout @ (_, length, inner) = match self.along.axis {
             Some(axis) => data.shape.around(resolve_axis(axis, data.shape.rank())?),
             None => (1, data.size(), 1),
         };
         let narrowed = narrowed(data, output.dtype)?;
-        let data = narrowed.as_ref().map_or(data, Buffer::view).into();
+        let data = narrowed.as_ref().map_or(data, Buffer::view);
+        if data.device().is_gpu() {
+            return gpu::scan(data, layout, self.is_backward, output.view());
+        }
         let sum = if output.dtype.is_float() { Self::sum::<f64> } else { Self::sum::<i64> };
-        sum(self, data, length, inner, output)
+        sum(self, data.into(), length, inner, output)
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -107,3 +107,44 @@ pub fn find(data: Tensor, extremes: Tensor, length: usize, inner: usize) -> Resu
     )?;
     Ok(indices)
 }
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Scan {
+    data: GpuElements,
+    output: GpuElements,
+    ends: GpuElements,
+    outer: usize,
+    length: usize,
+    inner: usize,
+    segment: usize,
+    is_backward: usize,
+}
+
+/// Writes the running totals along `length` to `output`, which may be the data, in the last launch. Each segment
+/// starts from the total of those before it, which a scan of the segments' sums gives.
+pub fn scan(
+    data: Tensor,
+    (outer, length, inner): (usize, usize, usize),
+    is_backward: bool,
+    output: Tensor,
+) -> Result<()> {
+    let (device, computed, segments) =
+        (data.device(), arithmetic(output.dtype), length.div_ceil(COLUMN_ROWS));
+    let launch = |job: Scan| {
+        Kernel::new("reduce", "scan").of(computed).launch(
+            device.id,
+            Grid::elements(outer * segments * inner),
+            &[&job],
+        )
+    };
+    let (data, is_backward) = (data.into(), is_backward.into());
+    let job = Scan { data, outer, length, inner, segment: COLUMN_ROWS, is_backward, ..Scan::zeroed() };
+    if segments == 1 {
+        return launch(Scan { output: output.into(), ..job });
+    }
+    let ends = Buffer::new(Spec::new(Shape::new([outer, segments, inner])?, computed), device)?;
+    launch(Scan { ends: ends.view().into(), ..job })?;
+    scan(ends.view(), (outer, segments, inner), false, ends.view())?;
+    launch(Scan { output: output.into(), ends: ends.view().into(), ..job })
+}

@@ -18,13 +18,13 @@ pub fn definitions() -> Vec<Definition> {
         reduction::definitions,
         arg::definitions,
         broadcast::definitions,
+        cumulative::definitions,
         moments::definitions,
         whole::definitions,
     ]
     .iter()
     .flat_map(|family| family())
     .map(Definition::gpu_kernel)
-    .chain([cumulative::definition()])
     .collect()
 }
 
