@@ -29,7 +29,7 @@ pub fn shown(path: &Path) -> String {
     quoted(&path.to_string_lossy())
 }
 
-fn failure(verb: &str, path: &Path, error: io::Error) -> Error {
+pub fn failure(verb: &str, path: &Path, error: io::Error) -> Error {
     Error::new(Kind::Io, format!("can't {verb} {}: {error}", shown(path)))
 }
 

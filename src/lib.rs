@@ -9,6 +9,7 @@ mod dtype;
 #[macro_use]
 mod ops;
 
+mod activity;
 mod array;
 mod autograd;
 mod capi;
@@ -20,9 +21,11 @@ mod fault;
 mod files;
 mod fork;
 mod graph;
+mod json;
 mod kvstore;
 mod memory;
 mod mode;
+mod profiler;
 mod runners;
 mod shape;
 mod sync;

@@ -9,7 +9,7 @@ use crate::cuda;
 use crate::device::Device;
 use crate::dtype::{DType, Element};
 use crate::error::Result;
-use crate::memory::Block;
+use crate::memory::{Block, history};
 use crate::shape::{Shape, Spec};
 
 /// Copies and fills are split over threads in pieces of this many bytes.
@@ -213,13 +213,14 @@ impl Buffer {
     /// The elements are arbitrary.
     pub fn new(spec: Spec, device: Device) -> Result<Self> {
         match Block::new(device, spec.bytes()) {
-            Ok(block) => Ok(Self { block, spec, device }),
+            Ok(block) => Ok(Self::over(block, spec, device)),
             Err(error) => Err(error.wanted_for(format_args!("a {} array {}", spec.dtype, spec.shape))),
         }
     }
 
     pub fn over(block: Block, spec: Spec, device: Device) -> Self {
         assert_eq!(block.len(), spec.bytes());
+        history::describe(&block, &spec);
         Self { block, spec, device }
     }
 

@@ -5,7 +5,8 @@ use std::ffi::{CString, c_char, c_int};
 
 use crate::cpu::{simd, threads};
 use crate::error::{Error, Kind, Result};
-use crate::memory::{PerThread, heap};
+use crate::memory::{PerThread, heap, history};
+use crate::profiler::{self, Watch};
 use crate::sync::Once;
 use crate::{fault, fork};
 
@@ -37,6 +38,7 @@ pub fn boundary(body: impl FnOnce() -> Result<()>) -> c_int {
     guard(|| {
         heap::begin_call()?;
         check_settings()?;
+        let _watch = Watch::call(std::any::type_name_of_val(&body));
         if fault::ENTRY_PANIC.fires() {
             panic!("injected in an entry point");
         }
@@ -48,7 +50,11 @@ pub fn boundary(body: impl FnOnce() -> Result<()>) -> c_int {
 #[inline]
 fn check_settings() -> Result<()> {
     static OUTCOME: Once<Result<()>> = Once::new();
-    OUTCOME.get_or_init(|| threads::is_naive().and(simd::check_setting())).clone()
+    let check = || {
+        threads::is_naive().and(simd::check_setting())?;
+        history::keep_as_environment_says().and_then(|()| profiler::start_if_environment_says())
+    };
+    OUTCOME.get_or_init(check).clone()
 }
 
 /// As [`boundary`], for a call that must work when memory has run out, such as one that frees some.

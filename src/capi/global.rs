@@ -63,12 +63,12 @@ pub unsafe extern "C" fn MXLibInfoFeatures(lib_features: *mut *const LibFeature,
     })
 }
 
-/// Says that the program is about to exit, so that the deleters of its custom operators are no longer called.
-/// Exit is safe without it, and every call still works after it.
+/// Says that the program is about to exit, so that the deleters of its custom operators are no longer called,
+/// and the profiler writes the events that it still holds. Exit is safe without it, and every call still works after it.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNotifyShutdown() -> c_int {
     super::callback::IS_SHUTTING_DOWN.store(true, std::sync::atomic::Ordering::Relaxed);
-    0
+    super::boundary::guard(crate::profiler::flush)
 }
 
 /// Sets how many threads the operators that the calling thread starts may use.

@@ -24,13 +24,14 @@ pub enum HandleKind {
     ArrayList,
     KVStore,
     Object,
+    Probe,
     // The handles of these name entries of static lists, and are never freed.
     Operator,
     Iterator,
     Function,
 }
 
-const NOUNS: [&str; 11] = [
+const NOUNS: &[&str] = &[
     "an array",
     "a symbol",
     "an executor",
@@ -39,6 +40,7 @@ const NOUNS: [&str; 11] = [
     "an array list",
     "a key-value store",
     "an object",
+    "a profiler's object",
     "an operator",
     "an iterator type",
     "a function",

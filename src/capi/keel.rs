@@ -5,9 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::boundary::{guard, last_kind};
 use super::handles;
 use super::prelude::*;
+use super::symbol_inference::read_named_shapes;
+use crate::cpu::{simd, threads};
 use crate::error::{Kind, quoted};
 use crate::fault;
-use crate::memory::{self, Limit};
+use crate::memory::{self, Limit, history};
+use crate::runners::estimate;
 use crate::ops::{Derivative, HOST_ROUND_TRIPS, registry};
 
 /// Why a call failed.
@@ -89,6 +92,59 @@ pub unsafe extern "C" fn MXKeelGetStatistic(
 #[unsafe(no_mangle)]
 pub extern "C" fn MXKeelResetPeakMemory(dev_type: c_int, dev_id: c_int) -> c_int {
     boundary(|| memory::pool(Device::from_codes(dev_type, dev_id)?).map(|pool| pool.reset_peak()))
+}
+
+/// Starts a new memory history that holds the latest `events` allocations and frees, or ends it if that is 0. While
+/// there is one, it knows which operator made each block since, and out-of-memory messages name the largest holders.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXKeelSetMemoryHistory(events: u64) -> c_int {
+    boundary(|| history::keep(events as usize))
+}
+
+/// Gives the memory history as JSON, which `mxkeel memory-report` turns into a page.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKeelGetMemorySnapshot(out: *mut *const c_char) -> c_int {
+    boundary(|| out!(out).set(Returned::new(Slot::Text).text(history::snapshot()?)?))
+}
+
+/// Predicts, without running anything, the bytes that a predictor on the CPU takes for these input shapes, given as
+/// for `MXPredCreate`: those of its weights and inputs, and the peak of the pool during a forward pass.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKeelEstimateMemory(
+    symbol: SymbolHandle,
+    num_inputs: u32,
+    input_keys: *mut *const c_char,
+    shape_indptr: *const u32,
+    shape_data: *const i64,
+    resident_bytes: *mut u64,
+    peak_bytes: *mut u64,
+) -> c_int {
+    boundary(|| {
+        let names = ["input_keys", "shape_indptr", "shape_data"];
+        // SAFETY: the C API's promise.
+        let shapes = unsafe { read_named_shapes(num_inputs, input_keys, shape_indptr, shape_data, names) }?;
+        let (resident, peak) = estimate(&symbol.symbol()?, shapes)?;
+        out!(resident_bytes).set(resident as u64)?;
+        out!(peak_bytes).set(peak as u64)
+    })
+}
+
+/// Gives a JSON object with the library's `version`, its `instruction_set` and `threads`, the `capacity` of the host
+/// in bytes, the bytes still `available`, and whether the `machine` or the `cgroup` is what that is `bound_by`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKeelDescribe(out: *mut *const c_char) -> c_int {
+    boundary(|| {
+        let (headroom, capacity) = memory::headroom();
+        let facts = serde_json::json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "instruction_set": simd::instruction_set().name(),
+            "threads": threads::count(),
+            "capacity": capacity,
+            "available": headroom.as_ref().map(|room| room.bytes),
+            "bound_by": headroom.map(|room| room.bound_by),
+        });
+        out!(out).set(Returned::new(Slot::Text).text(facts.to_string())?)
+    })
 }
 
 /// The operator is implemented. One that is not exists only to refuse.

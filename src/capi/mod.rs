@@ -30,6 +30,7 @@ mod operators;
 mod packed;
 mod precision;
 mod predict;
+mod profiler;
 mod random;
 mod refused;
 mod sparse;

@@ -43,6 +43,11 @@ pub struct PredictorHandle(pub *mut c_void);
 #[repr(transparent)]
 pub struct NDListHandle(pub *mut c_void);
 
+/// A domain, task, frame, event or counter of the profiler. Free it with `MXProfileDestroyHandle`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct ProfileHandle(pub *mut c_void);
+
 /// A key-value store of parameters. Free it with `MXKVStoreFree`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -96,6 +101,7 @@ owned_handles! {
     PredictorHandle: Predictor, super::predict::PredictorObject;
     NDListHandle: ArrayList, super::predict::FloatArrays;
     KVStoreHandle: KVStore, crate::kvstore::KVStore;
+    ProfileHandle: Probe, crate::profiler::Probe;
     MXNetObjectHandle: Object, super::packed::Object;
 }
 
@@ -108,7 +114,6 @@ pub type RecordIOHandle = *mut c_void;
 pub type RtcHandle = *mut c_void;
 pub type CudaModuleHandle = *mut c_void;
 pub type CudaKernelHandle = *mut c_void;
-pub type ProfileHandle = *mut c_void;
 pub type DLManagedTensorHandle = *mut c_void;
 pub type EngineVarHandle = *mut c_void;
 pub type GraphHandle = *mut c_void;

@@ -49,6 +49,11 @@ impl<T: Real> Crew<T> {
         }
     }
 
+    /// The bytes that [`Crew::new`] takes.
+    pub fn bytes(work: usize, scratch_len: usize) -> usize {
+        (if threads_for(work) == 1 { 1 } else { threads::count() }) * scratch_len * size_of::<T>()
+    }
+
     /// Calls `body` with each task's number and its aligned scratch.
     pub fn run(&mut self, tasks: usize, body: &(dyn Fn(usize, &mut [T]) + Sync)) {
         match self {

@@ -13,6 +13,7 @@ use super::upgrade::{Source, upgraded_node};
 use super::{Entry, Graph, Nested, Node, Symbol};
 use crate::error::{Error, Result, quoted};
 use crate::files;
+use crate::json::Escaped;
 use crate::memory::heap::{self, Text};
 
 /// The most bytes that parsing holds for each byte of a node's text.
@@ -263,20 +264,5 @@ struct Member<'a>(&'a str, &'a str);
 impl fmt::Display for Member<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "\n        {}: {}", Escaped(self.0), Escaped(self.1))
-    }
-}
-
-/// A JSON string. 1.9.1 reads no `\u` escapes, so only characters that have no other form get one.
-struct Escaped<'a>(&'a str);
-
-impl fmt::Display for Escaped<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_char('"')?;
-        self.0.chars().try_for_each(|c| match c {
-            '"' | '\\' | '\n' | '\r' | '\t' => write!(f, "{}", c.escape_default()),
-            ..' ' => write!(f, "\\u{:04x}", c as u32),
-            _ => f.write_char(c),
-        })?;
-        f.write_char('"')
     }
 }

@@ -10,6 +10,8 @@ use bytemuck::Pod;
 use super::pinned;
 use super::pool::{ALIGNMENT, Pool};
 use super::shared::Mapping;
+use super::history;
+use crate::activity::Watcher;
 use crate::cuda;
 use crate::device::{Device, DeviceKind};
 use crate::error::{Error, Result};
@@ -46,7 +48,15 @@ impl Block {
     }
 
     fn pooled(pool: &'static Pool, len: usize) -> Result<Self> {
-        Ok(Self { address: pool.allocate(len)?, len, owner: Owner::Pool(pool) })
+        let address = pool.allocate(len)?;
+        if Watcher::History.is_on() {
+            history::allocated(pool.device(), address, len, pool.statistics().live);
+        }
+        Ok(Self { address, len, owner: Owner::Pool(pool) })
+    }
+
+    pub(super) fn pool_device(&self) -> Option<Device> {
+        if let Owner::Pool(pool) = self.owner { Some(pool.device()) } else { None }
     }
 
     /// Maps the shared memory behind `descriptor`, and takes the descriptor over.
@@ -102,6 +112,11 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         if let Owner::Pool(pool) = self.owner {
+            // First, because another thread may get the address as soon as it is free.
+            if Watcher::History.is_on() {
+                let live = pool.statistics().live - pool.block_size(self.len);
+                history::freed(pool.device(), self.address, self.len, live);
+            }
             pool.free(self.address, self.len);
         }
     }

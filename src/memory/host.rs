@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use super::headroom::System;
+use super::headroom::{Headroom, System};
 use super::limit::Limit;
 use super::pool::{Pool, Refusal, Source};
 use crate::device::Device;
@@ -23,6 +23,12 @@ pub fn pool() -> Result<&'static Pool> {
         Pool::new(Device::CPU, Box::new(source), Limit::from_environment("MXKEEL_CPU_MEMORY_LIMIT")?)
     };
     POOL.get_or_init(create).as_ref().map_err(Error::clone)
+}
+
+/// What the machine or the cgroup can still give, and the most that the process could have.
+pub fn headroom() -> (Option<Headroom>, Option<usize>) {
+    let system = System::discover(Path::new("/"));
+    (system.headroom(), system.capacity())
 }
 
 struct Host {

@@ -5,6 +5,7 @@ mod block;
 mod gpu;
 mod headroom;
 pub mod heap;
+pub mod history;
 mod host;
 mod limit;
 mod per_thread;
@@ -14,6 +15,7 @@ mod shared;
 mod signals;
 
 pub use block::{Block, Scratch};
+pub use host::headroom;
 pub use limit::Limit;
 pub use per_thread::PerThread;
 pub use pool::Pool;

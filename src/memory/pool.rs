@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::arena::Arena;
+use super::history;
 use super::limit::Limit;
 use crate::device::Device;
 use crate::error::{ByteCount, Error, Result};
@@ -135,6 +136,11 @@ impl Pool {
         self.state.lock().empty_cache();
     }
 
+    /// What a request for `bytes` adds to the live bytes.
+    pub(super) fn block_size(&self, bytes: usize) -> usize {
+        if self.caches { rounded(bytes).0 } else { bytes }
+    }
+
     /// Returns the address of `bytes` bytes, which must go back through [`Pool::free`].
     pub(super) fn allocate(&self, bytes: usize) -> Result<usize> {
         if !self.caches {
@@ -216,7 +222,8 @@ impl Pool {
                     statistics.limit.map_or("none".into(), |limit| ByteCount::from(limit).to_string());
                 let [live, cached] =
                     [statistics.live, statistics.reserved - statistics.live].map(ByteCount::from);
-                let state = format!("Limit {limit}, live {live}, cached {cached}. {reason}");
+                let holders = history::failed(self.device, bytes, *statistics).unwrap_or_default();
+                let state = format!("Limit {limit}, live {live}, cached {cached}.{holders} {reason}");
                 Err(Error::out_of_memory(self.device, bytes as u128, state))
             }
         }

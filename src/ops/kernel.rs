@@ -13,6 +13,7 @@ use crate::dtype::DType;
 use crate::error::{Error, Result, listed};
 use crate::memory::heap;
 use crate::mode::Mode;
+use crate::profiler::Watch;
 use crate::shape::{PartialShape, Shape, Spec};
 use crate::sync::Lock;
 
@@ -86,6 +87,7 @@ impl Kernel {
     /// Computes new arrays. An input that nothing else refers to may give up its memory to the result, and
     /// a result may be a view of an input.
     pub fn run(&self, inputs: &[Array], device: Device) -> Result<Arrays> {
+        let _watch = Watch::operator(self.op.name(), device);
         if self.is_sparse(inputs) {
             sparse::run(self, inputs, &[], device)
         } else {
@@ -95,6 +97,7 @@ impl Kernel {
 
     /// Writes the first outputs to `targets`, and returns all the outputs.
     pub fn run_into(&self, inputs: &[Array], targets: &[Array], device: Device) -> Result<Arrays> {
+        let _watch = Watch::operator(self.op.name(), device);
         if self.is_sparse(inputs) || targets.iter().any(Array::is_sparse) {
             return sparse::run(self, inputs, targets, device);
         }

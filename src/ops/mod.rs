@@ -24,7 +24,7 @@ mod positions;
 mod program;
 pub mod recent;
 pub mod registry;
-mod values;
+pub mod values;
 
 mod control;
 mod correlation;

@@ -9,6 +9,7 @@ use crate::array::{Array, Arrays, Tensor};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::mode::Mode;
+use crate::shape::Spec;
 
 /// Hidden outputs follow the visible ones. They hold what the gradient needs, such as a dropout mask.
 #[derive(Clone, Copy, Debug)]
@@ -128,6 +129,11 @@ pub trait Operator: Any + Send + Sync {
     /// own device.
     fn measure(&self, _inputs: &[Tensor], _shapes: &mut Shapes) -> Result<()> {
         Ok(())
+    }
+
+    /// About how much scratch [`Operator::cpu`] takes, if that is enough to matter beside its arrays.
+    fn scratch_bytes(&self, _inputs: &[&Spec], _outputs: &[Spec]) -> usize {
+        0
     }
 
     /// Writes every element of every output. Shapes and types have passed inference, but may be empty.

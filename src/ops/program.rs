@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Kernel, Op, Specs};
+use super::{Kernel, Op, Specs, Writes};
 use crate::array::Array;
 use crate::error::{Error, Result};
 use crate::memory::heap;
@@ -108,11 +108,12 @@ impl Builder {
             is_needed
         });
         self.steps.reverse();
-        Ok(Program { arguments: self.arguments, steps: self.steps, results, is_used })
+        Ok(Program { specs: self.specs, arguments: self.arguments, steps: self.steps, results, is_used })
     }
 }
 
 pub struct Program {
+    specs: Vec<Spec>,
     arguments: usize,
     steps: Vec<Step>,
     results: Vec<Use>,
@@ -165,18 +166,39 @@ impl Program {
         heap::try_collect(self.results.iter().map(|used| run.fetch(used)))
     }
 
-    /// The most bytes that the outputs of the steps take at once, if none reuses the memory of an input.
+    /// The most bytes that the steps' outputs and scratch take at once on the CPU, if nothing is recorded.
     pub fn peak_bytes(&self) -> Result<usize> {
-        let (mut sizes, mut live, mut peak) = (heap::filled(0, self.is_used.len())?, 0usize, 0);
+        // For each value, the one whose memory it uses, and for each of those, how many values use it.
+        let (mut owners, mut users) = (heap::collect(0..self.specs.len())?, heap::filled(1usize, self.specs.len())?);
+        users[..self.arguments].fill(usize::MAX / 2);
+        let (mut live, mut peak) = (0usize, 0);
         for step in &self.steps {
-            for (value, spec) in step.outputs.clone().zip(&step.kernel.outputs) {
-                sizes[value] = spec.bytes();
-                live = live.saturating_add(spec.bytes());
+            let Kernel { op, outputs, mode, .. } = &step.kernel;
+            let is_spare = |used: &&Use| {
+                let (spec, owner) = (&self.specs[used.value], owners[used.value]);
+                used.is_last && users[owner] == 1 && (spec.shape.size(), spec.bytes()) == (outputs[0].shape.size(), outputs[0].bytes())
+            };
+            let reused = match op.writes(*mode) {
+                Writes::View => step.inputs.first(),
+                Writes::ElementWise => step.inputs.iter().find(is_spare),
+                Writes::Update { .. } => step.inputs.first().filter(is_spare),
+                _ => None,
+            };
+            if let Some(reused) = reused {
+                owners[step.outputs.start] = owners[reused.value];
+                users[owners[reused.value]] += 1;
             }
-            peak = peak.max(live);
+            let fresh = outputs.iter().skip(usize::from(reused.is_some()));
+            live = fresh.fold(live, |live, spec| live.saturating_add(spec.bytes()));
+            let inputs = heap::collect(step.inputs.iter().map(|used| &self.specs[used.value]))?;
+            peak = peak.max(live.saturating_add(op.scratch_bytes(&inputs, outputs)));
             let unused = step.outputs.clone().filter(|&value| !self.is_used[value]);
-            let ended = step.inputs.iter().filter(|used| used.is_last).map(|used| used.value);
-            live = ended.chain(unused).fold(live, |live, value| live.saturating_sub(sizes[value]));
+            for value in step.inputs.iter().filter(|used| used.is_last).map(|used| used.value).chain(unused) {
+                users[owners[value]] -= 1;
+                if users[owners[value]] == 0 {
+                    live = live.saturating_sub(self.specs[owners[value]].bytes());
+                }
+            }
         }
         Ok(peak)
     }

@@ -3,6 +3,7 @@
 mod binding;
 mod cached_op;
 mod control;
+mod estimate;
 mod executor;
 mod outputs;
 mod predictor;
@@ -10,5 +11,6 @@ mod run;
 
 pub use binding::{Placement, Sharing};
 pub use cached_op::CachedOp;
+pub use estimate::estimate;
 pub use executor::{Binding, Executor};
 pub use predictor::Predictor;

@@ -7,6 +7,7 @@ use crate::device::Device;
 use crate::error::Result;
 use crate::graph::{Monitor, Plan};
 use crate::ops::Step;
+use crate::profiler::Watch;
 
 pub struct Runner<'a> {
     pub plan: &'a Plan,
@@ -27,6 +28,7 @@ impl Runner<'_> {
 
     pub fn step(&self, step: &Step, mut inputs: Traceds) -> Result<Traceds> {
         let device = (self.device)(step.tag).for_results();
+        let _watch = Watch::node(&self.plan.graph.vertices[step.tag].node.name);
         let run = || {
             for input in inputs.iter_mut().filter(|input| !input.array.device().shares_memory_with(device)) {
                 input.array = input.array.copy_to(device)?;

@@ -116,6 +116,13 @@ class World:
         library.call("MXPredForward", ctypes.c_void_p(handle))
         return handle
 
+    def probe(self, function):
+        return self.created(function, ctypes.c_void_p(self.handle("ProfileHandle")), b"name")
+
+    def profile_to_folder(self):
+        mx.profiler.set_config(filename=self.folder / "written")
+        return 1
+
     def shared(self):
         return self.array(ctx=mx.Context("cpu_shared"))
 
@@ -141,6 +148,7 @@ class World:
             "NDListHandle": lambda: self.created(
                 "MXNDListCreate", self.weights, len(self.weights), after=[count]
             ),
+            "ProfileHandle": lambda: self.created("MXProfileCreateDomain", b"domain"),
             "OpHandle": lambda: library.operator_handle("relu").value,
             "AtomicSymbolCreator": lambda: library.operator_handle("relu").value,
             "DataIterCreator": lambda: self.entry("MXListDataIters"),
@@ -150,7 +158,7 @@ class World:
 
     def freed(self, kind):
         """A handle that has been freed, or None for a kind that never is."""
-        renamed = {"CachedOp": "MXFreeCachedOp", "Predictor": "MXPredFree"}
+        renamed = {"CachedOp": "MXFreeCachedOp", "Predictor": "MXPredFree", "Profile": "MXProfileDestroyHandle"}
         noun = kind.removesuffix("Handle")
         free, handle = renamed.get(noun, f"MX{noun}Free"), self.handle(kind)
         if handle is None or free not in FUNCTIONS:
@@ -236,6 +244,14 @@ HINTS = {
     r"MXKVStorePullRowSparse\w* vals": lambda world: [world.sparse()],
     r"MXKVStorePullRowSparse\w* row_ids": lambda world: [world.keep(mx.nd.zeros(1)).handle.value],
     r"MXNDArrayFromDLPack\w* dlpack": ctypes.addressof(_DLPACK),
+    r"MXSet\w*ProfilerConfig keys": [b"filename"],
+    r"MXSet\w*ProfilerConfig vals": lambda world: [bytes(world.folder / "written")],
+    r"\w+ profile_process|MXSet\w*ProfilerState state": 0,
+    r"MXDump\w*Profile finished": lambda world: world.profile_to_folder(),
+    r"MXProfile\w+ duration_handle": lambda world: world.probe("MXProfileCreateTask"),
+    r"MXProfile\w+ counter_handle": lambda world: world.probe("MXProfileCreateCounter"),
+    r"MXProfileSetMarker scope": b"process",
+    r"MXKeelGetMemorySnapshot out": lambda _: library.call("MXKeelSetMemoryHistory", 9) or [0],
     r"MXKVStoreCreate kind": b"local",
     r"MXKVStore(Push|Pull)\w*Ex handle": lambda world: world.store("data"),
     r"MXKVStore(Push|Pull)\w* handle": lambda world: world.store(1),

@@ -5,7 +5,6 @@ mod compilation;
 mod exchange;
 mod io;
 mod legacy;
-mod profiler;
 
 use std::ffi::c_uint;
 

@@ -91,6 +91,27 @@ impl Convolution {
         Ok(())
     }
 
+    /// About how many bytes of scratch [`Convolution::forward`] takes in float32.
+    pub fn forward_scratch(&self) -> usize {
+        let (channels, positions) = (self.output_channels, self.window.outputs());
+        if self.batch * positions * self.filter_len() == 0 || self.depthwise().is_some() {
+            return 0;
+        }
+        if let Some(winograd) = Winograd::forward::<f32>(self) {
+            return winograd.scratch_bytes::<f32>();
+        }
+        let shared = if self.batch == 1 || positions >= SMALL_MAP { 1 } else { self.batch };
+        let product = Product::<f32> {
+            batch: self.batch / shared * self.groups,
+            rows: channels / self.groups,
+            columns: shared * positions,
+            depth: self.filter_len(),
+            left: &|_| Matrix::new(&[], 0, 0),
+            right: &|_, _| {},
+        };
+        product.crew_bytes() + if shared > 1 { shared * channels * positions * size_of::<f32>() } else { 0 }
+    }
+
     /// Overwrites `input_gradient`. This is also the forward pass of a transposed convolution.
     pub fn data_gradient<T: Real>(
         &self,

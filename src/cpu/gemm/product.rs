@@ -84,6 +84,11 @@ impl<T: Real> Product<'_, T> {
         Crew::new(self.work(), blocking.packed_len() + blocking.spare_len())
     }
 
+    pub fn crew_bytes(&self) -> usize {
+        let blocking = self.blocking();
+        Crew::<T>::bytes(self.work(), blocking.packed_len() + blocking.spare_len())
+    }
+
     /// `crew` must come from a product of the same shape.
     pub fn compute_with(&self, crew: &mut Crew<T>, output: Output<T>) {
         assert_eq!(output.data.len(), self.batch * self.rows * self.columns);

@@ -65,6 +65,10 @@ impl Operator for FusedConvolution {
         Writes::Direct
     }
 
+    fn scratch_bytes(&self, _: &[&Spec], _: &[Spec]) -> usize {
+        self.geometry.forward_scratch()
+    }
+
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let (data, weight) = (call.inputs[0].data(), call.inputs[1].data());
         let mut rest = call.inputs[2..].iter().map(|input| input.data::<f32>());

@@ -226,7 +226,7 @@ impl Operator for SquareSum {
 /// Gives the weight of an `Embedding` a gradient that has only the rows that were looked up.
 pub fn embedding_gradient(g: &mut Gradient) -> Result<()> {
     let (inputs, output) = ([g.head(0), g.input(0)], g.spec(g.input(1)));
-    let gradient = g.custom("_backward_sparse_embedding", EmbeddingGradient, &inputs, &[output])?;
+    let gradient = g.custom("_backward_contrib_SparseEmbedding", EmbeddingGradient, &inputs, &[output])?;
     g.set(1, gradient[0])
 }
 

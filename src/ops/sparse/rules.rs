@@ -64,7 +64,7 @@ pub fn rule(op: &Op, specs: &[&Spec], formats: &[Format]) -> (Format, Method) {
         ("cast_storage" | "_identity_with_attr_like_rhs", &[.., last]) => {
             sparse(last, |_, inputs| inputs[0].snapshot())
         }
-        ("_sparse_retain" | "_backward_sparse_embedding", _) => sparse(RowSparse, compose),
+        ("_sparse_retain" | "_backward_contrib_SparseEmbedding", _) => sparse(RowSparse, compose),
         ("_contrib_getnnz", _) => sparse(Dense, compose),
         ("_square_sum", _) => {
             let keeps_rows =

@@ -162,16 +162,31 @@ impl Winograd {
         });
     }
 
+    /// The arithmetic of one round of [`Winograd::run`], and the lengths of a task's sums, filters and staging.
+    fn task_sizes<T: Real>(&self) -> (usize, [usize; 3]) {
+        let (lanes, across, points, strips) = (lanes::<T>(), self.tiles_across(), self.points(), self.strips());
+        let (breadth, task_strips) = (VECTORS * lanes, (TASK_TILES / across).max(1));
+        let work = (strips * across * points * self.input_channels).saturating_mul(self.output_channels.div_ceil(breadth));
+        let sums_stride = task_strips.min(strips) * across * breadth + lanes;
+        let lengths = [points * sums_stride, points * filter_stride(lanes), self.staged_len::<T>().max(9 * DEPTH * lanes)];
+        (work / self.rounds(self.input_channels), lengths)
+    }
+
+    pub fn scratch_bytes<T: Real>(&self) -> usize {
+        let (work, lengths) = self.task_sizes::<T>();
+        let tiles = self.strips().div_ceil(self.rounds(self.input_channels)) * self.tiles_across();
+        let transformed = tiles * self.points() * self.input_channels.next_multiple_of(DEPTH);
+        transformed * size_of::<T>() + Crew::<T>::bytes(work, lengths.iter().sum())
+    }
+
     pub fn run<T: Real>(&self, input: &[T], weight: &[T], output: &mut [T], finish: Finish<T>) -> Result<()> {
         let (lanes, across, points) = (lanes::<T>(), self.tiles_across(), self.points());
         let (strips, rounds) = (self.strips(), self.rounds(self.input_channels));
         let mut transformed = self.transformed(rounds, self.input_channels, DEPTH)?;
         let (breadth, task_strips) = (VECTORS * lanes, (TASK_TILES / across).max(1));
         let channel_blocks = self.output_channels.div_ceil(breadth);
-        let work = (strips * across * points * self.input_channels).saturating_mul(channel_blocks) / rounds;
-        let sums_stride = task_strips.min(strips) * across * breadth + lanes;
-        let (sums_len, filters_len) = (points * sums_stride, points * filter_stride(lanes));
-        let staged = self.staged_len::<T>().max(9 * DEPTH * lanes);
+        let (work, [sums_len, filters_len, staged]) = self.task_sizes::<T>();
+        let sums_stride = sums_len / points;
         let mut crew = Crew::new(work, sums_len + filters_len + staged)?;
         let output = Disjoint::new(output);
         for round in 0..rounds {

@@ -257,6 +257,10 @@ impl Operator for Convolution {
         types.require_float(0)
     }
 
+    fn scratch_bytes(&self, inputs: &[&Spec], outputs: &[Spec]) -> usize {
+        self.pass(&inputs[0].shape, &outputs[0].shape).geometry.forward_scratch()
+    }
+
     fn cpu(&self, call: &mut Call) -> Result<()> {
         self.pass(call.inputs[0].shape, call.outputs[0].shape).cpu(call)
     }

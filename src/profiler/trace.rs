@@ -1,0 +1,168 @@
+//! Events, and their file in the Trace Event Format, which Perfetto and Chrome read. The file grows in place, and
+//! is whole JSON after each write.
+
+use std::fmt;
+use std::fs::{File, OpenOptions};
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::{Label, now};
+use crate::activity::Name;
+use crate::device::Device;
+use crate::error::Result;
+use crate::json::Escaped;
+use crate::memory::with_write_signals_blocked;
+use crate::{files, fork};
+
+/// The most events that wait in memory.
+const MOST_WAITING: usize = 1 << 20;
+
+pub enum Mark {
+    /// The library's own work, which nests within its thread.
+    Span { start: Duration, node: Name, device: Option<Device> },
+    /// A program's own duration, which may overlap any other.
+    Scope { start: Duration },
+    Count(i64),
+    Memory { device: Device, live: usize },
+    Instant { scope: char },
+}
+
+pub struct Event {
+    pub category: Label,
+    pub name: Label,
+    pub mark: Mark,
+    pub time: Duration,
+    thread: u32,
+}
+
+impl Event {
+    pub fn new(category: Label, name: Label, mark: Mark) -> Self {
+        static THREADS: AtomicU32 = AtomicU32::new(1);
+        thread_local!(static THREAD: u32 = THREADS.fetch_add(1, Relaxed));
+        Self { category, name, mark, time: now(), thread: THREAD.with(|thread| *thread) }
+    }
+
+    /// `number` is unique in the file.
+    fn write(&self, out: &mut impl Write, process: u32, number: u64) -> io::Result<()> {
+        let (category, name) = (Escaped(self.category.as_str()), Escaped(self.name.as_str()));
+        let mut line = |name: &dyn fmt::Display, phase: char, time: Duration, rest: fmt::Arguments| {
+            let (time, thread) = (Microseconds(time), self.thread);
+            write!(out, ",\n{{\"name\": {name}, \"cat\": {category}, \"ph\": \"{phase}\", \"ts\": {time}, ")?;
+            write!(out, "\"pid\": {process}, \"tid\": {thread}, {rest}}}")
+        };
+        match &self.mark {
+            &Mark::Span { start, ref node, device } => {
+                let (length, node) = (Microseconds(self.time - start), Escaped(node.as_str()));
+                let details = device.map(|device| format!(r#", "args": {{"device": "{device}", "node": {node}}}"#));
+                line(&name, 'X', start, format_args!(r#""dur": {length}{}"#, details.unwrap_or_default()))
+            }
+            &Mark::Scope { start } => {
+                line(&name, 'b', start, format_args!(r#""id": {number}"#))?;
+                line(&name, 'e', self.time, format_args!(r#""id": {number}"#))
+            }
+            Mark::Count(value) => line(&name, 'C', self.time, format_args!(r#""args": {{{name}: {value}}}"#)),
+            Mark::Memory { device, live } => {
+                let name = format_args!("\"{}\"", MemoryName(*device));
+                line(&name, 'C', self.time, format_args!(r#""args": {{"bytes": {live}}}"#))
+            }
+            Mark::Instant { scope } => line(&name, 'i', self.time, format_args!(r#""s": "{scope}""#)),
+        }
+    }
+}
+
+struct Microseconds(Duration);
+
+impl fmt::Display for Microseconds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{:03}", self.0.as_micros(), self.0.subsec_nanos() % 1000)
+    }
+}
+
+/// 1.9.1's name for a device's counter.
+pub struct MemoryName(pub Device);
+
+impl fmt::Display for MemoryName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Memory: {}/{}", if self.0.is_gpu() { "gpu" } else { "cpu" }, self.0.id)
+    }
+}
+
+pub struct Trace {
+    waiting: Vec<Event>,
+    dropped: u64,
+    written: u64,
+    /// The open file, and where its next event goes.
+    file: Option<(File, u64)>,
+    last_attempt: Duration,
+    /// Which process of a line of forks the events and the file belong to.
+    owner: Option<u32>,
+}
+
+impl Trace {
+    pub const fn new() -> Self {
+        Self { waiting: Vec::new(), dropped: 0, written: 0, file: None, last_attempt: Duration::ZERO, owner: None }
+    }
+
+    /// A forked child, such as a data loader, writes nothing unless it is asked to.
+    fn is_inherited(&self) -> bool {
+        self.owner.is_some_and(|owner| owner != fork::generation())
+    }
+
+    pub fn push(&mut self, event: Event) {
+        if self.owner.is_none() {
+            (self.owner, self.last_attempt) = (Some(fork::generation()), event.time);
+        }
+        if self.waiting.len() < MOST_WAITING && self.waiting.try_reserve(1).is_ok() {
+            self.waiting.push(event);
+        } else {
+            self.dropped += 1;
+        }
+    }
+
+    pub fn has_own_events(&self) -> bool {
+        !self.waiting.is_empty() && !self.is_inherited()
+    }
+
+    pub fn is_due(&self, period: Duration) -> bool {
+        self.has_own_events() && self.waiting.last().is_some_and(|last| last.time >= self.last_attempt.saturating_add(period))
+    }
+
+    /// The next write starts a new file.
+    pub fn close(&mut self) {
+        (self.file, self.dropped) = (None, 0);
+    }
+
+    pub fn write(&mut self, path: &Path) -> Result<()> {
+        if self.is_inherited() {
+            (self.file, self.owner) = (None, Some(fork::generation()));
+        }
+        let outcome = with_write_signals_blocked(|| self.append(path));
+        self.last_attempt = now();
+        outcome.map_err(|error| files::failure("write", path, error))
+    }
+
+    fn append(&mut self, path: &Path) -> io::Result<()> {
+        // Opening a pipe must not wait, since every thread that records waits for this one.
+        let open = || OpenOptions::new().write(true).create(true).truncate(true).custom_flags(libc::O_NONBLOCK).open(path);
+        let (file, end) = match &mut self.file {
+            Some(file) => file,
+            empty => empty.insert((open()?, 0)),
+        };
+        let (mut out, process) = (BufWriter::new(&*file), std::process::id());
+        out.seek(SeekFrom::Start(*end))?;
+        if *end == 0 {
+            write!(out, "{{\"traceEvents\": [\n")?;
+            write!(out, r#"{{"name": "process_name", "ph": "M", "pid": {process}, "args": {{"name": "mxkeel"}}}}"#)?;
+        }
+        self.waiting.iter().zip(self.written..).try_for_each(|(event, number)| event.write(&mut out, process, number))?;
+        let new_end = out.stream_position()?;
+        writeln!(out, "\n], \"displayTimeUnit\": \"ms\", \"otherData\": {{\"dropped_events\": {}}}}}", self.dropped)?;
+        out.flush()?;
+        (*end, self.written) = (new_end, self.written + self.waiting.len() as u64);
+        self.waiting = Vec::new();
+        Ok(())
+    }
+}
