@@ -92,6 +92,30 @@ int MXKeelGetStatistic(int dev_type, int dev_id, const char *name, uint64_t *out
 int MXKeelResetPeakMemory(int dev_type, int dev_id);
 
 /**
+ * Starts a new memory history that holds the latest `events` allocations and frees, or ends it if that is 0. While
+ * there is one, it knows which operator made each block since, and out-of-memory messages name the largest holders.
+ */
+int MXKeelSetMemoryHistory(uint64_t events);
+
+/**
+ * Gives the memory history as JSON, which `mxkeel memory-report` turns into a page.
+ */
+int MXKeelGetMemorySnapshot(const char **out);
+
+/**
+ * Predicts, without running anything, the bytes that a predictor on the CPU takes for these input shapes, given as
+ * for `MXPredCreate`: those of its weights and inputs, and the peak of the pool during a forward pass.
+ */
+int MXKeelEstimateMemory(SymbolHandle symbol, uint32_t num_inputs, const char **input_keys,
+    const uint32_t *shape_indptr, const int64_t *shape_data, uint64_t *resident_bytes, uint64_t *peak_bytes);
+
+/**
+ * Gives a JSON object with the library's `version`, its `instruction_set` and `threads`, the `capacity` of the host
+ * in bytes, the bytes still `available`, and whether the `machine` or the `cgroup` is what that is `bound_by`.
+ */
+int MXKeelDescribe(const char **out);
+
+/**
  * Gives the sum of the `MXKEEL_OPERATOR_` flags that hold for an operator.
  */
 int MXKeelGetOperatorSupport(const char *name, int *flags);

@@ -296,8 +296,8 @@ int MXGetVersion(int *out);
 int MXLibInfoFeatures(const struct LibFeature **lib_features, size_t *size);
 
 /**
- * Says that the program is about to exit, so that the deleters of its custom operators are no longer called.
- * Exit is safe without it, and every call still works after it.
+ * Says that the program is about to exit, so that the deleters of its custom operators are no longer called,
+ * and the profiler writes the events that it still holds. Exit is safe without it, and every call still works after it.
  */
 int MXNotifyShutdown(void);
 
@@ -753,6 +753,115 @@ int MXReducePrecisionSymbol(SymbolHandle sym_handle, SymbolHandle *ret_sym_handl
     const char **model_param_names, const char **arg_names);
 
 /**
+ * Sets all the profiler's options; one that is left out gets its default. `profile_symbolic`, `profile_imperative`,
+ * `profile_memory`, `profile_api` and `profile_all` choose the events. They go to `filename`, every `dump_period`
+ * seconds if `continuous_dump` is set. `aggregate_stats` keeps totals.
+ */
+int MXSetProfilerConfig(int num_params, const char *const *keys, const char *const *vals);
+
+/**
+ * The same as `MXSetProfilerConfig`.
+ */
+int MXSetProcessProfilerConfig(int num_params, const char *const *keys, const char *const *vals,
+    KVStoreHandle kvstore_handle);
+
+/**
+ * Starts the profiler if `state` is 1, and stops it if 0. While it runs, each operator waits for its GPU.
+ */
+int MXSetProfilerState(int state);
+
+/**
+ * As `MXSetProfilerState`. `profile_process` must be 0.
+ */
+int MXSetProcessProfilerState(int state, int profile_process, KVStoreHandle kv_store_handle);
+
+/**
+ * Adds the events so far to the trace file. If `finished`, it also stops the profiler and closes the file.
+ */
+int MXDumpProfile(int finished);
+
+/**
+ * As `MXDumpProfile`. `profile_process` must be 0.
+ */
+int MXDumpProcessProfile(int finished, int profile_process, KVStoreHandle kv_store_handle);
+
+/**
+ * Pauses or resumes a running profiler.
+ */
+int MXProfilePause(int paused);
+
+/**
+ * As `MXProfilePause`. `profile_process` must be 0.
+ */
+int MXProcessProfilePause(int paused, int profile_process, KVStoreHandle kv_store_handle);
+
+/**
+ * As `MXAggregateProfileStatsPrintEx`, as a table with the greatest total first.
+ */
+int MXAggregateProfileStatsPrint(const char **out_str, int reset);
+
+/**
+ * Gives the totals, which are empty unless `aggregate_stats` is set. `format` is 0 for a table and 1 for JSON.
+ * `sort_by` is 0 for the total, 1 the mean, 2 the least, 3 the greatest and 4 the count.
+ */
+int MXAggregateProfileStatsPrintEx(const char **out_str, int reset, int format, int sort_by, int ascending);
+
+/**
+ * Makes a domain, which is the category of the tasks, frames, counters and markers within it.
+ */
+int MXProfileCreateDomain(const char *domain, ProfileHandle *out);
+
+/**
+ * Makes a duration that can be started and stopped any number of times, on any thread.
+ */
+int MXProfileCreateTask(ProfileHandle domain, const char *task_name, ProfileHandle *out);
+
+/**
+ * The same as `MXProfileCreateTask`.
+ */
+int MXProfileCreateFrame(ProfileHandle domain, const char *frame_name, ProfileHandle *out);
+
+/**
+ * As `MXProfileCreateTask`, in the category `event`.
+ */
+int MXProfileCreateEvent(const char *event_name, ProfileHandle *out);
+
+/**
+ * Makes a counter that starts at 0.
+ */
+int MXProfileCreateCounter(ProfileHandle domain, const char *counter_name, ProfileHandle *out);
+
+/**
+ * Frees any of the profiler's objects.
+ */
+int MXProfileDestroyHandle(ProfileHandle frame_handle);
+
+/**
+ * Starts a task, a frame or an event.
+ */
+int MXProfileDurationStart(ProfileHandle duration_handle);
+
+/**
+ * Stops it, and records it if the profiler is running.
+ */
+int MXProfileDurationStop(ProfileHandle duration_handle);
+
+/**
+ * Sets a counter.
+ */
+int MXProfileSetCounter(ProfileHandle counter_handle, uint64_t value);
+
+/**
+ * Adds to a counter.
+ */
+int MXProfileAdjustCounter(ProfileHandle counter_handle, int64_t value);
+
+/**
+ * Marks an instant. `scope` is `global`, `process`, `thread`, `task` or `marker`; null means `process`.
+ */
+int MXProfileSetMarker(ProfileHandle domain, const char *instant_marker_name, const char *scope);
+
+/**
  * Seeds every device. Each device number then draws values of its own, which are the same in every run.
  */
 int MXRandomSeed(int seed);
@@ -1031,112 +1140,6 @@ int MXKVStoreRunServer(KVStoreHandle handle, MXKVStoreServerController controlle
  * Always fails: the parameter server is not supported.
  */
 int MXKVStoreSendCommmandToServers(KVStoreHandle handle, int cmd_id, const char *cmd_body);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXSetProcessProfilerConfig(int num_params, const char *const *keys, const char *const *vals,
-    KVStoreHandle kvstore_handle);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXSetProfilerConfig(int num_params, const char *const *keys, const char *const *vals);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXSetProcessProfilerState(int state, int profile_process, KVStoreHandle kv_store_handle);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXSetProfilerState(int state);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXDumpProcessProfile(int finished, int profile_process, KVStoreHandle kv_store_handle);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXDumpProfile(int finished);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXAggregateProfileStatsPrint(const char **out_str, int reset);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXAggregateProfileStatsPrintEx(const char **out_str, int reset, int format, int sort_by, int ascending);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXProcessProfilePause(int paused, int profile_process, KVStoreHandle kv_store_handle);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXProfilePause(int paused);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXProfileCreateDomain(const char *domain, ProfileHandle *out);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXProfileCreateTask(ProfileHandle domain, const char *task_name, ProfileHandle *out);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXProfileCreateFrame(ProfileHandle domain, const char *frame_name, ProfileHandle *out);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXProfileCreateEvent(const char *event_name, ProfileHandle *out);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXProfileCreateCounter(ProfileHandle domain, const char *counter_name, ProfileHandle *out);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXProfileDestroyHandle(ProfileHandle frame_handle);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXProfileDurationStart(ProfileHandle duration_handle);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXProfileDurationStop(ProfileHandle duration_handle);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXProfileSetCounter(ProfileHandle counter_handle, uint64_t value);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXProfileAdjustCounter(ProfileHandle counter_handle, int64_t value);
-
-/**
- * Always fails: the profiler is not implemented.
- */
-int MXProfileSetMarker(ProfileHandle domain, const char *instant_marker_name, const char *scope);
 
 /**
  * As `MXNDArrayCreateSparseEx64`, with 32-bit dimensions.

@@ -196,6 +196,11 @@ typedef void (*PredMonitorCallback)(const char*, NDArrayHandle, void*);
  */
 typedef void *NDListHandle;
 
+/**
+ * A domain, task, frame, event or counter of the profiler. Free it with `MXProfileDestroyHandle`.
+ */
+typedef void *ProfileHandle;
+
 typedef void *RtcHandle;
 
 typedef void *CudaModuleHandle;
@@ -221,8 +226,6 @@ typedef void *RecordIOHandle;
 typedef void (*MXKVStoreServerController)(int head, const char *body, void *controller_handle);
 
 typedef void *GraphHandle;
-
-typedef void *ProfileHandle;
 
 typedef float mx_float;
 

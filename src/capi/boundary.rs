@@ -68,6 +68,10 @@ pub fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
 
 #[cold]
 fn fail(error: Error) -> c_int {
+    if error.kind() == Kind::OutOfMemory {
+        // The caller must hear of the shortage, whatever becomes of the snapshot.
+        _ = fault::catch(|| history::save_if_environment_says(false));
+    }
     set_last_error(error.kind(), error.to_string().into_bytes());
     -1
 }

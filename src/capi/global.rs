@@ -64,11 +64,11 @@ pub unsafe extern "C" fn MXLibInfoFeatures(lib_features: *mut *const LibFeature,
 }
 
 /// Says that the program is about to exit, so that the deleters of its custom operators are no longer called,
-/// and the profiler writes the events that it still holds. Exit is safe without it, and every call still works after it.
+/// and the profiler writes the events that it still holds, as does the memory history if it has a file. Exit is safe without it, and every call still works after it.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNotifyShutdown() -> c_int {
     super::callback::IS_SHUTTING_DOWN.store(true, std::sync::atomic::Ordering::Relaxed);
-    super::boundary::guard(crate::profiler::flush)
+    super::boundary::guard(|| crate::profiler::flush().and(memory::history::save_if_environment_says(true)))
 }
 
 /// Sets how many threads the operators that the calling thread starts may use.

@@ -6,7 +6,8 @@ use crate::profiler::{self, Label, Order, Probe, Style};
 use crate::sync::Lock;
 
 /// 0 is the worker, which is this process.
-fn own_process(profile_process: c_int) -> Result<()> {
+fn own_process(profile_process: c_int, store: KVStoreHandle) -> Result<()> {
+    store.get_optional()?;
     if profile_process == 0 { Ok(()) } else { Err(Error::not_implemented("there is no parameter server to profile")) }
 }
 
@@ -28,10 +29,9 @@ pub unsafe extern "C" fn MXSetProcessProfilerConfig(
     num_params: c_int,
     keys: *const *const c_char,
     vals: *const *const c_char,
-    _kvstore_handle: KVStoreHandle,
+    kvstore_handle: KVStoreHandle,
 ) -> c_int {
-    // SAFETY: the same promise.
-    unsafe { MXSetProfilerConfig(num_params, keys, vals) }
+    boundary(|| own_process(0, kvstore_handle).and_then(|()| profiler::configure(&pairs!(keys, vals, num_params))))
 }
 
 /// Starts the profiler if `state` is 1, and stops it if 0. While it runs, each operator waits for its GPU.
@@ -42,10 +42,10 @@ pub extern "C" fn MXSetProfilerState(state: c_int) -> c_int {
 
 /// As `MXSetProfilerState`. `profile_process` must be 0.
 #[unsafe(no_mangle)]
-pub extern "C" fn MXSetProcessProfilerState(state: c_int, profile_process: c_int, _kv_store_handle: KVStoreHandle) -> c_int {
+pub extern "C" fn MXSetProcessProfilerState(state: c_int, profile_process: c_int, kv_store_handle: KVStoreHandle) -> c_int {
     boundary(|| {
         ensure!(matches!(state, 0 | 1), "state is {state}, but must be 0 (stop) or 1 (run)");
-        own_process(profile_process).map(|()| profiler::set_running(state == 1))
+        own_process(profile_process, kv_store_handle).map(|()| profiler::set_running(state == 1))
     })
 }
 
@@ -57,8 +57,8 @@ pub extern "C" fn MXDumpProfile(finished: c_int) -> c_int {
 
 /// As `MXDumpProfile`. `profile_process` must be 0.
 #[unsafe(no_mangle)]
-pub extern "C" fn MXDumpProcessProfile(finished: c_int, profile_process: c_int, _kv_store_handle: KVStoreHandle) -> c_int {
-    boundary(|| own_process(profile_process).and_then(|()| profiler::dump(finished != 0)))
+pub extern "C" fn MXDumpProcessProfile(finished: c_int, profile_process: c_int, kv_store_handle: KVStoreHandle) -> c_int {
+    boundary(|| own_process(profile_process, kv_store_handle).and_then(|()| profiler::dump(finished != 0)))
 }
 
 /// Pauses or resumes a running profiler.
@@ -69,8 +69,8 @@ pub extern "C" fn MXProfilePause(paused: c_int) -> c_int {
 
 /// As `MXProfilePause`. `profile_process` must be 0.
 #[unsafe(no_mangle)]
-pub extern "C" fn MXProcessProfilePause(paused: c_int, profile_process: c_int, _kv_store_handle: KVStoreHandle) -> c_int {
-    boundary(|| own_process(profile_process).map(|()| profiler::set_paused(paused != 0)))
+pub extern "C" fn MXProcessProfilePause(paused: c_int, profile_process: c_int, kv_store_handle: KVStoreHandle) -> c_int {
+    boundary(|| own_process(profile_process, kv_store_handle).map(|()| profiler::set_paused(paused != 0)))
 }
 
 /// As `MXAggregateProfileStatsPrintEx`, as a table with the greatest total first.

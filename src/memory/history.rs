@@ -4,6 +4,8 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt::{self, Write};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use super::heap::{self, Text};
@@ -15,6 +17,7 @@ use crate::error::{ByteCount, Result, listed, quoted};
 use crate::json::{Escaped, Listed};
 use crate::shape::Spec;
 use crate::sync::Lock;
+use crate::{files, fork};
 
 const VARIABLE: &str = "MXKEEL_MEMORY_HISTORY";
 const MOST_EVENTS: usize = 1 << 24;
@@ -151,6 +154,20 @@ pub(super) fn failed(device: Device, bytes: usize, statistics: Statistics) -> Op
         format!("{activity} ({} in {count} block{})", ByteCount::from(bytes), if count == 1 { "" } else { "s" })
     });
     (!holders.is_empty()).then(|| format!(" The largest holders were made by {}.", listed(shown)))
+}
+
+/// The file that `MXKEEL_MEMORY_SNAPSHOT` names, if there is one to write to. A forked child has none.
+fn snapshot_path() -> Option<PathBuf> {
+    let path = std::env::var_os("MXKEEL_MEMORY_SNAPSHOT").filter(|path| !path.is_empty());
+    path.filter(|_| Watcher::History.is_on() && fork::generation() == 0).map(PathBuf::from)
+}
+
+/// Saves a snapshot, if the environment asks for one. At exit it leaves that of a failure alone.
+pub fn save_if_environment_says(is_exiting: bool) -> Result<()> {
+    static HAS_SAVED: AtomicBool = AtomicBool::new(false);
+    let Some(path) = snapshot_path().filter(|_| !(is_exiting && HAS_SAVED.load(Relaxed))) else { return Ok(()) };
+    let text = snapshot()?;
+    files::save(&path, |sink| sink(text.as_bytes())).inspect(|()| HAS_SAVED.store(true, Relaxed))
 }
 
 /// The JSON that docs/memory.md describes.

@@ -27,7 +27,7 @@ def environment():
         return STOCK_ENVIRONMENT
     if not PATH.is_file():
         raise FileNotFoundError(f"{PATH} does not exist: run `cargo build`")
-    return {"MXNET_LIBRARY_PATH": str(PATH)}
+    return {"MXNET_LIBRARY_PATH": str(PATH), "MXKEEL_LIBRARY": str(PATH)}
 
 
 def c_api():

@@ -1,0 +1,100 @@
+"""The `mxkeel` command."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+
+from . import check, doctor, report
+from .activation import activate
+from .errors import MXNetError
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="mxkeel", description="Run MXNet programs on mxkeel.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    run = commands.add_parser(
+        "run",
+        help="run a Python program on the library",
+        usage="%(prog)s [--memory-limit SIZE] [--memory-snapshot FILE] (program.py | -m module) ...",
+        allow_abbrev=False,
+    )
+    run.add_argument("--memory-limit", metavar="SIZE", help="for the host, such as 4GiB or 80%%")
+    run.add_argument(
+        "--memory-snapshot",
+        metavar="FILE",
+        type=Path,
+        help="keep a memory history, and save it when memory runs out, or else at exit",
+    )
+
+    commands.add_parser("doctor", help="describe the library and this machine")
+
+    model = commands.add_parser("check", help="say whether a model runs, and in how much memory")
+    model.add_argument("symbol", type=Path, help="the model's -symbol.json")
+    model.add_argument(
+        "--input",
+        metavar="NAME=DIMS",
+        type=check.named_shape,
+        action="append",
+        default=[],
+        help="such as data=1,3,224,224; once for each input",
+    )
+    model.add_argument("--memory", metavar="SIZE", help="such as 4GiB; by default, what is free now")
+
+    page = commands.add_parser("memory-report", help="turn a memory snapshot into a web page")
+    page.add_argument("snapshot", type=Path)
+    page.add_argument("-o", "--output", type=Path, help="by default, the snapshot's name with .html")
+    return parser
+
+
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Our own arguments, and those that `run` passes to Python."""
+    own = 1 if arguments[:1] == ["run"] else len(arguments)
+    while own < len(arguments) and arguments[own].startswith(("--memory-", "--help", "-h")):
+        own += 1 if "=" in arguments[own] else 2
+    return arguments[:own], arguments[own:]
+
+
+def _run(options: argparse.Namespace, program: list[str]) -> None:
+    activate()
+    if options.memory_limit is not None:
+        os.environ["MXKEEL_CPU_MEMORY_LIMIT"] = options.memory_limit
+    if options.memory_snapshot is not None:
+        os.environ["MXKEEL_MEMORY_SNAPSHOT"] = str(options.memory_snapshot.resolve())
+        os.environ["MXKEEL_MEMORY_HISTORY"] = os.environ.get("MXKEEL_MEMORY_HISTORY") or "100000"
+    os.execv(sys.executable, [sys.executable, *program])
+
+
+def _report(snapshot: Path, output: Path) -> None:
+    try:
+        page = report.render(json.loads(snapshot.read_bytes()), snapshot.name)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise ValueError(f"{snapshot} is not a memory snapshot: {error!r}") from None
+    output.write_text(page, encoding="utf-8", errors="replace")
+    print(output)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """The status is 0, 1 if a model fails its check, or 2 for an error."""
+    parser = _parser()
+    own, program = _split(sys.argv[1:] if arguments is None else arguments)
+    options = parser.parse_args(own)
+    try:
+        if options.command == "run":
+            if not program:
+                parser.error("run needs a program, or -m and a module")
+            _run(options, program)
+        elif options.command == "doctor":
+            doctor.describe()
+        elif options.command == "check":
+            return 0 if check.examine(options.symbol, dict(options.input), options.memory) else 1
+        else:
+            _report(options.snapshot, options.output or options.snapshot.with_suffix(".html"))
+    except (MXNetError, NotImplementedError, OSError, ValueError) as error:
+        print(f"mxkeel: {error}", file=sys.stderr)
+        return 2
+    return 0
