@@ -19,7 +19,11 @@ impl Watcher {
     }
 
     pub fn set(self, is_on: bool) {
-        _ = if is_on { WATCHERS.fetch_or(self as u8, Relaxed) } else { WATCHERS.fetch_and(!(self as u8), Relaxed) };
+        _ = if is_on {
+            WATCHERS.fetch_or(self as u8, Relaxed)
+        } else {
+            WATCHERS.fetch_and(!(self as u8), Relaxed)
+        };
     }
 }
 
@@ -40,7 +44,8 @@ impl Name {
 
     pub fn new(text: &str) -> Self {
         let mut name = Self::NONE;
-        let len = (0..=text.len().min(name.bytes.len())).rfind(|&len| text.is_char_boundary(len)).unwrap_or(0);
+        let len =
+            (0..=text.len().min(name.bytes.len())).rfind(|&len| text.is_char_boundary(len)).unwrap_or(0);
         name.bytes[..len].copy_from_slice(&text.as_bytes()[..len]);
         Self { len: len as u8, ..name }
     }

@@ -24,7 +24,8 @@ impl<I: Iterator<Item: fmt::Display> + Clone> fmt::Display for Listed<I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_char('[')?;
         let mut items = self.0.clone().enumerate();
-        items.try_for_each(|(position, item)| write!(f, "{}{item}", if position == 0 { "" } else { ", " }))?;
+        items
+            .try_for_each(|(position, item)| write!(f, "{}{item}", if position == 0 { "" } else { ", " }))?;
         f.write_char(']')
     }
 }

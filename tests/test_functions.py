@@ -69,7 +69,8 @@ def changes(world, parameter):
     is_number = parameter.base in INTEGERS and parameter.stars < 2
     if parameter.stars or not (is_number or is_handle(parameter)):
         yield "null pointer", "null", lambda _: None
-    if reaches_outside(parameter):
+    # The frontend gives the profiler the handles of freed stores, so it must not look at them.
+    if reaches_outside(parameter) or re.fullmatch("_kv_?store_handle", parameter.name):
         return
     if is_handle(parameter) and parameter.stars < 2:
         other = "SymbolHandle" if parameter.base == "NDArrayHandle" else "NDArrayHandle"

@@ -62,13 +62,17 @@ def test_run_covers_a_program_and_its_children(tmp_path, target):
 def test_run_keeps_the_programs_own_sitecustomize(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('own')")
     path = os.pathsep.join([SOURCE, str(tmp_path)])
-    assert command("run", "-u", "-c", "print('program')", PYTHONPATH=path).endswith("own\nprogram\n")
+    assert command("run", "-u", "-c", "print('program')", PYTHONPATH=path).endswith(
+        "own\nprogram\n"
+    )
 
 
 def test_activate_loads_the_library_or_fails_loudly():
     check = "import mxnet; print('MXKEEL' in mxnet.runtime.Features(), mxkeel.activate())"
     assert python("-c", f"import mxkeel; mxkeel.activate(); {check}") == "True None\n"
-    assert "stock MXNet library is already loaded" in python("-c", f"import mxkeel; {check}", status=1)
+    assert "stock MXNet library is already loaded" in python(
+        "-c", f"import mxkeel; {check}", status=1
+    )
     assert "no library at /none" in command("run", "-c", "", MXKEEL_LIBRARY="/none", status=2)
 
 
@@ -131,7 +135,9 @@ def test_serving_needs_no_frontend(model):
 
 
 def test_doctor():
-    output = command("doctor", MXKEEL_CPU_MEMORY_LIMIT="2G", MXKEEL_CPU_ISA="portable", OMP_NUM_THREADS="1")
+    output = command(
+        "doctor", MXKEEL_CPU_MEMORY_LIMIT="2G", MXKEEL_CPU_ISA="portable", OMP_NUM_THREADS="1"
+    )
     facts = {line[:16].strip(): line[17:] for line in output.splitlines()}
     assert facts["library"] == str(library.PATH)
     assert facts["instruction set"] == "portable, from MXKEEL_CPU_ISA=portable"
@@ -198,6 +204,8 @@ def test_a_run_that_fails_leaves_a_snapshot_for_a_report(model, tmp_path):
     command("run", *options, "-c", MEASURE, model[0], shape, status=1)
     assert command("memory-report", snapshot) == f"{tmp_path / 'snapshot.html'}\n"
     page = (tmp_path / "snapshot.html").read_text()
-    assert "Convolution in &lt;img src=x onerror=alert(1)&gt;conv1_fwd asked for <b>17.6 MiB" in page
+    assert (
+        "Convolution in &lt;img src=x onerror=alert(1)&gt;conv1_fwd asked for <b>17.6 MiB" in page
+    )
     assert "<img" not in page
     assert "not a memory snapshot" in command("memory-report", model[0], status=2)

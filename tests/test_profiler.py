@@ -109,6 +109,7 @@ def test_totals(tmp_path):
     output, _ = profile(
         tmp_path,
         """
+        mx.kv.create("local")
         assert profiler.dumps() == ""
         profiler.set_config(filename=path, aggregate_stats=True)
         profiler.set_state("run")
@@ -118,7 +119,11 @@ def test_totals(tmp_path):
     )
     table, text, emptied = json.loads(output)
     rows = table.split("operator\n")[1].split("\n\n")[0].splitlines()[3:]
-    assert [row.split()[:2] for row in rows] == [["_ones", "2"], ["_plus_scalar", "1"], ["relu", "1"]]
+    assert [row.split()[:2] for row in rows] == [
+        ["_ones", "2"],
+        ["_plus_scalar", "1"],
+        ["relu", "1"],
+    ]
     totals = json.loads(text)
     ones = totals["Time"]["operator"]["_ones"]
     assert ones["Count"] == 2
@@ -171,7 +176,9 @@ def test_the_history_says_who_holds_the_memory():
     settings = {"MXKEEL_MEMORY_HISTORY": "4", "MXKEEL_CPU_MEMORY_LIMIT": "16MiB"}
     message, snapshot = json.loads(run_snippet(code, environment=settings))
     assert "by repeat in '<wide>' (4.0 MiB in 1 block) and _ones (3.0 MiB in 3 blocks)." in message
-    assert [(block["operator"], block["shape"]) for block in snapshot["blocks"]] == [("_ones", [1 << 18])] * 3
+    assert [(block["operator"], block["shape"]) for block in snapshot["blocks"]] == [
+        ("_ones", [1 << 18])
+    ] * 3
     failure = snapshot["failure"]
     assert (failure["request"]["node"], failure["request"]["bytes"]) == ("joined", 12 << 20)
     assert (failure["pool"]["live"], failure["pool"]["limit"]) == (7 << 20, 16 << 20)

@@ -19,7 +19,10 @@ class LibraryHook(BuildHookInterface):
             command = ["cargo", "build", "--release", "--locked", "--target-dir", str(target)]
             subprocess.run(command, cwd=root, check=True)
             library = str(target / "release/libmxnet.so")
-        build_data["force_include"] |= {library: "mxkeel/lib/libmxnet.so", "include": "mxkeel/include"}
+        build_data["force_include"] |= {
+            library: "mxkeel/lib/libmxnet.so",
+            "include": "mxkeel/include",
+        }
         # ctypes loads the library, so one wheel serves every version of Python.
         build_data["tag"] = f"py3-none-{sysconfig.get_platform().replace('-', '_')}"
         build_data["pure_python"] = False

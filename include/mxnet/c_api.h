@@ -297,7 +297,7 @@ int MXLibInfoFeatures(const struct LibFeature **lib_features, size_t *size);
 
 /**
  * Says that the program is about to exit, so that the deleters of its custom operators are no longer called,
- * and the profiler writes the events that it still holds. Exit is safe without it, and every call still works after it.
+ * and the profiler writes the events that it still holds, as does the memory history if it has a file. Exit is safe without it, and every call still works after it.
  */
 int MXNotifyShutdown(void);
 

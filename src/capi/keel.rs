@@ -10,8 +10,8 @@ use crate::cpu::{simd, threads};
 use crate::error::{Kind, quoted};
 use crate::fault;
 use crate::memory::{self, Limit, history};
-use crate::runners::estimate;
 use crate::ops::{Derivative, HOST_ROUND_TRIPS, registry};
+use crate::runners::estimate;
 
 /// Why a call failed.
 #[repr(C)]

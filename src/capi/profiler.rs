@@ -5,10 +5,14 @@ use super::prelude::*;
 use crate::profiler::{self, Label, Order, Probe, Style};
 use crate::sync::Lock;
 
-/// 0 is the worker, which is this process.
-fn own_process(profile_process: c_int, store: KVStoreHandle) -> Result<()> {
-    store.get_optional()?;
-    if profile_process == 0 { Ok(()) } else { Err(Error::not_implemented("there is no parameter server to profile")) }
+/// 0 is the worker, which is this process. Only a server needs the store, whose handle must not even be checked:
+/// the Python frontend passes that of the last store that it made, which may have been freed.
+fn own_process(profile_process: c_int) -> Result<()> {
+    if profile_process == 0 {
+        Ok(())
+    } else {
+        Err(Error::not_implemented("there is no parameter server to profile"))
+    }
 }
 
 /// Sets all the profiler's options; one that is left out gets its default. `profile_symbolic`, `profile_imperative`,
@@ -29,9 +33,10 @@ pub unsafe extern "C" fn MXSetProcessProfilerConfig(
     num_params: c_int,
     keys: *const *const c_char,
     vals: *const *const c_char,
-    kvstore_handle: KVStoreHandle,
+    _kvstore_handle: KVStoreHandle,
 ) -> c_int {
-    boundary(|| own_process(0, kvstore_handle).and_then(|()| profiler::configure(&pairs!(keys, vals, num_params))))
+    // SAFETY: the same promise.
+    unsafe { MXSetProfilerConfig(num_params, keys, vals) }
 }
 
 /// Starts the profiler if `state` is 1, and stops it if 0. While it runs, each operator waits for its GPU.
@@ -42,10 +47,14 @@ pub extern "C" fn MXSetProfilerState(state: c_int) -> c_int {
 
 /// As `MXSetProfilerState`. `profile_process` must be 0.
 #[unsafe(no_mangle)]
-pub extern "C" fn MXSetProcessProfilerState(state: c_int, profile_process: c_int, kv_store_handle: KVStoreHandle) -> c_int {
+pub extern "C" fn MXSetProcessProfilerState(
+    state: c_int,
+    profile_process: c_int,
+    _kv_store_handle: KVStoreHandle,
+) -> c_int {
     boundary(|| {
         ensure!(matches!(state, 0 | 1), "state is {state}, but must be 0 (stop) or 1 (run)");
-        own_process(profile_process, kv_store_handle).map(|()| profiler::set_running(state == 1))
+        own_process(profile_process).map(|()| profiler::set_running(state == 1))
     })
 }
 
@@ -57,8 +66,12 @@ pub extern "C" fn MXDumpProfile(finished: c_int) -> c_int {
 
 /// As `MXDumpProfile`. `profile_process` must be 0.
 #[unsafe(no_mangle)]
-pub extern "C" fn MXDumpProcessProfile(finished: c_int, profile_process: c_int, kv_store_handle: KVStoreHandle) -> c_int {
-    boundary(|| own_process(profile_process, kv_store_handle).and_then(|()| profiler::dump(finished != 0)))
+pub extern "C" fn MXDumpProcessProfile(
+    finished: c_int,
+    profile_process: c_int,
+    _kv_store_handle: KVStoreHandle,
+) -> c_int {
+    boundary(|| own_process(profile_process).and_then(|()| profiler::dump(finished != 0)))
 }
 
 /// Pauses or resumes a running profiler.
@@ -69,8 +82,12 @@ pub extern "C" fn MXProfilePause(paused: c_int) -> c_int {
 
 /// As `MXProfilePause`. `profile_process` must be 0.
 #[unsafe(no_mangle)]
-pub extern "C" fn MXProcessProfilePause(paused: c_int, profile_process: c_int, kv_store_handle: KVStoreHandle) -> c_int {
-    boundary(|| own_process(profile_process, kv_store_handle).map(|()| profiler::set_paused(paused != 0)))
+pub extern "C" fn MXProcessProfilePause(
+    paused: c_int,
+    profile_process: c_int,
+    _kv_store_handle: KVStoreHandle,
+) -> c_int {
+    boundary(|| own_process(profile_process).map(|()| profiler::set_paused(paused != 0)))
 }
 
 /// As `MXAggregateProfileStatsPrintEx`, as a table with the greatest total first.
@@ -92,11 +109,18 @@ pub unsafe extern "C" fn MXAggregateProfileStatsPrintEx(
 ) -> c_int {
     boundary(|| {
         let orders = [Order::Total, Order::Mean, Order::Least, Order::Greatest, Order::Count];
-        let Some(&order) = orders.get(sort_by as usize) else { bail!("sort_by is {sort_by}, but must be from 0 to 4") };
+        let Some(&order) = orders.get(sort_by as usize) else {
+            bail!("sort_by is {sort_by}, but must be from 0 to 4")
+        };
         let Some(&style) = [Style::Table, Style::Json].get(format as usize) else {
             bail!("format is {format}, but must be 0 or 1")
         };
-        out!(out_str).set(Returned::new(Slot::Text).text(profiler::summary(style, order, ascending != 0, reset != 0)?)?)
+        out!(out_str).set(Returned::new(Slot::Text).text(profiler::summary(
+            style,
+            order,
+            ascending != 0,
+            reset != 0,
+        )?)?)
     })
 }
 
@@ -112,13 +136,21 @@ fn duration(domain: Label, name: &str) -> Result<ProfileHandle> {
 
 /// Makes a duration that can be started and stopped any number of times, on any thread.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn MXProfileCreateTask(domain: ProfileHandle, task_name: *const c_char, out: *mut ProfileHandle) -> c_int {
+pub unsafe extern "C" fn MXProfileCreateTask(
+    domain: ProfileHandle,
+    task_name: *const c_char,
+    out: *mut ProfileHandle,
+) -> c_int {
     boundary(|| out!(out).set(duration(domain.get()?.domain()?, text!(task_name))?))
 }
 
 /// The same as `MXProfileCreateTask`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn MXProfileCreateFrame(domain: ProfileHandle, frame_name: *const c_char, out: *mut ProfileHandle) -> c_int {
+pub unsafe extern "C" fn MXProfileCreateFrame(
+    domain: ProfileHandle,
+    frame_name: *const c_char,
+    out: *mut ProfileHandle,
+) -> c_int {
     boundary(|| out!(out).set(duration(domain.get()?.domain()?, text!(frame_name))?))
 }
 
@@ -130,7 +162,11 @@ pub unsafe extern "C" fn MXProfileCreateEvent(event_name: *const c_char, out: *m
 
 /// Makes a counter that starts at 0.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn MXProfileCreateCounter(domain: ProfileHandle, counter_name: *const c_char, out: *mut ProfileHandle) -> c_int {
+pub unsafe extern "C" fn MXProfileCreateCounter(
+    domain: ProfileHandle,
+    counter_name: *const c_char,
+    out: *mut ProfileHandle,
+) -> c_int {
     boundary(|| {
         let (domain, name) = (domain.get()?.domain()?, Label::new(text!(counter_name))?);
         out!(out).set(ProfileHandle::new(Probe::Counter { domain, name, value: Lock::new(0) })?)
@@ -169,6 +205,12 @@ pub extern "C" fn MXProfileAdjustCounter(counter_handle: ProfileHandle, value: i
 
 /// Marks an instant. `scope` is `global`, `process`, `thread`, `task` or `marker`; null means `process`.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn MXProfileSetMarker(domain: ProfileHandle, instant_marker_name: *const c_char, scope: *const c_char) -> c_int {
-    boundary(|| domain.get()?.mark(text!(instant_marker_name), if scope.is_null() { "process" } else { text!(scope) }))
+pub unsafe extern "C" fn MXProfileSetMarker(
+    domain: ProfileHandle,
+    instant_marker_name: *const c_char,
+    scope: *const c_char,
+) -> c_int {
+    boundary(|| {
+        domain.get()?.mark(text!(instant_marker_name), if scope.is_null() { "process" } else { text!(scope) })
+    })
 }

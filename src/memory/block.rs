@@ -7,10 +7,10 @@ use std::os::fd::RawFd;
 
 use bytemuck::Pod;
 
+use super::history;
 use super::pinned;
 use super::pool::{ALIGNMENT, Pool};
 use super::shared::Mapping;
-use super::history;
 use crate::activity::Watcher;
 use crate::cuda;
 use crate::device::{Device, DeviceKind};

@@ -68,7 +68,8 @@ struct Failure {
 pub fn keep(capacity: usize) -> Result<()> {
     ensure!(capacity <= MOST_EVENTS, "the memory history holds at most {MOST_EVENTS} events, not {capacity}");
     let (start, events, live) = (Instant::now(), heap::with_capacity(capacity)?.into(), HashMap::new());
-    let history = (capacity > 0).then_some(History { start, events, capacity, forgotten: 0, live, failure: None });
+    let history =
+        (capacity > 0).then_some(History { start, events, capacity, forgotten: 0, live, failure: None });
     let mut kept = HISTORY.lock();
     Watcher::History.set(history.is_some());
     *kept = history;
@@ -88,7 +89,13 @@ pub fn keep_as_environment_says() -> Result<()> {
 
 impl History {
     fn record(&self, device: Device, bytes: usize) -> Record {
-        Record { seconds: self.start.elapsed().as_secs_f64(), device, bytes, activity: Activity::current(), spec: None }
+        Record {
+            seconds: self.start.elapsed().as_secs_f64(),
+            device,
+            bytes,
+            activity: Activity::current(),
+            spec: None,
+        }
     }
 
     fn note(&mut self, &Record { device, activity, .. }: &Record, change: i64, live: usize) {
@@ -96,7 +103,13 @@ impl History {
             self.events.pop_front();
             self.forgotten += 1;
         }
-        self.events.push_back(Event { seconds: self.start.elapsed().as_secs_f64(), device, change, live, activity });
+        self.events.push_back(Event {
+            seconds: self.start.elapsed().as_secs_f64(),
+            device,
+            change,
+            live,
+            activity,
+        });
     }
 
     fn blocks(&self, on: impl Fn(Device) -> bool) -> Option<Vec<&Record>> {
@@ -130,7 +143,8 @@ pub(super) fn freed(device: Device, address: usize, bytes: usize, live: usize) {
 pub fn describe(block: &Block, spec: &Spec) {
     if Watcher::History.is_on()
         && let Some(device) = block.pool_device()
-        && let Some(record) = HISTORY.lock().as_mut().and_then(|history| history.live.get_mut(&(device, block.address())))
+        && let Some(record) =
+            HISTORY.lock().as_mut().and_then(|history| history.live.get_mut(&(device, block.address())))
     {
         record.spec = Some(spec.clone());
     }
@@ -145,13 +159,21 @@ pub(super) fn failed(device: Device, bytes: usize, statistics: Statistics) -> Op
     blocks.sort_unstable_by(|a, b| a.activity.cmp(&b.activity));
     let mut holders = Vec::with_capacity(NAMED_HOLDERS + 1);
     for group in blocks.chunk_by(|a, b| a.activity == b.activity) {
-        holders.push((group.iter().map(|record| record.bytes).sum::<usize>(), group.len(), group[0].activity));
+        holders.push((
+            group.iter().map(|record| record.bytes).sum::<usize>(),
+            group.len(),
+            group[0].activity,
+        ));
         holders.sort_by_key(|holder| std::cmp::Reverse(holder.0));
         holders.truncate(NAMED_HOLDERS);
     }
     history.failure = Some(Failure { request: history.record(device, bytes), statistics, blocks: largest });
     let shown = holders.iter().map(|&(bytes, count, activity)| {
-        format!("{activity} ({} in {count} block{})", ByteCount::from(bytes), if count == 1 { "" } else { "s" })
+        format!(
+            "{activity} ({} in {count} block{})",
+            ByteCount::from(bytes),
+            if count == 1 { "" } else { "s" }
+        )
     });
     (!holders.is_empty()).then(|| format!(" The largest holders were made by {}.", listed(shown)))
 }
@@ -165,7 +187,9 @@ fn snapshot_path() -> Option<PathBuf> {
 /// Saves a snapshot, if the environment asks for one. At exit it leaves that of a failure alone.
 pub fn save_if_environment_says(is_exiting: bool) -> Result<()> {
     static HAS_SAVED: AtomicBool = AtomicBool::new(false);
-    let Some(path) = snapshot_path().filter(|_| !(is_exiting && HAS_SAVED.load(Relaxed))) else { return Ok(()) };
+    let Some(path) = snapshot_path().filter(|_| !(is_exiting && HAS_SAVED.load(Relaxed))) else {
+        return Ok(());
+    };
     let text = snapshot()?;
     files::save(&path, |sink| sink(text.as_bytes())).inspect(|()| HAS_SAVED.store(true, Relaxed))
 }
@@ -185,7 +209,11 @@ pub fn snapshot() -> Result<String> {
         _ = match &history.failure {
             None => write!(text, "null"),
             Some(Failure { request, statistics, blocks }) => {
-                write!(text, r#"{{"request": {request}, "pool": {statistics}, "blocks": {}}}"#, Listed(blocks.iter()))
+                write!(
+                    text,
+                    r#"{{"request": {request}, "pool": {statistics}, "blocks": {}}}"#,
+                    Listed(blocks.iter())
+                )
             }
         };
         let failed = history.failure.iter().map(|failure| failure.request.device);
@@ -196,12 +224,19 @@ pub fn snapshot() -> Result<String> {
         }
     }
     // A GPU that has been lost has no pool.
-    let pools = devices.iter().filter_map(|&device| Some(format!(r#""{device}": {}"#, pool(device).ok()?.statistics())));
+    let pools = devices
+        .iter()
+        .filter_map(|&device| Some(format!(r#""{device}": {}"#, pool(device).ok()?.statistics())));
     _ = write!(text, r#", "pools": {{{}}}}}"#, pools.collect::<Vec<_>>().join(", "));
     text.finish()
 }
 
-fn write_origin(f: &mut fmt::Formatter<'_>, seconds: f64, device: Device, activity: &Activity) -> fmt::Result {
+fn write_origin(
+    f: &mut fmt::Formatter<'_>,
+    seconds: f64,
+    device: Device,
+    activity: &Activity,
+) -> fmt::Result {
     let (doer, node) = (activity.doer, Escaped(activity.node.as_str()));
     write!(f, r#"{{"seconds": {seconds:.6}, "device": "{device}", "operator": "{doer}", "node": {node}"#)
 }

@@ -169,14 +169,17 @@ impl Program {
     /// The most bytes that the steps' outputs and scratch take at once on the CPU, if nothing is recorded.
     pub fn peak_bytes(&self) -> Result<usize> {
         // For each value, the one whose memory it uses, and for each of those, how many values use it.
-        let (mut owners, mut users) = (heap::collect(0..self.specs.len())?, heap::filled(1usize, self.specs.len())?);
+        let (mut owners, mut users) =
+            (heap::collect(0..self.specs.len())?, heap::filled(1usize, self.specs.len())?);
         users[..self.arguments].fill(usize::MAX / 2);
         let (mut live, mut peak) = (0usize, 0);
         for step in &self.steps {
             let Kernel { op, outputs, mode, .. } = &step.kernel;
             let is_spare = |used: &&Use| {
                 let (spec, owner) = (&self.specs[used.value], owners[used.value]);
-                used.is_last && users[owner] == 1 && (spec.shape.size(), spec.bytes()) == (outputs[0].shape.size(), outputs[0].bytes())
+                used.is_last
+                    && users[owner] == 1
+                    && (spec.shape.size(), spec.bytes()) == (outputs[0].shape.size(), outputs[0].bytes())
             };
             let reused = match op.writes(*mode) {
                 Writes::View => step.inputs.first(),

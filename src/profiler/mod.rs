@@ -169,7 +169,9 @@ impl Probe {
     }
 
     pub fn count(&self, change: impl FnOnce(i64) -> i64) -> Result<()> {
-        let Self::Counter { domain, name, value } = self else { bail!("the profiler's object is not a counter") };
+        let Self::Counter { domain, name, value } = self else {
+            bail!("the profiler's object is not a counter")
+        };
         let mut value = value.lock();
         *value = change(*value);
         PROFILER.lock().record(domain.clone(), name.clone(), Mark::Count(*value));

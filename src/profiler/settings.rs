@@ -59,8 +59,17 @@ impl Settings {
         let [symbolic, imperative, memory, api] =
             [given.profile_symbolic, given.profile_imperative, given.profile_memory, given.profile_api]
                 .map(|is_on| is_on || given.profile_all);
-        let (period, path) = (given.continuous_dump.then_some(period), local_path(given.filename.as_bytes())?);
-        Ok(Self { symbolic, imperative, memory, api, aggregates: given.aggregate_stats, period, path: Some(path.into()) })
+        let (period, path) =
+            (given.continuous_dump.then_some(period), local_path(given.filename.as_bytes())?);
+        Ok(Self {
+            symbolic,
+            imperative,
+            memory,
+            api,
+            aggregates: given.aggregate_stats,
+            period,
+            path: Some(path.into()),
+        })
     }
 
     pub fn path(&self) -> &Path {

@@ -66,7 +66,9 @@ impl Summary {
         let (mut name, memory_name): (_, String);
         name = event.name.as_str();
         let (value, adds_up) = match event.mark {
-            Mark::Span { start, .. } | Mark::Scope { start } => ((event.time - start).as_secs_f64() * 1e3, true),
+            Mark::Span { start, .. } | Mark::Scope { start } => {
+                ((event.time - start).as_secs_f64() * 1e3, true)
+            }
             Mark::Count(value) => (value as f64 / 1e3, false),
             Mark::Memory { device, live } => {
                 memory_name = MemoryName(device).to_string();
@@ -83,8 +85,11 @@ impl Summary {
     }
 
     fn totals(&mut self, category: &str, name: &str) -> Option<&mut Totals> {
-        if !self.categories.get(category).is_some_and(|names| names.contains_key(name)) && self.names < MOST_NAMES {
-            let totals = Totals { count: 0, total: 0.0, sum: 0.0, least: f64::INFINITY, greatest: f64::NEG_INFINITY };
+        if !self.categories.get(category).is_some_and(|names| names.contains_key(name))
+            && self.names < MOST_NAMES
+        {
+            let totals =
+                Totals { count: 0, total: 0.0, sum: 0.0, least: f64::INFINITY, greatest: f64::NEG_INFINITY };
             let (category, name) = (heap::string(category).ok()?, heap::string(name).ok()?);
             self.categories.entry(category).or_default().insert(name, totals);
             self.names += 1;
@@ -96,7 +101,9 @@ impl Summary {
         let categories = heap::try_collect(self.categories.iter().map(|(category, names)| {
             let mut rows = heap::collect(names.iter().map(|(name, totals)| (name.as_str(), totals)))?;
             let sign = if is_ascending { 1.0 } else { -1.0 };
-            rows.sort_unstable_by(|a, b| (sign * a.1.get(order)).total_cmp(&(sign * b.1.get(order))).then(a.0.cmp(b.0)));
+            rows.sort_unstable_by(|a, b| {
+                (sign * a.1.get(order)).total_cmp(&(sign * b.1.get(order))).then(a.0.cmp(b.0))
+            });
             Ok((category.as_str(), rows))
         }))?;
         let mut text = Text::default();
@@ -130,7 +137,9 @@ fn table(text: &mut Text, categories: &[Category]) -> std::fmt::Result {
         titles.iter().try_for_each(|title| write!(text, " {:>15}", "-".repeat(title.len())))?;
         for (name, totals) in rows {
             write!(text, "\n{name:<35} {:>15}", totals.count)?;
-            columns(category).iter().try_for_each(|&(_, order)| write!(text, " {:>15.4}", totals.get(order)))?;
+            columns(category)
+                .iter()
+                .try_for_each(|&(_, order)| write!(text, " {:>15.4}", totals.get(order)))?;
         }
         text.write_str("\n\n")?;
     }
@@ -142,11 +151,15 @@ fn json(text: &mut Text, categories: &[Category]) -> std::fmt::Result {
     text.write_str("{")?;
     for (section, is_memory) in [("Time", false), ("Memory", true)] {
         write!(text, "\n  \"{section}\": {{")?;
-        for (position, (category, rows)) in categories.iter().filter(|each| (each.0 == MEMORY) == is_memory).enumerate() {
+        for (position, (category, rows)) in
+            categories.iter().filter(|each| (each.0 == MEMORY) == is_memory).enumerate()
+        {
             write!(text, "{}\n    {}: {{", comma(position), Escaped(category))?;
             for (position, (name, totals)) in rows.iter().enumerate() {
                 write!(text, "{}\n      {}: {{\"Count\": {}", comma(position), Escaped(name), totals.count)?;
-                columns(category).iter().try_for_each(|&(key, order)| write!(text, ", \"{key}\": {:.4}", totals.get(order)))?;
+                columns(category)
+                    .iter()
+                    .try_for_each(|&(key, order)| write!(text, ", \"{key}\": {:.4}", totals.get(order)))?;
                 text.write_str("}")?;
             }
             text.write_str("\n    }")?;

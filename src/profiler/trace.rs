@@ -22,12 +22,23 @@ const MOST_WAITING: usize = 1 << 20;
 
 pub enum Mark {
     /// The library's own work, which nests within its thread.
-    Span { start: Duration, node: Name, device: Option<Device> },
+    Span {
+        start: Duration,
+        node: Name,
+        device: Option<Device>,
+    },
     /// A program's own duration, which may overlap any other.
-    Scope { start: Duration },
+    Scope {
+        start: Duration,
+    },
     Count(i64),
-    Memory { device: Device, live: usize },
-    Instant { scope: char },
+    Memory {
+        device: Device,
+        live: usize,
+    },
+    Instant {
+        scope: char,
+    },
 }
 
 pub struct Event {
@@ -56,7 +67,8 @@ impl Event {
         match &self.mark {
             &Mark::Span { start, ref node, device } => {
                 let (length, node) = (Microseconds(self.time - start), Escaped(node.as_str()));
-                let details = device.map(|device| format!(r#", "args": {{"device": "{device}", "node": {node}}}"#));
+                let details =
+                    device.map(|device| format!(r#", "args": {{"device": "{device}", "node": {node}}}"#));
                 line(&name, 'X', start, format_args!(r#""dur": {length}{}"#, details.unwrap_or_default()))
             }
             &Mark::Scope { start } => {
@@ -103,7 +115,14 @@ pub struct Trace {
 
 impl Trace {
     pub const fn new() -> Self {
-        Self { waiting: Vec::new(), dropped: 0, written: 0, file: None, last_attempt: Duration::ZERO, owner: None }
+        Self {
+            waiting: Vec::new(),
+            dropped: 0,
+            written: 0,
+            file: None,
+            last_attempt: Duration::ZERO,
+            owner: None,
+        }
     }
 
     /// A forked child, such as a data loader, writes nothing unless it is asked to.
@@ -127,7 +146,8 @@ impl Trace {
     }
 
     pub fn is_due(&self, period: Duration) -> bool {
-        self.has_own_events() && self.waiting.last().is_some_and(|last| last.time >= self.last_attempt.saturating_add(period))
+        self.has_own_events()
+            && self.waiting.last().is_some_and(|last| last.time >= self.last_attempt.saturating_add(period))
     }
 
     /// The next write starts a new file.
@@ -146,7 +166,14 @@ impl Trace {
 
     fn append(&mut self, path: &Path) -> io::Result<()> {
         // Opening a pipe must not wait, since every thread that records waits for this one.
-        let open = || OpenOptions::new().write(true).create(true).truncate(true).custom_flags(libc::O_NONBLOCK).open(path);
+        let open = || {
+            OpenOptions::new()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .custom_flags(libc::O_NONBLOCK)
+                .open(path)
+        };
         let (file, end) = match &mut self.file {
             Some(file) => file,
             empty => empty.insert((open()?, 0)),
@@ -155,11 +182,21 @@ impl Trace {
         out.seek(SeekFrom::Start(*end))?;
         if *end == 0 {
             write!(out, "{{\"traceEvents\": [\n")?;
-            write!(out, r#"{{"name": "process_name", "ph": "M", "pid": {process}, "args": {{"name": "mxkeel"}}}}"#)?;
+            write!(
+                out,
+                r#"{{"name": "process_name", "ph": "M", "pid": {process}, "args": {{"name": "mxkeel"}}}}"#
+            )?;
         }
-        self.waiting.iter().zip(self.written..).try_for_each(|(event, number)| event.write(&mut out, process, number))?;
+        self.waiting
+            .iter()
+            .zip(self.written..)
+            .try_for_each(|(event, number)| event.write(&mut out, process, number))?;
         let new_end = out.stream_position()?;
-        writeln!(out, "\n], \"displayTimeUnit\": \"ms\", \"otherData\": {{\"dropped_events\": {}}}}}", self.dropped)?;
+        writeln!(
+            out,
+            "\n], \"displayTimeUnit\": \"ms\", \"otherData\": {{\"dropped_events\": {}}}}}",
+            self.dropped
+        )?;
         out.flush()?;
         (*end, self.written) = (new_end, self.written + self.waiting.len() as u64);
         self.waiting = Vec::new();

@@ -42,7 +42,8 @@ impl Watch {
 
     #[inline]
     pub fn node(name: &str) -> Option<Self> {
-        activity::is_watched().then(|| Self::begin(Activity { node: Name::new(name), ..Activity::current() }, Work::Node))
+        activity::is_watched()
+            .then(|| Self::begin(Activity { node: Name::new(name), ..Activity::current() }, Work::Node))
     }
 
     #[inline]

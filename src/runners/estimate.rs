@@ -10,9 +10,13 @@ use crate::shape::PartialShape;
 
 /// The bytes of the weights and inputs, and the most that a forward pass on the CPU takes, those included.
 pub fn estimate(symbol: &Symbol, shapes: Vec<(&str, PartialShape)>) -> Result<(usize, usize)> {
-    let (graph, mode) = (Arc::new(Graph::new(symbol)?), Mode { numpy: Mode::current().numpy, ..Mode::default() });
+    let (graph, mode) =
+        (Arc::new(Graph::new(symbol)?), Mode { numpy: Mode::current().numpy, ..Mode::default() });
     if let Some(open) = graph.vertices.iter().find(|vertex| vertex.is_open) {
-        bail!("the memory can't be predicted, because values decide the shapes from {} on", quoted(&open.node.name));
+        bail!(
+            "the memory can't be predicted, because values decide the shapes from {} on",
+            quoted(&open.node.name)
+        );
     }
     let shapes = graph.by_name(shapes)?.into_iter().map(Option::unwrap_or_default);
     let specs = graph.specs(shapes, [], mode.numpy)?;

@@ -158,7 +158,11 @@ class World:
 
     def freed(self, kind):
         """A handle that has been freed, or None for a kind that never is."""
-        renamed = {"CachedOp": "MXFreeCachedOp", "Predictor": "MXPredFree", "Profile": "MXProfileDestroyHandle"}
+        renamed = {
+            "CachedOp": "MXFreeCachedOp",
+            "Predictor": "MXPredFree",
+            "Profile": "MXProfileDestroyHandle",
+        }
         noun = kind.removesuffix("Handle")
         free, handle = renamed.get(noun, f"MX{noun}Free"), self.handle(kind)
         if handle is None or free not in FUNCTIONS:

@@ -30,7 +30,9 @@ def dtype_code(dtype: DTypeLike) -> int:
 class Array:
     """An array in the library's memory. It keeps the type of a numpy array, and is otherwise float32."""
 
-    def __init__(self, values: ArrayLike, dtype: DTypeLike | None = None, device: Device = CPU) -> None:
+    def __init__(
+        self, values: ArrayLike, dtype: DTypeLike | None = None, device: Device = CPU
+    ) -> None:
         dtype = getattr(values, "dtype", "float32") if dtype is None else dtype
         source = np.asarray(values, dtype, order="C")
         layout = c_array(c_int64, source.shape), source.ndim, *device, 0, dtype_code(source.dtype)
@@ -132,9 +134,17 @@ def load(path: str | os.PathLike[str]) -> dict[str, Array]:
     named, names = c_uint32(), ctypes.POINTER(c_char_p)()
     call("MXNDArrayLoad", text(os.fspath(path)), *map(byref, (count, handles, named, names)))
     keys = [name.decode() for name in names[: named.value]] or map(str, range(count.value))
-    return dict(zip(keys, [Array._owning(handle) for handle in handles[: count.value]], strict=True))
+    return dict(
+        zip(keys, [Array._owning(handle) for handle in handles[: count.value]], strict=True)
+    )
 
 
 def save(path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> None:
     """Writes a .params file."""
-    call("MXNDArraySave", text(os.fspath(path)), len(arrays), _handles(arrays.values()), texts(arrays))
+    call(
+        "MXNDArraySave",
+        text(os.fspath(path)),
+        len(arrays),
+        _handles(arrays.values()),
+        texts(arrays),
+    )

@@ -55,7 +55,9 @@ def _objection(operator: str) -> str | None:
 def estimate(symbol: Handle, shapes: Shapes) -> tuple[int, int]:
     """The bytes of weights and inputs, and the peak."""
     resident, peak = c_uint64(), c_uint64()
-    call("MXKeelEstimateMemory", symbol, *named_shapes(shapes, c_int64), byref(resident), byref(peak))
+    call(
+        "MXKeelEstimateMemory", symbol, *named_shapes(shapes, c_int64), byref(resident), byref(peak)
+    )
     return resident.value, peak.value
 
 

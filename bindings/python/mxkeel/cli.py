@@ -43,11 +43,15 @@ def _parser() -> argparse.ArgumentParser:
         default=[],
         help="such as data=1,3,224,224; once for each input",
     )
-    model.add_argument("--memory", metavar="SIZE", help="such as 4GiB; by default, what is free now")
+    model.add_argument(
+        "--memory", metavar="SIZE", help="such as 4GiB; by default, what is free now"
+    )
 
     page = commands.add_parser("memory-report", help="turn a memory snapshot into a web page")
     page.add_argument("snapshot", type=Path)
-    page.add_argument("-o", "--output", type=Path, help="by default, the snapshot's name with .html")
+    page.add_argument(
+        "-o", "--output", type=Path, help="by default, the snapshot's name with .html"
+    )
     return parser
 
 

@@ -39,7 +39,10 @@ def _gpus() -> Iterator[tuple[str, str]]:
         try:
             call("MXGetGPUMemoryInformation64", number, byref(free), byref(total))
             limit = _limit(gpu(number), "MXKEEL_GPU_MEMORY_LIMIT")
-            yield f"gpu({number})", f"{size(free.value)} free of {size(total.value)}; limit: {limit}"
+            yield (
+                f"gpu({number})",
+                f"{size(free.value)} free of {size(total.value)}; limit: {limit}",
+            )
         except MXNetError as error:
             yield (f"gpu({number})", str(error)) if count else ("GPUs", f"none: {error}")
 
@@ -56,7 +59,10 @@ def _facts() -> Iterator[tuple[str, str]]:
     yield "memory limit", _limit(CPU, "MXKEEL_CPU_MEMORY_LIMIT")
     if facts["available"] is not None:
         whole = f" of {size(facts['capacity'])}" if facts["capacity"] else ""
-        yield "free memory", f"{size(facts['available'])}{whole}, bounded by the {facts['bound_by']}"
+        yield (
+            "free memory",
+            f"{size(facts['available'])}{whole}, bounded by the {facts['bound_by']}",
+        )
     yield from _gpus()
 
 

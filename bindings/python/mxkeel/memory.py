@@ -20,7 +20,9 @@ class MemoryStatistics(NamedTuple):
 
 def memory_statistics(device: Device = CPU) -> MemoryStatistics:
     names = map(text, MemoryStatistics._fields)
-    return MemoryStatistics(*(get(ctypes.c_uint64, "MXKeelGetStatistic", *device, n) for n in names))
+    return MemoryStatistics(
+        *(get(ctypes.c_uint64, "MXKeelGetStatistic", *device, n) for n in names)
+    )
 
 
 def set_memory_limit(limit: int | str | None, device: Device = CPU) -> None:

@@ -43,7 +43,9 @@ class Predictor:
         codes = c_array(c_int, map(dtype_code, self._dtypes.values()))
         model = graph, weights or None, len(weights), *device
         types = len(codes), texts(self._dtypes), codes
-        handle = get(c_void_p, "MXPredCreateEx", *model, *named_shapes(self._shapes, c_uint32), *types)
+        handle = get(
+            c_void_p, "MXPredCreateEx", *model, *named_shapes(self._shapes, c_uint32), *types
+        )
         self._handle, self._lock = Handle(handle, "MXPredFree"), threading.Lock()
         self._output_count = len(json.loads(graph)["heads"])
 
@@ -64,7 +66,9 @@ class Predictor:
     def __copy__(self) -> Predictor:
         twin = object.__new__(type(self))
         with self._lock:
-            vars(twin).update(vars(self), _handle=self._reshaped(self._shapes), _lock=threading.Lock())
+            vars(twin).update(
+                vars(self), _handle=self._reshaped(self._shapes), _lock=threading.Lock()
+            )
         return twin
 
     def _reshaped(self, shapes: dict[str, tuple[int, ...]]) -> Handle:

@@ -34,7 +34,9 @@ svg .bad { fill: var(--bad) }
 
 
 def _maker(record: Any) -> str:
-    return f"{record['operator']} in {record['node']}" if record["node"] else str(record["operator"])
+    return (
+        f"{record['operator']} in {record['node']}" if record["node"] else str(record["operator"])
+    )
 
 
 def _table(titles: list[str], rows: Iterable[Iterable[object]]) -> str:
@@ -52,7 +54,13 @@ def _holders(blocks: list[Any], when: str) -> Iterator[str]:
         return
     yield f"<h2>Largest arrays {when}</h2>"
     rows = [
-        (size(block["bytes"]), contents(block), _maker(block), block["device"], f"{block['seconds']:.3f} s")
+        (
+            size(block["bytes"]),
+            contents(block),
+            _maker(block),
+            block["device"],
+            f"{block['seconds']:.3f} s",
+        )
         for block in blocks[:_ROWS]
     ]
     yield _table(["size", "array", "made by", "device", "at"], rows)
@@ -61,7 +69,9 @@ def _holders(blocks: list[Any], when: str) -> Iterator[str]:
         sizes[block["operator"]].append(block["bytes"])
     groups = sorted(sizes.items(), key=lambda group: -sum(group[1]))[:_ROWS]
     yield f"<h2>The {len(blocks):,} largest, by operator</h2>"
-    yield _table(["size", "blocks", "made by"], [(size(sum(s)), len(s), name) for name, s in groups])
+    yield _table(
+        ["size", "blocks", "made by"], [(size(sum(s)), len(s), name) for name, s in groups]
+    )
 
 
 def _outline(points: list[tuple[float, float]]) -> str:
@@ -141,7 +151,7 @@ def render(snapshot: Any, name: str) -> str:
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width">\n'
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
+        '<meta http-equiv="Content-Security-Policy" content="default-src \'none\'; '
         "style-src 'unsafe-inline'\">\n"
         f"<title>Memory report: {escape(name)}</title><style>{_STYLE}</style>\n"
         f'<h1>Memory report</h1><p class="soft">{escape(name)}</p>\n{body}\n</html>\n'

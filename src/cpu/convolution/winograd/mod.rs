@@ -164,11 +164,17 @@ impl Winograd {
 
     /// The arithmetic of one round of [`Winograd::run`], and the lengths of a task's sums, filters and staging.
     fn task_sizes<T: Real>(&self) -> (usize, [usize; 3]) {
-        let (lanes, across, points, strips) = (lanes::<T>(), self.tiles_across(), self.points(), self.strips());
+        let (lanes, across, points, strips) =
+            (lanes::<T>(), self.tiles_across(), self.points(), self.strips());
         let (breadth, task_strips) = (VECTORS * lanes, (TASK_TILES / across).max(1));
-        let work = (strips * across * points * self.input_channels).saturating_mul(self.output_channels.div_ceil(breadth));
+        let work = (strips * across * points * self.input_channels)
+            .saturating_mul(self.output_channels.div_ceil(breadth));
         let sums_stride = task_strips.min(strips) * across * breadth + lanes;
-        let lengths = [points * sums_stride, points * filter_stride(lanes), self.staged_len::<T>().max(9 * DEPTH * lanes)];
+        let lengths = [
+            points * sums_stride,
+            points * filter_stride(lanes),
+            self.staged_len::<T>().max(9 * DEPTH * lanes),
+        ];
         (work / self.rounds(self.input_channels), lengths)
     }
 
