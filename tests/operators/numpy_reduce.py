@@ -53,7 +53,10 @@ ROWS = [
     row("_np_cumsum", (0, 2), axis=1),
     row("_np_cumsum", (2, 3), axis=2).fails("axis 2"),
     *(
-        row(name, (2, 3, 4), **options).types(FLOATS).second_order()
+        row(name, (2, 3, 4), **options)
+        .types(FLOATS)
+        .without("reference gradient", "1.9.1 gives zeros")
+        .second_order()
         for name in ["_npi_var", "_npi_std"]
         for options in [{}, {"axis": -1, "ddof": 1}, {"axis": (0, 2), "keepdims": True}]
     ),
