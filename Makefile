@@ -1,7 +1,9 @@
-# Every target does its own set-up. It needs Rust, a C compiler and Python 3.10 or 3.11.
+# Every target does its own set-up. It needs Rust, a C compiler and Python: 3.10 or later for the demo, and 3.10 or
+# 3.11 for whatever runs the stock library too.
 VENV ?= .venv
 PYTHON ?= $(firstword $(shell command -v python3.11 python3.10) python3)
 JOBS ?= 2
+PREFIX ?= /usr/local
 FUZZ_TARGETS ?= arrays symbol parameters
 FUZZ_SECONDS ?= 600
 
@@ -9,11 +11,14 @@ BIN := $(VENV)/bin
 DEBUG := $(CURDIR)/target/debug/libmxnet.so
 PARALLEL := --numprocesses $(JOBS) --dist worksteal
 RELEASE := $(CURDIR)/target/release/libmxnet.so
+LIBRARY ?= $(RELEASE)
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+DEMO := build/demo
 HEADERS := CARGO_TARGET_DIR=target/tools cargo run --quiet --locked --manifest-path tools/headers/Cargo.toml --
 KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
 .PHONY: ptx check-ptx check-cuda-headers release debug demo test test-models sweep soak fuzz bench lint format headers docs
-.PHONY: test-simulated-gpu test-gpu gpu-bundle
+.PHONY: install wheel test-install test-simulated-gpu test-gpu gpu-bundle
 .DELETE_ON_ERROR:
 
 release:
@@ -22,10 +27,23 @@ release:
 debug:
 	cargo build --locked
 
-demo: export MXNET_LIBRARY_PATH := $(RELEASE)
-demo: release $(VENV)/.demo
-	test -f build/demo/resnet18.params || $(BIN)/python examples/convert_resnet18.py build/demo
-	MXKEEL_CPU_MEMORY_LIMIT=1GiB $(BIN)/python examples/demo.py build/demo
+install: $(if $(filter $(RELEASE),$(LIBRARY)),release)
+	install -D -t "$(DESTDIR)$(PREFIX)/lib" $(LIBRARY)
+	for header in $$(find include -name '*.h'); do install -D -m 644 $$header "$(DESTDIR)$(PREFIX)/$$header" || exit 1; done
+	for file in pkgconfig/mxkeel.pc cmake/mxkeel/mxkeelConfig.cmake cmake/mxkeel/mxkeelConfigVersion.cmake; do \
+		sed 's/@VERSION@/$(VERSION)/' packaging/$${file##*/} | install -D -m 644 /dev/stdin "$(DESTDIR)$(PREFIX)/lib/$$file" || exit 1; \
+	done
+
+wheel: $(BIN)/python
+	$(BIN)/python -m pip wheel --no-deps --wheel-dir build/wheels .
+
+# The frontend's pin of numpy<2 has no wheels for newer Pythons, so it is installed without its dependencies.
+demo: release
+	test -d $(DEMO)/env || $(PYTHON) -m venv $(DEMO)/env
+	$(DEMO)/env/bin/pip install --quiet --disable-pip-version-check . -r requirements/demo.txt
+	$(DEMO)/env/bin/pip install --quiet --disable-pip-version-check --no-deps mxnet==1.9.1
+	test -f $(DEMO)/resnet18.params || $(DEMO)/env/bin/mxkeel run examples/convert_resnet18.py $(DEMO)
+	$(DEMO)/env/bin/mxkeel run --memory-limit 1GiB examples/demo.py $(DEMO)
 
 # Runs the Python tests even if a Rust test fails, so that one run reports every failure.
 test: debug $(VENV)/.test $(VENV)/.digits
@@ -34,6 +52,10 @@ test: debug $(VENV)/.test $(VENV)/.digits
 	$(BIN)/pytest -q $(PARALLEL) $(PYTEST_ARGS) || status=1; \
 	$(MAKE) --no-print-directory test-simulated-gpu || status=1; \
 	exit $$status
+
+# The wheel, `make install`, and the examples that need CMake, pkg-config, Go, an MPI or Chromium.
+test-install: debug $(VENV)/.install
+	$(BIN)/pytest -q $(PARALLEL) $(PYTEST_ARGS) tests/install
 
 # Every public model in the folder that MXKEEL_TEST_MODELS names.
 test-models: debug $(VENV)/.test

@@ -1,6 +1,6 @@
 """Downloads timm's trained ResNet-18 and saves it as Gluon parameters, with its class names.
 
-python examples/convert_resnet18.py FOLDER
+mxkeel run examples/convert_resnet18.py FOLDER
 """
 
 import json

@@ -1,6 +1,6 @@
 """An ordinary Gluon program: classifies a photograph, runs out of memory by mistake, and goes on.
 
-MXKEEL_CPU_MEMORY_LIMIT=1GiB python examples/demo.py FOLDER
+mxkeel run --memory-limit 1GiB examples/demo.py FOLDER
 
 FOLDER is what convert_resnet18.py made.
 """
@@ -30,7 +30,7 @@ def classify(net: gluon.Block, classes: list[str]) -> None:
 def main(folder: Path) -> None:
     print("Library:", mx.base._LIB._name)
     if "MXKEEL" not in mx.runtime.Features():
-        sys.exit("That is not mxkeel. Set MXNET_LIBRARY_PATH to the absolute path of its library.")
+        sys.exit("That is not mxkeel. Start the program with `mxkeel run`.")
     net = gluon.model_zoo.vision.resnet18_v1()
     net.load_parameters(str(folder / "resnet18.params"))
     net.hybridize(static_alloc=True)
@@ -43,7 +43,7 @@ def main(folder: Path) -> None:
     print("\nA loss whose weights have shape (n,) in place of (n,1):")
     try:
         loss(nd.ones((n, 1)), nd.ones(n), nd.ones(n))
-    except mx.MXNetError as error:
+    except MemoryError as error:
         print(" ", error)
     total = loss(nd.ones((n, 1)), nd.ones(n), nd.ones((n, 1))).sum().asscalar()
     print(f"With the right shape, the losses sum to {total}.")

@@ -70,7 +70,7 @@ def changes(world, parameter):
     if parameter.stars or not (is_number or is_handle(parameter)):
         yield "null pointer", "null", lambda _: None
     # The frontend gives the profiler the handles of freed stores, so it must not look at them.
-    if reaches_outside(parameter) or re.fullmatch("_kv_?store_handle", parameter.name):
+    if reaches_outside(parameter) or re.fullmatch("kv_?store_handle", parameter.name):
         return
     if is_handle(parameter) and parameter.stars < 2:
         other = "SymbolHandle" if parameter.base == "NDArrayHandle" else "NDArrayHandle"

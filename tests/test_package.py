@@ -78,16 +78,7 @@ def test_activate_loads_the_library_or_fails_loudly():
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    """The files of a small network with hostile names, and the network."""
-    net = mx.gluon.nn.HybridSequential(prefix="<img src=x onerror=alert(1)>")
-    with net.name_scope():
-        net.add(mx.gluon.nn.Conv2D(32, 3, activation="relu"), mx.gluon.nn.Conv2D(32, 3))
-        net.add(mx.gluon.nn.GlobalAvgPool2D(), mx.gluon.nn.Dense(5))
-    net.hybridize()
-    models.initialize(net, mx.nd.ones((1, 3, 8, 8)))(mx.nd.ones((1, 3, 8, 8)))
-    prefix = tmp_path_factory.mktemp("model") / "net"
-    net.export(str(prefix))
-    return f"{prefix}-symbol.json", f"{prefix}-0000.params", net
+    return models.exported(tmp_path_factory.mktemp("model"))
 
 
 def test_arrays_and_operators(tmp_path):

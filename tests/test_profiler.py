@@ -1,4 +1,4 @@
-"""`mx.profiler` and the memory history. Each test has a process of its own, since both are global."""
+"""`mx.profiler` and the memory history. Both are global, so each test has its own process."""
 
 import json
 
@@ -114,7 +114,8 @@ def test_totals(tmp_path):
         profiler.set_config(filename=path, aggregate_stats=True)
         profiler.set_state("run")
         work()
-        print(json.dumps([profiler.dumps(sort_by="count"), profiler.dumps(True, "json"), profiler.dumps()]))
+        table = profiler.dumps(sort_by="count")
+        print(json.dumps([table, profiler.dumps(True, "json"), profiler.dumps()]))
         """,
     )
     table, text, emptied = json.loads(output)

@@ -72,3 +72,16 @@ def assert_close(actual, expected, tolerance):
     """The largest difference is at most `tolerance` of the largest expected value."""
     assert actual.shape == expected.shape
     assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max()
+
+
+def exported(folder):
+    """The files of a small network whose names look like HTML, and the network."""
+    net = mx.gluon.nn.HybridSequential(prefix="<img src=x onerror=alert(1)>")
+    with net.name_scope():
+        net.add(mx.gluon.nn.Conv2D(32, 3, activation="relu"), mx.gluon.nn.Conv2D(32, 3))
+        net.add(mx.gluon.nn.GlobalAvgPool2D(), mx.gluon.nn.Dense(5))
+    net.hybridize()
+    initialize(net, mx.nd.ones((1, 3, 8, 8)))(mx.nd.ones((1, 3, 8, 8)))
+    prefix = folder / "net"
+    net.export(str(prefix))
+    return f"{prefix}-symbol.json", f"{prefix}-0000.params", net

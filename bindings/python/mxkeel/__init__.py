@@ -1,6 +1,6 @@
 """mxkeel: a libmxnet.so that never takes its process down.
 
-`activate()` makes the stock `mxnet` package use it. `Array`, `ops` and `Predictor` use it with numpy alone.
+`activate()` makes the stock `mxnet` package use it. `Array`, `ops` and `Predictor` need only numpy.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from .paths import include_path, library_path
 
 if TYPE_CHECKING:
     from .array import Array, invoke, load, ops, save
+    from .headers import cdef
     from .library import Device, cpu, gpu
     from .memory import (
         MemoryStatistics,
@@ -34,6 +35,7 @@ __all__ = [
     "OutOfMemoryError",
     "Predictor",
     "activate",
+    "cdef",
     "cpu",
     "empty_cache",
     "gpu",
@@ -52,8 +54,10 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Every child of an activated program imports this package, so the rest loads when it is used."""
-    for module_name in ("library", "memory", "array", "predictor") if name in __all__ else ():
+    """Every child of an activated program imports this package, so the rest loads on first use."""
+    for module_name in (
+        ("headers", "library", "memory", "array", "predictor") if name in __all__ else ()
+    ):
         module = importlib.import_module(f"{__name__}.{module_name}")
         if name in vars(module):
             globals()[name] = vars(module)[name]

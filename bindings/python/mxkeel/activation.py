@@ -12,7 +12,7 @@ from .paths import PACKAGE, library_path
 
 
 def activate() -> None:
-    """Call it before `import mxnet`. It raises RuntimeError if the stock library is already loaded."""
+    """Call it before `import mxnet`. It raises RuntimeError if the stock library is loaded."""
     path = library_path()
     if (base := sys.modules.get("mxnet.base")) is not None:
         from . import frontend
@@ -29,7 +29,7 @@ def activate() -> None:
 
 
 class _Finder:
-    """Finds the frontend's modules wherever they would have been found, and gives them `_Loader`."""
+    """Finds the frontend's modules where they would have been found, and gives them `_Loader`."""
 
     @classmethod
     def find_spec(

@@ -28,7 +28,7 @@ def dtype_code(dtype: DTypeLike) -> int:
 
 
 class Array:
-    """An array in the library's memory. It keeps the type of a numpy array, and is otherwise float32."""
+    """An array in the library's memory. A numpy array keeps its type, and a list is float32."""
 
     def __init__(
         self, values: ArrayLike, dtype: DTypeLike | None = None, device: Device = CPU
@@ -112,7 +112,7 @@ def invoke(
 
 
 class _Operators:
-    """`ops.dot(a, b, transpose_b=True)` is the one output of that operator, or a list of several."""
+    """`ops.dot(a, b, transpose_b=True)` is that operator's output, or a list of several."""
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("__"):

@@ -20,7 +20,7 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser(
         "run",
         help="run a Python program on the library",
-        usage="%(prog)s [--memory-limit SIZE] [--memory-snapshot FILE] (program.py | -m module) ...",
+        usage="%(prog)s [OPTION ...] (program.py | -m module) [ARGUMENT ...]",
         allow_abbrev=False,
     )
     run.add_argument("--memory-limit", metavar="SIZE", help="for the host, such as 4GiB or 80%%")

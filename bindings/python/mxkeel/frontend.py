@@ -1,7 +1,7 @@
-"""Adapts the stock `mxnet` package, as it is imported, to this library and to newer numpy and Python.
+"""Adapts the stock `mxnet` package, as it is imported, to this library and newer numpy and Python.
 
-Only the frontend's own modules see the old names: they import through `_import`. No file is changed,
-and neither is the `numpy` of the program.
+Only the frontend's own modules see the old names: they import through `_import`. No file
+changes, and neither does the `numpy` of the program.
 """
 
 from __future__ import annotations
@@ -119,7 +119,7 @@ def _spell_numbers_plainly(base: dict[str, Any]) -> None:
 
 
 def _keep_forking(loader: dict[str, Any]) -> None:
-    """Programs count on DataLoader's workers being forked, which was the default until Python 3.14."""
+    """Programs count on DataLoader's workers being forked, the default until Python 3.14."""
     processes = loader["multiprocessing"]
     # Merely making a lock fixes the default, so this is the last moment to tell a choice from it.
     if processes.get_start_method(allow_none=True) is None:

@@ -28,8 +28,8 @@ th, td { text-align: left; padding: .25rem .8rem .25rem 0; border-bottom: 1px so
 th { font-weight: 500 } tr > :first-child { text-align: right; width: 6rem; white-space: nowrap }
 svg { width: 100%; font-size: 13px } svg text { fill: var(--soft) } .grid { stroke: var(--rule) }
 .use { stroke: var(--use); fill: var(--use); fill-opacity: .18; stroke-linejoin: round }
-.limit { stroke: var(--ink); stroke-dasharray: 6 4 } .request { stroke: var(--bad); stroke-width: 4 }
-svg .bad { fill: var(--bad) }
+.limit { stroke: var(--ink); stroke-dasharray: 6 4 }
+.request { stroke: var(--bad); stroke-width: 4 } svg .bad { fill: var(--bad) }
 """
 
 
@@ -75,7 +75,7 @@ def _holders(blocks: list[Any], when: str) -> Iterator[str]:
 
 
 def _outline(points: list[tuple[float, float]]) -> str:
-    """A step line. Each column of pixels keeps its lowest, highest and last value, so no peak is lost."""
+    """A step line. Each column of pixels keeps its extremes, so no peak is lost."""
     columns = defaultdict(list)
     for x, y in points:
         columns[round(x)].append(y)
@@ -105,7 +105,8 @@ def _chart(events: list[Any], end: float, limit: int | None, failure: Any) -> It
         yield f'<text x="{_LEFT - 8}" y="{y(level) + 4:.1f}" text-anchor="end">{size(level)}</text>'
     for fifth, anchor in enumerate(["start", *["middle"] * 4, "end"]):
         time = start + (end - start) * fifth / 5
-        yield f'<text x="{x(time):.0f}" y="{_BOTTOM + 20}" text-anchor="{anchor}">{time:.3f} s</text>'
+        place = f'x="{x(time):.0f}" y="{_BOTTOM + 20}" text-anchor="{anchor}"'
+        yield f"<text {place}>{time:.3f} s</text>"
     if events:
         points = [(x(event["seconds"]), y(event["live"])) for event in events]
         yield f'<path class="use" d="{_outline(points)}"/>'
@@ -115,7 +116,8 @@ def _chart(events: list[Any], end: float, limit: int | None, failure: Any) -> It
     if failure:
         at, label = x(failure["request"]["seconds"]), size(failure["request"]["bytes"])
         shift, anchor = (-8, "end") if at > _WIDTH / 2 else (8, "start")
-        yield f'<path class="request" d="M{at:.1f} {y(before):.1f}V{min(y(wanted), y(before) - 4):.1f}"/>'
+        top = min(y(wanted), y(before) - 4)
+        yield f'<path class="request" d="M{at:.1f} {y(before):.1f}V{top:.1f}"/>'
         place = f'x="{at + shift:.0f}" y="{y(wanted) - 6:.1f}" text-anchor="{anchor}"'
         yield f'<text class="bad" {place}>failed request: {label}</text>'
     yield "</svg>"

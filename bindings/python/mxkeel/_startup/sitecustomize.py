@@ -1,4 +1,4 @@
-"""Python runs this at start-up in each child of an activated program, since its folder is in PYTHONPATH."""
+"""Runs at start-up in each child of an activated program, since its folder is in PYTHONPATH."""
 
 import importlib.machinery
 import importlib.util

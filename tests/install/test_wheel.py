@@ -1,0 +1,91 @@
+"""The wheel, in new virtual environments outside the checkout.
+
+It packs the library under test. With --thorough, pip also builds a release from the git repository.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from harness import library, native
+from harness.compare import TOLERANCE, assert_same
+
+PROGRAM = Path(__file__).with_name("stock_program.py")
+# For numpy 2, the newest Python that the machine has.
+NEWEST = os.environ.get("MXKEEL_TEST_NEWEST_PYTHON") or sys.executable
+
+
+def run(*command, cwd):
+    """With none of the variables that tell the tests where the library is."""
+    names = "MXNET_LIBRARY_PATH", "MXKEEL_LIBRARY", "PYTHONPATH"
+    environment = {name: value for name, value in os.environ.items() if name not in names}
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    native.run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", folder, library.ROOT)
+    return next(folder.glob("mxkeel-*-py3-none-linux_*.whl"))
+
+
+@pytest.fixture(scope="module")
+def expected(tmp_path_factory):
+    results = json.loads(run(sys.executable, PROGRAM, cwd=tmp_path_factory.mktemp("stock")))
+    assert "survived" not in results, "that was not the stock library"
+    return results | {"survived": True}
+
+
+def environment(folder, *installs, python=sys.executable):
+    run(python, "-m", "venv", "env", cwd=folder)
+    for arguments in installs:
+        run("env/bin/pip", "install", "--no-compile", *arguments, cwd=folder)
+    return folder / "env/bin"
+
+
+def assert_runs(programs, expected):
+    output = run(programs / "mxkeel", "run", PROGRAM, cwd=programs)
+    assert_same(json.loads(output), expected, TOLERANCE["float32"])
+
+
+def test_the_wheel_holds_the_library_and_the_headers(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        assert archive.read("mxkeel/lib/libmxnet.so") == library.PATH.read_bytes()
+        for header in native.INCLUDE.rglob("*.h"):
+            name = f"mxkeel/include/{header.relative_to(native.INCLUDE)}"
+            assert archive.read(name) == header.read_bytes()
+
+
+def test_with_the_numpy_that_pip_picks(wheel, expected, tmp_path, thorough):
+    source = f"git+file://{library.ROOT}" if thorough else wheel.as_uri()
+    assert_runs(environment(tmp_path, [f"mxkeel[mxnet] @ {source}"]), expected)
+
+
+CFFI = """
+import cffi, mxkeel
+ffi = cffi.FFI()
+ffi.cdef(mxkeel.cdef())
+lib = ffi.dlopen(str(mxkeel.library_path()))
+out = ffi.new("NDArrayHandle *")
+create = lambda side: lib.MXNDArrayCreateEx64([side, side], 2, 1, 0, 0, 0, out)
+assert create(1 << 24) == -1 and lib.MXKeelGetLastErrorKind() == lib.MXKeelOutOfMemory
+assert create(2) == 0 and lib.MXNDArrayFree(out[0]) == 0
+print(len([name for name in dir(lib) if callable(getattr(lib, name))]))
+"""
+
+
+def test_alone_with_cffi_and_then_with_numpy_2(wheel, expected, tmp_path):
+    programs = environment(tmp_path, [wheel, "numpy>=2", "cffi"], python=NEWEST)
+    assert "no mxnet" in run(programs / "mxkeel", "doctor", cwd=tmp_path)
+    exports = native.run("nm", "--dynamic", "--defined-only", library.PATH)[0].splitlines()
+    assert int(run(programs / "python", "-c", CFFI, cwd=tmp_path)) == len(exports)
+    run(programs / "pip", "install", "requests", cwd=tmp_path)
+    run(programs / "pip", "install", "--no-compile", "--no-deps", "mxnet==1.9.1", cwd=tmp_path)
+    assert_runs(programs, expected)
