@@ -72,8 +72,8 @@ impl Event {
                 line(&name, 'X', start, format_args!(r#""dur": {length}{}"#, details.unwrap_or_default()))
             }
             &Mark::Scope { start } => {
-                line(&name, 'b', start, format_args!(r#""id": {number}"#))?;
-                line(&name, 'e', self.time, format_args!(r#""id": {number}"#))
+                line(&name, 'b', start, format_args!(r#""id2": {{"local": {number}}}"#))?;
+                line(&name, 'e', self.time, format_args!(r#""id2": {{"local": {number}}}"#))
             }
             Mark::Count(value) => line(&name, 'C', self.time, format_args!(r#""args": {{{name}: {value}}}"#)),
             Mark::Memory { device, live } => {

@@ -1,4 +1,4 @@
-"""A program for the stock frontend, which knows nothing of mxkeel. It prints its results as JSON."""
+"""A program for the stock frontend, which knows nothing of mxkeel. It prints JSON."""
 
 import json
 import pickle

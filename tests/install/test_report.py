@@ -20,7 +20,8 @@ onload = () => {
   document.querySelector("pre").textContent = JSON.stringify({
     text: page.body.innerText,
     tags: [...new Set([...page.querySelectorAll("*")].map(element => element.localName))],
-    use: box(".use"), limit: box(".limit"), request: box(".request"), label: box(".bad"), chart: box("svg"),
+    use: box(".use"), limit: box(".limit"), request: box(".request"),
+    label: box(".bad"), chart: box("svg"),
   });
 };</script>"""
 
