@@ -9,7 +9,7 @@ import pytest
 
 from harness import library
 from harness.compare import assert_same
-from harness.oracle import oracle
+from harness.oracle import assert_agrees, oracle
 
 
 def draws(context=None):
@@ -51,10 +51,14 @@ def test_results_do_not_depend_on_the_number_of_threads():
     assert alone == shared
 
 
-def test_untyped_zeros_take_their_shape_and_type_from_the_graph():
+def untyped_zeros():
     total = mx.sym.var("x") + mx.sym._internal._zeros_without_dtype()
-    (result,) = total.eval(x=mx.nd.array([1, 2], dtype="float64"))
-    assert_same(result, np.array([1.0, 2.0]))
+    return total.eval(x=mx.nd.array([1, 2], dtype="float64"))
+
+
+def test_untyped_zeros_take_their_shape_and_type_from_the_graph():
+    assert_same(untyped_zeros(), [np.array([1.0, 2.0])])
+    assert_agrees(untyped_zeros)
 
 
 def trained(name, dtype, settings):

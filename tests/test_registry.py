@@ -23,29 +23,19 @@ def own_name(operator):
     return library.signature(operator).name
 
 
-def all_rows():
-    return [row for family in operators.families() for row in operators.rows_of(family)]
-
-
 @pytest.fixture(scope="module")
 def reference():
     return oracle(library.signatures)
 
 
-def test_every_working_operator_has_a_row():
-    covered = {own_name(row.operator) for row in all_rows() if row.error is None}
-    # Only a graph can give it a type, so test_numerics.py checks it.
-    covered.add("_zeros_without_dtype")
-    # Only `out=` can give it a shape, so test_ndarray.py checks it.
-    covered.add("_set_value")
-    covered |= SUPPLIED
-    assert sorted(set(map(own_name, BUILT)) - covered) == []
+def test_every_working_operator_is_compared_with_the_reference():
+    assert sorted(set(map(own_name, BUILT)) - set(map(own_name, operators.comparisons()))) == []
 
 
 def test_every_gradient_is_checked():
     checked = {
         own_name(row.operator)
-        for row in all_rows()
+        for row in operators.all_rows()
         for dtype in row.dtypes
         if has_gradient(row, dtype)
         and (has_reference_gradient(row) or has_finite_differences(row, dtype))

@@ -4,6 +4,7 @@ MXNET_LIBRARY_PATH must name the library.
 """
 
 import ctypes
+import importlib
 import os
 import re
 import sys
@@ -22,6 +23,11 @@ def names(words: list[str]) -> str:
     return ", ".join(f"`{word}`" for word in words)
 
 
+def comparisons() -> dict[str, str]:
+    sys.path.insert(0, str(ROOT / "tests"))
+    return dict(importlib.import_module("operators").comparisons())
+
+
 def operators() -> str:
     library = ctypes.CDLL(os.environ["MXNET_LIBRARY_PATH"])
     count, listed = ctypes.c_uint(), ctypes.POINTER(ctypes.c_char_p)()
@@ -32,19 +38,21 @@ def operators() -> str:
         library.NNGetOpHandle(name, ctypes.byref(handle))
         library.MXSymbolGetAtomicSymbolName(handle, ctypes.byref(own))
         aliases.setdefault(own.value or b"", []).extend([name.decode()] * (name != own.value))
-    built, missing = [], []
+    built, missing, compared = [], [], comparisons()
     for name in sorted(aliases, key=lambda name: (name.lstrip(b"_").lower(), name)):
         flags = ctypes.c_int()
         library.MXKeelGetOperatorSupport(name, ctypes.byref(flags))
         gradient, gpu = "yes" if flags.value & 2 else "", "kernel" if flags.value & 4 else "host"
         if flags.value & 1:
-            built.append([names([name.decode()]), names(aliases[name]), gradient, gpu])
+            ways = {compared.get(each, "") for each in (name.decode(), *aliases[name])}
+            built.append([names([name.decode()]), names(aliases[name]), gradient, gpu, max(ways)])
         else:
             missing.append(name.decode())
     return (
         f"# Operators\n\n{NOTICE}\n\n## Implemented: {len(built)} of {len(aliases)}\n\n"
-        "On a GPU, `host` means that the operator runs on copies in host memory.\n\n"
-        f"{table(['operator', 'aliases', 'gradient', 'on a GPU'], built)}\n"
+        "On a GPU, `host` means that the operator runs on copies in host memory. Random operators "
+        "draw other values than 1.9.1's, so those are checked statistically.\n\n"
+        f"{table(['operator', 'aliases', 'gradient', 'on a GPU', 'compared with 1.9.1'], built)}\n"
         f"## Not implemented\n\nEach raises `NotImplementedError` with its name.\n\n"
         f"{names(missing)}\n"
     )

@@ -143,6 +143,17 @@ ROWS = [
         update("lamb_update_phase2", *group(""), constant([r1]), constant([4]), lr=0.1, **bounds)
         for r1, bounds in [(2, {}), (0, {}), (2, {"lower_bound": 3}), (2, {"upper_bound": 1})]
     ),
+    update(
+        "mp_lamb_update_phase2",
+        constant(SMALL),
+        constant(SMALL, "float32"),
+        setting(2),
+        setting(4),
+        constant(SMALL, "float32"),
+        lr=0.1,
+    )
+    .types("float16")
+    .without("inputs", "the next row checks them"),
     # 1.9.1 leaves the float32 weight behind, so that its next step starts from the same place.
     update(
         "mp_lamb_update_phase2",
