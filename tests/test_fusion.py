@@ -1,5 +1,7 @@
 """A graph that is only run forward fuses operators, and must give what they give one by one."""
 
+from functools import partial
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from harness import keel, models
 from harness.compare import assert_same
 
 SHAPE = 2, 16, 9, 9
+FIRST, SYNC = mx.sym.BatchNorm_v1, partial(mx.sym.contrib.SyncBatchNorm, key="norm")
 
 
 def parts(F, w):
@@ -16,8 +19,11 @@ def parts(F, w):
         sizes = {"kernel": (kernel,) * 2, "pad": (kernel // 2,) * 2, "num_filter": 16}
         return F.Convolution(x, weight, w["bias"], **sizes, **parameters)
 
-    def norm(x, **parameters):
-        return F.BatchNorm(x, w["gamma"], w["beta"], w["mean"], w["var"], **parameters)
+    def norm(x, variant=None, **parameters):
+        """A variant is checked against BatchNorm, since `mx.nd` can't call BatchNorm_v1."""
+        operator = variant if variant and F is mx.sym else F.BatchNorm
+        statistics = {"moving_mean": w["mean"], "moving_var": w["var"]}
+        return operator(data=x, gamma=w["gamma"], beta=w["beta"], **statistics, **parameters)
 
     return conv, norm
 
@@ -40,6 +46,10 @@ def doubled(F, conv, norm, x):
 GRAPHS = {
     "block": lambda F, conv, norm, x: F.relu(norm(conv(x), fix_gamma=False, eps=0.1) + x),
     "fixed gamma": lambda F, conv, norm, x: F.Activation(norm(conv(x, 1)), "relu"),
+    "first version": lambda F, conv, norm, x: norm(conv(x, 1), FIRST, fix_gamma=False),
+    "synchronised": lambda F, conv, norm, x: F.relu(
+        norm(conv(x, 1), SYNC, fix_gamma=False, eps=0.1)
+    ),
     "relu6": lambda F, conv, norm, x: F.clip(F.broadcast_add(x, conv(x)), -0.5, 0.5),
     "two branches": lambda F, conv, norm, x: norm(conv(x)) + norm(conv(x, 1)),
     "norm after relu": lambda F, conv, norm, x: norm(F.relu(conv(x))),
@@ -80,10 +90,11 @@ def test_a_fused_graph_gives_what_its_operators_give(name, train):
             array *= 1.5
 
 
-def test_fusion_saves_the_values_in_between():
+@pytest.mark.parametrize("name", ["fixed gamma", "first version", "synchronised"])
+def test_fusion_saves_the_values_in_between(name):
     values = arrays()
     values["x"] = models.array((8, 16, 128, 128))
-    run = compiled("fixed gamma", values)
+    run = compiled(name, values)
     with keel.peak() as peak:
         run()
     assert peak() < 1.5 * values["x"].size * 4
