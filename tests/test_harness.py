@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from harness import library
+from harness import library, models
 from harness.compare import assert_same
 from harness.oracle import OracleError, oracle
 from harness.process import run_snippet
@@ -67,3 +67,14 @@ def test_a_trial_that_dies_or_hangs_is_named(mishap, report):
 def test_a_snippet_must_succeed_quietly(code):
     with pytest.raises(AssertionError):
         run_snippet(code)
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_detections_may_differ_only_in_their_order(part):
+    rows = np.arange(20.0)[:, None]
+    expected = [rows % 3, 1 - rows / 20, models.random((20, 4)), models.random((20, 2, 2))]
+    actual = [each[::-1].copy() for each in expected]
+    models.assert_same_detections(actual, expected, 1e-3)
+    actual[part][-5] *= 1.01
+    with pytest.raises(AssertionError, match="no partner"):
+        models.assert_same_detections(actual, expected, 1e-3)

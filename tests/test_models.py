@@ -19,6 +19,11 @@ PLAIN = {"MXNET_SUBGRAPH_BACKEND": "NONE"}
 needs_public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="MXKEEL_TEST_MODELS names no folder")
 
 
+def assert_same_scores(actual, expected):
+    assert np.ptp(expected) > 0.01 * np.abs(expected).max()
+    models.assert_close(actual, expected, 1e-3)
+
+
 @pytest.fixture(scope="module")
 def compare(tmp_path_factory):
     def build(libraries):
@@ -27,7 +32,7 @@ def compare(tmp_path_factory):
 
     programs = build(library.PATH.parent), build(native.STOCK)
 
-    def compare(symbol, weights, inputs):
+    def compare(symbol, weights, inputs, assert_same=assert_same_scores):
         shapes = [f"{name}={','.join(map(str, x.shape))}" for name, x in inputs.items()]
         data, outputs = b"".join(x.astype("float32").tobytes() for x in inputs.values()), []
         count = str(len(mx.sym.load(str(symbol))))
@@ -37,8 +42,7 @@ def compare(tmp_path_factory):
             )
             assert f"library: {libraries}/libmxnet.so" in log
             outputs.append(np.frombuffer(output, "float32"))
-        assert outputs[1].any()
-        models.assert_close(*outputs, 1e-3)
+        assert_same(*outputs)
 
     return compare
 
@@ -77,6 +81,17 @@ def inputs_for(name):
     return {"data": models.random((1, 784) if family == "mlp" else (1, 3, side, side))}
 
 
+def anchors(name, shape):
+    """Boxes of a fair size in the image: corners for R-CNN, and centres and sides for SSD."""
+    random = np.random.default_rng(shape)
+    places, sides = (
+        random.uniform(*span, (np.prod(shape) // 4, 2)) for span in [(0, 1), (0.1, 0.4)]
+    )
+    if "rpn" in name:
+        return 160 * np.hstack([places - sides / 2, places + sides / 2]).reshape(shape)
+    return 512 * np.hstack([places, sides]).reshape(shape)
+
+
 def pytest_generate_tests(metafunc):
     """All the graphs take minutes, so `make test-models` has them."""
     if "graph" in metafunc.fixturenames:
@@ -89,20 +104,27 @@ def pytest_generate_tests(metafunc):
 def test_a_public_graph_with_made_up_weights(compare, tmp_path, graph):
     path, inputs = PUBLIC / "graphs-only" / graph, inputs_for(graph)
     symbol = mx.sym.load(str(path))
-    arguments, _, states = symbol.infer_shape(**{key: x.shape for key, x in inputs.items()})
+    arguments, outputs, states = symbol.infer_shape(**{key: x.shape for key, x in inputs.items()})
     names = [f"arg:{key}" for key in symbol.list_arguments()]
     names += [f"aux:{key}" for key in symbol.list_auxiliary_states()]
     shapes = dict(zip(names, arguments + states, strict=True))
     weights = models.named_weights(
         {key: shape for key, shape in shapes.items() if key[4:] not in inputs}
     )
+    weights |= {key: anchors(key, shape) for key, shape in shapes.items() if "anchor" in key}
     mx.nd.save(str(tmp_path / "weights"), {key: mx.nd.array(x) for key, x in weights.items()})
-    if graph.startswith("mask_rcnn"):
-        # Made-up weights give detections whose scores differ only by rounding, so their order is
-        # arbitrary. All class scores, and those of the chosen detections, don't depend on it.
-        path = tmp_path / "scores.json"
-        mx.sym.Group([symbol.get_internals()["maskrcnn0_softmax0_output"], symbol[1]]).save(
-            str(path)
-        )
-    compare(path, tmp_path / "weights", inputs)
+
+    def assert_same_detections(*results):
+        ends = np.cumsum([np.prod(shape) for shape in outputs])[:-1]
+        parts = (zip(np.split(flat, ends), outputs, strict=True) for flat in results)
+        detections = ([part.reshape(shape[1:]) for part, shape in each] for each in parts)
+        models.assert_same_detections(*detections, 1e-3)
+
+    detects = graph.startswith(("mask_rcnn", "ssd"))
+    compare(
+        path,
+        tmp_path / "weights",
+        inputs,
+        assert_same_detections if detects else assert_same_scores,
+    )
     (tmp_path / "weights").unlink()

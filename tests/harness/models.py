@@ -29,10 +29,12 @@ def named_weights(shapes):
 
 def initialize(net, *inputs, ctx=None):
     """Runs the network once to learn its shapes, then gives it repeatable weights."""
-    net.initialize(mx.init.Zero(), ctx=ctx)
+    upload = mx.np.array if mx.is_np_array() else mx.nd.array
+    net.initialize(mx.init.Zero(), ctx=ctx, force_reinit=True)
     net(*inputs)
     for seed, (name, parameter) in enumerate(net.collect_params().items()):
-        parameter.set_data(mx.nd.array(weight(name, parameter.shape, seed)))
+        if not isinstance(parameter, mx.gluon.Constant):
+            parameter.set_data(upload(weight(name, parameter.shape, seed)))
     return net
 
 
@@ -85,3 +87,23 @@ def exported(folder):
     prefix = folder / "net"
     net.export(str(prefix))
     return f"{prefix}-symbol.json", f"{prefix}-0000.params", net
+
+
+def assert_same_detections(actual, expected, tolerance):
+    """One image's classes, scores, boxes and perhaps masks, each with a row for each detection.
+
+    Rounding orders close scores, so rows may come in any order. It also decides which of the
+    weakest make the cut, so only the better half need a partner.
+    """
+    assert [part.shape for part in actual] == [part.shape for part in expected]
+    assert all(len(np.unique(part, axis=0)) >= 10 for part in expected[1:3]), "too few rows differ"
+    for one, other in (actual, expected), (expected, actual):
+        classes, scores = one[0].ravel(), one[1].ravel()
+        assert not np.isnan(scores).any()
+        for row in np.flatnonzero(scores >= np.median(scores[classes >= 0])):
+            partners = np.flatnonzero(other[0] == classes[row])
+            for ours, theirs in zip(one[1:], other[1:], strict=True):
+                errors = np.abs(theirs[partners] - ours[row])
+                is_close = errors <= tolerance * np.abs(ours[row]).max()
+                partners = partners[is_close.all(axis=tuple(range(1, errors.ndim)))]
+            assert partners.size, f"no partner for class {classes[row]} with score {scores[row]}"
