@@ -1,6 +1,7 @@
 # Every target does its own set-up. It needs Rust, a C compiler and Python: 3.10 or later for the demo, and 3.10 or
 # 3.11 for whatever runs the stock library too.
 VENV ?= .venv
+ECOSYSTEM_VENV ?= build/ecosystem
 PYTHON ?= $(firstword $(shell command -v python3.11 python3.10) python3)
 JOBS ?= 2
 PREFIX ?= /usr/local
@@ -8,6 +9,7 @@ FUZZ_TARGETS ?= arrays symbol parameters
 FUZZ_SECONDS ?= 600
 
 BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 DEBUG := $(CURDIR)/target/debug/libmxnet.so
 PARALLEL := --numprocesses $(JOBS) --dist worksteal
 RELEASE := $(CURDIR)/target/release/libmxnet.so
@@ -19,6 +21,7 @@ KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
 .PHONY: ptx check-ptx check-cuda-headers release debug demo test test-models sweep soak fuzz bench lint format headers docs
 .PHONY: install wheel test-install test-simulated-gpu test-gpu gpu-bundle
+.PHONY: test-ecosystem ecosystem-packages
 .DELETE_ON_ERROR:
 
 release:
@@ -60,6 +63,13 @@ test-install: debug $(VENV)/.install
 # Every public model in the folder that MXKEEL_TEST_MODELS names.
 test-models: debug $(VENV)/.test
 	$(BIN)/pytest -q --thorough $(PARALLEL) $(PYTEST_ARGS) tests/test_models.py
+
+# Packages that are built on MXNet, in an environment of their own.
+test-ecosystem: debug
+	$(MAKE) --no-print-directory ecosystem-packages VENV=$(ECOSYSTEM_VENV)
+	$(ECOSYSTEM_VENV)/bin/pytest -q $(PARALLEL) --disable-warnings $(PYTEST_ARGS) tests/ecosystem
+
+ecosystem-packages: $(VENV)/.gluonnlp
 
 # The long forms of the checks in docs/robustness.md.
 sweep: debug $(VENV)/.test build/exhaustion
@@ -137,9 +147,16 @@ check-cuda-headers: $(VENV)/.cuda-headers $(VENV)/.test
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.digits: PIP_ARGS := --no-deps
+$(VENV)/.digits $(VENV)/.ecosystem: PIP_ARGS := --no-deps
+
+# Its source holds a C file that an old Cython made, and that Python 3.11 can't compile. The build makes a new one.
+$(VENV)/.gluonnlp: $(VENV)/.ecosystem
+	$(PIP) download --no-deps --no-build-isolation --dest $(VENV) gluonnlp==0.10.0
+	tar -xf $(VENV)/gluonnlp-0.10.0.tar.gz -C $(VENV) --exclude fast_bert_tokenizer.c
+	$(PIP) install --no-deps --no-build-isolation $(abspath $(VENV))/gluonnlp-0.10.0
+	touch $@
 
 # A stamp for each file of requirements/ that has been installed.
 $(VENV)/.%: requirements/%.txt requirements/frontend.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_ARGS) -r $<
+	$(PIP) install $(PIP_ARGS) -r $<
 	touch $@

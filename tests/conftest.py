@@ -40,9 +40,9 @@ def pytest_ignore_collect(collection_path, config):
     """tests/gpu needs a GPU, so it runs only with `--context gpu`."""
     if collection_path == library.TESTS / "gpu" and config.option.context != "gpu":
         return True
-    # It needs programs that `make test` doesn't install, so it runs only when it is named.
-    if collection_path == library.TESTS / "install":
-        return not any("install" in argument for argument in config.args)
+    # These need what `make test` doesn't install, so they run only when they are named.
+    if collection_path in (library.TESTS / "install", library.TESTS / "ecosystem"):
+        return not any(collection_path.name in argument for argument in config.args)
     return None
 
 
