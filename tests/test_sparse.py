@@ -287,6 +287,42 @@ def test_a_bad_batch_costs_the_step_and_not_the_weights():
     assert state.asnumpy()[:, 0].tolist() == [0, 0, -1, 0]
 
 
+@pytest.mark.parametrize("indices", [[0, 2], [2, 0]])
+def test_a_skipped_update_keeps_a_weight_that_lacks_rows(indices):
+    weight = rows(indices)
+    nd.sparse.retain(rows([0, 1]), nd.array([7]), out=(bad := rows([0, 1])))
+    nd.elemwise_add(weight, bad, out=weight)
+    nd.sgd_update(weight, rows([0, 1]), lr=1, out=weight)
+    with pytest.raises(mx.MXNetError, match="indices has the value 7"):
+        weight.asnumpy()
+    assert weight.asnumpy()[:, 0].tolist() == [1, 0, 1]
+
+
+def test_a_new_weight_from_a_failed_gradient_is_lost():
+    gradient = nd.sparse.retain(rows([0, 1]), nd.array([7]))
+    result = nd.sgd_update(nd.ones((3, 2), dtype=gradient.dtype), gradient, lr=1)
+    with pytest.raises(mx.MXNetError, match="indices has the value 7"):
+        result.asnumpy()
+    assert np.isnan(result.asnumpy()).all()
+
+
+@pytest.mark.parametrize("stype", ["csr", "row_sparse"])
+@pytest.mark.parametrize(("dtype", "scalar"), [("int32", 0.5), ("uint8", -1), ("float16", 1e-30)])
+def test_comparisons_agree_with_dense_ones_when_the_scalar_is_rounded(stype, dtype, scalar):
+    dense = nd.array([[0, 1], [0, 0]], dtype=dtype)
+    for compare in (nd.equal, nd.not_equal, nd.greater, nd.greater_equal, nd.lesser):
+        assert_same(
+            compare(dense.tostype(stype), scalar).asnumpy(), compare(dense, scalar).asnumpy()
+        )
+
+
+def test_a_slice_does_not_visit_empty_rows():
+    tall = nd.sparse.zeros("csr", (2**31 - 1, 3))
+    for _ in range(100):
+        tall = tall[1:]
+    assert tall.shape == (2**31 - 101, 3)
+
+
 def test_copies_do_not_share_their_values():
     weight = nd.ones((3, 2)).tostype("row_sparse")
     copies = [

@@ -133,6 +133,11 @@ impl<'a> Access<'a> {
         self.0.contents(&array.storage).mark.as_ref()?.failure().cloned()
     }
 
+    /// The mark for a copy of the array.
+    pub(super) fn mark(&self, array: &Array) -> Option<Box<Mark>> {
+        self.0.contents(&array.storage).mark.as_ref().map(|mark| mark.duplicate())
+    }
+
     /// Raises the array's failure, unless this thread has already been told.
     pub fn report(&self, array: &Array) -> Result<()> {
         self.0.contents(&array.storage).mark.as_ref().map_or(Ok(()), |mark| mark.report())

@@ -50,16 +50,22 @@ impl Format {
     }
 }
 
-/// Makes an array from `source` by code for the host. It inherits the failure of `source`.
+/// Rearranges `source` by code for the host. The result has the same mark, so the values that a skipped update
+/// kept are not lost.
 pub(super) fn derive(source: &Array, make: impl FnOnce(Tensor) -> Result<Buffer>) -> Result<Array> {
-    let on_host = source.clone().usable_on(Device::CPU)?;
-    let access = Access::lock([&on_host], [])?;
-    let buffer = make(access.read(&on_host))?;
-    let made = match access.failure(&on_host) {
-        Some(failure) => Array::failed(buffer, &failure)?,
-        None => buffer.into(),
+    let access = Access::lock([source], [])?;
+    let (given, mark) = (access.read(source), access.mark(source));
+    let mut buffer = match source.device().is_gpu() {
+        true => make(Buffer::copy_of(given, Device::CPU)?.view())?,
+        false => make(given)?,
     };
-    made.usable_on(source.device().for_results())
+    drop(access);
+    if mark.as_ref().is_some_and(|mark| mark.is_lost()) {
+        buffer.view_mut().blank()?;
+    }
+    let made = Array::from(buffer).usable_on(source.device().for_results())?;
+    made.storage.write().mark = mark;
+    Ok(made)
 }
 
 /// Copies cells of `width` elements, for each pair of a position in `source` and one in `target`.

@@ -112,20 +112,20 @@ pub fn norm(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
     kernel.op.run_on(&[inputs[0].entries()?.values])?.reshaped(kernel.outputs[0].shape.clone())
 }
 
-/// Some rows of a `csr` matrix, cut to a range of columns.
+/// Some rows of a `csr` matrix, each with its place in the result, cut to a range of columns.
 fn select(
-    matrix: &Array,
-    rows: impl Iterator<Item = usize> + Clone,
+    Entries { keys, values }: &Entries,
+    width: usize,
+    rows: impl Iterator<Item = (usize, usize)> + Clone,
     columns: Range<usize>,
     output: &Spec,
 ) -> Result<Array> {
-    let (Entries { keys, values }, width) = (matrix.entries()?, matrix.shape()[1]);
-    let (keys, start) = (&keys, columns.start);
+    let start = columns.start;
     let first_at = |row: usize, column: usize| keys.partition_point(|&key| key < row * width + column);
-    let chosen = rows.enumerate().flat_map(|(place, row)| {
+    let chosen = rows.flat_map(|(place, row)| {
         (first_at(row, start)..first_at(row, columns.end)).map(move |at| (place, row, at))
     });
-    let values = Rows::new(chosen.clone().map(|(.., at)| at))?.take(values)?;
+    let values = Rows::new(chosen.clone().map(|(.., at)| at))?.take(values.clone())?;
     let keys = collect_keys(
         chosen.map(|(place, row, at)| place * output.shape[1] + keys[at] - row * width - start),
     )?;
@@ -141,7 +141,11 @@ pub fn slice(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
         let begin = (if begin < 0 { begin + length } else { begin }).clamp(0, length) as usize;
         begin..begin + output.shape[axis]
     });
-    select(&inputs[0], rows, columns, output)
+    let (entries, width) = (inputs[0].entries()?, inputs[0].shape()[1]);
+    let [first, end] =
+        [rows.start, rows.end].map(|row| entries.keys.partition_point(|&key| key < row * width));
+    let stored = entries.keys[first..end].chunk_by(|a, b| a / width == b / width).map(|run| run[0] / width);
+    select(&entries, width, stored.map(|row| (row - rows.start, row)), columns, output)
 }
 
 pub fn take(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
@@ -153,7 +157,7 @@ pub fn take(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
         _ => Ok(clipped(index, shape[0])),
     };
     let rows = inputs[1].read(|indices| positions(indices, resolve))?;
-    select(&inputs[0], rows.iter().copied(), 0..shape[1], &kernel.outputs[0])
+    select(&inputs[0].entries()?, shape[1], rows.iter().copied().enumerate(), 0..shape[1], &kernel.outputs[0])
 }
 
 pub fn concatenate(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {

@@ -3,6 +3,7 @@
 use super::{cells, product};
 use crate::array::Array;
 use crate::array::sparse::Format::{self, Csr, Dense, RowSparse};
+use crate::dtype::{DType, Element};
 use crate::error::Result;
 use crate::ops::{Kernel, Op, Parse, Tuple, Writes};
 use crate::shape::Spec;
@@ -46,6 +47,17 @@ fn keeps_zero(op: &Op) -> bool {
     }
 }
 
+/// Whether a scalar is still on the same side of zero once it has the type of the elements.
+fn keeps_sign(op: &Op, dtype: DType) -> bool {
+    parameter(op, "scalar").is_none_or(|given: f64| {
+        let converted = with_type!(any dtype, T => match dtype.is_float() {
+            true => T::from_f64(given).to_f64(),
+            false => T::from_i64(given as i64).to_f64(),
+        });
+        KEEP_ZERO.contains(&op.name()) || converted.partial_cmp(&0.0) == given.partial_cmp(&0.0)
+    })
+}
+
 pub fn transposed(op: &Op) -> [bool; 2] {
     ["transpose_a", "transpose_b"].map(|key| parameter(op, key) == Some(true))
 }
@@ -73,7 +85,9 @@ pub fn rule(op: &Op, specs: &[&Spec], formats: &[Format]) -> (Format, Method) {
         }
         ("_scatter_plus_scalar" | "_scatter_minus_scalar", [RowSparse | Csr])
         | ("_scatter_elemwise_div", [RowSparse, _]) => sparse(first, cells::map_first),
-        (_, [RowSparse | Csr]) if keeps_zero(op) => sparse(first, cells::map_first),
+        (_, [RowSparse | Csr]) if keeps_zero(op) && keeps_sign(op, specs[0].dtype) => {
+            sparse(first, cells::map_first)
+        }
         ("_random_uniform_like" | "_random_normal_like", [RowSparse]) => (RowSparse, Method::Dense),
 
         (

@@ -22,7 +22,10 @@ pub fn lazily(kernel: &Kernel, inputs: &[Array], targets: &[Array], device: Devi
         Kernel::new(kernel.op.clone(), outputs, kernel.mode).run_into(&operands, &operands[..1], device)?;
         operands.remove(1);
         rows().put(&written, &operands)?;
-        Ok(Arrays::from_iter([weight]))
+        Ok(Arrays::from_iter([match weight.failure().filter(|_| !is_in_place) {
+            Some(failure) => Array::lost(weight.spec().clone(), weight.format(), device, &failure)?,
+            None => weight,
+        }]))
     };
     update().map_err(|error| kernel.blame(error, inputs))
 }
