@@ -168,3 +168,22 @@ def test_a_small_stack_and_a_forked_child_give_the_same_results():
         thread.join()
         assert os.waitpid(child, 0)[1] == 0 and results[0] == results[1]
     """)
+
+
+def test_many_threads_factorize_while_the_heap_is_exhausted():
+    run_snippet(
+        """
+        from harness import keel
+        a = mx.nd.array(np.random.default_rng(0).normal(size=(8, 64, 64)), dtype="float64")
+        expected, inverse, nth = mx.nd.linalg.inverse(a).asnumpy(), None, 0
+        while inverse is None:
+            keel.inject("heap_allocation", nth := nth + 1, persistent=True)
+            try:
+                inverse = mx.nd.linalg.inverse(a)
+            except mx.MXNetError as error:
+                assert "out of memory" in str(error)
+            fired = keel.inject("heap_allocation", 0)
+        assert fired > 8 and (inverse.asnumpy() == expected).all()
+        """,
+        environment={"OMP_NUM_THREADS": "8"},
+    )

@@ -186,3 +186,19 @@ def test_the_history_says_who_holds_the_memory():
     assert failure["blocks"][0]["node"] == "<wide>"
     changes = [(event["change"] >> 20, event["live"] >> 20) for event in snapshot["events"]]
     assert (changes, snapshot["forgotten"]) == ([(1, 4), (-1, 3), (4, 7), (-4, 3)], 11)
+
+
+def test_events_that_the_heap_refuses_are_dropped(tmp_path):
+    run_snippet(f"""
+        import json
+        from harness import keel
+        path = {str(tmp_path / "trace.json")!r}
+        mx.profiler.set_config(filename=path, continuous_dump=False)
+        counter = mx.profiler.Domain("domain").new_counter("counter")
+        mx.profiler.set_state("run")
+        with keel.fault("heap_allocation", persistent=True):
+            for value in range(1000):
+                counter.set_value(value)
+        mx.profiler.dump()
+        assert json.load(open(path))["otherData"]["dropped_events"] > 900
+    """)

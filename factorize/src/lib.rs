@@ -2,7 +2,7 @@
 //!
 //! Matrices are row-major slices of float64, and may be empty. Everything runs on the calling thread, in the
 //! workspace that [`Method::workspace`] sizes. Without its `std` feature faer has no locks and no thread-locals,
-//! and allocates only what [`packing_bytes`] covers.
+//! and allocates only what [`PACKING_BYTES`] covers.
 
 use std::fmt;
 use std::mem::MaybeUninit;
@@ -91,11 +91,8 @@ impl Method {
     }
 }
 
-/// The most that one call takes from the heap, which it can't do without, if no side of its matrices is longer
-/// than `side`. Products of small matrices are not packed; the others pack panels for a 4 MiB cache.
-pub fn packing_bytes(side: usize) -> usize {
-    if side <= 15 { 0 } else { 6 << 20 }
-}
+/// The most that one call takes from the heap, which it can't do without. Products pack panels for a 4 MiB cache.
+pub const PACKING_BYTES: usize = 6 << 20;
 
 fn stack(workspace: &mut [u8]) -> &mut MemStack {
     // SAFETY: the two types have one layout, and faer stores only numbers, so the bytes stay initialised.

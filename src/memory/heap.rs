@@ -9,6 +9,7 @@ use std::cell::{Cell, UnsafeCell};
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -37,12 +38,14 @@ struct Reserve {
 // SAFETY: `busy` guards the books, and the books give each unit of `bytes` one owner.
 unsafe impl Sync for Reserve {}
 
-static RESERVE: Reserve = Reserve {
-    bytes: UnsafeCell::new([0; UNITS * UNIT]),
-    books: UnsafeCell::new(([0; UNITS / 64], 0)),
-    busy: AtomicBool::new(false),
-    units_in_use: AtomicUsize::new(0),
-};
+static RESERVE: Reserve = Reserve::new();
+
+/// The reserve of [`with_guarantee`], and whether a thread has it.
+static GUARANTEE: Reserve = Reserve::new();
+static IS_CLAIMED: AtomicBool = AtomicBool::new(false);
+
+/// What [`with_guarantee`] can promise. The rest of its reserve allows for gaps.
+pub const GUARANTEED_BYTES: usize = 6 << 20;
 
 /// What [`live_blocks`] gives.
 static BLOCKS: AtomicUsize = AtomicUsize::new(UNCOUNTED);
@@ -67,9 +70,59 @@ thread_local! {
     static REFUSED: Cell<usize> = const { Cell::new(0) };
     /// Set while the requester can handle a refusal itself.
     static FALLIBLE: Cell<bool> = const { Cell::new(false) };
+    /// Within [`with_guarantee`], whether this thread has had to claim its reserve.
+    static CLAIM: Cell<Option<bool>> = const { Cell::new(None) };
+}
+
+/// Serves a request that the system refused.
+#[cold]
+fn fall_back(layout: Layout) -> *mut u8 {
+    if FALLIBLE.get() || layout.align() > align_of::<Reserve>() {
+        return std::ptr::null_mut();
+    }
+    let Some(has_claimed) = CLAIM.get() else {
+        REFUSED.set(layout.size());
+        return RESERVE.take(layout);
+    };
+    while !has_claimed && IS_CLAIMED.swap(true, Ordering::Acquire) {
+        std::thread::sleep(Duration::from_micros(50));
+    }
+    CLAIM.set(Some(true));
+    GUARANTEE.take(layout)
+}
+
+/// Runs code that can't do without its allocations, which must be at most [`GUARANTEED_BYTES`] at a time. Threads
+/// that the system refuses take turns with a reserve, so `work` must not wait for another thread, nor nest.
+pub fn with_guarantee<T>(work: impl FnOnce() -> T) -> T {
+    struct Release;
+    impl Drop for Release {
+        fn drop(&mut self) {
+            if CLAIM.take() == Some(true) {
+                IS_CLAIMED.store(false, Ordering::Release);
+            }
+        }
+    }
+    let _release = Release;
+    CLAIM.set(Some(false));
+    work()
+}
+
+/// The reserve that a pointer lies in, and its unit there.
+#[inline]
+fn reserve_of(pointer: *mut u8) -> Option<(&'static Reserve, usize)> {
+    [&RESERVE, &GUARANTEE].into_iter().find_map(|reserve| Some((reserve, reserve.unit_of(pointer)?)))
 }
 
 impl Reserve {
+    const fn new() -> Self {
+        Self {
+            bytes: UnsafeCell::new([0; UNITS * UNIT]),
+            books: UnsafeCell::new(([0; UNITS / 64], 0)),
+            busy: AtomicBool::new(false),
+            units_in_use: AtomicUsize::new(0),
+        }
+    }
+
     fn with_books<T>(&self, work: impl FnOnce(&mut [u64; UNITS / 64], &mut usize) -> T) -> T {
         while self.busy.swap(true, Ordering::Acquire) {
             std::thread::yield_now();
@@ -83,12 +136,11 @@ impl Reserve {
 
     #[cold]
     fn take(&self, layout: Layout) -> *mut u8 {
-        if FALLIBLE.get() || layout.align() > align_of::<Self>() {
-            return std::ptr::null_mut();
-        }
-        REFUSED.set(layout.size());
         let units = layout.size().div_ceil(UNIT);
         self.with_books(|used, cursor| {
+            if self.units_in_use.load(Ordering::Relaxed) == 0 {
+                *cursor = 0;
+            }
             let mut run = 0;
             for unit in (*cursor..UNITS).chain(0..UNITS) {
                 run = if unit == 0 { 0 } else { run };
@@ -130,7 +182,7 @@ unsafe impl GlobalAlloc for Heap {
             // SAFETY: the caller's contract is `System`'s.
             unsafe { System.alloc(layout) }
         };
-        let pointer = if pointer.is_null() { RESERVE.take(layout) } else { pointer };
+        let pointer = if pointer.is_null() { fall_back(layout) } else { pointer };
         count_blocks((!pointer.is_null()).into());
         pointer
     }
@@ -138,9 +190,9 @@ unsafe impl GlobalAlloc for Heap {
     #[inline]
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         count_blocks(-1);
-        match RESERVE.unit_of(pointer) {
-            Some(unit) => RESERVE.give_back(unit, layout),
-            // SAFETY: the pointer is not the reserve's, so it is `System`'s.
+        match reserve_of(pointer) {
+            Some((reserve, unit)) => reserve.give_back(unit, layout),
+            // SAFETY: the pointer is not a reserve's, so it is `System`'s.
             None => unsafe { System.dealloc(pointer, layout) },
         }
     }
@@ -149,7 +201,7 @@ unsafe impl GlobalAlloc for Heap {
         // SAFETY: the caller promises a live allocation of `layout`, and a valid new size.
         unsafe {
             let new_layout = Layout::from_size_align_unchecked(new_size, layout.align());
-            let moved = if RESERVE.unit_of(pointer).is_some() {
+            let moved = if reserve_of(pointer).is_some() {
                 self.alloc(new_layout)
             } else if !fault::HEAP_ALLOCATION.fires()
                 && let resized = System.realloc(pointer, layout, new_size)
@@ -157,7 +209,7 @@ unsafe impl GlobalAlloc for Heap {
             {
                 return resized;
             } else {
-                let moved = RESERVE.take(new_layout);
+                let moved = fall_back(new_layout);
                 count_blocks((!moved.is_null()).into());
                 moved
             };
@@ -198,13 +250,17 @@ pub fn check() -> Result<()> {
     }
 }
 
-/// Runs a `try_reserve` of about `bytes`, without touching the reserve.
-pub fn attempt<E>(bytes: usize, try_reserve: impl FnOnce() -> Result<(), E>) -> Result<()> {
+/// Whether a `try_reserve` succeeds without the reserve. For what a call can do without.
+pub fn grants<E>(try_reserve: impl FnOnce() -> Result<(), E>) -> bool {
     FALLIBLE.set(true);
     let outcome = try_reserve();
     FALLIBLE.set(false);
-    outcome.map_err(|_| exhausted(bytes))?;
-    check()
+    outcome.is_ok()
+}
+
+/// Runs a `try_reserve` of about `bytes`, without touching the reserve.
+pub fn attempt<E>(bytes: usize, try_reserve: impl FnOnce() -> Result<(), E>) -> Result<()> {
+    if grants(try_reserve) { check() } else { Err(exhausted(bytes)) }
 }
 
 /// For code that can't return an error: leaves the shortage for the next [`check`] to report.
@@ -358,7 +414,7 @@ mod tests {
     fn the_reserve_serves_aligned_disjoint_blocks_and_fails_the_call() {
         let layouts = [(1, 1), (100, 8), (5000, 256), (64, 64)]
             .map(|(size, align)| Layout::from_size_align(size, align).unwrap());
-        let pointers = layouts.map(|layout| RESERVE.take(layout));
+        let pointers = layouts.map(fall_back);
         assert!(check().unwrap_err().to_string().contains("heap is exhausted"));
         for (index, (pointer, layout)) in pointers.iter().zip(layouts).enumerate() {
             assert_eq!(pointer.addr() % layout.align(), 0);

@@ -114,7 +114,7 @@ impl History {
 
     fn blocks(&self, on: impl Fn(Device) -> bool) -> Option<Vec<&Record>> {
         let mut blocks = Vec::new();
-        blocks.try_reserve_exact(self.live.len()).ok()?;
+        heap::grants(|| blocks.try_reserve_exact(self.live.len())).then_some(())?;
         blocks.extend(self.live.values().filter(|record| on(record.device)));
         blocks.sort_unstable_by(|a, b| b.bytes.cmp(&a.bytes).then(a.seconds.total_cmp(&b.seconds)));
         Some(blocks)
@@ -126,7 +126,7 @@ pub(super) fn allocated(device: Device, address: usize, bytes: usize, live: usiz
     let Some(history) = &mut *HISTORY.lock() else { return };
     let record = history.record(device, bytes);
     history.note(&record, bytes as i64, live);
-    if history.live.try_reserve(1).is_ok() {
+    if heap::grants(|| history.live.try_reserve(1)) {
         history.live.insert((device, address), record);
     }
 }
@@ -156,7 +156,7 @@ pub(super) fn failed(device: Device, bytes: usize, statistics: Statistics) -> Op
     let history = history.as_mut()?;
     let mut blocks = history.blocks(|other| other == device)?;
     let largest = blocks.iter().take(KEPT_BLOCKS).map(|&record| record.clone()).collect();
-    blocks.sort_unstable_by(|a, b| a.activity.cmp(&b.activity));
+    blocks.sort_unstable_by_key(|record| record.activity);
     let mut holders = Vec::with_capacity(NAMED_HOLDERS + 1);
     for group in blocks.chunk_by(|a, b| a.activity == b.activity) {
         holders.push((

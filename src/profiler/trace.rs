@@ -14,7 +14,7 @@ use crate::activity::Name;
 use crate::device::Device;
 use crate::error::Result;
 use crate::json::Escaped;
-use crate::memory::with_write_signals_blocked;
+use crate::memory::{heap, with_write_signals_blocked};
 use crate::{files, fork};
 
 /// The most events that wait in memory.
@@ -134,7 +134,7 @@ impl Trace {
         if self.owner.is_none() {
             (self.owner, self.last_attempt) = (Some(fork::generation()), event.time);
         }
-        if self.waiting.len() < MOST_WAITING && self.waiting.try_reserve(1).is_ok() {
+        if self.waiting.len() < MOST_WAITING && heap::grants(|| self.waiting.try_reserve(1)) {
             self.waiting.push(event);
         } else {
             self.dropped += 1;
@@ -181,7 +181,7 @@ impl Trace {
         let (mut out, process) = (BufWriter::new(&*file), std::process::id());
         out.seek(SeekFrom::Start(*end))?;
         if *end == 0 {
-            write!(out, "{{\"traceEvents\": [\n")?;
+            writeln!(out, "{{\"traceEvents\": [")?;
             write!(
                 out,
                 r#"{{"name": "process_name", "ph": "M", "pid": {process}, "args": {{"name": "mxkeel"}}}}"#

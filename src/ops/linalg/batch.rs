@@ -13,6 +13,8 @@ use crate::sync::Lock;
 /// About the multiplications in a task.
 const TASK: usize = 1 << 14;
 
+const _: () = assert!(factorize::PACKING_BYTES <= heap::GUARANTEED_BYTES);
+
 /// Gets one matrix's part of each input and output, and a workspace.
 pub type Work<'a> = &'a (dyn Fn(&[&[f64]], &mut [&mut [f64]], &mut [u8]) -> Outcome + Sync);
 
@@ -60,7 +62,6 @@ impl Batch {
         let workers = tasks.min(threads::count());
         let workspaces = heap::try_collect((0..workers).map(|_| Scratch::<u8>::new(self.workspace)))?;
         let (workspaces, first_failure) = (Lock::new(workspaces), Lock::new(None::<(usize, Failure)>));
-        heap::require(workers * factorize::packing_bytes(side))?;
 
         let groups = (0..tasks).map(|task| {
             let matrices = task * group..self.count.min((task + 1) * group);
@@ -73,7 +74,8 @@ impl Batch {
                 let part =
                     |input: &&[f64]| at * (input.len() / self.count)..(at + 1) * (input.len() / self.count);
                 let inputs: Parts<_> = inputs.iter().map(|input| &input[part(input)]).collect();
-                if let Err(failure) = work(&inputs, &mut split_off(&mut outputs, &lens, 1), &mut workspace) {
+                let mut outputs = split_off(&mut outputs, &lens, 1);
+                if let Err(failure) = heap::with_guarantee(|| work(&inputs, &mut outputs, &mut workspace)) {
                     let mut first = first_failure.lock();
                     *first = first.filter(|first| first.0 < at).or(Some((at, failure)));
                     break;
