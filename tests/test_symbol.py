@@ -190,8 +190,8 @@ def test_deep_nesting_and_deep_graphs_fit_a_small_stack():
             opening = '{"nodes": [{"op": "null", "name": "x", "inputs": [], "subgraphs": ['
             try:
                 mx.sym.load_json(opening * 50_000 + ']}], "heads": []}' * 50_000)
-            except NotImplementedError as error:
-                print("subgraphs" in str(error))
+            except mx.MXNetError as error:
+                print("recursion limit" in str(error))
             count = 200_000
             nodes = [{"op": "null", "name": "x", "inputs": []}]
             nodes += [{"op": "negative", "name": "n", "inputs": [[i, 0]]} for i in range(count)]

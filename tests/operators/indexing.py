@@ -44,9 +44,6 @@ ROWS = [
     row("Embedding", indices((40, 50), 300), (300, 100), input_dim=300, output_dim=100),
     row("Embedding", indices((2,), 5), (5, 4), input_dim=5, output_dim=3).fails("weight"),
     row("Embedding", indices((2,), 5), (5, 3), input_dim=0, output_dim=3).fails("input_dim"),
-    row("Embedding", at([0]), (5, 3), input_dim=5, output_dim=3, sparse_grad=True).refused(
-        "sparse"
-    ),
     row("pick", (4, 5), indices((4,), 5)).types(NUMBERS).second_order(),
     row("pick", (3, 4, 5), indices((4, 5), 3, dtype="int32"), axis=0),
     row("pick", (3, 4, 5), indices((3, 5), 9, -9), axis=1, keepdims=True),

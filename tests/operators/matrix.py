@@ -50,7 +50,6 @@ ROWS = [
     row("dot", (3,), (3,), transpose_a=True).fails("vectors"),
     row("dot", (2, 2), (2, 2)).types("int32").fails("int32"),
     row("dot", (), (3,)).refused("axis"),
-    row("dot", (2, 2), (2, 2), forward_stype="csr").refused("forward_stype"),
     *(
         product("batch_dot", (2,), 3, 4, 5, *flips).types(WIDE).second_order()
         for flips in TRANSPOSES

@@ -23,9 +23,10 @@ pub enum Method {
 /// Functions of one array that keep zero as it is, and for which 1.9.1 keeps the format.
 #[rustfmt::skip]
 const KEEP_ZERO: &[&str] = &[
-    "BlockGrad", "_copy", "_div_scalar", "_mul_scalar", "abs", "arcsin", "arcsinh", "arctan", "arctanh", "cbrt",
-    "ceil", "degrees", "expm1", "fix", "floor", "log1p", "make_loss", "negative", "radians", "relu", "rint",
-    "round", "sign", "sin", "sinh", "sqrt", "square", "tan", "tanh", "trunc",
+    "BlockGrad", "_contrib_gradientmultiplier", "_contrib_round_ste", "_contrib_sign_ste", "_copy", "_div_scalar",
+    "_mul_scalar", "abs", "arcsin", "arcsinh", "arctan", "arctanh", "cbrt", "ceil", "degrees", "expm1", "fix", "floor",
+    "log1p", "make_loss", "negative", "radians", "relu", "rint", "round", "sign", "sin", "sinh", "sqrt", "square",
+    "tan", "tanh", "trunc",
 ];
 
 /// A parameter that has passed the operator's own parsing, unless it was left out.
