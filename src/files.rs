@@ -1,9 +1,11 @@
 //! Reading and writing users' files. A save replaces the old file only once the new one is whole.
 
 use std::ffi::OsStr;
+use std::fmt;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -54,12 +56,7 @@ impl Write for Patient {
 
 /// Opens a file, and gives its length unless it is a pipe or a device.
 pub fn open(path: &Path) -> Result<(BufReader<Patient>, Option<u64>)> {
-    let file = fork::outside(|| File::open(path)).map_err(|error| failure("open", path, error))?;
-    let metadata = file.metadata().map_err(|error| failure("open", path, error))?;
-    if metadata.is_dir() {
-        return Err(failure("open", path, ErrorKind::IsADirectory.into()));
-    }
-    Ok((BufReader::new(Patient(file)), metadata.is_file().then_some(metadata.len())))
+    OpenFile::open(path).map(|opened| (BufReader::new(Patient(opened.file)), opened.length))
 }
 
 pub fn read_all(path: &Path) -> Result<Vec<u8>> {
@@ -72,6 +69,98 @@ pub fn read_all(path: &Path) -> Result<Vec<u8>> {
         if count.map_err(|error| failure("read", path, error))? == 0 {
             return Ok(bytes);
         }
+    }
+}
+
+/// The path itself, or if it is a folder the files in it that are not hidden, in the order of their names.
+pub fn within(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let failed = |error| failure("list", path, error);
+    let entries = fs::read_dir(path).map_err(failed)?;
+    let mut paths = heap::try_collect(entries.map(|entry| entry.map(|entry| entry.path()).map_err(failed)))?;
+    paths.retain(|path| {
+        !path.is_dir() && path.file_name().is_some_and(|name| !name.as_bytes().starts_with(b"."))
+    });
+    paths.sort_unstable();
+    Ok(paths)
+}
+
+/// A file that stays open between calls. It prints as its name.
+///
+/// A regular file is read and written at given positions, so threads and forked children don't disturb each other,
+/// and a lock may be held meanwhile. A pipe or a device is taken in order, and lets a fork happen.
+pub struct OpenFile {
+    file: File,
+    path: PathBuf,
+    /// The length when it was opened, unless it is a pipe or a device.
+    pub length: Option<u64>,
+}
+
+impl OpenFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::new(path, "open", |path| File::open(path))
+    }
+
+    pub fn create(path: &Path) -> Result<Self> {
+        Self::new(path, "write", |path| File::create(path))
+    }
+
+    fn new(path: &Path, verb: &str, open: fn(&Path) -> io::Result<File>) -> Result<Self> {
+        let file = fork::outside(|| open(path)).map_err(|error| failure(verb, path, error))?;
+        let metadata = file.metadata().map_err(|error| failure(verb, path, error))?;
+        if metadata.is_dir() {
+            return Err(failure(verb, path, ErrorKind::IsADirectory.into()));
+        }
+        Ok(Self { file, path: path.to_owned(), length: metadata.is_file().then_some(metadata.len()) })
+    }
+
+    /// False if the file is known to have fewer bytes. It may have grown since it was opened.
+    pub fn may_reach(&self, end: u64) -> Result<bool> {
+        let now = || self.file.metadata().map_err(|error| failure("read", &self.path, error));
+        Ok(self.length.is_none_or(|length| end <= length) || end <= now()?.len())
+    }
+
+    /// Fills `buffer` unless the file ends first, and returns how many bytes there were.
+    pub fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<usize> {
+        let mut done = 0;
+        while done < buffer.len() {
+            let count = match self.length {
+                Some(_) => self.file.read_at(&mut buffer[done..], position + done as u64),
+                None => fork::outside(|| (&self.file).read(&mut buffer[done..])),
+            };
+            match count {
+                Ok(0) => break,
+                Ok(count) => done += count,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(failure("read", &self.path, error)),
+            }
+        }
+        Ok(done)
+    }
+
+    /// For bytes that were there when the file was opened.
+    pub fn read_exactly(&self, buffer: &mut [u8], position: u64) -> Result<()> {
+        match self.read_at(buffer, position)? == buffer.len() {
+            true => Ok(()),
+            false => Err(Error::bad_file(format!("{self} has become shorter since it was opened"))),
+        }
+    }
+
+    /// Writes at the end of the file, which is at `end`. If that fails, a regular file is cut back to there.
+    pub fn append_at(&self, bytes: &[u8], end: u64) -> Result<()> {
+        let written = with_write_signals_blocked(|| match self.length {
+            Some(_) => self.file.write_all_at(bytes, end).inspect_err(|_| _ = self.file.set_len(end)),
+            None => fork::outside(|| (&self.file).write_all(bytes)),
+        });
+        written.map_err(|error| failure("write", &self.path, error))
+    }
+}
+
+impl fmt::Display for OpenFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&shown(&self.path))
     }
 }
 

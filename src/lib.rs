@@ -21,6 +21,8 @@ mod fault;
 mod files;
 mod fork;
 mod graph;
+mod image;
+mod io;
 mod json;
 mod kvstore;
 mod memory;

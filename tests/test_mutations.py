@@ -1,14 +1,16 @@
 """The fuzzers' properties, on seeded mutations of valid input. See fuzz/ for the real thing."""
 
+import contextlib
 import ctypes
 import gc
 import random
 import re
+import tempfile
 
 import mxnet as mx
 import pytest
 
-from harness import calls, keel, library, seeds
+from harness import calls, images, keel, library, seeds
 from harness.trials import limit_memory, run_trials
 
 WORDS = [
@@ -84,6 +86,39 @@ def parameters(contents):
     return lambda: None
 
 
+def image(contents):
+    decoded = mx.image.imdecode(contents)
+    return decoded.wait_to_read
+
+
+def iterated(contents, iterator, *keys, **parameters):
+    """Every one of `keys` names a file of `contents`."""
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(contents)
+        with contextlib.suppress(StopIteration):
+            for batch in iterator(**dict.fromkeys(keys, file.name), **parameters, batch_size=2):
+                batch.data[0].asnumpy()
+    return lambda: None
+
+
+def csv(contents):
+    return iterated(contents, mx.io.CSVIter, "data_csv", data_shape=(3,))
+
+
+def libsvm(contents):
+    return iterated(contents, mx.io.LibSVMIter, "data_libsvm", data_shape=(40,))
+
+
+def records(contents):
+    return iterated(contents, mx.io.ImageRecordIter, "path_imgrec", data_shape=(3, 4, 4))
+
+
+def mnist(contents):
+    with tempfile.NamedTemporaryFile(buffering=0) as labels:
+        labels.write(images.idx(images.pixels(4, 1, 1).ravel()))
+        return iterated(contents, mx.io.MNISTIter, "image", label=labels.name)
+
+
 def sweep(trials, read, count):
     """`read` may raise, but not for a bug. If it returns, what it returns must not raise."""
     samples, chance, accepted = getattr(seeds, read.__name__)(), random.Random(1), 0
@@ -108,3 +143,8 @@ def sweep(trials, read, count):
 @pytest.mark.parametrize("read", [arrays, symbol, parameters])
 def test_mutated_input_is_read_or_refused(read, thorough):
     run_trials(sweep, read, 200_000 if thorough else 15_000)
+
+
+@pytest.mark.parametrize("read", [image, csv, libsvm, records, mnist])
+def test_mutated_data_is_read_or_refused(read, thorough):
+    run_trials(sweep, read, 100_000 if thorough else 2_000)

@@ -134,14 +134,119 @@ int MXCustomFunctionRecord(int num_inputs, NDArrayHandle *inputs, int num_output
 int MXCustomOpRegister(const char *op_type, CustomOpPropCreator creator);
 
 /**
- * As `MXNDArrayFromDLPackEx`.
+ * Lists the types of data iterator. The list is static.
+ */
+int MXListDataIters(uint32_t *out_size, DataIterCreator **out_array);
+
+/**
+ * Describes a type of data iterator and its parameters. All of it is static.
+ */
+int MXDataIterGetIterInfo(DataIterCreator creator, const char **name, const char **description,
+    uint32_t *num_args, const char ***arg_names, const char ***arg_type_infos,
+    const char ***arg_descriptions);
+
+/**
+ * Opens an iterator's files. A parameter that it doesn't know is an error.
+ */
+int MXDataIterCreateIter(DataIterCreator handle, uint32_t num_param, const char **keys, const char **vals,
+    DataIterHandle *out);
+
+/**
+ * Frees an iterator. The arrays that it gave out stay.
+ */
+int MXDataIterFree(DataIterHandle handle);
+
+/**
+ * Makes the next batch and gives 1, or gives 0 at the end of an epoch. After a failure the next call makes the
+ * same batch, unless one of its examples is damaged.
+ */
+int MXDataIterNext(DataIterHandle handle, int *out);
+
+/**
+ * Starts the next epoch.
+ */
+int MXDataIterBeforeFirst(DataIterHandle handle);
+
+/**
+ * Gives a new handle for the data of the latest batch. Later batches don't overwrite it.
+ */
+int MXDataIterGetData(DataIterHandle handle, NDArrayHandle *out);
+
+/**
+ * Likewise for its labels.
+ */
+int MXDataIterGetLabel(DataIterHandle handle, NDArrayHandle *out);
+
+/**
+ * Gives the number of each example of the latest batch. The list stays until the iterator's next batch.
+ */
+int MXDataIterGetIndex(DataIterHandle handle, uint64_t **out_index, uint64_t *out_size);
+
+/**
+ * Gives how many of the last examples of the latest batch only fill it up.
+ */
+int MXDataIterGetPadNum(DataIterHandle handle, int *pad);
+
+/**
+ * Gives a `DLManagedTensor` over the elements of a dense array, once they have been computed. They stay at that
+ * address until its deleter is called, even if the array is freed.
+ */
+int MXNDArrayToDLPack(NDArrayHandle handle, DLManagedTensorHandle *out_dlpack);
+
+/**
+ * Calls the deleter of a `DLManagedTensor`, if neither is null.
+ */
+int MXNDArrayCallDLPackDeleter(DLManagedTensorHandle dlpack);
+
+/**
+ * As `MXNDArrayFromDLPackEx`, for a `DLManagedTensor` that lasts until its deleter is called.
  */
 int MXNDArrayFromDLPack(DLManagedTensorHandle dlpack, NDArrayHandle *out_handle);
 
 /**
- * Makes a copy of a contiguous DLPack tensor in host memory. If that succeeds, it calls the tensor's deleter.
+ * Makes an array over the memory of a contiguous and aligned `DLManagedTensor`. The call that lets go of that
+ * memory last calls the tensor's deleter, with a copy of the structure if `transient_handle` is set. If this call
+ * fails, the tensor is still the caller's.
  */
 int MXNDArrayFromDLPackEx(DLManagedTensorHandle dlpack, bool transient_handle, NDArrayHandle *out_handle);
+
+/**
+ * As `MXEnginePushAsyncND`, with no arrays. There are no engine variables, so both counts must be 0.
+ */
+int MXEnginePushAsync(EngineAsyncFunc async_func, void *func_param, EngineFuncParamDeleter deleter,
+    ContextHandle ctx_handle, EngineVarHandle const_vars_handle, int num_const_vars,
+    EngineVarHandle mutable_vars_handle, int num_mutable_vars,
+    EngineFnPropertyHandle prop_handle DEFAULT(NULL), int priority DEFAULT(0),
+    const char *opr_name DEFAULT(NULL), bool wait DEFAULT(false));
+
+/**
+ * As `MXEnginePushSyncND`, with no arrays. There are no engine variables, so both counts must be 0.
+ */
+int MXEnginePushSync(EngineSyncFunc sync_func, void *func_param, EngineFuncParamDeleter deleter,
+    ContextHandle ctx_handle, EngineVarHandle const_vars_handle, int num_const_vars,
+    EngineVarHandle mutable_vars_handle, int num_mutable_vars,
+    EngineFnPropertyHandle prop_handle DEFAULT(NULL), int priority DEFAULT(0),
+    const char *opr_name DEFAULT(NULL));
+
+/**
+ * As `MXEnginePushSyncND`, for a function that gets a `CallbackOnComplete` too. The call returns once that has
+ * been called, from any thread, and fails if it was given an error. So completion must not wait for anything that
+ * this thread does later.
+ */
+int MXEnginePushAsyncND(EngineAsyncFunc async_func, void *func_param, EngineFuncParamDeleter deleter,
+    ContextHandle ctx_handle, NDArrayHandle *const_nds_handle, int num_const_nds,
+    NDArrayHandle *mutable_nds_handle, int num_mutable_nds, EngineFnPropertyHandle prop_handle DEFAULT(NULL),
+    int priority DEFAULT(0), const char *opr_name DEFAULT(NULL), bool wait DEFAULT(false));
+
+/**
+ * Waits for the arrays, raising their failures, and then runs the function on this thread with a `RunContext`.
+ * `ctx_handle` points to a device type and number in host memory. The function may call the library, and must not
+ * throw. `deleter`, unless it is null, is called once before this returns, even if it fails.
+ */
+int MXEnginePushSyncND(EngineSyncFunc sync_func, void *func_param, EngineFuncParamDeleter deleter,
+    ContextHandle ctx_handle, NDArrayHandle *const_nds_handle, int num_const_nds,
+    NDArrayHandle *mutable_nds_handle, int num_mutable_nds, EngineFnPropertyHandle prop_handle DEFAULT(NULL),
+    int priority DEFAULT(0), const char *opr_name DEFAULT(NULL));
 
 /**
  * As `MXExecutorBindEX`, on one device.
@@ -725,18 +830,6 @@ int MXImperativeInvokeEx(AtomicSymbolCreator creator, int num_inputs, NDArrayHan
 int MXListFunctions(uint32_t *out_size, FunctionHandle **out_array);
 
 /**
- * Lists MXNet's types of data iterator, none of which is implemented. The list is static.
- */
-int MXListDataIters(uint32_t *out_size, DataIterCreator **out_array);
-
-/**
- * Gives the name of a type of data iterator, which is static. It lists no arguments.
- */
-int MXDataIterGetIterInfo(DataIterCreator creator, const char **name, const char **description,
-    uint32_t *num_args, const char ***arg_names, const char ***arg_type_infos,
-    const char ***arg_descriptions);
-
-/**
  * Makes a copy of a float32 symbol in which casts give each listed operator its type, and each of the
  * `model_param_names` has the `__dtype__` that its array must be cast to. `target_dtype` must be float16's code.
  *
@@ -872,6 +965,52 @@ int MXRandomSeed(int seed);
 int MXRandomSeedContext(int seed, int dev_type, int dev_id);
 
 /**
+ * Creates a file of records, or empties the one that is there.
+ */
+int MXRecordIOWriterCreate(const char *uri, RecordIOHandle *out);
+
+/**
+ * Closes the file. Every record has been written already.
+ */
+int MXRecordIOWriterFree(RecordIOHandle handle);
+
+/**
+ * Appends a record of under 512 MiB. If that fails, a regular file still ends after the record before.
+ */
+int MXRecordIOWriterWriteRecord(RecordIOHandle handle, const char *buf, size_t size);
+
+/**
+ * Gives the position of the next record, for an index.
+ */
+int MXRecordIOWriterTell(RecordIOHandle handle, size_t *pos);
+
+/**
+ * Opens a file of records.
+ */
+int MXRecordIOReaderCreate(const char *uri, RecordIOHandle *out);
+
+/**
+ * Closes the file.
+ */
+int MXRecordIOReaderFree(RecordIOHandle handle);
+
+/**
+ * Gives the next record, which stays until the reader's next one, or null at the end of the file. If that
+ * fails, the position in a regular file is unchanged.
+ */
+int MXRecordIOReaderReadRecord(RecordIOHandle handle, const char **buf, size_t *size);
+
+/**
+ * Goes to a position that a writer or a reader told.
+ */
+int MXRecordIOReaderSeek(RecordIOHandle handle, size_t pos);
+
+/**
+ * Gives the position of the next record.
+ */
+int MXRecordIOReaderTell(RecordIOHandle handle, size_t *pos);
+
+/**
  * Always fails: quantisation is not supported.
  */
 int MXQuantizeSymbol(SymbolHandle sym_handle, SymbolHandle *ret_sym_handle, const int *dev_type,
@@ -955,136 +1094,6 @@ int MXRtcCudaKernelCall(CudaKernelHandle handle, int dev_id, void **args, uint32
  * Always fails: libraries built against the C++ internals of MXNet can not be loaded.
  */
 int MXLoadLib(const char *path, unsigned int verbose);
-
-/**
- * Always fails: exporting by DLPack is not implemented.
- */
-int MXNDArrayToDLPack(NDArrayHandle handle, DLManagedTensorHandle *out_dlpack);
-
-/**
- * Always fails: exporting by DLPack is not implemented.
- */
-int MXNDArrayCallDLPackDeleter(DLManagedTensorHandle dlpack);
-
-/**
- * Always fails: pushing work to the engine is not implemented.
- */
-int MXEnginePushAsync(EngineAsyncFunc async_func, void *func_param, EngineFuncParamDeleter deleter,
-    ContextHandle ctx_handle, EngineVarHandle const_vars_handle, int num_const_vars,
-    EngineVarHandle mutable_vars_handle, int num_mutable_vars,
-    EngineFnPropertyHandle prop_handle DEFAULT(NULL), int priority DEFAULT(0),
-    const char *opr_name DEFAULT(NULL), bool wait DEFAULT(false));
-
-/**
- * Always fails: pushing work to the engine is not implemented.
- */
-int MXEnginePushSync(EngineSyncFunc sync_func, void *func_param, EngineFuncParamDeleter deleter,
-    ContextHandle ctx_handle, EngineVarHandle const_vars_handle, int num_const_vars,
-    EngineVarHandle mutable_vars_handle, int num_mutable_vars,
-    EngineFnPropertyHandle prop_handle DEFAULT(NULL), int priority DEFAULT(0),
-    const char *opr_name DEFAULT(NULL));
-
-/**
- * Always fails: pushing work to the engine is not implemented.
- */
-int MXEnginePushAsyncND(EngineAsyncFunc async_func, void *func_param, EngineFuncParamDeleter deleter,
-    ContextHandle ctx_handle, NDArrayHandle *const_nds_handle, int num_const_nds,
-    NDArrayHandle *mutable_nds_handle, int num_mutable_nds, EngineFnPropertyHandle prop_handle DEFAULT(NULL),
-    int priority DEFAULT(0), const char *opr_name DEFAULT(NULL), bool wait DEFAULT(false));
-
-/**
- * Always fails: pushing work to the engine is not implemented.
- */
-int MXEnginePushSyncND(EngineSyncFunc sync_func, void *func_param, EngineFuncParamDeleter deleter,
-    ContextHandle ctx_handle, NDArrayHandle *const_nds_handle, int num_const_nds,
-    NDArrayHandle *mutable_nds_handle, int num_mutable_nds, EngineFnPropertyHandle prop_handle DEFAULT(NULL),
-    int priority DEFAULT(0), const char *opr_name DEFAULT(NULL));
-
-/**
- * Always fails: the built-in data iterators are not implemented; use gluon.data or mx.io.NDArrayIter.
- */
-int MXDataIterCreateIter(DataIterCreator handle, uint32_t num_param, const char **keys, const char **vals,
-    DataIterHandle *out);
-
-/**
- * Always fails: the built-in data iterators are not implemented; use gluon.data or mx.io.NDArrayIter.
- */
-int MXDataIterFree(DataIterHandle handle);
-
-/**
- * Always fails: the built-in data iterators are not implemented; use gluon.data or mx.io.NDArrayIter.
- */
-int MXDataIterNext(DataIterHandle handle, int *out);
-
-/**
- * Always fails: the built-in data iterators are not implemented; use gluon.data or mx.io.NDArrayIter.
- */
-int MXDataIterBeforeFirst(DataIterHandle handle);
-
-/**
- * Always fails: the built-in data iterators are not implemented; use gluon.data or mx.io.NDArrayIter.
- */
-int MXDataIterGetData(DataIterHandle handle, NDArrayHandle *out);
-
-/**
- * Always fails: the built-in data iterators are not implemented; use gluon.data or mx.io.NDArrayIter.
- */
-int MXDataIterGetIndex(DataIterHandle handle, uint64_t **out_index, uint64_t *out_size);
-
-/**
- * Always fails: the built-in data iterators are not implemented; use gluon.data or mx.io.NDArrayIter.
- */
-int MXDataIterGetPadNum(DataIterHandle handle, int *pad);
-
-/**
- * Always fails: the built-in data iterators are not implemented; use gluon.data or mx.io.NDArrayIter.
- */
-int MXDataIterGetLabel(DataIterHandle handle, NDArrayHandle *out);
-
-/**
- * Always fails: RecordIO is not implemented.
- */
-int MXRecordIOWriterCreate(const char *uri, RecordIOHandle *out);
-
-/**
- * Always fails: RecordIO is not implemented.
- */
-int MXRecordIOWriterFree(RecordIOHandle handle);
-
-/**
- * Always fails: RecordIO is not implemented.
- */
-int MXRecordIOWriterWriteRecord(RecordIOHandle handle, const char *buf, size_t size);
-
-/**
- * Always fails: RecordIO is not implemented.
- */
-int MXRecordIOWriterTell(RecordIOHandle handle, size_t *pos);
-
-/**
- * Always fails: RecordIO is not implemented.
- */
-int MXRecordIOReaderCreate(const char *uri, RecordIOHandle *out);
-
-/**
- * Always fails: RecordIO is not implemented.
- */
-int MXRecordIOReaderFree(RecordIOHandle handle);
-
-/**
- * Always fails: RecordIO is not implemented.
- */
-int MXRecordIOReaderReadRecord(RecordIOHandle handle, const char **buf, size_t *size);
-
-/**
- * Always fails: RecordIO is not implemented.
- */
-int MXRecordIOReaderSeek(RecordIOHandle handle, size_t pos);
-
-/**
- * Always fails: RecordIO is not implemented.
- */
-int MXRecordIOReaderTell(RecordIOHandle handle, size_t *pos);
 
 /**
  * Always fails: there are no legacy functions; use MXImperativeInvoke.

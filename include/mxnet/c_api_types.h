@@ -102,7 +102,29 @@ typedef int (*CustomOpPropCreator)(const char *op_type,
                                    const char **values,
                                    struct MXCallbackList *ret);
 
+/**
+ * A type of data iterator. It belongs to the library.
+ */
+typedef void *DataIterCreator;
+
+/**
+ * A data iterator. Free it with `MXDataIterFree`.
+ */
+typedef void *DataIterHandle;
+
 typedef void *DLManagedTensorHandle;
+
+typedef void (*EngineAsyncFunc)(void*, void*, void*);
+
+typedef void (*EngineFuncParamDeleter)(void*);
+
+typedef const void *ContextHandle;
+
+typedef void *EngineVarHandle;
+
+typedef const void *EngineFnPropertyHandle;
+
+typedef void (*EngineSyncFunc)(void*, void*);
 
 /**
  * A symbol bound to arrays. Free it with `MXExecutorFree`.
@@ -156,11 +178,6 @@ typedef void *AtomicSymbolCreator;
 typedef const void *FunctionHandle;
 
 /**
- * A type of data iterator. It belongs to the library.
- */
-typedef void *DataIterCreator;
-
-/**
  * A packed function. It belongs to the library.
  */
 typedef void *MXNetFunctionHandle;
@@ -201,27 +218,16 @@ typedef void *NDListHandle;
  */
 typedef void *ProfileHandle;
 
+/**
+ * An open RecordIO file. Free it with `MXRecordIOReaderFree` or `MXRecordIOWriterFree`.
+ */
+typedef void *RecordIOHandle;
+
 typedef void *RtcHandle;
 
 typedef void *CudaModuleHandle;
 
 typedef void *CudaKernelHandle;
-
-typedef void (*EngineAsyncFunc)(void*, void*, void*);
-
-typedef void (*EngineFuncParamDeleter)(void*);
-
-typedef const void *ContextHandle;
-
-typedef void *EngineVarHandle;
-
-typedef const void *EngineFnPropertyHandle;
-
-typedef void (*EngineSyncFunc)(void*, void*);
-
-typedef void *DataIterHandle;
-
-typedef void *RecordIOHandle;
 
 typedef void (*MXKVStoreServerController)(int head, const char *body, void *controller_handle);
 

@@ -60,9 +60,10 @@ fn check_settings() -> Result<()> {
 /// As [`boundary`], for a call that must work when memory has run out, such as one that frees some.
 #[inline]
 pub fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
-    fork::inside(|| match fault::catch(body) {
-        Ok(()) => 0,
-        Err(error) => fail(error),
+    fork::inside(|| {
+        let outcome = fault::catch(body);
+        super::dlpack::settle_debts();
+        outcome.map_or_else(fail, |()| 0)
     })
 }
 

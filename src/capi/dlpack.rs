@@ -1,68 +1,233 @@
-//! Taking arrays from other libraries, as the NumPy interface does for every function that it leaves to NumPy.
+//! Sharing arrays with other libraries by DLPack, without a copy.
 
-use super::callback::call_out;
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::boundary::guard;
+use super::callback::{IS_SHUTTING_DOWN, UserData, call_out};
 use super::prelude::*;
-use crate::array::Array;
+use crate::array::{Array, Buffer};
+use crate::cuda;
+use crate::device::DeviceKind;
 use crate::dtype::DType;
+use crate::memory::{self, Block};
 use crate::shape::{MAX_RANK, Shape, Spec};
+use crate::sync::Lock;
 
-const CPU: c_int = 1;
+/// DLPack's code and bits for each type. A boolean has two: MXNet's own, and that of later versions of DLPack.
+const TYPES: [(DType, u8, u8); 9] = [
+    (DType::Int8, 0, 8),
+    (DType::Int32, 0, 32),
+    (DType::Int64, 0, 64),
+    (DType::Uint8, 1, 8),
+    (DType::Float16, 2, 16),
+    (DType::Float32, 2, 32),
+    (DType::Float64, 2, 64),
+    (DType::Bool, 1, 1),
+    (DType::Bool, 6, 8),
+];
 
-/// DLPack's `DLManagedTensor`, with the structures within it spelt out.
+/// DLPack's `DLManagedTensor`, with the structures within it spelt out and its pointers as numbers.
+#[derive(Clone, Copy)]
 #[repr(C)]
 struct ManagedTensor {
-    data: *const u8,
+    data: usize,
+    /// 1, 2 and 3 mean what they do in MXNet.
     device_type: c_int,
     device_id: c_int,
     ndim: c_int,
     type_code: u8,
     bits: u8,
     lanes: u16,
-    shape: *const i64,
-    strides: *const i64,
+    shape: usize,
+    strides: usize,
     byte_offset: usize,
-    manager_ctx: *mut c_void,
+    manager_ctx: usize,
     deleter: Option<unsafe extern "C" fn(*mut c_void)>,
 }
 
 impl ManagedTensor {
-    fn dtype(&self) -> Result<DType> {
-        Ok(match (self.type_code, self.bits, self.lanes) {
-            (0, 8, 1) => DType::Int8,
-            (0, 32, 1) => DType::Int32,
-            (0, 64, 1) => DType::Int64,
-            (1, 1, 1) | (6, 8, 1) => DType::Bool,
-            (1, 8, 1) => DType::Uint8,
-            (2, 16, 1) => DType::Float16,
-            (2, 32, 1) => DType::Float32,
-            (2, 64, 1) => DType::Float64,
-            (code, bits, lanes) => {
-                bail!("no element type has DLPack code {code}, {bits} bits and {lanes} lanes")
-            }
-        })
-    }
-
     /// Its pointers must be valid.
-    unsafe fn copy(&self) -> Result<Array> {
-        let &Self { data, ndim, shape, strides, .. } = self;
-        if self.device_type != CPU {
-            return Err(Error::not_implemented("only a DLPack tensor in host memory can be imported"));
-        }
+    unsafe fn spec(&self) -> Result<Spec> {
+        let &Self { ndim, type_code, bits, lanes, .. } = self;
+        let Some(&(dtype, ..)) = TYPES.iter().find(|row| (row.1, row.2, 1) == (type_code, bits, lanes))
+        else {
+            bail!("no element type has DLPack code {type_code}, {bits} bits and {lanes} lanes")
+        };
         ensure!(ndim <= MAX_RANK as c_int, "a shape may have at most {MAX_RANK} axes");
-        let spec = Spec::new(Shape::from_signed(list!(shape, ndim).iter().copied())?, self.dtype()?);
-        if !strides.is_null() && spec.shape.size() > 0 {
-            let mut axes = list!(strides, ndim).iter().zip(spec.shape.strides()).zip(spec.shape.iter());
+        let [shape, strides] = [self.shape, self.strides].map(std::ptr::with_exposed_provenance::<i64>);
+        let shape = Shape::from_signed(list!(shape, ndim).iter().copied())?;
+        if !strides.is_null() && shape.size() > 0 {
+            let mut axes = list!(strides, ndim).iter().zip(shape.strides()).zip(shape.iter());
             let is_contiguous = axes.all(|((&given, wanted), &dim)| dim == 1 || given == wanted as i64);
             ensure!(is_contiguous, "the DLPack tensor is not contiguous; copy it first");
         }
-        let data = if data.is_null() { data } else { data.wrapping_add(self.byte_offset) };
-        let (source, array) = (list!(data, spec.bytes()), Array::empty(spec, Device::CPU)?);
-        array.overwrite(|mut tensor| tensor.copy_from_host(source))?;
-        Ok(array)
+        Ok(Spec::new(shape, dtype))
+    }
+
+    fn device(&self) -> Result<Device> {
+        if !(1..=3).contains(&self.device_type) {
+            let text = format!(
+                "DLPack device type {} is not supported; only host memory and CUDA are",
+                self.device_type
+            );
+            return Err(Error::not_implemented(text));
+        }
+        let device = Device::from_codes(self.device_type, self.device_id)?;
+        memory::pool(device).map(|_| device)
+    }
+
+    /// An array over its memory, which must stay valid until `loan` is dropped.
+    unsafe fn borrow(&self, loan: Arc<Loan>) -> Result<Array> {
+        // SAFETY: the caller's promise.
+        let (spec, device) = (unsafe { self.spec() }?, self.device()?);
+        let address = self.data.wrapping_add(self.byte_offset);
+        if spec.bytes() > 0 {
+            ensure!(self.data != 0, "the data of the DLPack tensor is null");
+            ensure!(
+                address.is_multiple_of(spec.dtype.size()),
+                "the DLPack tensor is not aligned for {}; copy it first",
+                spec.dtype
+            );
+        }
+        // SAFETY: the caller's promise.
+        let array =
+            Array::from(Buffer::over(unsafe { Block::borrowed(address, spec.bytes(), loan) }, spec, device));
+        array.pin().map(|_| array)
     }
 }
 
-/// As `MXNDArrayFromDLPackEx`.
+/// A tensor that must go back to its owner.
+struct Debt {
+    tensor: ManagedTensor,
+    /// What the deleter gets, unless that is `tensor`, because the caller's own did not last.
+    original: Option<UserData>,
+    next: Option<Box<Debt>>,
+}
+
+/// Lives as long as the borrowed memory is in use. It is empty until the import has succeeded.
+#[derive(Default)]
+struct Loan(Lock<Option<Box<Debt>>>);
+
+thread_local! {
+    /// The tensors that this thread's call has let go of. A lock may have been held then, so their deleters wait.
+    static DUE: Cell<ManuallyDrop<Option<Box<Debt>>>> = const { Cell::new(ManuallyDrop::new(None)) };
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        if let Some(mut debt) = self.0.get_mut().take() {
+            debt.next = ManuallyDrop::into_inner(DUE.take());
+            DUE.set(ManuallyDrop::new(Some(debt)));
+        }
+    }
+}
+
+/// Calls the deleters that are due. Every call ends with this, when it holds no lock.
+#[inline]
+pub fn settle_debts() {
+    let mut due = ManuallyDrop::into_inner(DUE.take());
+    while let Some(mut debt) = due {
+        due = debt.next.take();
+        debt.settle();
+    }
+}
+
+impl Debt {
+    #[cold]
+    fn settle(&mut self) {
+        if self.tensor.device_type == DeviceKind::Gpu as c_int {
+            // Queued work may still use the memory. A GPU that fails to finish it uses nothing any more.
+            _ = cuda::synchronize(self.tensor.device_id as u32);
+        }
+        if let Some(deleter) = self.tensor.deleter.filter(|_| !IS_SHUTTING_DOWN.load(Relaxed)) {
+            let tensor = self.original.map_or((&raw mut self.tensor).cast(), UserData::pointer);
+            // SAFETY: the tensor is ours to delete, and is not used again.
+            call_out(|| unsafe { deleter(tensor) });
+        }
+    }
+}
+
+/// What an exported tensor's `manager_ctx` points to.
+struct Export {
+    tensor: ManagedTensor,
+    _shape: Vec<i64>,
+    array: Array,
+}
+
+unsafe extern "C" fn delete_export(tensor: *mut c_void) {
+    guard(|| {
+        // SAFETY: the consumer passes the tensor, or a copy of it, once.
+        let export = unsafe { tensor.cast::<ManagedTensor>().as_ref() }.map(|tensor| tensor.manager_ctx);
+        // SAFETY: `MXNDArrayToDLPack` leaked this box.
+        drop(
+            export.map(|export| unsafe {
+                Box::<Export>::from_raw(std::ptr::with_exposed_provenance_mut(export))
+            }),
+        );
+        Ok(())
+    });
+}
+
+/// A function may have several addresses, but a static has one value.
+static DELETE_EXPORT: unsafe extern "C" fn(*mut c_void) = delete_export;
+
+/// Gives a `DLManagedTensor` over the elements of a dense array, once they have been computed. They stay at that
+/// address until its deleter is called, even if the array is freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXNDArrayToDLPack(
+    handle: NDArrayHandle,
+    out_dlpack: *mut DLManagedTensorHandle,
+) -> c_int {
+    boundary(|| {
+        let (out_dlpack, array) = (out!(out_dlpack), handle.get()?.array()?);
+        let (data, device) = (array.pin()?, array.device());
+        array.wait()?;
+        let &(_, type_code, bits) =
+            TYPES.iter().find(|row| row.0 == array.dtype()).expect("every type is listed");
+        let shape = heap::collect(array.shape().iter().map(|&dim| dim as i64))?;
+        let device = if device.is_gpu() { device } else { Device::CPU };
+        let tensor = ManagedTensor {
+            data,
+            device_type: device.kind as c_int,
+            device_id: device.id as c_int,
+            ndim: shape.len() as c_int,
+            type_code,
+            bits,
+            lanes: 1,
+            shape: shape.as_ptr().expose_provenance(),
+            strides: 0,
+            byte_offset: 0,
+            manager_ctx: 0,
+            deleter: Some(DELETE_EXPORT),
+        };
+        let export = Box::into_raw(Box::new(Export { tensor, _shape: shape, array }));
+        // SAFETY: the box was leaked just now.
+        let tensor = unsafe { &mut (*export).tensor };
+        tensor.manager_ctx = export.expose_provenance();
+        out_dlpack.set(std::ptr::from_mut(tensor).cast())
+    })
+}
+
+/// Calls the deleter of a `DLManagedTensor`, if neither is null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXNDArrayCallDLPackDeleter(dlpack: DLManagedTensorHandle) -> c_int {
+    guard(|| {
+        let tensor = dlpack.cast::<ManagedTensor>();
+        if let Some(deleter) = list!(tensor as "dlpack", usize::from(!tensor.is_null()))
+            .first()
+            .and_then(|tensor| tensor.deleter)
+        {
+            // SAFETY: the C API's promise.
+            call_out(|| unsafe { deleter(dlpack) });
+        }
+        Ok(())
+    })
+}
+
+/// As `MXNDArrayFromDLPackEx`, for a `DLManagedTensor` that lasts until its deleter is called.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayFromDLPack(
     dlpack: DLManagedTensorHandle,
@@ -72,22 +237,31 @@ pub unsafe extern "C" fn MXNDArrayFromDLPack(
     unsafe { MXNDArrayFromDLPackEx(dlpack, false, out_handle) }
 }
 
-/// Makes a copy of a contiguous DLPack tensor in host memory. If that succeeds, it calls the tensor's deleter.
+/// Makes an array over the memory of a contiguous and aligned `DLManagedTensor`. The call that lets go of that
+/// memory last calls the tensor's deleter, with a copy of the structure if `transient_handle` is set. If this call
+/// fails, the tensor is still the caller's.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayFromDLPackEx(
     dlpack: DLManagedTensorHandle,
-    _transient_handle: bool,
+    transient_handle: bool,
     out_handle: *mut NDArrayHandle,
 ) -> c_int {
     boundary(|| {
         let (out_handle, tensor) = (out!(out_handle), dlpack.cast::<ManagedTensor>());
-        let tensor = &list!(tensor as "dlpack", 1)[0];
+        let (tensor, loan) = (list!(tensor as "dlpack", 1)[0], Arc::<Loan>::default());
         // SAFETY: the C API's promise.
-        out_handle.set(NDArrayHandle::new(unsafe { tensor.copy() }.map_err(Error::changed_nothing)?)?)?;
-        if let Some(deleter) = tensor.deleter {
-            // SAFETY: the tensor is ours to delete, and is not used again.
-            call_out(|| unsafe { deleter(dlpack) });
+        let mut array = unsafe { tensor.borrow(loan.clone()) }?;
+        if tensor.deleter.is_some_and(|deleter| std::ptr::fn_addr_eq(deleter, DELETE_EXPORT)) {
+            // SAFETY: a tensor with this deleter is one of ours, and has not been deleted.
+            let own = unsafe { &(*std::ptr::with_exposed_provenance::<Export>(tensor.manager_ctx)).array };
+            // As a view of the exported array, it shares that one's locks and is known to overlap it.
+            if own.spec() == array.spec() && own.pin()? == array.pin()? {
+                array = own.clone();
+            }
         }
+        out_handle.set(NDArrayHandle::new(array)?)?;
+        let original = (!transient_handle).then(|| UserData::new(dlpack));
+        loan.0.replace(Some(Box::new(Debt { tensor, original, next: None })));
         Ok(())
     })
 }

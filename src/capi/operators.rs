@@ -10,6 +10,7 @@ use super::handles::{self, HandleKind};
 use super::prelude::*;
 use crate::autograd::{self, Traceds};
 use crate::memory::PerThread;
+use crate::ops::parameters::Argument;
 use crate::ops::{Definition, registry};
 use crate::sync::Once;
 
@@ -43,20 +44,19 @@ impl StaticTexts {
     }
 }
 
-/// What frontends generate an operator's function from.
+/// What frontends generate the function of an operator or an iterator from.
 pub struct Description {
-    /// The name, the summary, the count parameter and the return type.
+    /// The name and the summary, and then an operator's count parameter and return type.
     pub head: StaticTexts,
-    names: StaticTexts,
-    kinds: StaticTexts,
-    descriptions: StaticTexts,
+    pub names: StaticTexts,
+    pub kinds: StaticTexts,
+    pub descriptions: StaticTexts,
 }
 
 impl Description {
-    fn new(definition: &Definition) -> Self {
-        let arguments = definition.arguments();
+    pub fn new(head: &[&str], arguments: &[Argument]) -> Self {
         Self {
-            head: StaticTexts::new([definition.name, definition.summary, definition.count_key, ""]),
+            head: StaticTexts::new(head.iter().copied()),
             names: StaticTexts::new(arguments.iter().map(|argument| argument.name)),
             kinds: StaticTexts::new(arguments.iter().map(|argument| argument.kind.as_str())),
             descriptions: StaticTexts::new(arguments.iter().map(|argument| argument.description)),
@@ -81,7 +81,9 @@ impl AtomicSymbolCreator {
         static ALL: Once<Vec<Once<Description>>> = Once::new();
         let position = self.position()?;
         let all = ALL.get_or_init(|| registry::all().iter().map(|_| Once::new()).collect());
-        Ok(all[position].get_or_init(|| Description::new(&registry::all()[position])))
+        let definition = &registry::all()[position];
+        let head = [definition.name, definition.summary, definition.count_key, ""];
+        Ok(all[position].get_or_init(|| Description::new(&head, &definition.arguments())))
     }
 }
 
@@ -281,53 +283,5 @@ pub unsafe extern "C" fn MXListFunctions(out_size: *mut u32, out_array: *mut *mu
     boundary(|| {
         out!(out_array).set(std::ptr::dangling_mut())?;
         out!(out_size).set(0)
-    })
-}
-
-/// The frontend fails to import unless it finds all of these.
-const ITERATORS: [&str; 9] = [
-    "CSVIter",
-    "ImageDetRecordIter",
-    "ImageRecordInt8Iter",
-    "ImageRecordIter",
-    "ImageRecordIter_v1",
-    "ImageRecordUInt8Iter",
-    "ImageRecordUInt8Iter_v1",
-    "LibSVMIter",
-    "MNISTIter",
-];
-
-/// Lists MXNet's types of data iterator, none of which is implemented. The list is static.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn MXListDataIters(out_size: *mut u32, out_array: *mut *mut DataIterCreator) -> c_int {
-    static HANDLES: Once<[usize; ITERATORS.len()]> = Once::new();
-    boundary(|| {
-        let handles =
-            HANDLES.get_or_init(|| std::array::from_fn(|position| HandleKind::Iterator.of_entry(position)));
-        out!(out_size).set_count(handles.len())?;
-        out!(out_array).set(handles.as_ptr().cast_mut().cast())
-    })
-}
-
-/// Gives the name of a type of data iterator, which is static. It lists no arguments.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn MXDataIterGetIterInfo(
-    creator: DataIterCreator,
-    name: *mut *const c_char,
-    description: *mut *const c_char,
-    num_args: *mut u32,
-    arg_names: *mut *mut *const c_char,
-    arg_type_infos: *mut *mut *const c_char,
-    arg_descriptions: *mut *mut *const c_char,
-) -> c_int {
-    static NAMES: Once<StaticTexts> = Once::new();
-    boundary(|| {
-        let position = HandleKind::Iterator.entry(creator.0.addr(), ITERATORS.len())?;
-        out!(name).set(NAMES.get_or_init(|| StaticTexts::new(ITERATORS)).get(position))?;
-        out!(description).set(c"Not implemented in mxkeel.".as_ptr())?;
-        out!(num_args).set(0)?;
-        [out!(arg_names), out!(arg_type_infos), out!(arg_descriptions)]
-            .iter()
-            .try_for_each(|list| list.set(std::ptr::dangling_mut()))
     })
 }

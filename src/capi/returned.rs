@@ -20,6 +20,7 @@ pub enum Slot {
     Shapes,
     Types,
     Binding,
+    Record,
     SharedMemory,
 }
 

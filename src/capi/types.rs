@@ -53,6 +53,16 @@ pub struct ProfileHandle(pub *mut c_void);
 #[repr(transparent)]
 pub struct KVStoreHandle(pub *mut c_void);
 
+/// A data iterator. Free it with `MXDataIterFree`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct DataIterHandle(pub *mut c_void);
+
+/// An open RecordIO file. Free it with `MXRecordIOReaderFree` or `MXRecordIOWriterFree`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct RecordIOHandle(pub *mut c_void);
+
 /// An integer or a tuple made by a packed function. Free it with `MXNetObjectFree`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -100,21 +110,23 @@ owned_handles! {
     CachedOpHandle: CachedOp, crate::runners::CachedOp;
     PredictorHandle: Predictor, super::predict::PredictorObject;
     NDListHandle: ArrayList, super::predict::FloatArrays;
+    DataIterHandle: DataIter, crate::io::DataIter;
+    RecordIOHandle: RecordFile, crate::io::RecordFile;
     KVStoreHandle: KVStore, crate::kvstore::KVStore;
     ProfileHandle: Probe, crate::profiler::Probe;
     MXNetObjectHandle: Object, super::packed::Object;
 }
 
-// The handles of features that are not implemented. The library never gives one out.
-pub type FunctionHandle = *const c_void;
+// Pointers to structures of the caller's.
 pub type ContextHandle = *const c_void;
 pub type EngineFnPropertyHandle = *const c_void;
-pub type DataIterHandle = *mut c_void;
-pub type RecordIOHandle = *mut c_void;
+pub type DLManagedTensorHandle = *mut c_void;
+
+// The handles of features that are not implemented. The library never gives one out.
+pub type FunctionHandle = *const c_void;
 pub type RtcHandle = *mut c_void;
 pub type CudaModuleHandle = *mut c_void;
 pub type CudaKernelHandle = *mut c_void;
-pub type DLManagedTensorHandle = *mut c_void;
 pub type EngineVarHandle = *mut c_void;
 pub type GraphHandle = *mut c_void;
 

@@ -69,6 +69,18 @@ impl Block {
         Self { address: ALIGNMENT, len: 0, owner: Owner::Object(Box::new(object)) }
     }
 
+    /// Another library's memory.
+    ///
+    /// # Safety
+    /// `len` bytes at `address` must stay valid until `loan` is dropped.
+    pub unsafe fn borrowed(address: usize, len: usize, loan: impl Any + Send + Sync) -> Self {
+        Self {
+            address: if len == 0 { ALIGNMENT } else { address },
+            len,
+            owner: Owner::Object(Box::new(loan)),
+        }
+    }
+
     fn mapped(mapping: Mapping, len: usize) -> Self {
         Self { address: mapping.address, len, owner: Owner::Shared(Box::new(mapping)) }
     }

@@ -223,7 +223,7 @@ impl Known {
         Facts::refine(op, input_shapes, shapes, numpy)?;
         let (input_types, types) = self.types.split_at_mut(input_count);
         Facts::refine(op, input_types, types, numpy)?;
-        if !values.is_empty() {
+        if values.len() == input_count && op.is_data_dependent() {
             let access = Access::lock(values, [])?;
             let read = |value| access.report(value).map(|()| access.read(value));
             Facts::measure(op, &heap::try_collect(values.iter().map(read))?, (input_shapes, shapes), numpy)?;

@@ -65,7 +65,7 @@ pub use parameters::{Pairs, Parameters};
 pub use positions::whole_numbers;
 pub use program::{Builder, Program, Run, Step, Value};
 pub use reshape::resolve_codes;
-pub use values::{Parse, Tuple};
+pub use values::{Parse, Tuple, one_of};
 
 /// The `definitions` of every family.
 const FAMILIES: &[fn() -> Vec<Definition>] = &[

@@ -102,9 +102,9 @@ macro_rules! choices {
             }
         }
 
-        impl $crate::ops::values::Parse for $name {
+        impl $crate::ops::Parse for $name {
             fn kind() -> String {
-                $crate::ops::values::one_of(&[$($word),+])
+                $crate::ops::one_of(&[$($word),+])
             }
             fn parse(text: &str) -> Option<Self> {
                 match text.trim() {

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import mxnet as mx
 from mxnet.ndarray.ndarray import DLManagedTensor
 
-from harness import library, native
+from harness import images, library, native
 
 INTEGERS = {
     "bool": ctypes.c_bool,
@@ -44,10 +44,11 @@ def _parse():
 
 
 FUNCTIONS, CALLBACK_TYPES = _parse()
+_CALLERS_STRUCTURES = "DLManagedTensorHandle", "ContextHandle", "EngineFnPropertyHandle", "EngineVarHandle"
 
 
 def is_handle(parameter):
-    is_callers = parameter.base in CALLBACK_TYPES or parameter.base == "DLManagedTensorHandle"
+    is_callers = parameter.base in CALLBACK_TYPES or parameter.base in _CALLERS_STRUCTURES
     return parameter.base.endswith(("Handle", "Creator")) and not is_callers
 
 
@@ -123,6 +124,17 @@ class World:
         mx.profiler.set_config(filename=self.folder / "written")
         return 1
 
+    def table(self):
+        (self.folder / "table").write_text("1\n2\n")
+        return [bytes(self.folder / "table"), b"1", b"1"]
+
+    def iterator(self):
+        return self.keep(mx.io.CSVIter(data_csv=self.table()[0].decode(), data_shape=1, batch_size=1)).handle.value
+
+    def records(self, role="Reader"):
+        (self.folder / "records").write_bytes(images.records([b""]))
+        return self.created(f"MXRecordIO{role}Create", bytes(self.folder / "records"))
+
     def shared(self):
         return self.array(ctx=mx.Context("cpu_shared"))
 
@@ -144,6 +156,8 @@ class World:
             "CachedOpHandle": lambda: self.keep(mx.nd.CachedOp(self.symbol)).handle.value,
             "ExecutorHandle": self.executor,
             "KVStoreHandle": lambda: self.store(None),
+            "DataIterHandle": self.iterator,
+            "RecordIOHandle": self.records,
             "PredictorHandle": self.predictor,
             "NDListHandle": lambda: self.created(
                 "MXNDListCreate", self.weights, len(self.weights), after=[count]
@@ -158,7 +172,7 @@ class World:
 
     def freed(self, kind):
         """A handle that has been freed, or None for a kind that never is."""
-        renamed = {
+        renamed = {"RecordIO": "MXRecordIOReaderFree", 
             "CachedOp": "MXFreeCachedOp",
             "Predictor": "MXPredFree",
             "Profile": "MXProfileDestroyHandle",
@@ -202,6 +216,15 @@ class World:
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 1)
 _TWO_CALLBACKS = (ctypes.c_void_p * 2)(*[ctypes.cast(_CALLBACK, ctypes.c_void_p)] * 2)
 _ELEMENT = ctypes.c_float()
+_CPU = (ctypes.c_int * 2)(1, 0)
+
+
+@ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)
+def _complete_at_once(_context, on_complete, _parameter):
+    callback, *arguments = (ctypes.c_void_p * 3).from_address(on_complete)
+    ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(callback)(*arguments, None)
+
+
 # Of rank 0, with no deleter.
 _DLPACK = DLManagedTensor((ctypes.addressof(_ELEMENT), (1, 0), 0, (2, 32, 1)))
 
@@ -247,7 +270,15 @@ HINTS = {
     r"MXNDArrayGetAux\w+ i": 0,
     r"MXKVStorePullRowSparse\w* vals": lambda world: [world.sparse()],
     r"MXKVStorePullRowSparse\w* row_ids": lambda world: [world.keep(mx.nd.zeros(1)).handle.value],
-    r"MXNDArrayFromDLPack\w* dlpack": ctypes.addressof(_DLPACK),
+    r"\w+ dlpack": ctypes.addressof(_DLPACK),
+    r"MXEnginePush\w+ ctx_handle": ctypes.addressof(_CPU),
+    r"MXEnginePush\w+ num_\w+_vars": 0,
+    r"MXEnginePush\w+ async_func": ctypes.cast(_complete_at_once, ctypes.c_void_p).value,
+    r"MXDataIterCreateIter num_param": 3,
+    r"MXDataIterCreateIter keys": [b"data_csv", b"data_shape", b"batch_size"],
+    r"MXDataIterCreateIter vals": World.table,
+    r"MXRecordIOWriter\w+ handle": lambda world: world.records("Writer"),
+    r"MXRecordIOReaderCreate uri": lambda world: bytes(world.folder / "arrays"),
     r"MXSet\w*ProfilerConfig keys": [b"filename"],
     r"MXSet\w*ProfilerConfig vals": lambda world: [bytes(world.folder / "written")],
     r"\w+ profile_process|MXSet\w*ProfilerState state": 0,

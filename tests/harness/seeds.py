@@ -9,7 +9,7 @@ from pathlib import Path
 
 import mxnet as mx
 
-from harness import calls, cases
+from harness import calls, cases, images
 
 
 def _cases():
@@ -56,6 +56,27 @@ def parameters():
         pairs = [f"{key}={value}" for key, value in case.parameters.items()]
         texts.append("\n".join([case.operator, *inputs, *pairs]).encode())
     return texts
+
+
+def image():
+    files = images.files()
+    return [*files.values(), images.oriented(files["420.jpg"], 6)]
+
+
+def csv():
+    return [b"1,2.5,-3\n4e2,5,6\n7,8,9\n", b'\xef\xbb\xbf"1", 2,3\r\n\r\n4,5,6,\r\n']
+
+
+def libsvm():
+    return [b"1 0:0.5 3:2\n-1\n0 qid:1 2:1 1:7 # note\r\n"]
+
+
+def records():
+    return [images.records([contents] * 2, width) for contents in image() for width in (0, 1)]
+
+
+def mnist():
+    return [images.idx(images.pixels(4, 2, 3))]
 
 
 if __name__ == "__main__":

@@ -2,9 +2,8 @@
 #![allow(unused_variables)]
 
 mod compilation;
-mod exchange;
-mod io;
 mod legacy;
+mod plugins;
 
 use std::ffi::c_uint;
 

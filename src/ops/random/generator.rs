@@ -7,6 +7,7 @@
 use std::f64::consts::TAU;
 
 use rand_core::RngCore;
+use rand_distr::{Distribution, StandardNormal};
 
 use super::gpu;
 use crate::array::TensorMut;
@@ -123,6 +124,11 @@ pub enum Standard {
 }
 
 impl Stream {
+    /// A stream that belongs to no device, for an object with a seed of its own.
+    pub fn new(seed: u64, number: u64) -> Self {
+        Self { key: seed, number }
+    }
+
     pub fn next(device: Device) -> Result<Self> {
         let mut generators = GENERATORS.lock();
         let next = generators.of(device)?;
@@ -268,6 +274,34 @@ pub struct Words {
     stream: Stream,
     element: u64,
     spare: Option<u64>,
+}
+
+impl Words {
+    pub fn uniform(&mut self, low: f32, high: f32) -> f64 {
+        f64::from(low) + (f64::from(high) - f64::from(low)) * unit_f64(self.next_u64())
+    }
+
+    /// Uniform from `-bound` to `bound`.
+    pub fn within(&mut self, bound: f32) -> f64 {
+        self.uniform(-bound, bound)
+    }
+
+    pub fn normal(&mut self, deviation: f32) -> f64 {
+        f64::from(deviation) * Distribution::<f64>::sample(&StandardNormal, self)
+    }
+
+    /// From 0 up to and including `most`.
+    pub fn up_to(&mut self, most: usize) -> usize {
+        below(self.next_u64(), most as u64 + 1) as usize
+    }
+
+    pub fn coin(&mut self) -> bool {
+        self.up_to(1) == 1
+    }
+
+    pub fn shuffle<T>(&mut self, items: &mut [T]) {
+        (1..items.len()).rev().for_each(|last| items.swap(last, self.up_to(last)));
+    }
 }
 
 impl RngCore for Words {

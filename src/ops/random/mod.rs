@@ -10,7 +10,7 @@ mod laws;
 mod numpy;
 mod selection;
 
-pub use generator::{Stream, seed};
+pub use generator::{Stream, Words, seed};
 
 use super::Definition;
 

@@ -1,11 +1,12 @@
-//! Operators that prepare images for a network.
+//! From pixels to the planes that a network takes.
 
-use super::elementwise::{GpuElements, arithmetic};
-use super::normalization::Planes;
-use super::prelude::*;
+use super::first_axis;
 use crate::cpu::normalization::channels::{Affine, Channels};
 use crate::cpu::threads;
 use crate::cuda::{Divisor, Grid, Kernel};
+use crate::ops::elementwise::{GpuElements, arithmetic};
+use crate::ops::normalization::Planes;
+use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![
@@ -25,12 +26,6 @@ pub fn definitions() -> Vec<Definition> {
         .aliases(&["_npx__image_normalize"])
         .gpu_kernel(),
     ]
-}
-
-/// The first of the three axes of an image that may be one of a batch.
-fn first_axis(rank: usize) -> Result<usize> {
-    ensure!(rank == 3 || rank == 4, "data has {rank} axes, but must have 3, or 4 for a batch");
-    Ok(rank - 3)
 }
 
 struct ToTensor;

@@ -1,0 +1,98 @@
+//! Images as rows of pixels with interleaved channels: decoding, resizing, borders, warps and colours.
+//!
+//! The geometry is OpenCV's, which MXNet uses, so that a model sees the pixels that it was trained on.
+
+mod border;
+mod color;
+mod decode;
+mod orientation;
+mod resize;
+mod warp;
+
+pub use border::{Border, Frame};
+pub use color::Adjustment;
+pub use decode::Encoded;
+pub use resize::{Interpolation, Resizing};
+
+use crate::dtype::{DType, Element};
+use crate::error::Result;
+use crate::memory::Scratch;
+use crate::shape::Shape;
+
+/// A height and a width, or a row and a column.
+pub type Size = [usize; 2];
+
+/// An image with a byte for each channel of a pixel. It is never empty.
+pub struct Image {
+    pub size: Size,
+    pub channels: usize,
+    pub bytes: Scratch<u8>,
+}
+
+impl Image {
+    /// The pixels are arbitrary.
+    fn new(size @ [height, width]: Size, channels: usize) -> Result<Self> {
+        ensure!(height > 0 && width > 0, "an image would be {width} pixels wide and {height} high");
+        let bytes = Scratch::new(Shape::new([height, width, channels])?.size());
+        Ok(Self { size, channels, bytes: bytes? })
+    }
+
+    fn pixel(&self, [row, column]: Size) -> &[u8] {
+        &self.bytes[(row * self.size[1] + column) * self.channels..][..self.channels]
+    }
+
+    fn pixels_mut(&mut self) -> impl Iterator<Item = (Size, &mut [u8])> {
+        let width = self.size[1];
+        let rows = self.bytes.chunks_mut(width * self.channels).enumerate();
+        let channels = self.channels;
+        rows.flat_map(move |(row, bytes)| {
+            bytes.chunks_mut(channels).enumerate().map(move |(column, pixel)| ([row, column], pixel))
+        })
+    }
+
+    /// The part must lie within the image.
+    pub fn cropped(self, [top, left]: Size, size: Size) -> Result<Self> {
+        if size == self.size {
+            return Ok(self);
+        }
+        let mut part = Self::new(size, self.channels)?;
+        let rows = self.bytes.chunks(self.size[1] * self.channels).skip(top);
+        for (target, row) in part.bytes.chunks_mut(size[1] * self.channels).zip(rows) {
+            target.copy_from_slice(&row[left * self.channels..][..target.len()]);
+        }
+        Ok(part)
+    }
+
+    pub fn resized(self, size: Size, interpolation: Interpolation) -> Result<Self> {
+        if size == self.size {
+            return Ok(self);
+        }
+        let mut resized = Self::new(size, self.channels)?;
+        Resizing::new(self.size, size, self.channels, interpolation)?.run(&self.bytes, &mut resized.bytes)?;
+        Ok(resized)
+    }
+
+    pub fn padded(self, margin: usize, fill: u8) -> Result<Self> {
+        let frame = Frame { before: [margin; 2], after: [margin; 2], border: Border::Constant };
+        let mut padded = Self::new(frame.around(self.size), self.channels)?;
+        frame.draw(&self.bytes, self.size, &[fill; 4][..self.channels], &mut padded.bytes);
+        Ok(padded)
+    }
+}
+
+/// The nearest value that the type has. A tie between integers goes up.
+#[inline(always)]
+pub fn nearest<T: Element>(value: f64) -> T {
+    match T::DTYPE {
+        DType::Uint8 => ((value + 0.5) as u8).cast(),
+        DType::Int8 => ((value + 0.5).floor() as i8).cast(),
+        DType::Int32 => ((value + 0.5).floor() as i32).cast(),
+        DType::Int64 => ((value + 0.5).floor() as i64).cast(),
+        _ => value.cast(),
+    }
+}
+
+/// A size in the proportions of `old`, rounded down.
+pub fn with_shorter_side(old: Size, side: usize) -> Size {
+    old.map(|length| length.saturating_mul(side) / old[0].min(old[1]))
+}

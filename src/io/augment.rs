@@ -1,0 +1,250 @@
+//! The augmentations of `ImageRecordIter`, in their order: resize, warp, pad, crop and recolour.
+
+use crate::error::{Result, quoted};
+use crate::image::{Adjustment, Image, Interpolation, Size, with_shorter_side};
+use crate::ops::random::Words;
+
+// Two codes of `inter_method` that are not interpolations.
+const BY_SIZE: i32 = 9;
+const RANDOM: i32 = 10;
+
+const UNLIMITED: f32 = 1e10;
+
+parameters! {
+    pub struct Augmentation {
+        /// The length that the shorter side gets first, or -1 to leave it.
+        resize: i32 = -1,
+        /// Whether the crop is at a random place, not at the centre.
+        rand_crop: bool = false,
+        /// Whether the crop has a random area and aspect ratio, and is then resized.
+        random_resized_crop: bool = false,
+        /// The most degrees of a random rotation, either way.
+        max_rotate_angle: i32 = 0,
+        /// The greatest aspect ratio or, without min_aspect_ratio, how far from 1 the ratio may be.
+        max_aspect_ratio: f32 = 0.0,
+        /// The least aspect ratio.
+        min_aspect_ratio: Option<f32> = None,
+        /// The greatest random shear, either way.
+        max_shear_ratio: f32 = 0.0,
+        /// The greatest side of a square crop of random size that is then resized, or -1 for none.
+        max_crop_size: i32 = -1,
+        /// Its least side.
+        min_crop_size: i32 = -1,
+        /// The greatest random factor on the size of the image.
+        max_random_scale: f32 = 1.0,
+        /// The least one.
+        min_random_scale: f32 = 1.0,
+        /// The greatest share of the area that random_resized_crop takes.
+        max_random_area: f32 = 1.0,
+        /// The least one.
+        min_random_area: f32 = 1.0,
+        /// The greatest height and width after scaling and rotating.
+        max_img_size: f32 = UNLIMITED,
+        /// The least ones.
+        min_img_size: f32 = 0.0,
+        /// How far from 1 a random factor on the brightness may be.
+        brightness: f32 = 0.0,
+        /// Likewise for the contrast.
+        contrast: f32 = 0.0,
+        /// Likewise for the saturation.
+        saturation: f32 = 0.0,
+        /// The standard deviation of the amounts of the principal colours that are added.
+        pca_noise: f32 = 0.0,
+        /// The greatest random change of the hue, which runs to 180.
+        random_h: i32 = 0,
+        /// Likewise for the saturation, which runs to 255.
+        random_s: i32 = 0,
+        /// Likewise for the lightness, which runs to 255.
+        random_l: i32 = 0,
+        /// The degrees of a fixed rotation, if they are positive.
+        rotate: i32 = -1,
+        /// Degrees with commas between them, of which a random one is the rotation.
+        rotate_list: String = String::new(),
+        /// The value of the pixels that padding and rotation add.
+        fill_value: i32 = 255,
+        /// 0 for the nearest pixel, 1 for linear, 2 for cubic, 3 for area or 4 for Lanczos interpolation; 9 for cubic
+        /// to enlarge and area to shrink; or 10 for a random one.
+        inter_method: i32 = 1,
+        /// How many pixels are added on each side before the crop.
+        pad: i32 = 0,
+    }
+}
+
+impl Augmentation {
+    pub fn checked(self) -> Result<Self> {
+        if !matches!(self.inter_method, BY_SIZE | RANDOM) {
+            Interpolation::from_code(self.inter_method).map_err(|error| error.during("inter_method"))?;
+        }
+        ensure!(
+            self.resize > 0 || self.resize == -1,
+            "resize is {}, but must be positive or -1",
+            self.resize
+        );
+        ensure!(
+            (0..=255).contains(&self.fill_value),
+            "fill_value is {}, but must be from 0 to 255",
+            self.fill_value
+        );
+        ensure!(self.rotate >= -1, "rotate is {}, but may not be negative; add 360", self.rotate);
+        let is_whole = |angle: &str| angle.trim().parse::<i32>().is_ok();
+        ensure!(
+            self.angles().all(is_whole),
+            "rotate_list is {}, but must be like 0,90",
+            quoted(&self.rotate_list)
+        );
+        let whole =
+            [self.max_rotate_angle, self.random_h, self.random_s, self.random_l, self.pad].map(|x| x as f32);
+        let real = [self.max_shear_ratio, self.brightness, self.contrast, self.saturation, self.pca_noise];
+        let names = "max_rotate_angle random_h random_s random_l pad max_shear_ratio brightness contrast saturation pca_noise";
+        for (name, bound) in names.split(' ').zip(whole.into_iter().chain(real)) {
+            ensure!(
+                bound >= 0.0 && bound.is_finite(),
+                "{name} is {bound}, but must be finite and not negative"
+            );
+        }
+        let ranges = [
+            ("aspect_ratio", self.aspect_ratios()),
+            ("random_scale", [self.min_random_scale, self.max_random_scale]),
+            ("random_area", [self.min_random_area, self.max_random_area]),
+            ("img_size", [self.min_img_size, self.max_img_size]),
+            ("crop_size", self.crop_sizes().unwrap_or([1, 1]).map(|side| side as f32)),
+        ];
+        for (name, [least, most]) in ranges {
+            ensure!(
+                0.0 <= least && least <= most && most > 0.0,
+                "min_{name} and max_{name} give the range from {least} to {most}, which must be positive and in order"
+            );
+        }
+        ensure!(
+            !self.random_resized_crop || !(self.rand_crop || self.scales() || self.crop_sizes().is_some()),
+            "random_resized_crop excludes rand_crop, min_random_scale, max_random_scale, min_crop_size and max_crop_size"
+        );
+        Ok(self)
+    }
+
+    fn angles(&self) -> impl Iterator<Item = &str> {
+        self.rotate_list.split_terminator(',')
+    }
+
+    fn aspect_ratios(&self) -> [f32; 2] {
+        let most = self.max_aspect_ratio;
+        self.min_aspect_ratio.map_or([1.0 - most, 1.0 + most], |least| [least, most])
+    }
+
+    fn crop_sizes(&self) -> Option<[i32; 2]> {
+        Some([self.min_crop_size, self.max_crop_size]).filter(|&sizes| sizes != [-1; 2])
+    }
+
+    fn scales(&self) -> bool {
+        [self.min_random_scale, self.max_random_scale] != [1.0; 2]
+    }
+
+    fn warps(&self) -> bool {
+        let rotates = self.max_rotate_angle > 0 || self.rotate > 0 || !self.rotate_list.is_empty();
+        let stretches = !self.random_resized_crop && self.aspect_ratios() != [1.0; 2];
+        let is_limited = [self.min_img_size, self.max_img_size] != [0.0, UNLIMITED];
+        rotates || stretches || is_limited || self.scales() || self.max_shear_ratio > 0.0
+    }
+
+    fn interpolation(&self, old: Size, new: Size, words: &mut Words) -> Result<Interpolation> {
+        Ok(match self.inter_method {
+            BY_SIZE if new[0] > old[0] && new[1] > old[1] => Interpolation::Cubic,
+            BY_SIZE if new[0] < old[0] && new[1] < old[1] => Interpolation::Area,
+            BY_SIZE => Interpolation::Linear,
+            RANDOM => Interpolation::ALL[words.up_to(Interpolation::ALL.len() - 1)],
+            code => Interpolation::from_code(code)?,
+        })
+    }
+
+    fn resized(&self, image: Image, size: Size, words: &mut Words) -> Result<Image> {
+        let interpolation = self.interpolation(image.size, size, words)?;
+        image.resized(size, interpolation)
+    }
+
+    /// Gives an image of `size`.
+    pub fn apply(&self, mut image: Image, size: Size, words: &mut Words) -> Result<Image> {
+        if self.resize > 0 {
+            let size = with_shorter_side(image.size, self.resize as usize);
+            image = self.resized(image, size, words)?;
+        }
+        if self.warps() {
+            image = self.warp(image, words)?;
+        }
+        if self.pad > 0 {
+            image = image.padded(self.pad as usize, self.fill_value as u8)?;
+        }
+        image = self.crop(image, size, words)?;
+        let mut adjustments = words.color_jitter([self.brightness, self.contrast, self.saturation, 0.0]);
+        let bounds =
+            [self.random_h as f32 / 180.0, self.random_l as f32 / 255.0, self.random_s as f32 / 255.0];
+        // This sum of two draws is 1.9.1's, and makes the largest changes rarer.
+        let shift = |bound| (words.within(bound) + 4.0 * words.within(bound)) / 5.0;
+        adjustments.extend((bounds != [0.0; 3]).then(|| Adjustment::Shift(bounds.map(shift))));
+        adjustments.extend((self.pca_noise > 0.0).then(|| words.lighting(self.pca_noise)));
+        adjustments.into_iter().for_each(|adjustment| adjustment.apply(&mut image.bytes, image.channels));
+        Ok(image)
+    }
+
+    fn warp(&self, image: Image, words: &mut Words) -> Result<Image> {
+        let listed = self.angles().nth(words.up_to(self.angles().count().saturating_sub(1)));
+        let degrees = match listed.and_then(|angle| angle.trim().parse().ok()) {
+            Some(degrees) => degrees,
+            None if self.rotate > 0 => self.rotate.into(),
+            None => words.up_to(2 * self.max_rotate_angle as usize) as f64 - f64::from(self.max_rotate_angle),
+        };
+        let ((sine, cosine), shear) =
+            (f64::to_radians(degrees).sin_cos(), words.within(self.max_shear_ratio));
+        let [least, most] = if self.random_resized_crop { [1.0; 2] } else { self.aspect_ratios() };
+        let (scale, ratio) =
+            (words.uniform(self.min_random_scale, self.max_random_scale), words.uniform(least, most));
+        let across = 2.0 * scale / (1.0 + ratio);
+        let down = ratio * across;
+        let map = [
+            [across * cosine - shear * sine * down, across * sine + shear * cosine * down],
+            [-sine * down, cosine * down],
+        ];
+        let size = image
+            .size
+            .map(|side| f64::from((scale as f32 * side as f32).clamp(self.min_img_size, self.max_img_size)));
+        let interpolation = self.interpolation(image.size, size.map(|side| side as usize), words)?;
+        image.warped(map, size, interpolation, self.fill_value as u8)
+    }
+
+    /// The size of a part that is to be resized, if one is wanted and fits.
+    fn part_to_resize(&self, [height, width]: Size, words: &mut Words) -> Result<Option<Size>> {
+        if let Some([least, most]) = self.crop_sizes().map(|sizes| sizes.map(|side| side as usize)) {
+            ensure!(
+                most <= height.min(width),
+                "the image is {width}x{height}, which is less than max_crop_size"
+            );
+            return Ok(Some([least + words.up_to(most - least); 2]));
+        }
+        let (ratios, areas) = (self.aspect_ratios(), [self.min_random_area, self.max_random_area]);
+        let attempt = |_| {
+            let area = (height * width) as f64 * words.uniform(areas[0], areas[1]);
+            let ratio = words.uniform(ratios[0], ratios[1]);
+            let ratio = if words.coin() { ratio.recip() } else { ratio };
+            let part = [area / ratio, area * ratio].map(|square| square.sqrt().round() as usize);
+            ((1..=height).contains(&part[0]) && (1..=width).contains(&part[1])).then_some(part)
+        };
+        let is_wanted = self.random_resized_crop && [ratios, areas] != [[1.0; 2]; 2];
+        Ok(is_wanted.then(|| (0..10).find_map(attempt)).flatten())
+    }
+
+    fn crop(&self, mut image: Image, size: Size, words: &mut Words) -> Result<Image> {
+        let part = self.part_to_resize(image.size, words)?;
+        for axis in [0, 1] {
+            if part.is_none() && image.size[axis] < size[axis] {
+                let zoom = size[axis] as f32 / image.size[axis] as f32;
+                let mut larger = image.size.map(|side| side.max((zoom * side as f32) as usize));
+                larger[axis] = size[axis];
+                image = self.resized(image, larger, words)?;
+            }
+        }
+        let is_random = self.rand_crop || (self.random_resized_crop && part.is_some());
+        let part = part.unwrap_or(size);
+        let slack = [0, 1].map(|axis| image.size[axis] - part[axis]);
+        let corner = slack.map(|slack| if is_random { words.up_to(slack) } else { slack / 2 });
+        self.resized(image.cropped(corner, part)?, size, words)
+    }
+}

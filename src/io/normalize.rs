@@ -1,0 +1,152 @@
+//! The last step of `ImageRecordIter`: from pixels to mirrored, centred and scaled planes.
+
+use std::path::Path;
+
+use crate::array::format::ArrayList;
+use crate::array::{Array, Buffer};
+use crate::device::Device;
+use crate::dtype::{DType, Element};
+use crate::error::{Error, Result};
+use crate::files;
+use crate::image::{Image, nearest};
+use crate::memory::Scratch;
+use crate::ops::random::Words;
+use crate::shape::Spec;
+
+parameters! {
+    pub struct Normalization {
+        /// Whether every image is mirrored.
+        mirror: bool = false,
+        /// Whether half of the images are.
+        rand_mirror: bool = false,
+        /// A file with one array of data_shape, to subtract. If it doesn't exist, the mean image is saved there.
+        mean_img: String = String::new(),
+        /// Subtracted from the red channel, or the only one.
+        mean_r: f32 = 0.0,
+        /// Subtracted from the green channel.
+        mean_g: f32 = 0.0,
+        /// Subtracted from the blue channel.
+        mean_b: f32 = 0.0,
+        /// Subtracted from the opacity.
+        mean_a: f32 = 0.0,
+        /// Then divides the red channel, or the only one.
+        std_r: f32 = 1.0,
+        /// Then divides the green channel.
+        std_g: f32 = 1.0,
+        /// Then divides the blue channel.
+        std_b: f32 = 1.0,
+        /// Then divides the opacity.
+        std_a: f32 = 1.0,
+        /// Multiplies the result.
+        scale: f32 = 1.0,
+        /// How far from 1 a random factor on the centred pixels may be.
+        max_random_contrast: f32 = 0.0,
+        /// How far from 0 a random amount that is added to them may be.
+        max_random_illumination: f32 = 0.0,
+    }
+}
+
+pub struct Normalizer {
+    given: Normalization,
+    /// That of one image in a batch.
+    pub spec: Spec,
+    /// What is subtracted from each of its elements.
+    means: Buffer,
+}
+
+impl Normalizer {
+    /// `images` are read only if their mean is wanted and has not been saved yet.
+    pub fn new(
+        given: Normalization,
+        spec: Spec,
+        images: impl ExactSizeIterator<Item = Result<Image>>,
+    ) -> Result<Self> {
+        let (of_channels, has_file) =
+            ([given.mean_r, given.mean_g, given.mean_b, given.mean_a], !given.mean_img.is_empty());
+        ensure!(!has_file || of_channels == [0.0; 4], "give mean_img or the means of the channels, not both");
+        ensure!(!given.deviations().contains(&0.0), "std_r, std_g, std_b and std_a may not be 0");
+        let is_unscaled = given.deviations() == [1.0; 4]
+            && [given.scale, given.max_random_contrast, given.max_random_illumination] == [1.0, 0.0, 0.0];
+        ensure!(
+            spec.dtype.is_float()
+                || (is_unscaled && (spec.dtype != DType::Uint8 || (!has_file && of_channels == [0.0; 4]))),
+            "batches of type {} can't be scaled, nor those of uint8 centred; use dtype float32",
+            spec.dtype
+        );
+        let mut means = Buffer::new(Spec::new(spec.shape.clone(), DType::Float32), Device::CPU)?;
+        let (path, pixels) = (files::local_path(given.mean_img.as_bytes())?, spec.shape[1] * spec.shape[2]);
+        if !has_file {
+            means
+                .view_mut()
+                .data_mut()
+                .chunks_mut(pixels)
+                .zip(of_channels)
+                .for_each(|(plane, mean)| plane.fill(mean));
+        } else if path.exists() {
+            load_mean(path, &mut means)?;
+        } else if images.len() > 0 {
+            average(images, means.view_mut().data_mut())?;
+            let saved = Array::from(Buffer::copy_of(means.view(), Device::CPU)?);
+            ArrayList { arrays: vec![Some(saved)], names: vec!["mean_img".into()] }.save(path, false)?;
+        }
+        Ok(Self { given, spec, means })
+    }
+
+    /// `planes` has room for the elements of one image.
+    pub fn store(&self, image: &Image, words: &mut Words, planes: &mut [u8]) {
+        with_type!(any self.spec.dtype, T => self.store_as::<T>(image, words, bytemuck::cast_slice_mut(planes)))
+    }
+
+    fn store_as<T: Element>(&self, image: &Image, words: &mut Words, planes: &mut [T]) {
+        let (given, [height, width]) = (&self.given, image.size);
+        let is_mirrored = given.mirror || (given.rand_mirror && words.coin());
+        let (contrast, light) =
+            (1.0 + words.within(given.max_random_contrast), words.within(given.max_random_illumination));
+        let means = self.means.view().data::<f32>().chunks(width);
+        for (index, (target, means)) in planes.chunks_mut(width).zip(means).enumerate() {
+            let (channel, row) = (index / height, index % height);
+            let [factor, shift] =
+                [contrast, light].map(|x| x as f32 * given.scale / given.deviations()[channel]);
+            let pixels = image.bytes[row * width * image.channels..].chunks_exact(image.channels);
+            for ((element, pixel), mean) in target.iter_mut().zip(pixels).zip(means) {
+                *element = nearest(((f32::from(pixel[channel]) - mean) * factor + shift).into());
+            }
+            if is_mirrored {
+                target.reverse();
+            }
+        }
+    }
+}
+
+impl Normalization {
+    fn deviations(&self) -> [f32; 4] {
+        [self.std_r, self.std_g, self.std_b, self.std_a]
+    }
+}
+
+fn load_mean(path: &Path, means: &mut Buffer) -> Result<()> {
+    match &ArrayList::load(path)?.arrays[..] {
+        [Some(saved)] if *saved.spec() == means.view().spec() => {
+            saved.read(|saved| means.view_mut().copy_from(saved))
+        }
+        _ => Err(Error::bad_file(format!(
+            "mean_img {} must hold one array of {}",
+            files::shown(path),
+            means.view().spec()
+        ))),
+    }
+}
+
+fn average(images: impl ExactSizeIterator<Item = Result<Image>>, planes: &mut [f32]) -> Result<()> {
+    let (count, mut sums) = (images.len() as f64, Scratch::<u64>::zeroed(planes.len())?);
+    for image in images {
+        let image = image?;
+        for (channel, sums) in sums.chunks_mut(planes.len() / image.channels).enumerate() {
+            sums.iter_mut()
+                .zip(image.bytes.chunks(image.channels))
+                .for_each(|(sum, pixel)| *sum += u64::from(pixel[channel]));
+        }
+    }
+    planes.iter_mut().zip(&*sums).for_each(|(mean, &sum)| *mean = (sum as f64 / count) as f32);
+    Ok(())
+}

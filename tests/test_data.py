@@ -1,0 +1,282 @@
+"""RecordIO files and the built-in iterators."""
+
+import ctypes
+import functools
+from pathlib import Path
+
+import mxnet as mx
+import numpy as np
+import pytest
+
+from harness import images, library
+from harness.allocation import Task, sweep
+from harness.images import MAGIC
+from harness.oracle import assert_agrees, oracle
+from harness.process import run_snippet
+from harness.trials import run_trials
+
+RECORDS = [b"", b"abc", MAGIC, MAGIC * 3, b"a" + MAGIC, b"abcd" + MAGIC + b"e", bytes(100_001)]
+
+
+def write(path):
+    writer = mx.recordio.MXIndexedRecordIO(path + ".idx", path, "w")
+    for key, record in enumerate(RECORDS):
+        writer.write_idx(key, record)
+    writer.close()
+    return Path(path).read_bytes(), Path(path + ".idx").read_bytes()
+
+
+def test_records_are_written_as_the_reference_writes_them_and_read_back(tmp_path):
+    path = str(tmp_path / "x.rec")
+    assert write(path) == oracle(write, path)
+    reader = mx.recordio.MXIndexedRecordIO(path + ".idx", path, "r")
+    assert list(iter(reader.read, None)) == RECORDS
+    assert [reader.read_idx(key) for key in reversed(reader.keys)] == RECORDS[::-1]
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (MAGIC + b"\x09\0\0\0abcd", "cut short"),
+        (MAGIC[:3], "cut short"),
+        (MAGIC + b"\0\0\0\x20", "cut short"),
+        (MAGIC + b"\0\0\0\x60", "out of order"),
+        (b"<html></html>", "download"),
+    ],
+)
+def test_a_damaged_record_is_an_error(contents, message, tmp_path):
+    (tmp_path / "x").write_bytes(contents)
+    with pytest.raises(mx.MXNetError, match=f"byte 0.*{message}"):
+        mx.recordio.MXRecordIO(str(tmp_path / "x"), "r").read()
+
+
+def test_a_failed_write_raises_no_signal_and_leaves_whole_records(tmp_path):
+    run_snippet(f"""
+        import pytest, resource, signal
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        writer = mx.recordio.MXRecordIO("{tmp_path}/x", "w")
+        with pytest.raises(mx.MXNetError, match="can't write"):
+            writer.write(bytes(200))
+        writer.write(b"after")
+        assert list(iter(mx.recordio.MXRecordIO("{tmp_path}/x", "r").read, None)) == [b"after"]
+    """)
+
+
+@pytest.fixture
+def valid(tmp_path):
+    """Parameters for each iterator, with files of seven examples."""
+
+    def saved(name, contents):
+        (tmp_path / name).write_bytes(contents if isinstance(contents, bytes) else contents.encode())
+        return str(tmp_path / name)
+
+    pictures = [images.png(images.pixels(12, 17, seed=seed)) for seed in range(7)]
+    return {
+        "CSVIter": {
+            "data_csv": saved("csv", "".join(f"{row},{-row},3,4\n" for row in range(7))),
+            "label_csv": saved("labels.csv", "".join(f"{row}\n" for row in range(7))),
+            "data_shape": (2, 2),
+        },
+        "LibSVMIter": {
+            "data_libsvm": saved("svm", "".join(f"{row} {row}:0.5 8:{row + 1}\n" for row in range(7))),
+            "data_shape": (9,),
+        },
+        "MNISTIter": {
+            "image": saved("digits", images.idx(images.pixels(7, 2, 3))),
+            "label": saved("labels", images.idx(np.arange(7, dtype="uint8"))),
+            "shuffle": False,
+        },
+        "ImageRecordIter": {"path_imgrec": saved("rec", images.records(pictures)), "data_shape": (3, 8, 10)},
+    }
+
+
+def contents(batch):
+    return [(x.stype, x.asnumpy()) for x in batch.data + batch.label], batch.pad
+
+
+def epochs(name, parameters, count=3):
+    iterator, seen = getattr(mx.io, name)(**{"batch_size": 3} | parameters), []
+    for _ in range(count):
+        seen.append([contents(batch) for batch in iterator])
+        iterator.reset()
+    return seen
+
+
+def column(which, name, parameters, count=1):
+    """The data (0) or the labels (1) of each epoch."""
+    seen = epochs(name, parameters | {"batch_size": 1}, count)
+    return np.array([[batch[0][which][1][0] for batch in epoch] for epoch in seen])
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("CSVIter", {}),
+        ("CSVIter", {"dtype": "int64", "label_csv": "NULL"}),
+        ("LibSVMIter", {}),
+        ("MNISTIter", {}),
+        ("MNISTIter", {"flat": True, "num_parts": 2, "part_index": 1, "batch_size": 2}),
+        ("ImageRecordIter", {}),
+        ("ImageRecordIter", {"num_parts": 2, "part_index": 1, "batch_size": 2}),
+        ("ImageRecordIter", {"mirror": True, "mean_r": 9, "mean_b": 99, "std_g": 50, "scale": 0.5}),
+        ("ImageRecordIter", {"pad": 3, "fill_value": 7, "data_shape": (3, 16, 22)}),
+        ("ImageRecordIter", {"resize": 9, "inter_method": 0, "dtype": "uint8"}),
+        ("ImageRecordIter", {"dtype": "int8", "mean_r": 128, "mean_g": 100}),
+    ],
+)
+def test_batches_are_those_of_the_reference(name, changes, valid):
+    assert_agrees(epochs, name, valid[name] | changes)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"resize": 20, "inter_method": 9},
+        {"data_shape": (3, 15, 30)},
+        {"data_shape": (1, 8, 8)},
+        {"min_crop_size": 11, "max_crop_size": 11},
+        {"min_random_scale": 1.25, "max_random_scale": 1.25},
+        {"rotate": 90, "inter_method": 2},
+        {"rotate_list": "30", "fill_value": 0},
+    ],
+)
+def test_geometry_is_close_to_that_of_the_reference(changes, valid):
+    arguments = 0, "ImageRecordIter", valid["ImageRecordIter"] | changes
+    difference = np.abs(column(*arguments) - oracle(column, *arguments))
+    assert difference.max() <= 2
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"rand_crop": True, "rand_mirror": True},
+        {"random_resized_crop": True, "min_random_area": 0.2, "max_aspect_ratio": 0.3},
+        {"max_rotate_angle": 20, "max_shear_ratio": 0.2, "max_aspect_ratio": 0.2},
+        {"brightness": 0.4, "contrast": 0.4, "saturation": 0.4, "pca_noise": 0.1},
+        {"random_h": 30, "random_s": 50, "random_l": 50},
+        {"max_random_contrast": 0.3, "max_random_illumination": 20},
+    ],
+)
+def test_random_augmentations_are_as_strong_as_those_of_the_reference(changes, valid):
+    name, plain = "ImageRecordIter", valid["ImageRecordIter"]
+    arguments, original = (0, name, plain | changes, 60), column(0, name, plain)
+    ours, theirs = column(*arguments), oracle(column, *arguments)
+    assert np.abs(ours - original).mean() == pytest.approx(np.abs(theirs - original).mean(), rel=0.15)
+    assert np.array_equal(ours[:2], column(0, name, plain | changes, 2))
+
+
+def test_shuffling_and_partitions_keep_each_example_once(valid):
+    orders = column(1, "ImageRecordIter", valid["ImageRecordIter"] | {"shuffle": True}, 3)
+    assert (np.sort(orders) == np.arange(7)).all()
+    assert len(set(map(tuple, orders))) == 3
+    for name in "LibSVMIter", "MNISTIter", "ImageRecordIter":
+        parts = [column(1, name, valid[name] | {"num_parts": 3, "part_index": at}) for at in range(3)]
+        assert np.hstack(parts).tolist() == [list(range(7))]
+
+
+def test_an_index_a_list_of_labels_and_a_mean_image(valid, tmp_path):
+    name, plain = "ImageRecordIter", valid["ImageRecordIter"]
+    (tmp_path / "list").write_text("".join(f"{10 + i}\t{i}\t-1\tx.png\n" for i in range(7)))
+    (tmp_path / "index").write_text("10\t0\n")
+    assert_agrees(epochs, name, plain | {"path_imglist": str(tmp_path / "list"), "label_width": 2})
+    assert column(1, name, plain | {"path_imgidx": str(tmp_path / "index")}).tolist() == [[0]]
+    centred = plain | {"mean_img": str(tmp_path / "mean")}
+    assert np.abs(column(0, name, centred).mean(axis=1)).max() < 1e-3
+    assert_agrees(epochs, name, centred)
+
+
+def test_a_batch_with_a_damaged_image_is_passed_over(valid):
+    good, parameters = images.png(images.pixels(8, 10)), valid["ImageRecordIter"]
+    Path(parameters["path_imgrec"]).write_bytes(images.records([good, good[:99], good]))
+    iterator = mx.io.ImageRecordIter(**parameters, batch_size=1)
+    assert iterator.next().index == [10]
+    with pytest.raises(mx.MXNetError, match=r"record at byte \d+: the PNG image is damaged"):
+        iterator.next()
+    assert iterator.next().index == [12]
+
+
+def read_text(name, text, folder):
+    (folder / "text").write_bytes(text.encode())
+    key = {"CSVIter": "data_csv", "LibSVMIter": "data_libsvm"}[name]
+    parameters = {key: str(folder / "text"), "data_shape": (2,), "batch_size": 1}
+    return [batch[0][0][1][0].tolist() for batch in epochs(name, parameters, 1)[0]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("CSVIter", "\ufeff1,2.5\r\n\r\n-3,4\r\n"),
+        ("CSVIter", " 1 , 2.5\r-3e0,\t+4."),
+        ("CSVIter", '"1","2.5",,\n,,,\n"-3",4,,\n\x1a'),
+        ("LibSVMIter", "\ufeff# note\r\n+1 0:1 1:2.5 \r\n\r\n-1\tqid:3  1:4 0:-3 # note"),
+    ],
+)
+def test_text_as_people_save_it(name, text, tmp_path):
+    assert read_text(name, text, tmp_path) == [[1, 2.5], [-3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("CSVIter", "x,y\n1,2\n", "line 1: column 1.*header row"),
+        ("CSVIter", "1,2\r\n\r\n1,5;2,5\r\n", "line 3.*only commas"),
+        ("CSVIter", "1,2\n1,2,3\n", "line 2.*3 numbers"),
+        ("CSVIter", "1,2\n,2\n", "line 2.*missing"),
+        ("CSVIter", "1,1e39\n", "line 1.*type float32"),
+        ("LibSVMIter", "1 0:1\n1 2:1\n", "line 2.*start at 0"),
+        ("LibSVMIter", "0:1 1:1\n", "line 1.*not a label"),
+        ("LibSVMIter", "1 0:1,5\n", "line 1.*not a number"),
+        ("LibSVMIter", "1 0:1 0:2\n", "line 1.*twice"),
+    ],
+)
+def test_ambiguous_text_is_an_error(name, text, message, tmp_path):
+    with pytest.raises(mx.MXNetError, match=message):
+        read_text(name, text, tmp_path)
+
+
+def test_an_unknown_parameter_is_an_error(valid):
+    for name, parameters in valid.items():
+        with pytest.raises(mx.MXNetError, match="no parameter 'shufle'"):
+            epochs(name, parameters | {"shufle": True})
+
+
+def listed_parameters():
+    count, creators, listed = ctypes.c_uint(), ctypes.POINTER(ctypes.c_void_p)(), set()
+    mx.base._LIB.MXListDataIters(ctypes.byref(count), ctypes.byref(creators))
+    for creator in creators[: count.value]:
+        texts, lists = [ctypes.c_char_p() for _ in "12"], [ctypes.POINTER(ctypes.c_char_p)() for _ in "123"]
+        mx.base._LIB.MXDataIterGetIterInfo(ctypes.c_void_p(creator), *map(ctypes.byref, (*texts, count, *lists)))
+        listed |= {(texts[0].value, lists[0][at], lists[1][at]) for at in range(count.value)}
+    return sorted(listed)
+
+
+def test_every_parameter_of_the_reference_is_listed():
+    missing = set(map(tuple, oracle(listed_parameters))) - set(listed_parameters())
+    assert [each for each in missing if each[0] != b"ImageDetRecordIter"] == []
+
+
+def advancing(name, parameters):
+    iterator, more = getattr(mx.io, name)(**parameters, batch_size=4), ctypes.c_int()
+    return Task(
+        lambda: library.call("MXDataIterNext", iterator.handle, ctypes.byref(more)),
+        observe=lambda _: [iterator.getdata().asnumpy(), iterator.getlabel(), iterator.getpad()],
+    )
+
+
+def opening(name, parameters):
+    return Task(lambda: getattr(mx.io, name)(**parameters, batch_size=2), observe=lambda it: contents(it.next()))
+
+
+@pytest.mark.parametrize("name", ["CSVIter", "LibSVMIter", "MNISTIter", "ImageRecordIter"])
+def test_running_out_of_memory_loses_no_batch(name, valid, thorough):
+    parameters = valid[name]
+    if name == "ImageRecordIter":
+        files = [images.files()[file] for file in ("420.jpg", "3.png", "progressive.jpg", "24.bmp")]
+        Path(parameters["path_imgrec"]).write_bytes(images.records(files + files[:2]))
+        parameters |= {"shuffle": True, "resize": 12, "rand_crop": True, "rotate": 10}
+    if name == "MNISTIter":
+        Path(parameters["image"]).write_bytes(images.idx(images.pixels(8, 2, 3)))
+        Path(parameters["label"]).write_bytes(images.idx(np.arange(8, dtype="uint8")))
+    for task in [advancing, opening][: 1 + thorough]:
+        run_trials(sweep, f"{task.__name__} {name}", functools.partial(task, name, parameters))
