@@ -68,7 +68,9 @@ def valid(tmp_path):
     """Parameters for each iterator, with files of seven examples."""
 
     def saved(name, contents):
-        (tmp_path / name).write_bytes(contents if isinstance(contents, bytes) else contents.encode())
+        (tmp_path / name).write_bytes(
+            contents if isinstance(contents, bytes) else contents.encode()
+        )
         return str(tmp_path / name)
 
     pictures = [images.png(images.pixels(12, 17, seed=seed)) for seed in range(7)]
@@ -79,7 +81,9 @@ def valid(tmp_path):
             "data_shape": (2, 2),
         },
         "LibSVMIter": {
-            "data_libsvm": saved("svm", "".join(f"{row} {row}:0.5 8:{row + 1}\n" for row in range(7))),
+            "data_libsvm": saved(
+                "svm", "".join(f"{row} {row}:0.5 8:{row + 1}\n" for row in range(7))
+            ),
             "data_shape": (9,),
         },
         "MNISTIter": {
@@ -87,7 +91,10 @@ def valid(tmp_path):
             "label": saved("labels", images.idx(np.arange(7, dtype="uint8"))),
             "shuffle": False,
         },
-        "ImageRecordIter": {"path_imgrec": saved("rec", images.records(pictures)), "data_shape": (3, 8, 10)},
+        "ImageRecordIter": {
+            "path_imgrec": saved("rec", images.records(pictures)),
+            "data_shape": (3, 8, 10),
+        },
     }
 
 
@@ -162,7 +169,9 @@ def test_random_augmentations_are_as_strong_as_those_of_the_reference(changes, v
     name, plain = "ImageRecordIter", valid["ImageRecordIter"]
     arguments, original = (0, name, plain | changes, 60), column(0, name, plain)
     ours, theirs = column(*arguments), oracle(column, *arguments)
-    assert np.abs(ours - original).mean() == pytest.approx(np.abs(theirs - original).mean(), rel=0.15)
+    assert np.abs(ours - original).mean() == pytest.approx(
+        np.abs(theirs - original).mean(), rel=0.15
+    )
     assert np.array_equal(ours[:2], column(0, name, plain | changes, 2))
 
 
@@ -171,7 +180,9 @@ def test_shuffling_and_partitions_keep_each_example_once(valid):
     assert (np.sort(orders) == np.arange(7)).all()
     assert len(set(map(tuple, orders))) == 3
     for name in "LibSVMIter", "MNISTIter", "ImageRecordIter":
-        parts = [column(1, name, valid[name] | {"num_parts": 3, "part_index": at}) for at in range(3)]
+        parts = [
+            column(1, name, valid[name] | {"num_parts": 3, "part_index": at}) for at in range(3)
+        ]
         assert np.hstack(parts).tolist() == [list(range(7))]
 
 
@@ -245,8 +256,13 @@ def listed_parameters():
     count, creators, listed = ctypes.c_uint(), ctypes.POINTER(ctypes.c_void_p)(), set()
     mx.base._LIB.MXListDataIters(ctypes.byref(count), ctypes.byref(creators))
     for creator in creators[: count.value]:
-        texts, lists = [ctypes.c_char_p() for _ in "12"], [ctypes.POINTER(ctypes.c_char_p)() for _ in "123"]
-        mx.base._LIB.MXDataIterGetIterInfo(ctypes.c_void_p(creator), *map(ctypes.byref, (*texts, count, *lists)))
+        texts, lists = (
+            [ctypes.c_char_p() for _ in "12"],
+            [ctypes.POINTER(ctypes.c_char_p)() for _ in "123"],
+        )
+        mx.base._LIB.MXDataIterGetIterInfo(
+            ctypes.c_void_p(creator), *map(ctypes.byref, (*texts, count, *lists))
+        )
         listed |= {(texts[0].value, lists[0][at], lists[1][at]) for at in range(count.value)}
     return sorted(listed)
 
@@ -265,7 +281,10 @@ def advancing(name, parameters):
 
 
 def opening(name, parameters):
-    return Task(lambda: getattr(mx.io, name)(**parameters, batch_size=2), observe=lambda it: contents(it.next()))
+    return Task(
+        lambda: getattr(mx.io, name)(**parameters, batch_size=2),
+        observe=lambda it: contents(it.next()),
+    )
 
 
 @pytest.mark.parametrize("name", ["CSVIter", "LibSVMIter", "MNISTIter", "ImageRecordIter"])

@@ -1,4 +1,4 @@
-"""Sharing memory with other libraries by DLPack, and running their functions in the engine's order."""
+"""Sharing memory with other libraries by DLPack, and running their functions in order."""
 
 import ctypes
 import sys
@@ -22,7 +22,9 @@ class Exported:
         return self.array.to_dlpack_for_write()
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "uint8", "int8", "int32", "int64"])
+@pytest.mark.parametrize(
+    "dtype", ["float16", "float32", "float64", "uint8", "int8", "int32", "int64"]
+)
 def test_numpy_sees_an_array_and_keeps_it_alive(dtype):
     before, array = keel.statistic("live_bytes"), mx.nd.ones((3, 2), dtype=dtype)
     view = np.from_dlpack(Exported(array[1:]))

@@ -1,4 +1,4 @@
-"""Decoding and resizing against 1.9.1's OpenCV. docs/data.md gives the bounds that are asserted here."""
+"""Decoding and resizing against 1.9.1's OpenCV. docs/data.md gives these bounds."""
 
 import mxnet as mx
 import numpy as np
@@ -26,7 +26,9 @@ def decode(contents, flag=1):
 @pytest.mark.parametrize("flag", [0, 1])
 @pytest.mark.parametrize("name", FILES)
 def test_decoding(name, flag):
-    assert distance(decode, FILES[name], flag) <= (1 if name == "cmyk.jpg" or (flag == 0 and "jpg" not in name) else 0)
+    assert distance(decode, FILES[name], flag) <= (
+        1 if name == "cmyk.jpg" or (flag == 0 and "jpg" not in name) else 0
+    )
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -57,7 +59,9 @@ def test_a_file_that_is_cut_short_is_an_error(name):
 
 def test_stray_bytes_between_the_segments_of_a_jpeg_are_passed_over():
     clean = FILES["420.jpg"]
-    assert np.array_equal(decode(clean[:20] + bytes(5) + clean[20:]).asnumpy(), decode(clean).asnumpy())
+    assert np.array_equal(
+        decode(clean[:20] + bytes(5) + clean[20:]).asnumpy(), decode(clean).asnumpy()
+    )
 
 
 @pytest.mark.parametrize(("contents", "what"), [(b"GIF89a", "GIF"), (b"<html>", "download")])
@@ -87,7 +91,11 @@ def test_a_file_is_read_anew_each_time(tmp_path):
 
 def prepare():
     image = mx.image.imdecode(images.png(images.pixels(20, 30))).astype("float32")
-    steps = transforms.Resize(16, keep_ratio=True), transforms.CenterCrop(12), transforms.CropResize(1, 2, 8, 8, 6, 1)
+    steps = (
+        transforms.Resize(16, keep_ratio=True),
+        transforms.CenterCrop(12),
+        transforms.CropResize(1, 2, 8, 8, 6, 1),
+    )
     pipeline = transforms.Compose([*steps, transforms.ToTensor(), transforms.Normalize(0.5, 0.2)])
     return pipeline(image), mx.image.center_crop(mx.image.resize_short(image, 12), (8, 8))[0] / 255
 

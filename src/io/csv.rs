@@ -98,17 +98,18 @@ fn parse_row<T: Element>(line: &str, row: &mut [T], parameter: &str) -> Result<(
 
 /// Says what is probably behind a field that is not a number.
 fn explained(field: &str, error: Error) -> Error {
-    let has_digits = field.contains(|c: char| c.is_ascii_digit());
     let advice = match field {
         _ if field.parse::<f64>().is_ok() => return error,
         "" => return Error::invalid("the value is missing; write a number, or nan"),
-        _ if field.contains([';', '\t', '|']) || (has_digits && field.contains(' ')) => {
+        _ if field.starts_with(|c: char| c.is_alphabetic() || c == '#')
+            || !field.contains(char::is_numeric) =>
+        {
+            "remove any header row, title, comment or column of text, and write a missing value as nan"
+        }
+        _ if field.contains([';', '\t', '|', ' ']) => {
             "only commas may separate the values, and a number has no spaces"
         }
-        _ if field.starts_with(char::is_alphabetic) || !has_digits => {
-            "remove any header row, title or column of text"
-        }
-        _ => "write it with a decimal point, and without units or thousands separators",
+        _ => "write it like -1234.5, in ASCII and without units or thousands separators",
     };
     Error::invalid(format!("{} is not a number; {advice}", quoted(field)))
 }

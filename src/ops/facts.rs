@@ -82,6 +82,10 @@ impl<'a, F: Fact> Facts<'a, F> {
         self.outputs.len()
     }
 
+    pub fn name_of_input(&self, input: usize) -> String {
+        self.op.name_of_input(input)
+    }
+
     pub fn input(&self, input: usize) -> F {
         self.inputs[input].clone()
     }

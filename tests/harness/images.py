@@ -19,12 +19,16 @@ def png(image, size=None):
     """`size` is a height and a width for the header to claim."""
 
     def chunk(kind, body):
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
 
     (height, width), color = size or image.shape[:2], {1: 0, 2: 4, 3: 2, 4: 6}[image.shape[2]]
     header = struct.pack(">2I5B", width, height, 8 * image.itemsize, color, 0, 0, 0)
     rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in image))
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    return (
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    )
 
 
 def bmp(image):

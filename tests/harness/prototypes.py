@@ -44,7 +44,12 @@ def _parse():
 
 
 FUNCTIONS, CALLBACK_TYPES = _parse()
-_CALLERS_STRUCTURES = "DLManagedTensorHandle", "ContextHandle", "EngineFnPropertyHandle", "EngineVarHandle"
+_CALLERS_STRUCTURES = (
+    "DLManagedTensorHandle",
+    "ContextHandle",
+    "EngineFnPropertyHandle",
+    "EngineVarHandle",
+)
 
 
 def is_handle(parameter):
@@ -129,7 +134,9 @@ class World:
         return [bytes(self.folder / "table"), b"1", b"1"]
 
     def iterator(self):
-        return self.keep(mx.io.CSVIter(data_csv=self.table()[0].decode(), data_shape=1, batch_size=1)).handle.value
+        return self.keep(
+            mx.io.CSVIter(data_csv=self.table()[0].decode(), data_shape=1, batch_size=1)
+        ).handle.value
 
     def records(self, role="Reader"):
         (self.folder / "records").write_bytes(images.records([b""]))
@@ -172,7 +179,8 @@ class World:
 
     def freed(self, kind):
         """A handle that has been freed, or None for a kind that never is."""
-        renamed = {"RecordIO": "MXRecordIOReaderFree", 
+        renamed = {
+            "RecordIO": "MXRecordIOReaderFree",
             "CachedOp": "MXFreeCachedOp",
             "Predictor": "MXPredFree",
             "Profile": "MXProfileDestroyHandle",
@@ -230,6 +238,7 @@ _DLPACK = DLManagedTensor((ctypes.addressof(_ELEMENT), (1, 0), 0, (2, 32, 1)))
 
 # Where 1, "data" or any live object would not do: a pattern for "function parameter", and a value.
 HINTS = {
+    r"MXDataIterGetIndex out_index": [0],
     r"\w+ (dev_id|dev|index|out_index|idx|dtype|slice_begin|step|nth|aux_len|is_np_shape)": 0,
     r"\w+ (dtypes|stypes|arg_type_data|type_codes)": [0],
     r"MXExecutorBind\w* aux_states": [None],
@@ -297,7 +306,7 @@ def to_c(parameter, value):
     """Lists get room to spare, since the call may write to them."""
     element = INTEGERS.get(parameter.base) if parameter.stars < 2 else None
     if isinstance(value, list):
-        kind = ctypes.c_char_p if isinstance(value[0], bytes) else element or ctypes.c_void_p
+        kind = ctypes.c_char_p if bytes in map(type, value) else element or ctypes.c_void_p
         return (kind * 16)(*value)
     if isinstance(value, bytes):
         return ctypes.c_char_p(value)

@@ -84,7 +84,12 @@ ROWS += [
         same_factor("saturation", 0.5).expect(saturated),
         same_factor("hue", 0.3).tolerance(float32=1e-3),
         row(
-            "_image_random_color_jitter", PIXELS, brightness=0.1, contrast=0.1, saturation=0.1, hue=0.02
+            "_image_random_color_jitter",
+            PIXELS,
+            brightness=0.1,
+            contrast=0.1,
+            saturation=0.1,
+            hue=0.02,
         ).check(is_within(120)),
         *(
             row("_image_resize", (6, 7, 3), size=size, interp=interp)
@@ -109,7 +114,9 @@ ROWS += [
             row("_cvcopyMakeBorder", (3, 4, 3), top=1, bot=7, left=9, right=2, type=kind, value=3)
             for kind in range(5)
         ),
-        row("_cvcopyMakeBorder", PIXELS, top=1, bot=0, left=0, right=2, values=(7.5, 300)).types("uint8"),
+        row("_cvcopyMakeBorder", PIXELS, top=1, bot=0, left=0, right=2, values=(7.5, 300)).types(
+            "uint8"
+        ),
         row("_cvimdecode", FILE).data_dependent(),
         row("_cvimdecode", FILE, to_rgb=False).data_dependent(),
         row("_cvimread", filename=str(images.SAMPLES / "palette.png")).data_dependent(),

@@ -75,11 +75,13 @@ impl Decode {
         };
         let contents = self.contents.lock();
         match &self.filename {
-            Some(name) => open(&contents).map_err(|error| error.during(quoted(name))),
+            Some(name) => {
+                open(&contents).map_err(|error| error.during(format_args!("filename {}", quoted(name))))
+            }
             None if inputs[0].device().is_gpu() => {
                 bail!("buf is on {}, but must be in host memory", inputs[0].device())
             }
-            None => open(inputs[0].bytes()),
+            None => open(inputs[0].bytes()).map_err(|error| error.during("buf")),
         }
     }
 }
@@ -100,7 +102,8 @@ impl Operator for Decode {
 
     fn measure(&self, inputs: &[Tensor], shapes: &mut Shapes) -> Result<()> {
         if let Some(name) = &self.filename {
-            self.contents.replace(files::read_all(files::local_path(name.as_bytes())?)?);
+            let contents = files::local_path(name.as_bytes()).and_then(files::read_all);
+            self.contents.replace(contents.map_err(|error| error.during("filename"))?);
         }
         self.with_image(inputs, |image| {
             shapes.set_output(0, [Some(image.size()[0]), Some(image.size()[1]), None])

@@ -89,7 +89,7 @@ fn positive_size(width: i64, height: i64) -> Result<Size> {
 fn infer_size(shapes: &mut Shapes, size: impl FnOnce(Option<Size>) -> Result<Option<Size>>) -> Result<()> {
     let Some(mut dims) = shapes.input(0).dims().map(Axes::from_slice) else { return Ok(()) };
     let first = first_axis(dims.len())?;
-    ensure!(!dims[first..].contains(&Some(0)), "the image is empty");
+    ensure!(!dims[first..].contains(&Some(0)), "{} is an empty image", shapes.name_of_input(0));
     let size = size(dims[first].zip(dims[first + 1]).map(Size::from))?;
     dims[first..first + 2].copy_from_slice(&size.map_or([None; 2], |size| size.map(Some)));
     shapes.set_output(0, dims)
@@ -128,7 +128,7 @@ impl Formula for Crop {
         infer_size(shapes, |size| {
             ensure!(
                 size.is_none_or(|[height, width]| bottom <= height && right <= width),
-                "the rows {top}:{bottom} and the columns {left}:{right} are not all within the image"
+                "x, y, width and height give rows {top}:{bottom} and columns {left}:{right}, not all within the image"
             );
             Ok(Some([bottom - top, right - left]))
         })
