@@ -146,7 +146,12 @@ def test_forward(row, dtype, case):
 
 
 @applies(
-    lambda row, _: succeeds(row) and Support.GPU not in library.support(row.operator),
+    # `_cvimread` has neither an input nor a `ctx`, so it is never called on a GPU.
+    lambda row, _: (
+        succeeds(row)
+        and row.operator != "_cvimread"
+        and Support.GPU not in library.support(row.operator)
+    ),
     forward=True,
     contexts=["gpu"],
 )

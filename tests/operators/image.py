@@ -81,6 +81,8 @@ ROWS += [
         same_factor("brightness", 1.5).types("float32", "uint8"),
         same_factor("contrast", 0.5).types("float32", "uint8"),
         same_factor("contrast", 0.5, (4, 5, 1)),
+        # 1.9.1 is right only for pixels whose red and green are 0.
+        same_factor("saturation", 0.5, [[[0, 0, 200], [0, 0, 30]]]),
         same_factor("saturation", 0.5).expect(saturated),
         same_factor("hue", 0.3).tolerance(float32=1e-3),
         row(

@@ -1,5 +1,6 @@
 //! Decoding an image from an array of bytes or from a file.
 
+use crate::device::Device;
 use crate::error::quoted;
 use crate::files;
 use crate::image::Encoded;
@@ -69,7 +70,7 @@ impl Decode {
     }
 
     fn with_image(&self, inputs: &[Tensor], work: impl FnOnce(Encoded) -> Result<()>) -> Result<()> {
-        let open = |bytes| {
+        let open = |bytes: &[u8]| {
             let encoded = Encoded::new(bytes, self.channels)?;
             work(if self.is_upright { encoded.upright() } else { encoded })
         };
@@ -78,10 +79,15 @@ impl Decode {
             Some(name) => {
                 open(&contents).map_err(|error| error.during(format_args!("filename {}", quoted(name))))
             }
-            None if inputs[0].device().is_gpu() => {
-                bail!("buf is on {}, but must be in host memory", inputs[0].device())
+            None => {
+                let copy = inputs[0]
+                    .device()
+                    .is_gpu()
+                    .then(|| Buffer::copy_of(inputs[0], Device::CPU))
+                    .transpose()?;
+                open(copy.as_ref().map_or(inputs[0], Buffer::view).bytes())
+                    .map_err(|error| error.during("buf"))
             }
-            None => open(inputs[0].bytes()).map_err(|error| error.during("buf")),
         }
     }
 }

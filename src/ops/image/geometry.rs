@@ -80,7 +80,7 @@ pub fn definitions() -> Vec<Definition> {
 fn positive_size(width: i64, height: i64) -> Result<Size> {
     ensure!(
         width > 0 && height > 0,
-        "the width is {width} and the height {height}, but both must be positive"
+        "the size has width {width} and height {height}, but both must be positive"
     );
     Ok([height as usize, width as usize])
 }
