@@ -1091,11 +1091,6 @@ int MXRtcCudaKernelCall(CudaKernelHandle handle, int dev_id, void **args, uint32
     uint32_t block_dim_z, uint32_t shared_mem);
 
 /**
- * Always fails: libraries built against the C++ internals of MXNet can not be loaded.
- */
-int MXLoadLib(const char *path, unsigned int verbose);
-
-/**
  * Always fails: there are no legacy functions; use MXImperativeInvoke.
  */
 int MXGetFunction(const char *name, FunctionHandle *out);
@@ -1149,6 +1144,11 @@ int MXKVStoreRunServer(KVStoreHandle handle, MXKVStoreServerController controlle
  * Always fails: the parameter server is not supported.
  */
 int MXKVStoreSendCommmandToServers(KVStoreHandle handle, int cmd_id, const char *cmd_body);
+
+/**
+ * Always fails: libraries built against the C++ internals of MXNet can not be loaded.
+ */
+int MXLoadLib(const char *path, unsigned int verbose);
 
 /**
  * As `MXNDArrayCreateSparseEx64`, with 32-bit dimensions.
