@@ -134,7 +134,9 @@ def test_a_flattened_label_needs_no_shape():
 
 def test_the_size_that_module_parses():
     """Each transpose needs memory beside its input's, and relu reuses that of its input."""
-    executor = sym.relu(sym.transpose(sym.transpose(sym.var("x")))).simple_bind(mx.cpu(), "null", x=(1024, 1024))
+    executor = sym.relu(sym.transpose(sym.transpose(sym.var("x")))).simple_bind(
+        mx.cpu(), "null", x=(1024, 1024)
+    )
     assert executor.debug_str().split("\n")[-3].split()[:3] == ["Total", "8", "MB"]
 
 

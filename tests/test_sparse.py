@@ -3,6 +3,7 @@
 import functools
 import itertools
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import mxnet as mx
 import numpy as np
@@ -321,6 +322,13 @@ def test_a_slice_does_not_visit_empty_rows():
     for _ in range(100):
         tall = tall[1:]
     assert tall.shape == (2**31 - 101, 3)
+
+
+def test_threads_lose_no_update():
+    weight, gradient = nd.zeros((4, 1000)), nd.ones((4, 1000)).tostype("row_sparse")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: nd.sgd_update(weight, gradient, lr=-1, out=weight), range(2000)))
+    assert (weight.asnumpy() == 2000).all()
 
 
 def test_copies_do_not_share_their_values():

@@ -21,9 +21,16 @@ use crate::device::Device;
 use crate::engine::Failure;
 use crate::error::Result;
 use crate::memory::heap;
+use crate::sync::Lock;
 
 /// Runs a kernel of which an input, a target or the result is sparse. The first outputs go to `targets`.
 pub(super) fn run(kernel: &Kernel, inputs: &[Array], targets: &[Array], device: Device) -> Result<Arrays> {
+    /// An update reads and writes its target in several steps, between which another's must not come. It is taken
+    /// before any array's lock, and never around an operator that may call the program back.
+    static UPDATING: Lock<()> = Lock::new(());
+    let is_update = |target: &Array| inputs.iter().any(|input| input.shares_storage(target));
+    let takes_turns = targets.iter().any(is_update) && kernel.op.writes(kernel.mode) != Writes::Composite;
+    let _turn = takes_turns.then(|| UPDATING.lock());
     let formats: SmallVec<[Format; 8]> = heap::collect_small(inputs.iter().map(Array::format))?;
     let specs = heap::collect(inputs.iter().map(Array::spec))?;
     let (format, method) = rule(&kernel.op, &specs, &formats);
@@ -41,8 +48,7 @@ pub(super) fn run(kernel: &Kernel, inputs: &[Array], targets: &[Array], device: 
     }
     for (result, target) in results.iter_mut().zip(targets) {
         let result = std::mem::replace(result, target.clone());
-        let is_update = inputs.iter().any(|input| input.shares_storage(target));
-        let outcome = if is_update { target.update(result) } else { target.assign(result) };
+        let outcome = if is_update(target) { target.update(result) } else { target.assign(result) };
         outcome.map_err(|error| kernel.blame(error, inputs))?;
     }
     Ok(results)
