@@ -6,6 +6,11 @@ use crate::cpu::vector::{Real, Vector, dispatch};
 /// The rows of a register tile. With two or four vectors in each, they fill three quarters of the registers.
 pub const TILE_ROWS: usize = 6;
 
+/// A narrow tile has so little arithmetic in a step that the loop's own instructions, and waiting for the panel to
+/// come from the second-level cache, both show. So it takes this many steps at a time, and fetches that many ahead.
+const UNROLL: usize = 4;
+const AHEAD: usize = 8;
+
 /// The columns of the widest register tile.
 pub fn tile_columns<T: Real>() -> usize {
     fn count<T: Real, V: Vector<T>>() -> usize {
@@ -14,11 +19,11 @@ pub fn tile_columns<T: Real>() -> usize {
     dispatch!(count::<T>())
 }
 
-/// One product of some rows with a packed panel, which has `columns` rounded up to whole vectors in each of its rows.
+/// One product of some rows with packed panels, which lie one after another. Each has [`tile_columns`] in each of its
+/// rows, but the last has what is left of `columns`, rounded up to whole vectors.
 #[derive(Clone, Copy)]
 pub struct Strip<'a, T> {
     pub rows: usize,
-    /// At most [`tile_columns`].
     pub columns: usize,
     pub depth: usize,
     pub left: &'a [T],
@@ -43,19 +48,36 @@ impl<T: Real> Strip<'_, T> {
 
 #[inline(always)]
 unsafe fn multiply_strip<T: Real, V: Vector<T>>(strip: &Strip<T>) {
-    let vectors = strip.columns.div_ceil(V::LANES);
-    assert!(
-        (1..=V::REGISTERS / 8).contains(&vectors) && strip.panel.len() >= strip.depth * vectors * V::LANES
-    );
-    assert!(strip.rows > 0 && strip.depth > 0);
-    assert!(strip.left.len() > (strip.rows - 1) * strip.left_stride + (strip.depth - 1) * strip.left_step);
+    let (width, Strip { rows, columns, depth, .. }) = (V::LANES * V::REGISTERS / 8, *strip);
+    assert!(rows > 0 && depth > 0 && strip.panel.len() >= depth * columns.next_multiple_of(V::LANES));
+    assert!(strip.left.len() > (rows - 1) * strip.left_stride + (depth - 1) * strip.left_step);
+    let from = |first: usize| Strip {
+        columns: width.min(columns - first),
+        panel: &strip.panel[first * depth..],
+        output: strip.output.wrapping_add(first),
+        ..*strip
+    };
+    let mut first = 0;
     // SAFETY: the operands were just checked, and the caller vouches for the output.
     unsafe {
-        match vectors {
-            4 if V::REGISTERS == 32 => tiles::<T, V, 4>(strip),
-            3 if V::REGISTERS == 32 => tiles::<T, V, 3>(strip),
-            2 => tiles::<T, V, 2>(strip),
-            _ => tiles::<T, V, 1>(strip),
+        // With these constants, the commonest tile has next to no set-up and no branches when it stores.
+        while rows == TILE_ROWS && strip.left_step == 1 && first + width <= columns {
+            let whole = Strip { rows: TILE_ROWS, columns: width, left_step: 1, ..from(first) };
+            match V::REGISTERS {
+                32 => tile::<T, V, TILE_ROWS, 4>(&whole, 0),
+                _ => tile::<T, V, TILE_ROWS, 2>(&whole, 0),
+            };
+            first += width;
+        }
+        while first < columns {
+            let part = &from(first);
+            match part.columns.div_ceil(V::LANES) {
+                4 if V::REGISTERS == 32 => tiles::<T, V, 4>(part),
+                3 if V::REGISTERS == 32 => tiles::<T, V, 3>(part),
+                2 => tiles::<T, V, 2>(part),
+                _ => tiles::<T, V, 1>(part),
+            }
+            first += width;
         }
     }
 }
@@ -93,16 +115,17 @@ unsafe fn tile<T: Real, V: Vector<T>, const ROWS: usize, const VECTORS: usize>(
     }
     let panel = strip.panel.as_ptr().cast::<[V; VECTORS]>();
     let mut sums = [[V::zero(); VECTORS]; ROWS];
-    for step in 0..depth {
-        // SAFETY: the panel has `depth` rows.
-        let right = unsafe { *panel.add(step) };
-        for row in 0..ROWS {
-            // SAFETY: each left row has `depth` elements.
-            let value = V::splat(unsafe { *left[row].add(step.wrapping_mul(left_step)) });
-            for vector in 0..VECTORS {
-                sums[row][vector] = value.mul_add(right[vector], sums[row][vector]);
-            }
+    let unrolled = if ROWS > 2 && VECTORS == 2 { depth / UNROLL * UNROLL } else { 0 };
+    for start in (0..unrolled).step_by(UNROLL) {
+        for step in 0..UNROLL {
+            prefetch(panel.wrapping_add(start + step + AHEAD));
+            // SAFETY: the panel has `depth` rows, and each left row that many elements.
+            unsafe { add_step(&mut sums, &left, left_step, panel, start + step) };
         }
+    }
+    for step in unrolled..depth {
+        // SAFETY: as above.
+        unsafe { add_step(&mut sums, &left, left_step, panel, step) };
     }
     let last = columns - (VECTORS - 1) * V::LANES;
     for row in 0..ROWS {
@@ -122,6 +145,26 @@ unsafe fn tile<T: Real, V: Vector<T>, const ROWS: usize, const VECTORS: usize>(
         }
     }
     ROWS
+}
+
+#[inline(always)]
+#[allow(clippy::needless_range_loop)]
+unsafe fn add_step<T: Real, V: Vector<T>, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[V; VECTORS]; ROWS],
+    left: &[*const T; ROWS],
+    left_step: usize,
+    panel: *const [V; VECTORS],
+    step: usize,
+) {
+    // SAFETY: the caller promises that the panel has this row.
+    let right = unsafe { *panel.add(step) };
+    for row in 0..ROWS {
+        // SAFETY: likewise for this element of each left row.
+        let value = V::splat(unsafe { *left[row].add(step.wrapping_mul(left_step)) });
+        for vector in 0..VECTORS {
+            sums[row][vector] = value.mul_add(right[vector], sums[row][vector]);
+        }
+    }
 }
 
 /// The inner products of `vector` with up to [`TILE_ROWS`] rows that are `stride` apart in `matrix`.

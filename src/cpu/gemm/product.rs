@@ -14,8 +14,10 @@ use crate::cpu::tasks::{self, Crew, pieces, share};
 use crate::cpu::vector::{Real, lanes};
 use crate::error::Result;
 
-/// The size of one task's packed panels.
+/// The size of one task's packed panels. Processors without AVX-512 have smaller second-level caches, and take half.
 const PACKED_BYTES: usize = 384 << 10;
+/// A task with more work than this is split further, so that a core that is slowed down holds the others up less.
+const LARGE_TASK: usize = 1 << 18;
 const MAX_BLOCK_COLUMNS: usize = 512;
 /// How many left rows are copied at a time when their elements are not adjacent.
 const COPIED_ROWS: usize = 8 * TILE_ROWS;
@@ -122,14 +124,19 @@ impl<T: Real> Product<'_, T> {
         let depth = self.depth.div_ceil(self.depth.div_ceil(longest)).next_multiple_of(lanes).min(self.depth);
         let odd = self.columns % lanes;
         let tiled_columns = self.columns - if odd <= lanes / 4 && depth >= 64 { odd } else { 0 };
+        let packed_bytes = if lanes * size_of::<T>() < 64 { PACKED_BYTES / 2 } else { PACKED_BYTES };
         let widest =
-            (PACKED_BYTES / size_of::<T>() / depth).min(MAX_BLOCK_COLUMNS) / panel_columns * panel_columns;
+            (packed_bytes / size_of::<T>() / depth).min(MAX_BLOCK_COLUMNS) / panel_columns * panel_columns;
         let (mut row_blocks, mut column_blocks) =
             (1, tiled_columns.div_ceil(widest.max(panel_columns)).max(1));
         loop {
             let tasks = self.batch * row_blocks * column_blocks;
             let (height, width) = (self.rows / row_blocks, tiled_columns / column_blocks);
-            if tasks.is_multiple_of(threads) || tasks >= 8 * threads {
+            let is_coarse = threads > 1 && tasks < 4 * threads && self.work() / tasks > LARGE_TASK;
+            if is_coarse && width >= 8 * panel_columns {
+                column_blocks += 1;
+                continue;
+            } else if tasks.is_multiple_of(threads) || tasks >= 8 * threads {
                 break;
             }
             // Blocks in one column repeat the packing, while blocks in one row only read the left operand again.
@@ -224,7 +231,8 @@ impl<T: Real> Task<'_, '_, '_, T> {
         let Matrix { rows, columns: depth, .. } = left;
         let output_stride = self.product.columns;
         let packed_from = |column: usize| &packed[(column - self.tiled.start) * depth..];
-        for columns in pieces(self.tiled.clone(), self.blocking.panel_columns) {
+        if !self.tiled.is_empty() {
+            let columns = &self.tiled;
             let extent = (rows - 1) * output_stride + columns.len();
             let strip = Strip {
                 rows,
@@ -233,7 +241,7 @@ impl<T: Real> Task<'_, '_, '_, T> {
                 left: left.data,
                 left_stride: left.stride,
                 left_step: 1,
-                panel: packed_from(columns.start),
+                panel: packed,
                 output: self.target.pointer(first_row * output_stride + columns.start, extent),
                 output_stride,
                 accumulate,
