@@ -315,6 +315,32 @@ mod x86 {
         ))
     }
 
+    /// Stores the first `words` 32-bit lanes in pieces, because a masked store takes AMD's cores dozens of cycles.
+    ///
+    /// # Safety
+    /// `at` must have room for them, and the processor must have AVX2.
+    #[inline(always)]
+    unsafe fn store_leading(mut at: *mut f32, words: usize, value: __m256) {
+        // SAFETY: the pieces add up to `words`.
+        unsafe {
+            if words == 8 {
+                return _mm256_storeu_ps(at, value);
+            }
+            let mut rest = _mm256_castps256_ps128(value);
+            if words & 4 != 0 {
+                _mm_storeu_ps(at, rest);
+                (at, rest) = (at.add(4), _mm256_extractf128_ps::<1>(value));
+            }
+            if words & 2 != 0 {
+                _mm_storeu_si64(at.cast(), _mm_castps_si128(rest));
+                (at, rest) = (at.add(2), _mm_movehl_ps(rest, rest));
+            }
+            if words & 1 != 0 {
+                _mm_store_ss(at, rest);
+            }
+        }
+    }
+
     vector! {
         Single512(__m512 = [f32; 16]) * 32,
         _mm512_set1_ps, _mm512_fmadd_ps,
@@ -345,7 +371,7 @@ mod x86 {
             _mm256_permute4x64_pd::<0xd8>(_mm256_castps_pd(_mm256_shuffle_ps::<0xdd>(a, b))),
         ],
         masked(at, count, value) = _mm256_maskload_ps(at, leading(count)),
-            _mm256_maskstore_ps(at, leading(count), value)
+            store_leading(at, count, value)
     }
 
     vector! {
@@ -358,6 +384,6 @@ mod x86 {
             _mm256_permute4x64_pd::<0xd8>(_mm256_unpackhi_pd(a, b)),
         ],
         masked(at, count, value) = _mm256_maskload_pd(at, leading(2 * count)),
-            _mm256_maskstore_pd(at, leading(2 * count), value)
+            store_leading(at.cast(), 2 * count, _mm256_castpd_ps(value))
     }
 }

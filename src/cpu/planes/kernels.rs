@@ -2,11 +2,14 @@
 
 use super::{Reduction, Spread};
 use crate::cpu::vector::{Real, Vector};
-use crate::cpu::window::Window;
+use crate::cpu::window::{Axis, Window};
 
 const SUM: u8 = 0;
 const MAXIMUM: u8 = 1;
 const WEIGHTED: u8 = 2;
+
+/// Outputs computed together, to hide the latency of their sums.
+const TOGETHER: usize = 4;
 
 #[inline(always)]
 pub fn reduce<T: Real, V: Vector<T>>(
@@ -20,7 +23,60 @@ pub fn reduce<T: Real, V: Vector<T>>(
         Reduction::Sum => reduce_rows::<T, V, SUM>(window, &[], input, output),
         Reduction::Maximum => reduce_rows::<T, V, MAXIMUM>(window, &[], input, output),
         Reduction::Weighted(weights) => {
-            reduce_rows::<T, V, WEIGHTED>(window, bytemuck::cast_slice(weights), input, output)
+            let (weights, Window([depth, height, width])) = (bytemuck::cast_slice(weights), window);
+            let is_flat =
+                (depth.input, depth.output, depth.kernel) == (1, 1, 1) && depth.taps_of(0).len() == 1;
+            match (is_flat, width.kernel, width.dilation, width.stride) {
+                (true, 3, 1, 1) => convolve_rows::<T, V, 1>([height, width], weights, input, output),
+                (true, 3, 1, 2) => convolve_rows::<T, V, 2>([height, width], weights, input, output),
+                _ => reduce_rows::<T, V, WEIGHTED>(window, weights, input, output),
+            }
+        }
+    }
+}
+
+/// [`reduce_rows`] for the usual depthwise filter, three adjacent taps wide, whose indices then cost almost nothing.
+#[inline(always)]
+fn convolve_rows<T: Real, V: Vector<T>, const STRIDE: usize>(
+    [height, width]: [&Axis; 2],
+    weights: &[V],
+    input: &[V],
+    output: &mut [V],
+) {
+    let inner = width.outputs_of(0).start..width.outputs_of(2).end;
+    for (y, row) in output.chunks_mut(width.output).enumerate() {
+        let (down, mut x) = (height.taps_of(y), 0);
+        let line = |tap: usize| {
+            (&input[height.input_of(y, tap) * width.input..][..width.input], &weights[3 * tap..][..3])
+        };
+        while x < row.len() {
+            if inner.len() >= TOGETHER && inner.contains(&x) {
+                x = x.min(inner.end - TOGETHER);
+                let mut sums = [V::zero(); TOGETHER];
+                for tap_y in down.clone() {
+                    let (line, weights) = line(tap_y);
+                    let values = &line[x * STRIDE - width.pad..][..(TOGETHER - 1) * STRIDE + 3];
+                    for (tap, &weight) in weights.iter().enumerate() {
+                        for (index, sum) in sums.iter_mut().enumerate() {
+                            *sum = values[index * STRIDE + tap].mul_add(weight, *sum);
+                        }
+                    }
+                }
+                row[x..][..TOGETHER].copy_from_slice(&sums);
+                x += TOGETHER;
+            } else {
+                let mut sum = V::zero();
+                for tap_y in down.clone() {
+                    let (line, weights) = line(tap_y);
+                    for (tap, &weight) in weights.iter().enumerate() {
+                        if let Some(value) = line.get((x * STRIDE + tap).wrapping_sub(width.pad)) {
+                            sum = value.mul_add(weight, sum);
+                        }
+                    }
+                }
+                row[x] = sum;
+                x += 1;
+            }
         }
     }
 }
@@ -32,8 +88,6 @@ fn reduce_rows<T: Real, V: Vector<T>, const KIND: u8>(
     input: &[V],
     output: &mut [V],
 ) {
-    /// Outputs computed together, to hide the latency of their sums.
-    const TOGETHER: usize = 4;
     let [depth, height, width] = &window.0;
     // Here the whole width of the window misses the padding.
     let inner = width.outputs_of(0).start..width.outputs_of(width.kernel - 1).end;
