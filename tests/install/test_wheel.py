@@ -64,7 +64,8 @@ def test_the_wheel_holds_the_library_and_the_headers(wheel):
 
 
 def test_with_the_numpy_that_pip_picks(wheel, expected, tmp_path, thorough):
-    source = f"git+file://{library.ROOT}" if thorough else wheel.as_uri()
+    # Older versions of pip refuse an address without a host.
+    source = f"git+file://localhost{library.ROOT}" if thorough else wheel.as_uri()
     assert_runs(environment(tmp_path, [f"mxkeel[mxnet] @ {source}"]), expected)
 
 
