@@ -170,7 +170,6 @@ functions! { |h, y|
     exact CLIP(x, low, high) = if x > high { high } else if x < low { low } else { x }
         => [h.with(&CLIP_BACKWARD, &[x, low, high])];
     vector MASK(x, kept, scale) = x * (kept * scale) => [h.with(&MASK, &[kept, scale])];
-    vector QUADRATIC(x, a, b, c) = x * (a * x + b) + c => [h * (x * (a * 2.0) + b)];
     /// Quadratic where `|x| < 1 / scale`, and linear beyond.
     vector SMOOTH_L1(x, scale) = if x.abs() * scale > 1.0 { x.abs() - 0.5 / scale } else { 0.5 * x * x * scale }
         => [h * (x * scale).with(&CLIP, &[x.constant(-1.0), x.constant(1.0)])];
@@ -179,6 +178,7 @@ functions! { |h, y|
     vector SIGMOID(x) = sigmoid(x) => [h.with(&SIGMOID_BACKWARD, &[y])];
     vector SOFTSIGN(x) = x / (1.0 + x.abs()) => [h / (x.map(&ABS) + 1.0).map(&SQUARE)];
     vector SOFTRELU(x) = softplus(x) => [h * x.map(&SIGMOID)];
+    vector QUADRATIC(x, a, b, c) = x * (a * x + b) + c => [h * (x * (a * 2.0) + b)];
     vector HARD_SIGMOID(x, alpha, beta) = (alpha * x + beta).clamp(0.0, 1.0)
         => [h * alpha * (y * (1.0 - y)).map(&SIGN)];
     vector LEAKY(x, slope) = if x > 0.0 { x } else { x * slope }
