@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from mxnet import autograd, gluon, nd, sym
 
-import mxkeel
 from harness import keel
 from harness.allocation import Task, sweep
 from harness.compare import assert_same
@@ -186,18 +185,6 @@ def test_files_move_both_ways(name):
         return [(op, inputs, list(map(outline, inner))) for op, inputs, inner in parts]
 
     assert outline(json.loads(saved(name))) == outline(json.loads(theirs))
-
-
-@pytest.mark.parametrize("name", ["recurrence", "while", "mask"])
-def test_a_predictor_follows_the_values(name, tmp_path):
-    as_symbol(name).save(str(tmp_path / "graph"))
-    shapes = {key: array.shape for key, array in zip(NAMES, arrays(), strict=True)}
-    predictor = mxkeel.Predictor(tmp_path / "graph", None, shapes)
-    for seed in 0, 1:
-        outputs = predictor(
-            **{key: x.asnumpy() for key, x in zip(NAMES, arrays(seed), strict=True)}
-        )
-        assert_same(outputs, imperative(name, seed)[0])
 
 
 def inferred():

@@ -15,6 +15,7 @@ import pytest
 import mxkeel
 from harness import keel, library, models
 from harness.compare import assert_same
+from test_control_flow import NAMES, arrays, as_symbol, imperative
 
 SOURCE = str(library.ROOT / "bindings/python")
 
@@ -114,6 +115,18 @@ def test_a_predictor_sheds_a_large_batch_and_goes_on(model):
     for batch, each in [(1, predictor), (3, predictor), (2, copy.copy(predictor))]:
         data = models.array((batch, 3, 8, 8))
         assert_same(each(data=data.asnumpy()), [net(data)])
+
+
+@pytest.mark.parametrize("name", ["recurrence", "while", "mask"])
+def test_a_predictor_follows_control_flow(name, tmp_path):
+    as_symbol(name).save(str(tmp_path / "graph"))
+    shapes = {key: array.shape for key, array in zip(NAMES, arrays(), strict=True)}
+    predictor = mxkeel.Predictor(tmp_path / "graph", None, shapes)
+    for seed in 0, 1:
+        outputs = predictor(
+            **{key: x.asnumpy() for key, x in zip(NAMES, arrays(seed), strict=True)}
+        )
+        assert_same(outputs, imperative(name, seed)[0])
 
 
 def test_serving_needs_no_frontend(model):
