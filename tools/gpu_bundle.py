@@ -25,6 +25,7 @@ SOURCES = [
     "tests/gpu",
     "tests/harness",
     "tests/operators",
+    "tests/test_control_flow.py",
     "tests/test_operators.py",
 ]
 
