@@ -146,10 +146,10 @@ def test_forward(row, dtype, case):
 
 
 @applies(
-    # `_cvimread` has neither an input nor a `ctx`, so it is never called on a GPU.
+    # A call with neither an input nor a `ctx` has no way to ask for a GPU.
     lambda row, _: (
         succeeds(row)
-        and row.operator != "_cvimread"
+        and (row.inputs or "ctx" in dict(library.signature(row.operator).arguments))
         and Support.GPU not in library.support(row.operator)
     ),
     forward=True,
