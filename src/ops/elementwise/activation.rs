@@ -115,8 +115,7 @@ impl Operator for Leaky {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        types.all_same()?;
-        types.require_float(0)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

@@ -104,7 +104,7 @@ impl Operator for Map {
                 types.set_output(0, DType::Float64)
             }
             (Inference::Scalar { .. }, Some(DType::Bool)) => types.set_output(0, DType::Int64),
-            (Inference::Float, _) => types.all_same().and_then(|()| types.require_float(0)),
+            (Inference::Float, _) => types.all_same_float(),
             _ => types.all_same(),
         }
     }

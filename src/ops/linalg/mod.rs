@@ -30,11 +30,6 @@ fn unary(name: &'static str, summary: &'static str, operator: impl Operator + Co
     Definition::new(name, summary, move |()| Ok(operator)).inputs(&["A"])
 }
 
-fn floats_alike(types: &mut Types) -> Result<()> {
-    types.all_same()?;
-    types.require_float(0)
-}
-
 /// NumPy's rule: the outputs have the inputs' type if they share a floating-point one, and else float64.
 fn promoted(types: &mut Types) -> Result<()> {
     let [Some(first), Some(last)] = [0, types.input_count() - 1].map(|input| types.input(input)) else {

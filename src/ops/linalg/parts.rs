@@ -1,7 +1,7 @@
 //! Diagonals and triangles of square matrices.
 
 use super::formulas::{per_matrix, with_last};
-use super::{Matrices, floats_alike, layout, unary};
+use super::{Matrices, layout, unary};
 use crate::ops::elementwise::functions::{GREATER, GREATER_EQUAL, SELECT};
 use crate::ops::elementwise::{Elements, Operand, derive, evaluate, store};
 use crate::ops::prelude::*;
@@ -112,7 +112,7 @@ impl Operator for Packing {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        floats_alike(types)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
@@ -146,7 +146,7 @@ impl Operator for SumLogDiagonal {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        floats_alike(types)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

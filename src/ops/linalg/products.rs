@@ -2,11 +2,11 @@
 
 use factorize::Triangle;
 
+use super::Matrices;
 use super::formulas::Factor::{Plain, Transposed};
 use super::formulas::{plus_transpose, product};
 use super::parts::Half;
 use super::triangular::{Parameters as TriangleParameters, infer_with_triangle, set_triangle_gradient};
-use super::{Matrices, floats_alike};
 use crate::cpu::gemm::{self, Matrix, Output};
 use crate::cpu::vector::Real;
 use crate::cuda;
@@ -206,7 +206,7 @@ impl Operator for Product {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        floats_alike(types)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
@@ -252,7 +252,7 @@ impl Operator for Gram {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        floats_alike(types)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
@@ -292,7 +292,7 @@ impl Operator for ByTriangle {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        floats_alike(types)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

@@ -5,7 +5,7 @@ use factorize::Method;
 use super::batch::{Batch, own_room};
 use super::formulas::Factor::{Plain, Transposed};
 use super::formulas::{column_and_row, plus_transpose, product};
-use super::{Matrices, floats_alike, layout, promoted, unary};
+use super::{Matrices, layout, promoted, unary};
 use crate::device::Device;
 use crate::ops::elementwise::functions::{COPY, SELECT};
 use crate::ops::elementwise::{Operand, Term, broadcast, derive, evaluate};
@@ -126,7 +126,7 @@ impl Operator for EigenRows {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        floats_alike(types)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
@@ -167,7 +167,7 @@ impl Operator for Svd {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        floats_alike(types)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
@@ -240,7 +240,7 @@ impl Operator for PseudoInverse {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        floats_alike(types)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

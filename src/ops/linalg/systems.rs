@@ -5,7 +5,7 @@ use factorize::Method;
 use super::batch::{Batch, moved_to_end, permuted};
 use super::formulas::Factor::{Plain, Transposed};
 use super::formulas::{per_matrix, permute, product, set_permuted, transpose};
-use super::{Matrices, floats_alike, layout, promoted, squares_alike, unary};
+use super::{Matrices, layout, promoted, squares_alike, unary};
 use crate::ops::elementwise::derive;
 use crate::ops::prelude::*;
 use crate::shape::product as size_of_dims;
@@ -60,7 +60,7 @@ impl Operator for Inverse {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        floats_alike(types)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
@@ -94,7 +94,7 @@ impl Operator for TensorInverse {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        floats_alike(types)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
@@ -129,7 +129,7 @@ impl Operator for Determinant {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        floats_alike(types)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

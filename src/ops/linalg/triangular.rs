@@ -6,7 +6,7 @@ use super::batch::Batch;
 use super::formulas::Factor::{Plain, Transposed};
 use super::formulas::{divide, mirror_lower, plus_transpose, product};
 use super::parts::Half;
-use super::{Matrices, floats_alike, squares_alike, unary};
+use super::{Matrices, squares_alike, unary};
 use crate::ops::elementwise::derive;
 use crate::ops::prelude::*;
 
@@ -88,7 +88,7 @@ impl Operator for Division {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        floats_alike(types)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
@@ -117,7 +117,7 @@ impl Operator for Cholesky {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        floats_alike(types)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
@@ -147,7 +147,7 @@ impl Operator for CholeskyInverse {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        floats_alike(types)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
@@ -187,7 +187,7 @@ impl Operator for Lq {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        floats_alike(types)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

@@ -87,8 +87,7 @@ impl Operator for SoftmaxOutput {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        types.all_same()?;
-        types.require_float(0)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
@@ -225,8 +224,7 @@ impl Operator for CrossEntropy {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        types.all_same()?;
-        types.require_float(0)
+        types.all_same_float()
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

@@ -200,7 +200,7 @@ impl Operator for Draw {
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
         let Some(result) = &self.result else {
-            return types.all_same().and_then(|()| types.require_float(0));
+            return types.all_same_float();
         };
         let is_whole = matches!(self.source, Source::Integers(..));
         let dtype =

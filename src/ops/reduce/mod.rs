@@ -9,6 +9,7 @@ mod moments;
 mod reduction;
 mod whole;
 
+pub use self::reduction::Over;
 use super::elementwise::functions::COPY;
 use super::elementwise::{Operand, evaluate};
 use super::prelude::*;

@@ -65,7 +65,7 @@ pub fn definitions() -> Vec<Definition> {
 }
 
 parameters! {
-    struct Over {
+    pub struct Over {
         /// The axes to reduce; all of them if none is given.
         axis: Option<Tuple<i64>> = None,
         /// Whether the reduced axes stay, with length 1.

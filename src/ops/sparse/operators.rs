@@ -5,8 +5,10 @@ use crate::array::sparse::{Entries, Format, sorted_keys};
 use crate::array::{Array, Arrays};
 use crate::device::Device;
 use crate::memory::heap;
+use crate::ops::identity::Identity;
 use crate::ops::indexing::Rows;
 use crate::ops::prelude::*;
+use crate::ops::reduce::Over;
 use crate::ops::{Kernel, Op};
 
 pub fn definitions() -> Vec<Definition> {
@@ -16,7 +18,7 @@ pub fn definitions() -> Vec<Definition> {
             .aliases(&["_sparse_cast_storage"])
             .gpu_kernel(),
         Definition::new("_identity_with_attr_like_rhs", "Returns lhs in the storage type of rhs.", |()| {
-            Ok(Like)
+            Ok(Identity)
         })
         .inputs(&["lhs", "rhs"])
         .gpu_kernel(),
@@ -68,18 +70,6 @@ impl Operator for CastStorage {
 
     fn format(&self) -> Option<Format> {
         Some(self.stype.into())
-    }
-
-    fn gradient(&self, g: &mut Gradient) -> Result<()> {
-        g.set(0, g.head(0))
-    }
-}
-
-struct Like;
-
-impl Operator for Like {
-    fn writes(&self, _: Mode) -> Writes {
-        Writes::View
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
@@ -164,17 +154,6 @@ impl Operator for Count {
     }
 }
 
-parameters! {
-    struct Over {
-        /// The axes to reduce; all of them if none is given.
-        axis: Option<Tuple<i64>> = None,
-        /// Whether the reduced axes stay, with length 1.
-        keepdims: bool = false,
-        /// Whether to reduce all the other axes instead.
-        exclude: bool = false,
-    }
-}
-
 /// It holds the `sum` that follows the squares.
 struct SquareSum(Op);
 
@@ -198,8 +177,7 @@ impl Operator for SquareSum {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        types.all_same()?;
-        types.require_float(0)
+        types.all_same_float()
     }
 
     fn compose(&self, kernel: &Kernel, inputs: &[Array], _: Device) -> Result<Arrays> {

@@ -253,8 +253,7 @@ impl Operator for Convolution {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        types.all_same()?;
-        types.require_float(0)
+        types.all_same_float()
     }
 
     fn scratch_bytes(&self, inputs: &[&Spec], outputs: &[Spec]) -> usize {
