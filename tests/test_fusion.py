@@ -1,6 +1,7 @@
-"""A graph that is only run forward fuses operators, and must give what they give one by one."""
+"""A graph that is only run forward is rewritten, and must give what its operators give one by one."""
 
-from functools import partial
+import json
+from functools import partial, reduce
 
 import mxnet as mx
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from harness import keel, models
 from harness.compare import assert_same
+from harness.process import run_snippet
 
 SHAPE = 2, 16, 9, 9
 FIRST, SYNC = mx.sym.BatchNorm_v1, partial(mx.sym.contrib.SyncBatchNorm, key="norm")
@@ -43,6 +45,36 @@ def doubled(F, conv, norm, x):
     return y + y
 
 
+def branches(F, conv, norm, x):
+    """Every operator that carries on with the channels last, and a value that is needed both ways."""
+    y = F.LeakyReLU(conv(x))
+    pooled = F.Pooling(y, kernel=(3, 3), pad=(1, 1), pool_type="avg", count_include_pad=False)
+    z = F.add_n(F.Dropout(y, p=0), F.identity(conv(pooled, 1)), pooled)
+    return [conv(F.relu(norm(z))), F.sum(y, axis=1), z]
+
+
+def joined(F, conv, norm, x):
+    y, z = conv(x), conv(x, 1)
+    wide = [conv(F.concat(y, z, x, dim=axis)) for axis in (0, 2, -1)]
+    return [*wide, F.Pooling(F.concat(y, x, z, dim=1), kernel=(2, 3), stride=(2, 2))]
+
+
+def excited(F, conv, norm, x):
+    y = conv(x)
+    gate = F.sigmoid(conv(F.Pooling(y, global_pool=True, pool_type="avg"), 1))
+    return conv(F.broadcast_mul(y, gate) * 2, 1)
+
+
+def lower_rank(F, conv, norm, x):
+    """A row must not be taken for a vector of channels."""
+    return conv(F.broadcast_add(conv(x), F.arange(9)))
+
+
+def positions(F, conv, norm, x):
+    table = F.sin(F.arange(81) * 0.5).reshape((1, 1, 9, 9))
+    return [F.broadcast_add(x, table), F.exp(F.ones_like(x) + 1), F.cos(table)]
+
+
 GRAPHS = {
     "block": lambda F, conv, norm, x: F.relu(norm(conv(x), fix_gamma=False, eps=0.1) + x),
     "fixed gamma": lambda F, conv, norm, x: F.Activation(norm(conv(x, 1)), "relu"),
@@ -60,6 +92,20 @@ GRAPHS = {
     "twice used": twice_used,
     "also an output": also_an_output,
     "doubled": doubled,
+    "two blocks": lambda F, conv, norm, x: F.relu(norm(conv(F.relu(norm(conv(x, 1))))) + x),
+    "strided": lambda F, conv, norm, x: conv(conv(x, stride=(2, 1)), dilate=(1, 2)),
+    "learned slopes": lambda F, conv, norm, x: conv(
+        F.LeakyReLU(conv(x), x.mean((0, 2, 3)), act_type="prelu")
+    ),
+    "branches": branches,
+    "joined": joined,
+    "excited": excited,
+    "lower rank": lower_rank,
+    "chain": lambda F, conv, norm, x: F.broadcast_sub(x.mean(0), x / (1 + F.exp(-x * 3))) ** 2,
+    "long chain": lambda F, conv, norm, x: reduce(lambda y, n: F.tanh(n - y * x), range(20), x),
+    "growing chain": lambda F, conv, norm, x: F.abs(F.broadcast_add(F.exp(x.mean(0)), x)),
+    "chain of halves": lambda F, conv, norm, x: x.astype("float16") * 1000 + 0.1 - 999,
+    "constants": positions,
 }
 
 
@@ -104,3 +150,68 @@ def test_nan_survives_a_fused_relu():
     values = arrays()
     values["x"][0, 0, 0, 0] = np.nan
     assert np.isnan(compiled("fixed gamma", values)().asnumpy()).sum() == 16
+
+
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [
+        ("block", ["Convolution"]),
+        ("two blocks", ["transpose", "Convolution", "Convolution", "transpose"]),
+        ("norm after relu", ["Convolution", "BatchNorm"]),
+        ("chain", ["mean", "_mul_scalar"]),
+        ("constants", ["constant", "broadcast_add", "constant", "constant"]),
+    ],
+)
+def test_the_steps_that_are_left(name, steps, tmp_path):
+    path = tmp_path / "trace.json"
+    run_snippet(f"""
+        import test_fusion
+        run = test_fusion.compiled({name!r}, test_fusion.arrays())
+        run()
+        mx.profiler.set_config(filename={str(path)!r})
+        mx.profiler.set_state("run")
+        run()
+        mx.profiler.dump()
+    """)
+    events = json.loads(path.read_text())["traceEvents"]
+    assert [event["name"] for event in events if event.get("cat") == "operator"] == steps
+
+
+def test_a_chain_gives_the_same_bits_in_float32_and_float64():
+    for dtype in "float32", "float64":
+        values = {key: array.astype(dtype) for key, array in arrays().items()}
+        values["x"] = models.array((3, 50_001), dtype=dtype)
+        expected = GRAPHS["long chain"](mx.nd, None, None, values["x"])
+        assert (compiled("long chain", values)().asnumpy() == expected.asnumpy()).all()
+
+
+def test_a_chain_keeps_a_sparse_array_sparse():
+    chain = mx.sym.abs(mx.sym.var("x") * 2)
+    assert mx.nd.CachedOp(chain)(mx.nd.eye(3).tostype("csr")).stype == "csr"
+    chain = mx.sym.abs(mx.sym.cast_storage(mx.sym.var("x"), "csr") * 2)
+    assert mx.nd.CachedOp(chain)(mx.nd.eye(3)).stype == "csr"
+
+
+def test_a_read_is_not_put_off_past_a_write():
+    weight, momentum = mx.sym.var("weight"), mx.sym.var("momentum")
+    updated = mx.sym.sgd_mom_update(weight, weight, momentum, lr=1)
+    result = mx.nd.CachedOp((momentum + 5) * (updated + 1))(mx.nd.zeros(1), mx.nd.ones(1))
+    assert result.asscalar() == 5
+
+
+def test_a_constant_is_not_changed_through_a_result():
+    run = compiled("constants", arrays())
+    expected = [result.asnumpy() for result in run()]
+    for _ in range(2):
+        for result in run():
+            result[:] = 7
+    assert_same(run(), expected)
+
+
+def test_a_constant_inherits_the_failure_of_an_array_whose_shape_it_takes():
+    values = arrays()
+    run = compiled("constants", values)
+    run()
+    values["x"] = mx.nd.random.normal(scale=-1, shape=SHAPE)
+    with pytest.raises(mx.MXNetError, match="scale"):
+        run()[1].asnumpy()

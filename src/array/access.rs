@@ -6,8 +6,9 @@ use smallvec::SmallVec;
 
 use super::{Array, Buffer, Tensor, TensorMut};
 use crate::dtype::DType;
-use crate::engine::{Failure, Locks, Mark};
+use crate::engine::{Contents, Failure, Locks, Mark};
 use crate::error::Result;
+use crate::memory::derived::Origin;
 use crate::memory::heap;
 use crate::shape::{Shape, Spec};
 
@@ -38,8 +39,12 @@ impl<'a> Access<'a> {
     }
 
     pub fn read<'b>(&'b self, array: &'b Array) -> Tensor<'b> {
+        let Contents { block, pinned, .. } = self.0.contents(&array.storage);
         // SAFETY: an array lies within its storage, whose lock is held; writing needs `&mut self`.
-        unsafe { Tensor::new(&array.spec, array.device(), self.address(array)) }
+        let mut tensor = unsafe { Tensor::new(&array.spec, array.device(), block.address() + array.offset) };
+        // Whoever has the address may write at any time.
+        tensor.origin = (!pinned).then_some(&block.origin);
+        tensor
     }
 
     pub fn write<'b>(&'b mut self, array: &'b Array) -> Result<TensorMut<'b>> {
@@ -70,10 +75,12 @@ impl<'a> Access<'a> {
         Ok((reads, heap::collect_small(writes.iter().map(write))?))
     }
 
-    /// Gives the array a block of its own if a snapshot shares the present one.
+    /// Gives the array a block of its own if a snapshot shares the present one, and else drops what was derived from it.
     fn make_writable(&mut self, array: &Array) -> Result<()> {
         let block = &mut self.0.contents_mut(&array.storage).block;
-        if Arc::get_mut(block).is_none() {
+        if let Some(own) = Arc::get_mut(block) {
+            own.origin = Origin::default();
+        } else {
             let whole = Spec::new(Shape::new([block.len()])?, DType::Uint8);
             // SAFETY: nobody writes to a shared block, and `block` keeps it alive.
             let shared = unsafe { Tensor::new(&whole, array.device(), block.address()) };

@@ -9,6 +9,7 @@ use crate::cuda;
 use crate::device::Device;
 use crate::dtype::{DType, Element};
 use crate::error::Result;
+use crate::memory::derived::Origin;
 use crate::memory::{Block, history};
 use crate::shape::{Shape, Spec};
 
@@ -23,6 +24,8 @@ pub struct Tensor<'a> {
     device: Device,
     address: usize,
     in_place: bool,
+    /// What copies that are derived from the elements are kept under, if every write to them can be noticed.
+    pub origin: Option<&'a Origin>,
     borrow: PhantomData<&'a [u8]>,
 }
 
@@ -39,14 +42,22 @@ impl<'a> Tensor<'a> {
     /// # Safety
     /// `spec.bytes()` bytes at `address` on `device` must stay valid, and unwritten, for `'a`.
     pub(super) unsafe fn new(spec: &'a Spec, device: Device, address: usize) -> Self {
-        Self { shape: &spec.shape, dtype: spec.dtype, device, address, in_place: false, borrow: PhantomData }
+        Self {
+            shape: &spec.shape,
+            dtype: spec.dtype,
+            device,
+            address,
+            in_place: false,
+            origin: None,
+            borrow: PhantomData,
+        }
     }
 
     /// Stands for an input whose elements are those of an output or a state. The address is that of the
     /// latter, and only a GPU kernel may use it.
     pub fn in_place_of(shape: &'a Shape, dtype: DType, written: &TensorMut) -> Self {
         let TensorMut { device, address, .. } = *written;
-        Self { shape, dtype, device, address, in_place: true, borrow: PhantomData }
+        Self { shape, dtype, device, address, in_place: true, origin: None, borrow: PhantomData }
     }
 
     /// Whether the elements must be read from the output or state that they are about to become.
@@ -117,7 +128,7 @@ impl<'a> TensorMut<'a> {
 
     pub fn view(&self) -> Tensor<'_> {
         let Self { shape, dtype, device, address, .. } = *self;
-        Tensor { shape, dtype, device, address, in_place: false, borrow: PhantomData }
+        Tensor { shape, dtype, device, address, in_place: false, origin: None, borrow: PhantomData }
     }
 
     /// The same tensor, borrowed for a shorter time.

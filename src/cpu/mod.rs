@@ -3,6 +3,7 @@
 pub mod columns;
 pub mod convolution;
 mod disjoint;
+pub mod epilogue;
 pub mod float16;
 pub mod gemm;
 pub mod indexed;
@@ -10,6 +11,7 @@ pub mod lanewise;
 pub mod math;
 pub mod movement;
 pub mod normalization;
+pub mod pixels;
 mod planes;
 pub mod pooling;
 pub mod recurrent;

@@ -1,5 +1,7 @@
-//! Pooling and its gradient, on arrays whose spatial axes come last.
+//! Pooling and its gradient. Unless a function says otherwise, the spatial axes come last.
 
+use super::epilogue::Epilogue;
+use super::pixels::{Kind, Pixels, Weights};
 use super::planes::{Planes, Reduction, Spread};
 use super::threads;
 use super::vector::{Real, Vector, dispatch};
@@ -64,6 +66,40 @@ impl Pooling {
                 })
             }
         }
+    }
+
+    /// Whether [`Pooling::forward_channels_last`] applies. It takes each sum in one go, so windows can't be huge.
+    pub fn suits_channels_last(&self) -> bool {
+        let lands = |axis: &Axis| !axis.taps_of(0).is_empty() && !axis.taps_of(axis.output - 1).is_empty();
+        !matches!(self.pool, Pool::SquareNorm | Pool::CubeNorm)
+            && self.planes * self.window.outputs() > 0
+            && self.window.taps() <= self.window.inputs().clamp(64, 4096)
+            && self.window.0.iter().all(lands)
+    }
+
+    pub fn forward_channels_last(&self, channels: usize, input: &[f32], output: &mut [f32]) -> Result<()> {
+        let (kind, divisors) = match self.pool {
+            Pool::Maximum => (Kind::Maximum, None),
+            Pool::Average { count_padding } => (Kind::Sum, Some(self.divisors::<f32>(count_padding)?)),
+            _ => (Kind::Sum, None),
+        };
+        let (batch, window) = (self.planes / channels, self.window);
+        Pixels { kind, batch, groups: 1, input_channels: channels, output_channels: channels, window }.run(
+            input,
+            Weights::plain(&[]),
+            output,
+            &Epilogue::default(),
+        )?;
+        if let Some(divisors) = divisors {
+            let together = CHUNK.div_ceil(channels);
+            threads::for_each_chunk(output, together * channels, |task, pixels| {
+                for (values, pixel) in pixels.chunks_mut(channels).zip(task * together..) {
+                    let divisor = divisors[pixel % divisors.len()];
+                    values.iter_mut().for_each(|value| *value /= divisor);
+                }
+            });
+        }
+        Ok(())
     }
 
     /// Overwrites `input_gradient`. Only the maximum and the norms read `input` and `output`.
@@ -213,7 +249,7 @@ fn computed<T: Real>(len: usize, element: impl Fn(usize) -> T + Sync) -> Result<
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cpu::testing::{any_window, assert_close, chooser, noise};
+    use crate::cpu::testing::{any_window, assert_close, chooser, noise, transposed};
 
     fn check(pool: Pool, planes: usize, window: Window) {
         let (inputs, outputs) = (window.inputs(), window.outputs());
@@ -256,6 +292,14 @@ mod tests {
         assert_close(&output, &expected, 1e-5, &pooling);
         pooling.backward(&input, &output, &gradient, &mut input_gradient).unwrap();
         assert_close(&input_gradient, &expected_gradient, 1e-5, &pooling);
+        if pooling.suits_channels_last() {
+            let channels = if planes.is_multiple_of(2) { planes / 2 } else { planes };
+            output.fill(f32::NAN);
+            pooling
+                .forward_channels_last(channels, &transposed(&input, channels, inputs), &mut output)
+                .unwrap();
+            assert_close(&transposed(&output, outputs, channels), &expected, 1e-5, &pooling);
+        }
     }
 
     #[test]
@@ -273,7 +317,7 @@ mod tests {
         let averages = [true, false].map(|count_padding| Pool::Average { count_padding });
         for pool in [Pool::Maximum, Pool::Sum, Pool::SquareNorm, Pool::CubeNorm].into_iter().chain(averages) {
             for axes in windows {
-                check(pool, 19, Window::padded(axes));
+                check(pool, 37, Window::padded(axes));
             }
             for mut choose in (0..60).map(chooser) {
                 check(pool, choose(1..20), any_window(&mut choose, 1));
@@ -290,6 +334,8 @@ mod tests {
             input[1] = -5.0;
             pooling.forward(&input, &mut output).unwrap();
             assert_eq!(output, [-5.0, f32::NEG_INFINITY]);
+            pooling.forward_channels_last(2, &input, &mut output).unwrap();
+            assert_eq!(output, [f32::NEG_INFINITY, -5.0]);
         }
     }
 }

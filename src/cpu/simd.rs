@@ -162,6 +162,17 @@ pub(super) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// Likewise for a line that is needed later, and should stay out of the first-level cache until then.
+#[inline(always)]
+pub(super) fn prefetch_far<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `prefetch`.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    let _ = address;
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,6 +3,9 @@
 //! The calling thread always works too, and waits only for workers that have joined its job. So a job
 //! finishes even if no worker wakes in time, can be started, or survived a fork. One job has the
 //! workers at a time; a caller that finds them busy does its own tasks, since the cores are busy too.
+//!
+//! Each thread starts on a stretch of the tasks that is its own, and then helps with the others'. So from one
+//! operator to the next, a part of an array tends to stay in the cache of one core.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -10,6 +13,7 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
+use super::disjoint::Disjoint;
 use super::spawn;
 use crate::error::{Error, Result, quoted};
 use crate::memory::Scratch;
@@ -18,6 +22,9 @@ use crate::sync::{AtomicBool, AtomicPtr, AtomicUsize, Instant, Lock, Once, spin_
 use crate::{fault, fork};
 
 const MOST_THREADS: usize = 1024;
+
+/// With more threads than this, several start on one stretch.
+const MOST_STRETCHES: usize = 16;
 
 /// How long an idle worker spins before it sleeps: long enough to bridge two calls from Python.
 const SPIN: Duration = Duration::from_micros(200);
@@ -76,7 +83,11 @@ pub fn for_each(tasks: usize, task: impl Fn(usize, usize) + Sync) {
 /// Calls `task(index, chunk)` for each chunk of `data`. The last chunk may be shorter.
 #[inline]
 pub fn for_each_chunk<T: Send>(data: &mut [T], chunk_len: usize, task: impl Fn(usize, &mut [T]) + Sync) {
-    for_each_item(data.chunks_mut(chunk_len.max(1)).enumerate(), |(index, chunk), _| task(index, chunk));
+    let (len, chunk_len, data) = (data.len(), chunk_len.max(1), Disjoint::new(data));
+    for_each(len.div_ceil(chunk_len), |index, _| {
+        // SAFETY: each task has a chunk of its own.
+        task(index, unsafe { data.part(index * chunk_len, chunk_len.min(len - index * chunk_len)) });
+    });
 }
 
 /// Calls `task(item, worker)` for each item. Zip `chunks_mut` iterators to write several outputs.
@@ -108,11 +119,15 @@ impl<T: Pod> PerWorker<T> {
     }
 }
 
+/// How many of a stretch's tasks have been taken. It has a cache line to itself.
+#[repr(align(64))]
+struct Taken(AtomicUsize);
+
 struct Job<'a> {
     task: &'a (dyn Fn(usize, usize) + Sync),
     tasks: usize,
     threads: usize,
-    next: AtomicUsize,
+    taken: [Taken; MOST_STRETCHES],
     panic: Lock<Option<Error>>,
 }
 
@@ -123,16 +138,19 @@ impl Job<'_> {
             if worker > 0 && fault::WORKER_PANIC.fires() {
                 panic!("injected in a worker");
             }
-            loop {
-                match self.next.fetch_add(1, Relaxed) {
-                    index if index < self.tasks => (self.task)(index, worker),
-                    _ => return Ok(()),
-                }
+            let stretches = self.threads.min(MOST_STRETCHES);
+            for stretch in (worker..worker + stretches).map(|stretch| stretch % stretches) {
+                let [start, end] = [stretch, stretch + 1].map(|at| self.tasks * at / stretches);
+                let next = || start + self.taken[stretch].0.fetch_add(1, Relaxed);
+                std::iter::repeat_with(next)
+                    .take_while(|&index| index < end)
+                    .for_each(|index| (self.task)(index, worker));
             }
+            Ok(())
         });
         COUNT.set(outer);
         if let Err(error) = outcome {
-            self.next.store(self.tasks, Relaxed);
+            self.taken.iter().take(self.threads).for_each(|taken| taken.0.store(self.tasks, Relaxed));
             self.panic.lock().get_or_insert(error);
         }
     }
@@ -163,7 +181,8 @@ static BOARD: Board = Board {
 
 fn spread(tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
     let threads = count().min(tasks);
-    let job = Job { task, tasks, threads, next: AtomicUsize::new(0), panic: Lock::new(None) };
+    let taken = std::array::from_fn(|_| Taken(AtomicUsize::new(0)));
+    let job = Job { task, tasks, threads, taken, panic: Lock::new(None) };
     if threads <= 1 || BOARD.taken.swap(true, Acquire) {
         job.work(0);
     } else {

@@ -110,6 +110,12 @@ pub trait Vector<T: Float>: Pod {
         bytemuck::cast_slice(&source[..Self::LANES])[0]
     }
 
+    /// As [`Vector::load_first`], for where the source is usually a whole vector.
+    #[inline(always)]
+    fn load_some(source: &[T]) -> Self {
+        if source.len() >= Self::LANES { Self::load(source) } else { Self::load_first(source) }
+    }
+
     #[inline(always)]
     fn store(self, target: &mut [T]) {
         bytemuck::cast_slice_mut(&mut target[..Self::LANES])[0] = self;

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use super::fusion::{Action, fuse};
-use super::{Graph, Inputs};
+use super::{Graph, passes};
 use crate::array::Array;
 use crate::error::{Error, Result};
 use crate::memory::heap;
 use crate::mode::Mode;
-use crate::ops::{Builder, Kernel, Program, Step, Value};
+use crate::ops::{Program, Step};
 use crate::shape::Spec;
 use crate::sync::Lock;
 
@@ -16,7 +15,7 @@ use crate::sync::Lock;
 #[derive(Clone, Copy, PartialEq)]
 pub struct Purpose {
     pub mode: Mode,
-    /// Whether it runs on the CPU alone, with nobody watching the values of single nodes.
+    /// Whether it runs on dense arrays on the CPU alone, with nobody watching the values of single nodes.
     pub may_fuse: bool,
 }
 
@@ -37,28 +36,7 @@ impl Plan {
         let (shapes, types) =
             (inputs.iter().map(|spec| (&spec.shape).into()), inputs.iter().map(|spec| Some(spec.dtype)));
         let specs = graph.specs(shapes, types, mode.numpy)?;
-        let mut builder = Builder::new(inputs.iter().cloned())?;
-        let mut values = heap::filled(Value(0), graph.entry_count())?;
-        for (position, vertex) in graph.inputs(Inputs::All) {
-            values[vertex.outputs.start] = Value(position);
-        }
-        let mut actions =
-            if purpose.may_fuse && !mode.recording { fuse(graph, &specs, mode)? } else { Vec::new() }
-                .into_iter();
-        for (position, vertex) in graph.vertices.iter().enumerate() {
-            let (action, outputs) =
-                (actions.next().unwrap_or(Action::Itself), &specs[vertex.outputs.clone()]);
-            let (op, entries, outputs) = match (&action, &vertex.op) {
-                (Action::Itself, Some(op)) => (op, &vertex.inputs[..], outputs),
-                (Action::Fused(op, entries), _) => (op, &entries[..], &outputs[..1]),
-                _ => continue,
-            };
-            let kernel = Kernel::new(op.clone(), heap::collect_small(outputs.iter().cloned())?, mode);
-            let step_inputs = heap::collect(entries.iter().map(|&entry| values[entry]))?;
-            let Value(first) = builder.push(kernel, &step_inputs, position, vertex.is_open)?;
-            vertex.outputs.clone().zip(first..).for_each(|(entry, value)| values[entry] = Value(value));
-        }
-        let program = builder.finish(&heap::collect(graph.outputs.iter().map(|&entry| values[entry]))?)?;
+        let program = passes::compile(graph, &specs, mode, purpose.may_fuse && !mode.recording)?;
         Ok(Self { graph: graph.clone(), program, specs, inputs, purpose })
     }
 

@@ -7,6 +7,7 @@ use std::os::fd::RawFd;
 
 use bytemuck::Pod;
 
+use super::derived::Origin;
 use super::history;
 use super::pinned;
 use super::pool::{ALIGNMENT, Pool};
@@ -21,6 +22,8 @@ pub struct Block {
     address: usize,
     len: usize,
     owner: Owner,
+    /// Whoever writes to a block that has been read through this replaces it first.
+    pub origin: Origin,
 }
 
 enum Owner {
@@ -31,12 +34,16 @@ enum Owner {
 }
 
 impl Block {
+    fn at(address: usize, len: usize, owner: Owner) -> Self {
+        Self { address, len, owner, origin: Origin::default() }
+    }
+
     pub fn new(device: Device, len: usize) -> Result<Self> {
         let pool = super::pool(device)?;
         if device.kind == DeviceKind::CpuShared {
             Ok(Self::mapped(Mapping::create(pool, len)?, len))
         } else if len == 0 {
-            Ok(Self { address: ALIGNMENT, len, owner: Owner::Nobody })
+            Ok(Self::at(ALIGNMENT, len, Owner::Nobody))
         } else if device.kind == DeviceKind::CpuPinned && cuda::any_in_use() {
             // Pinned memory is only faster, so ordinary memory will do when there is none.
             Self::pooled(pinned::pool()?, len).or_else(|_| Self::new(Device::CPU, len))
@@ -52,7 +59,7 @@ impl Block {
         if Watcher::History.is_on() {
             history::allocated(pool.device(), address, len, pool.statistics().live);
         }
-        Ok(Self { address, len, owner: Owner::Pool(pool) })
+        Ok(Self::at(address, len, Owner::Pool(pool)))
     }
 
     pub(super) fn pool_device(&self) -> Option<Device> {
@@ -66,7 +73,7 @@ impl Block {
 
     /// An empty block that keeps `object` alive: state that an operator saves for its gradient.
     pub fn holding(object: impl Any + Send + Sync) -> Self {
-        Self { address: ALIGNMENT, len: 0, owner: Owner::Object(Box::new(object)) }
+        Self::at(ALIGNMENT, 0, Owner::Object(Box::new(object)))
     }
 
     /// Another library's memory.
@@ -74,15 +81,11 @@ impl Block {
     /// # Safety
     /// `len` bytes at `address` must stay valid until `loan` is dropped.
     pub unsafe fn borrowed(address: usize, len: usize, loan: impl Any + Send + Sync) -> Self {
-        Self {
-            address: if len == 0 { ALIGNMENT } else { address },
-            len,
-            owner: Owner::Object(Box::new(loan)),
-        }
+        Self::at(if len == 0 { ALIGNMENT } else { address }, len, Owner::Object(Box::new(loan)))
     }
 
     fn mapped(mapping: Mapping, len: usize) -> Self {
-        Self { address: mapping.address, len, owner: Owner::Shared(Box::new(mapping)) }
+        Self::at(mapping.address, len, Owner::Shared(Box::new(mapping)))
     }
 
     pub fn object<T: Any>(&self) -> Option<&T> {

@@ -14,13 +14,19 @@ use crate::sync::Once;
 const MARGIN: usize = 64 << 20;
 /// How much the pool grows between looks at the system's files. It is well within the margin.
 const UNCHECKED_GROWTH: usize = 16 << 20;
+/// The default for derived copies. It holds a small network whole, and keeps a large one well below twice its weights.
+const WEIGHT_CACHE: usize = 64 << 20;
 const HUGE_PAGE: usize = 2 << 20;
 
 pub fn pool() -> Result<&'static Pool> {
     static POOL: Once<Result<Pool>> = Once::new();
     let create = || {
         let source = Host::new(System::discover(Path::new("/")));
-        Pool::new(Device::CPU, Box::new(source), Limit::from_environment("MXKEEL_CPU_MEMORY_LIMIT")?)
+        let pool =
+            Pool::new(Device::CPU, Box::new(source), Limit::from_environment("MXKEEL_CPU_MEMORY_LIMIT")?)?;
+        let most =
+            Limit::from_environment("MXKEEL_WEIGHT_CACHE_LIMIT")?.unwrap_or(Limit::Bytes(WEIGHT_CACHE));
+        pool.limit_copies(most).map(|()| pool)
     };
     POOL.get_or_init(create).as_ref().map_err(Error::clone)
 }

@@ -2,6 +2,7 @@
 
 mod arena;
 mod block;
+pub mod derived;
 mod gpu;
 mod headroom;
 pub mod heap;

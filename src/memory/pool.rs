@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::arena::Arena;
+use super::derived::{Copies, Name};
 use super::history;
 use super::limit::Limit;
 use crate::device::Device;
@@ -74,6 +75,7 @@ struct State {
     /// Freed small blocks, ready for the next request of their size: the size, and their addresses.
     classes: [(usize, Vec<usize>); CLASSES],
     bytes_in_classes: usize,
+    copies: Copies,
     statistics: Statistics,
 }
 
@@ -97,6 +99,7 @@ impl Pool {
             large: Arena::default(),
             classes: [const { (0, Vec::new()) }; CLASSES],
             bytes_in_classes: 0,
+            copies: Copies::default(),
             statistics: Statistics::default(),
         };
         let pool = Self { device, caches, state: Lock::new(state) };
@@ -111,13 +114,9 @@ impl Pool {
     /// Blocks that are already live stay valid under a lower limit; further requests fail.
     pub fn set_limit(&self, limit: Option<Limit>) -> Result<()> {
         let mut state = self.state.lock();
-        state.statistics.limit = match limit {
-            None => None,
-            Some(Limit::Bytes(bytes)) => Some(bytes),
-            Some(Limit::Share(share)) => Some((state.source.capacity()? as f64 * share) as usize),
-        };
+        state.statistics.limit = limit.map(|limit| state.bytes_of(limit)).transpose()?;
         if !state.within_limit(0) {
-            state.empty_cache();
+            state.give_up_everything();
         }
         Ok(())
     }
@@ -133,7 +132,7 @@ impl Pool {
 
     /// Returns all cached memory to the system.
     pub fn empty_cache(&self) {
-        self.state.lock().empty_cache();
+        self.state.lock().give_up_everything();
     }
 
     /// What a request for `bytes` adds to the live bytes.
@@ -173,6 +172,28 @@ impl Pool {
         }
     }
 
+    pub(super) fn limit_copies(&self, limit: Limit) -> Result<()> {
+        let mut state = self.state.lock();
+        state.copies.most_bytes = state.bytes_of(limit)?;
+        Ok(())
+    }
+
+    pub(super) fn with_copies<T>(&self, work: impl FnOnce(&mut Copies) -> T) -> T {
+        work(&mut self.state.lock().copies)
+    }
+
+    /// Finds room for a derived copy, unless that would take giving anything up. Finding none is no failure.
+    pub(super) fn allocate_copy(&self, name: Name, bytes: usize) -> Option<usize> {
+        let (state, (size, class)) = (&mut *self.state.lock(), rounded(bytes));
+        let address = state.copies.admits(&name, bytes).then(|| state.allocate(size, class, true))?.ok()?;
+        state.copies.add(name, address, bytes);
+        Some(address)
+    }
+
+    pub(super) fn free_copies(&self, origin: u64) {
+        self.state.lock().free_copies(Some(origin));
+    }
+
     /// Counts memory that the caller maps itself against the limit, until [`Pool::refund`].
     pub(super) fn charge(&self, bytes: usize) -> Result<()> {
         self.request(bytes, bytes, |state, _| {
@@ -201,7 +222,7 @@ impl Pool {
         } else {
             attempt(state, true).or_else(|refusal| match refusal {
                 Refusal::Shortage(_) => {
-                    state.empty_cache();
+                    state.give_up_everything();
                     attempt(state, false)
                 }
                 failure => Err(failure),
@@ -231,6 +252,13 @@ impl Pool {
 }
 
 impl State {
+    fn bytes_of(&self, limit: Limit) -> Result<usize> {
+        Ok(match limit {
+            Limit::Bytes(bytes) => bytes,
+            Limit::Share(share) => (self.source.capacity()? as f64 * share) as usize,
+        })
+    }
+
     fn allocate(&mut self, size: usize, class: Option<usize>, first_try: bool) -> Result<usize, Refusal> {
         if let Some(address) = class.and_then(|class| self.classes[class].1.pop()) {
             self.bytes_in_classes -= size;
@@ -247,6 +275,7 @@ impl State {
         // Nothing cached fits. Inputs that keep growing would leave ever more such ranges behind.
         let Statistics { live, reserved, peak, .. } = self.statistics;
         let busiest = peak.max(live.saturating_add(size));
+        let reserved = reserved.saturating_sub(self.copies.bytes);
         if reserved.saturating_add(segment) > busiest.saturating_add(busiest / 4).saturating_add(8 << 20) {
             self.empty_cache();
         }
@@ -278,6 +307,19 @@ impl State {
         self.source.admit(bytes, self.statistics.limit.is_some())
     }
 
+    fn free_copies(&mut self, origin: Option<u64>) {
+        while let Some((address, bytes)) = self.copies.remove_idle(origin) {
+            let (size, class) = rounded(bytes);
+            self.arena(class).give_back(address, size);
+        }
+    }
+
+    fn give_up_everything(&mut self) {
+        self.free_copies(None);
+        self.empty_cache();
+    }
+
+    /// Returns the free ranges to the system.
     fn empty_cache(&mut self) {
         for (size, addresses) in &mut self.classes {
             addresses.drain(..).for_each(|address| self.small.give_back(address, *size));

@@ -148,6 +148,10 @@ struct Fill {
 }
 
 impl Operator for Fill {
+    fn reads(&self, _: Mode) -> Reads {
+        Reads::Shapes
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::Direct
     }
@@ -191,6 +195,10 @@ impl FillLike {
 }
 
 impl Operator for FillLike {
+    fn reads(&self, _: Mode) -> Reads {
+        Reads::Shapes
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::ElementWise
     }
@@ -299,6 +307,10 @@ struct Range {
 }
 
 impl Operator for Range {
+    fn reads(&self, _: Mode) -> Reads {
+        Reads::Shapes
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::Direct
     }
@@ -348,6 +360,10 @@ parameters! {
 }
 
 impl Operator for ArangeLike {
+    fn reads(&self, _: Mode) -> Reads {
+        Reads::Shapes
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::Direct
     }
@@ -379,6 +395,10 @@ parameters! {
 }
 
 impl Operator for Linspace {
+    fn reads(&self, _: Mode) -> Reads {
+        Reads::Shapes
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::Direct
     }
@@ -439,6 +459,10 @@ parameters! {
 }
 
 impl Operator for Eye {
+    fn reads(&self, _: Mode) -> Reads {
+        Reads::Shapes
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::Direct
     }

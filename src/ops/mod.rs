@@ -24,6 +24,7 @@ mod positions;
 mod program;
 pub mod recent;
 pub mod registry;
+mod rewriting;
 pub mod values;
 
 mod control;
@@ -55,16 +56,18 @@ mod summaries;
 pub use call::HOST_ROUND_TRIPS;
 pub use control::{ControlFlow, Ends, Form, Subgraph};
 pub use definition::{Definition, Derivative, Op};
+pub use elementwise::Chain;
 pub use facts::{Fact, Facts, Shapes, Types};
 pub use gradient::{Gradient, Recipe};
-pub use identity::cast;
+pub use identity::{Identity, cast};
 pub use kernel::{Kernel, Specs};
-pub use linear::FusedConvolution;
+pub use linear::{FusedConvolution, FusedNorm};
 pub use operator::{Operator, Outputs, Writes};
 pub use parameters::{Pairs, Parameters};
 pub use positions::whole_numbers;
 pub use program::{Builder, Program, Run, Step, Value};
 pub use reshape::resolve_codes;
+pub use rewriting::{ChannelsLast, Folded, Fusion, Reads, Use};
 pub use values::{Parse, Tuple, one_of};
 
 /// The `definitions` of every family.
@@ -101,7 +104,10 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
 pub mod prelude {
     pub use super::call::{Call, leading};
     pub use super::values::{Context, Tuple};
-    pub use super::{Definition, Gradient, Operator, Outputs, Shapes, Types, Value, Writes};
+    pub use super::{
+        ChannelsLast, Definition, Fusion, Gradient, Operator, Outputs, Reads, Shapes, Types, Use, Value,
+        Writes,
+    };
     pub use crate::array::{Buffer, Tensor, TensorMut};
     pub use crate::dtype::{DType, Element, Float, Number};
     pub use crate::error::{Error, Result};

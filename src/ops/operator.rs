@@ -3,10 +3,12 @@
 use std::any::Any;
 
 use super::call::Call;
-use super::{Gradient, Kernel, Shapes, Types};
+use super::elementwise::Map;
+use super::{ChannelsLast, Gradient, Kernel, Reads, Shapes, Types, Use};
 use crate::array::sparse::Format;
 use crate::array::{Array, Arrays, Tensor};
 use crate::device::Device;
+use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::mode::Mode;
 use crate::shape::Spec;
@@ -134,6 +136,23 @@ pub trait Operator: Any + Send + Sync {
     /// About how much scratch [`Operator::cpu`] takes, if that is enough to matter beside its arrays.
     fn scratch_bytes(&self, _inputs: &[&Spec], _outputs: &[Spec]) -> usize {
         0
+    }
+
+    /// The one function that it applies to each element, if its inputs and its output all have this floating-point type.
+    fn as_map(&self, _dtype: DType) -> Option<Map> {
+        None
+    }
+
+    /// What a graph needs to know in order to fold constants.
+    fn reads(&self, mode: Mode) -> Reads {
+        let is_plain = self.writes(mode) == Writes::View || self.as_map(DType::Float32).is_some();
+        if is_plain { Reads::Values } else { Reads::More }
+    }
+
+    /// Its form for float32 images whose channels come last, if it has one. None of the arrays is empty.
+    fn channels_last(&self, used: Use) -> Option<ChannelsLast> {
+        let is_identity = self.writes(used.mode) == Writes::View && used.inputs == [used.output];
+        (is_identity || self.as_map(DType::Float32).is_some()).then(|| ChannelsLast::unchanged(used))?
     }
 
     /// Writes every element of every output. Shapes and types have passed inference, but may be empty.

@@ -36,7 +36,8 @@ impl Control<'_> {
             Nested::of(self.op).nth(subgraph).ok_or_else(|| Error::internal("a subgraph is missing"))?;
         let sources = &self.flow.sources[subgraph];
         let specs = sources.iter().map(|&source| values[source].array.spec());
-        let plan = &nested.plans.get(&nested.graph, specs, self.purpose)?;
+        let may_fuse = self.purpose.may_fuse && !values.iter().any(|value| value.array.is_sparse());
+        let plan = &nested.plans.get(&nested.graph, specs, Purpose { may_fuse, ..self.purpose })?;
         Runner { plan, device: &|_| self.device, keep: self.keep, monitor: None, shows_variables: false }
             .run(|input| Ok(values[sources[input]].clone()))
     }

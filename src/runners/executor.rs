@@ -73,7 +73,8 @@ impl Executor {
         let recording = bindings.iter().any(|binding| binding.gradient.is_some());
         let mode = Mode { train: recording, recording, numpy: Mode::current().numpy };
         let (graph, plans) = (Arc::new(graph), PlanCache::default());
-        let purpose = Purpose { mode, may_fuse: !devices.iter().any(|device| device.is_gpu()) };
+        let is_dense = !inputs.iter().any(|input| input.array.is_sparse());
+        let purpose = Purpose { mode, may_fuse: is_dense && !devices.iter().any(|device| device.is_gpu()) };
         let plan = plans.get(&graph, inputs.iter().map(|input| input.array.spec()), purpose)?;
         let formats =
             graph.formats(&plan.specs, inputs.iter().map(|input| Some(input.array.format())))?.values;

@@ -20,6 +20,9 @@ macro_rules! thread_local {
 #[allow(unused_macros)]
 #[path = "../../../src/error.rs"]
 pub mod error;
+#[allow(dead_code)]
+#[path = "../../../src/cpu/disjoint.rs"]
+mod disjoint;
 #[path = "../../../src/fault.rs"]
 pub mod fault;
 #[path = "../../../src/fork.rs"]

@@ -1,27 +1,30 @@
-//! Convolution and its two gradients, on arrays whose channels come before their spatial axes.
+//! Convolution and its two gradients. Unless a function says otherwise, the channels come before the spatial axes.
 //!
 //! The general method is a matrix product with the input's [`patches`]. Depthwise filters and 3x3 filters have faster
 //! ones. Which method runs, and the order of its sums, depend on the shape alone. A function that fails
 //! has not touched its output.
 
-mod epilogue;
 mod patches;
 #[cfg(test)]
 mod tests;
 mod winograd;
 
-pub use self::epilogue::Epilogue;
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use self::patches::Patches;
-use self::winograd::Winograd;
+use self::winograd::{Target, Winograd};
 use super::disjoint::Disjoint;
+use super::epilogue::Epilogue;
 use super::gemm::product::{Panel, Product};
 use super::gemm::{Matrix, Output};
+use super::pixels::{Kind, Pixels, Weights};
 use super::planes::{Planes, Reduction, Spread};
-use super::strided::{Block, transpose};
+use super::strided::{Block, transpose, transpose_each};
 use super::tasks::{self, share};
 use super::threads;
 use super::vector::Real;
 use super::window::Window;
+use crate::dtype::DType;
 use crate::error::Result;
 use crate::memory::Scratch;
 
@@ -63,7 +66,20 @@ impl Convolution {
             return planes.reduce(Reduction::Weighted(weight), input, output, finish);
         }
         if let Some(winograd) = Winograd::forward::<T>(self) {
-            return winograd.run(input, weight, output, finish);
+            return winograd.run(input, Weights::plain(weight), output, Target::Planes(finish));
+        }
+        if self.prefers_channels_last::<T>() {
+            let (mut pixels, mut results) = (Scratch::new(input.len())?, Scratch::new(output.len())?);
+            transpose_each(cast_slice(input), &mut pixels, self.input_channels, self.window.inputs());
+            self.forward_channels_last(
+                &pixels,
+                Weights::plain(cast_slice(weight)),
+                &mut results,
+                &Epilogue::default(),
+            )?;
+            transpose_each(&results, cast_slice_mut(output), positions, channels);
+            epilogue.apply_to_planes(output, channels, positions);
+            return Ok(());
         }
         let (filters, depth) = (channels / self.groups, self.filter_len());
         let left = &|item| self.filters(weight, item % self.groups);
@@ -91,6 +107,40 @@ impl Convolution {
         Ok(())
     }
 
+    /// Whether [`Convolution::forward_channels_last`] applies, and fills enough of its lanes to be the faster.
+    pub fn suits_channels_last(&self) -> bool {
+        self.batch * self.input_channels * self.window.inputs().min(self.window.outputs()) > 0
+            && (self.depthwise().is_some() || self.output_channels / self.groups >= 4)
+    }
+
+    /// A small group has too few filters to pay for copying its patches. Moving the channels and back costs less.
+    fn prefers_channels_last<T: Real>(&self) -> bool {
+        T::DTYPE == DType::Float32
+            && self.groups > 1
+            && self.output_channels / self.groups <= 64
+            && self.window.taps() > 1
+            && self.suits_channels_last()
+    }
+
+    /// As [`Convolution::forward`], for an input, a residual and an output whose channels come last.
+    pub fn forward_channels_last(
+        &self,
+        input: &[f32],
+        weights: Weights<f32>,
+        output: &mut [f32],
+        epilogue: &Epilogue<f32>,
+    ) -> Result<()> {
+        match Winograd::forward::<f32>(self) {
+            Some(winograd) => winograd.run(input, weights, output, Target::Pixels(epilogue)),
+            None => self.pixels().run(input, weights, output, epilogue),
+        }
+    }
+
+    pub fn forward_channels_last_scratch(&self) -> usize {
+        Winograd::forward::<f32>(self)
+            .map_or_else(|| self.pixels().scratch_bytes::<f32>(), |winograd| winograd.scratch_bytes::<f32>())
+    }
+
     /// About how many bytes of scratch [`Convolution::forward`] takes in float32.
     pub fn forward_scratch(&self) -> usize {
         let (channels, positions) = (self.output_channels, self.window.outputs());
@@ -99,6 +149,10 @@ impl Convolution {
         }
         if let Some(winograd) = Winograd::forward::<f32>(self) {
             return winograd.scratch_bytes::<f32>();
+        }
+        if self.prefers_channels_last::<f32>() {
+            let moved = self.batch * (self.input_channels * self.window.inputs() + channels * positions);
+            return moved * size_of::<f32>() + self.forward_channels_last_scratch();
         }
         let shared = if self.batch == 1 || positions >= SMALL_MAP { 1 } else { self.batch };
         let product = Product::<f32> {
@@ -129,7 +183,12 @@ impl Convolution {
             return planes.spread(Spread::Weighted(weight), output_gradient, input_gradient);
         }
         if let Some(winograd) = Winograd::data_gradient::<T>(self) {
-            return winograd.run(output_gradient, weight, input_gradient, &|_, _, _| {});
+            return winograd.run(
+                output_gradient,
+                Weights::plain(weight),
+                input_gradient,
+                Target::Planes(&|_, _, _| {}),
+            );
         }
         let (positions, depth) = (self.window.outputs(), self.output_channels / self.groups);
         let gradients = Patches { window: Window::pointwise(positions), channels: self.output_channels };
@@ -237,6 +296,13 @@ impl Convolution {
     fn depthwise(&self) -> Option<Planes> {
         (self.groups == self.input_channels && self.groups == self.output_channels && self.groups > 1)
             .then(|| Planes { count: self.batch * self.groups, window: self.window })
+    }
+
+    fn pixels(&self) -> Pixels {
+        let Self { batch, groups, input_channels, output_channels, window } = *self;
+        let (kind, groups) =
+            if self.depthwise().is_some() { (Kind::Depthwise, 1) } else { (Kind::Dense, groups) };
+        Pixels { kind, batch, groups, input_channels, output_channels, window }
     }
 
     fn patches(&self) -> Patches {

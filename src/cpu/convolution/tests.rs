@@ -1,5 +1,6 @@
 use super::*;
-use crate::cpu::testing::{any_window, assert_close, chooser, noise};
+use crate::cpu::testing::{any_window, assert_close, chooser, noise, transposed};
+use crate::memory::derived::Origin;
 
 /// Batch, groups, input and output channels, then `[input, kernel, stride, dilation, pad]` for each axis.
 const CASES: &[([usize; 4], &[[usize; 5]])] = &[
@@ -23,6 +24,11 @@ const CASES: &[([usize; 4], &[[usize; 5]])] = &[
     ([1, 5, 5, 5], &[[70, 3, 2, 1, 1], [50, 5, 1, 2, 9]]),
     ([2, 3, 3, 3], &[[3000, 3, 1, 1, 2000]]),
     ([2, 4, 4, 8], &[[6, 3, 1, 1, 1]; 2]),
+    // With the channels last: several bunches of panels, small groups, and joined taps with a stride beyond them.
+    ([1, 1, 600, 150], &[[7, 1, 1, 1, 0]; 2]),
+    ([1, 40, 160, 320], &[[9, 3, 1, 1, 1]; 2]),
+    ([1, 1100, 1100, 1100], &[[4, 3, 2, 1, 1]; 2]),
+    ([2, 1, 2, 70], &[[9, 2, 3, 1, 1], [30, 3, 4, 1, 2]]),
     ([0, 1, 3, 4], &[[6, 3, 1, 1, 1]]),
     ([2, 1, 0, 4], &[[6, 3, 1, 1, 1]]),
 ];
@@ -104,6 +110,31 @@ fn values_and_gradients_match_the_definition() {
         for part in 0..3 {
             assert_close(&single[part], &expected[part], 2e-5, &(part, case));
             assert_close(&double[part], &expected[part], 1e-12, &(part, case));
+        }
+    }
+}
+
+/// The output of [`results`], by way of arrays whose channels come last.
+fn output_with_channels_last(case: &Convolution, weights: Weights<f32>) -> Vec<f32> {
+    let ([input, _, residual], channels) = (operands::<f32>(case), case.output_channels);
+    let input = transposed(&input, case.input_channels, case.window.inputs());
+    let residual = transposed(&residual, channels, case.window.outputs());
+    let (scale, shift, clamp) = (noise(channels, 4), noise(channels, 5), Some((-1.0, 30.0)));
+    let epilogue = Epilogue { scale: Some(&scale), shift: Some(&shift), residual: Some(&residual), clamp };
+    let mut output = vec![f32::NAN; residual.len()];
+    case.forward_channels_last(&input, weights, &mut output, &epilogue).unwrap();
+    transposed(&output, case.window.outputs(), channels)
+}
+
+#[test]
+fn channels_last_match_the_definition_however_the_weights_are_packed() {
+    for case in cases().filter(Convolution::suits_channels_last) {
+        let ([_, values, _], origin) = (&operands::<f32>(&case), Origin::default());
+        let first = output_with_channels_last(&case, Weights::plain(values));
+        assert_close(&first, &expected(&case)[2], 2e-5, &case);
+        for (count, origin) in [(1, Some(&origin)), (3, Some(&origin)), (8, None)] {
+            threads::set_count(count);
+            assert!(output_with_channels_last(&case, Weights { values, origin }) == first, "{case:?}");
         }
     }
 }

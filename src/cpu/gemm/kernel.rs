@@ -1,6 +1,6 @@
 //! The register-level loops of matrix multiplication.
 
-use crate::cpu::simd::prefetch;
+use crate::cpu::simd::{prefetch, prefetch_far};
 use crate::cpu::vector::{Real, Vector, dispatch};
 
 /// The rows of a register tile. With two or four vectors in each, they fill three quarters of the registers.
@@ -113,20 +113,9 @@ unsafe fn tile<T: Real, V: Vector<T>, const ROWS: usize, const VECTORS: usize>(
             prefetch(output.wrapping_add(row * output_stride + vector * V::LANES));
         }
     }
-    let panel = strip.panel.as_ptr().cast::<[V; VECTORS]>();
     let mut sums = [[V::zero(); VECTORS]; ROWS];
-    let unrolled = if ROWS > 2 && VECTORS == 2 { depth / UNROLL * UNROLL } else { 0 };
-    for start in (0..unrolled).step_by(UNROLL) {
-        for step in 0..UNROLL {
-            prefetch(panel.wrapping_add(start + step + AHEAD));
-            // SAFETY: the panel has `depth` rows, and each left row that many elements.
-            unsafe { add_step(&mut sums, &left, left_step, panel, start + step) };
-        }
-    }
-    for step in unrolled..depth {
-        // SAFETY: as above.
-        unsafe { add_step(&mut sums, &left, left_step, panel, step) };
-    }
+    // SAFETY: the panel has `depth` rows, and each left row that many elements.
+    unsafe { add_products(&mut sums, &left, left_step, strip.panel.as_ptr().cast(), depth, None) };
     let last = columns - (VECTORS - 1) * V::LANES;
     for row in 0..ROWS {
         if first + row < rows {
@@ -145,6 +134,55 @@ unsafe fn tile<T: Real, V: Vector<T>, const ROWS: usize, const VECTORS: usize>(
         }
     }
     ROWS
+}
+
+/// Brings the next panels from memory, a little in each turn of the loops over the present ones.
+pub struct Lookahead {
+    next: *const u8,
+    step: usize,
+}
+
+impl Lookahead {
+    /// For panels that will each be gone through `passes` times. It gets as far into `upcoming` as they are long.
+    #[inline(always)]
+    pub fn new<T: Real, V: Vector<T>>(upcoming: &[T], passes: usize) -> Self {
+        let step =
+            if upcoming.is_empty() { 0 } else { (2 * UNROLL * size_of::<V>()).div_ceil(passes).min(64) };
+        Self { next: upcoming.as_ptr().cast(), step }
+    }
+}
+
+/// Adds the products of `depth` elements of each left row with as many rows of the panel.
+///
+/// # Safety
+/// They must have that many.
+#[inline(always)]
+pub unsafe fn add_products<T: Real, V: Vector<T>, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[V; VECTORS]; ROWS],
+    left: &[*const T; ROWS],
+    left_step: usize,
+    panel: *const [V; VECTORS],
+    depth: usize,
+    mut ahead: Option<&mut Lookahead>,
+) {
+    let unrolled = if ahead.is_some() || (ROWS > 2 && VECTORS == 2) { depth / UNROLL * UNROLL } else { 0 };
+    for start in (0..unrolled).step_by(UNROLL) {
+        for step in 0..UNROLL {
+            if VECTORS == 2 {
+                prefetch(panel.wrapping_add(start + step + AHEAD));
+            }
+            if let Some(ahead) = ahead.as_deref_mut().filter(|_| 2 * step < VECTORS) {
+                prefetch_far(ahead.next);
+                ahead.next = ahead.next.wrapping_add(ahead.step);
+            }
+            // SAFETY: the caller's promise covers this step.
+            unsafe { add_step(sums, left, left_step, panel, start + step) };
+        }
+    }
+    for step in unrolled..depth {
+        // SAFETY: as above.
+        unsafe { add_step(sums, left, left_step, panel, step) };
+    }
 }
 
 #[inline(always)]

@@ -114,12 +114,13 @@ impl Channels {
         Ok(sums)
     }
 
-    /// Applies each channel's map. It fails only before its first write.
+    /// Applies each channel's map, and then limits the results to `clamp`. It fails only before its first write.
     pub fn apply<T: Real>(
         self,
         data: &[T],
         head: Option<&[T]>,
         affine: &dyn Fn(usize) -> Affine,
+        clamp: Option<(T, T)>,
         output: &mut [T],
     ) -> Result<()> {
         let (run, copies) = if self.has_long_planes() { (self.inner, 1) } else { (self.width(), self.inner) };
@@ -137,6 +138,11 @@ impl Channels {
             vectorize(
                 #[inline(always)]
                 || {
+                    let (low, high) = clamp.unwrap_or((T::LOWEST, T::HIGHEST));
+                    let limited = move |y: T| {
+                        let y = if low > y { low } else { y };
+                        if high < y { high } else { y }
+                    };
                     for (output, index) in chunk.chunks_mut(run).zip(task * each..) {
                         let pairs = output.iter_mut().zip(&data[index * run..][..run]);
                         let head = head.map_or(&[][..], |head| &head[index * run..][..run]);
@@ -144,13 +150,13 @@ impl Channels {
                             let at = index % self.channels;
                             let (center, scale, shift, gain) =
                                 (centers[at], scales[at], shifts[at], gains[at]);
-                            pairs.for_each(|(y, &x)| *y = (x - center) * scale + shift);
+                            pairs.for_each(|(y, &x)| *y = limited((x - center) * scale + shift));
                             output.iter_mut().zip(head).for_each(|(y, &h)| *y += h * gain);
                         } else {
                             for ((((y, &x), &center), &scale), &shift) in
                                 pairs.zip(centers).zip(scales).zip(shifts)
                             {
-                                *y = (x - center) * scale + shift;
+                                *y = limited((x - center) * scale + shift);
                             }
                             output
                                 .iter_mut()

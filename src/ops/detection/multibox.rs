@@ -90,6 +90,10 @@ impl Prior {
 }
 
 impl Operator for Prior {
+    fn reads(&self, _: Mode) -> Reads {
+        Reads::Shapes
+    }
+
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let [.., height, width] = shapes.input_dims::<4>(0)?;
         shapes.set_output(

@@ -118,6 +118,10 @@ impl Operator for Leaky {
         types.all_same_float()
     }
 
+    fn as_map(&self, _: DType) -> Option<Map> {
+        (!matches!(self.act_type, Leak::Learned | Leak::Random)).then(|| self.map())
+    }
+
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let data = call.inputs[0];
         match self.act_type {

@@ -64,6 +64,10 @@ struct Cast {
 }
 
 impl Operator for Cast {
+    fn reads(&self, _: Mode) -> Reads {
+        Reads::Values
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::ElementWise
     }

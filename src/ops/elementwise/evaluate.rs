@@ -94,6 +94,62 @@ fn run<T: Element>(formula: Loop<T>, readers: &[Reader], start: usize, dtype: DT
     }
 }
 
+/// Bounds on a chain, whose blocks should all fit in the first-level cache.
+pub const MOST_LINKS: usize = 16;
+pub const MOST_READERS: usize = 8;
+
+/// One function of a chain, and where each of its operands comes from.
+pub struct Link {
+    pub function: &'static Function,
+    pub sources: SmallVec<[Source; MOST_OPERANDS]>,
+}
+
+pub enum Source {
+    Operand(usize),
+    /// The result of the link before.
+    Previous,
+}
+
+/// Sets a float32 or float64 `output` in host memory to the result of the last link.
+pub fn evaluate_chain(links: &[Link], operands: &[Operand], output: &mut TensorMut) {
+    let readers: SmallVec<[Reader; MOST_READERS]> =
+        operands.iter().map(|operand| Reader::new(operand, output.shape)).collect();
+    match output.dtype {
+        DType::Float32 => spread_chain(links, |function| function.single, &readers, output.data_mut()),
+        _ => spread_chain(links, |function| function.double, &readers, output.data_mut()),
+    }
+}
+
+fn spread_chain<T: Element>(
+    links: &[Link],
+    formula: fn(&Function) -> Loop<T>,
+    readers: &[Reader],
+    output: &mut [T],
+) {
+    threads::for_each_chunk(output, TASK, |task, chunk| {
+        let mut stages: [Stage; MOST_READERS] = Default::default();
+        let [mut previous, mut next] = [&mut Staging::default(), &mut Staging::default()];
+        for (block, results) in chunk.chunks_mut(Staging::capacity::<T>()).enumerate() {
+            let (start, len) = (task * TASK + block * Staging::capacity::<T>(), results.len());
+            let mut read: [&[T]; MOST_READERS] = [&[]; MOST_READERS];
+            for ((operand, reader), stage) in read.iter_mut().zip(readers).zip(&mut stages) {
+                *operand = reader.read(start, len, bytemuck::cast_slice(results), stage);
+            }
+            for (index, link) in links.iter().enumerate() {
+                let mut operands: [&[T]; MOST_OPERANDS] = [previous.first(len); MOST_OPERANDS];
+                for (operand, source) in operands.iter_mut().zip(&link.sources) {
+                    if let Source::Operand(at) = *source {
+                        *operand = read[at];
+                    }
+                }
+                let target = if index + 1 == links.len() { &mut *results } else { next.first(len) };
+                formula(link.function)(target, &operands);
+                std::mem::swap(&mut previous, &mut next);
+            }
+        }
+    });
+}
+
 #[derive(Default)]
 struct Stage {
     staging: Staging,

@@ -26,6 +26,7 @@ pub enum Inference {
     },
 }
 
+#[derive(Clone)]
 pub struct Map {
     function: &'static Function,
     slots: SmallVec<[Slot; MOST_OPERANDS]>,
@@ -55,6 +56,15 @@ impl Map {
             Inference::Scalar { .. } => rounded(value, dtype),
             _ => value,
         }
+    }
+
+    /// The function and its operands, for a result of this type.
+    pub fn bound(&self, dtype: DType) -> (&'static Function, impl ExactSizeIterator<Item = Slot>) {
+        let slots = self.slots.iter().map(move |&slot| match slot {
+            Slot::Constant(value) => Slot::Constant(self.constant(value, dtype)),
+            input => input,
+        });
+        (self.function, slots)
     }
 
     /// Emits the gradient of the function's result, given the values that stand for the inputs.
@@ -107,6 +117,10 @@ impl Operator for Map {
             (Inference::Float, _) => types.all_same_float(),
             _ => types.all_same(),
         }
+    }
+
+    fn as_map(&self, _: DType) -> Option<Map> {
+        Some(self.clone())
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

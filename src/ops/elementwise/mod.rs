@@ -7,6 +7,7 @@
 
 mod activation;
 mod cast;
+mod chain;
 mod elements;
 mod evaluate;
 pub mod functions;
@@ -20,10 +21,11 @@ mod tables;
 mod term;
 mod ufunc;
 
+pub use chain::Chain;
 pub use elements::{Elements, Staging, store};
 pub use evaluate::{Operand, evaluate};
 pub use gpu::{GpuElements, arithmetic, launch_code};
-pub use map::{broadcast, sum_to};
+pub use map::{Map, broadcast, sum_to};
 pub use special::is_nan;
 pub use term::{Term, derive};
 

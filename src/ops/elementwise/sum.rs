@@ -32,6 +32,10 @@ impl Operator for AddN {
         Writes::ElementWise
     }
 
+    fn channels_last(&self, used: Use) -> Option<ChannelsLast> {
+        ChannelsLast::unchanged(used)
+    }
+
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let output = &mut call.outputs[0];
         match (&call.inputs[..], output.dtype) {

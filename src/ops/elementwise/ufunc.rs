@@ -314,6 +314,11 @@ impl Operator for Ufunc {
         types.set_output(0, result)
     }
 
+    fn as_map(&self, dtype: DType) -> Option<Map> {
+        let (function, slots) = self.bound(dtype);
+        (self.typing != Truth && !self.has_condition()).then(|| Map::new(function, slots))
+    }
+
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let dtype = if self.typing == Truth { self.compared_as(&call.inputs) } else { call.outputs[0].dtype };
         let (function, slots) = self.bound(dtype);

@@ -126,7 +126,7 @@ impl Operator for Normalize {
         };
         call.widened(|call| {
             with_type!(float call.inputs[0].dtype, T => {
-                Channels { outer, channels, inner }.apply::<T>(call.inputs[0].data(), None, &affine, call.outputs[0].data_mut())
+                Channels { outer, channels, inner }.apply::<T>(call.inputs[0].data(), None, &affine, None, call.outputs[0].data_mut())
             })
         })
     }

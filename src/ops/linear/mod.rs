@@ -15,7 +15,7 @@ mod recurrent;
 mod spatial;
 
 pub use dot::factor_gradients;
-pub use fused::FusedConvolution;
+pub use fused::{FusedConvolution, FusedNorm};
 
 use super::Definition;
 

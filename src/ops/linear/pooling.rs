@@ -133,9 +133,21 @@ impl Operator for Pooling {
         types.all_same_float()
     }
 
+    fn channels_last(&self, used: Use) -> Option<ChannelsLast> {
+        let Plan { geometry, channels } = self.plan(&used.inputs[0].shape, &used.output.shape);
+        let layout = Some([Layout::Nwc, Layout::Nhwc, Layout::Ndhwc][used.output.shape.rank() - 3]);
+        (channels == Channels::First && geometry.suits_channels_last())
+            .then(|| ChannelsLast::following(used, Self { layout, ..self.clone() }))
+    }
+
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let Plan { geometry, channels } = self.plan(call.inputs[0].shape, call.outputs[0].shape);
         call.widened(|call| {
+            let data = call.inputs[0];
+            if channels == Channels::Last && data.dtype == DType::Float32 && geometry.suits_channels_last() {
+                let count = channels.split(data.shape).channels;
+                return geometry.forward_channels_last(count, data.data(), call.outputs[0].data_mut());
+            }
             with_type!(float call.inputs[0].dtype, T => {
                 let data = channels.read::<T>(call.inputs[0])?;
                 channels.write(&mut call.outputs[0], &|output| geometry.forward(&data, output))

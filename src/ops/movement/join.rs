@@ -98,6 +98,16 @@ impl Movement for Concat {
         shapes.set_output(0, with_dim(&common, axis, total))
     }
 
+    fn channels_last(&self, used: Use) -> Option<ChannelsLast> {
+        let rank = used.output.shape.rank();
+        let axis = match resolve_axis(self.axis, rank).ok()? {
+            0 => 0,
+            1 => rank - 1,
+            spatial => spatial - 1,
+        };
+        Some(ChannelsLast::following(used, concatenation(self.count, axis as i32).ok()?))
+    }
+
     fn plan(&self, inputs: &[&Shape], outputs: &[&Shape]) -> Result<Plan> {
         let axis = resolve_axis(self.axis, outputs[0].rank())?;
         joined(outputs[0], axis, inputs.iter().map(|shape| shape[axis]))

@@ -57,6 +57,10 @@ trait Movement: Send + Sync + 'static {
         types.all_same()
     }
 
+    fn channels_last(&self, _used: Use) -> Option<ChannelsLast> {
+        None
+    }
+
     /// The shapes have passed inference.
     fn plan(&self, inputs: &[&Shape], outputs: &[&Shape]) -> Result<Plan>;
 }
@@ -90,6 +94,14 @@ impl<M: Movement> Operator for Moved<M> {
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
         self.0.infer_types(types)
+    }
+
+    fn reads(&self, _: Mode) -> Reads {
+        Reads::Values
+    }
+
+    fn channels_last(&self, used: Use) -> Option<ChannelsLast> {
+        self.0.channels_last(used)
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

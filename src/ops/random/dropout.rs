@@ -100,6 +100,10 @@ impl Operator for Dropout {
         types.set_output(1, DType::Uint8)
     }
 
+    fn channels_last(&self, used: Use) -> Option<ChannelsLast> {
+        ChannelsLast::unchanged(used).filter(|_| !self.drops(used.mode))
+    }
+
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let (data, [output, mask]) = (call.inputs[0], leading(&mut call.outputs));
         if !self.drops(call.mode) {

@@ -2,7 +2,8 @@
 //!
 //! A tile of 4x4 outputs takes 36 multiplications for each pair of channels instead of 144, and one of 2x2 takes 16
 //! instead of 36. All three transforms put channels in the vector lanes, so that small maps waste none. Filters are
-//! transformed a cache-sized block at a time and never kept, so there is no copy of the weights to go stale.
+//! transformed a cache-sized block at a time and never kept: they would be four times the weights, and slower to
+//! fetch than to make.
 //!
 //! The rounding error is about 1e-5 of the largest output, and an infinity or NaN spoils its whole tile. Therefore
 //! float64 never comes here.
@@ -22,12 +23,14 @@ mod weight_gradient;
 
 use std::ops::Range;
 
-use self::tiles::{transform_filters, transform_input, transform_output};
+use self::tiles::{Source, store_pixels, transform_filters, transform_input, transform_output};
 use super::Convolution;
 use crate::cpu::disjoint::Disjoint;
+use crate::cpu::epilogue::{Epilogue, Place};
 use crate::cpu::gemm::Finish;
 use crate::cpu::gemm::kernel::Strip;
-
+use crate::cpu::pixels::{Filters, Weights};
+use crate::cpu::simd::prefetch_far;
 use crate::cpu::strided::{Block, transpose_to_shared};
 use crate::cpu::tasks::{self, Crew, share};
 use crate::cpu::vector::{Real, dispatch, lanes};
@@ -35,6 +38,7 @@ use crate::cpu::window::{Axis, Window};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::memory::Scratch;
+use crate::memory::derived::Derived;
 
 /// The input channels whose filters are transformed at a time.
 const DEPTH: usize = 64;
@@ -44,6 +48,14 @@ const VECTORS: usize = 2;
 const TASK_TILES: usize = 64;
 /// About how many elements of transformed input exist at a time.
 const TRANSFORMED: usize = 1 << 19;
+
+/// The layout of the input and the output, with what finishes the latter.
+#[derive(Clone, Copy)]
+pub enum Target<'a, T> {
+    Planes(Finish<'a, T>),
+    /// The channels come last.
+    Pixels(&'a Epilogue<'a, T>),
+}
 
 /// A convolution cut into strips: rows of tiles, numbered through the batch.
 pub struct Winograd {
@@ -148,7 +160,7 @@ impl Winograd {
 
     fn transform_inputs<T: Real>(
         &self,
-        input: &[T],
+        input: Source<T>,
         strips: &Range<usize>,
         crew: &mut Crew<T>,
         target: &mut Transformed<T>,
@@ -185,7 +197,14 @@ impl Winograd {
         transformed * size_of::<T>() + Crew::<T>::bytes(work, lengths.iter().sum())
     }
 
-    pub fn run<T: Real>(&self, input: &[T], weight: &[T], output: &mut [T], finish: Finish<T>) -> Result<()> {
+    pub fn run<T: Real>(
+        &self,
+        input: &[T],
+        weights: Weights<T>,
+        output: &mut [T],
+        target: Target<T>,
+    ) -> Result<()> {
+        let input = Source { values: input, has_channels_last: matches!(target, Target::Pixels(_)) };
         let (lanes, across, points) = (lanes::<T>(), self.tiles_across(), self.points());
         let (strips, rounds) = (self.strips(), self.rounds(self.input_channels));
         let mut transformed = self.transformed(rounds, self.input_channels, DEPTH)?;
@@ -194,6 +213,7 @@ impl Winograd {
         let (work, [sums_len, filters_len, staged]) = self.task_sizes::<T>();
         let sums_stride = sums_len / points;
         let mut crew = Crew::new(work, sums_len + filters_len + staged)?;
+        let kept = self.packed(weights);
         let output = Disjoint::new(output);
         for round in 0..rounds {
             let strips = share(strips, rounds, round);
@@ -210,8 +230,29 @@ impl Winograd {
                 let channels = first..self.output_channels.min(first + breadth);
                 for stage in 0..transformed.blocks {
                     let depth = stage * DEPTH..self.input_channels.min((stage + 1) * DEPTH);
-                    dispatch!(transform_filters::<T>(self, weight, &channels, &depth, staged, filters));
+                    dispatch!(transform_filters::<T>(
+                        self,
+                        weights.values,
+                        kept.as_deref(),
+                        &channels,
+                        &depth,
+                        staged,
+                        filters
+                    ));
+                    // The next stage's weights arrive meanwhile, a little before each product.
+                    let (source, together) =
+                        kept.as_deref().map_or((weights.values, 1), |kept| (kept, lanes));
+                    let mut upcoming = channels.clone().step_by(together).flat_map(|filter| {
+                        let start = (filter * self.input_channels + depth.end * together) * 9;
+                        (start..start + DEPTH * together * 9).step_by(16)
+                    });
                     for point in 0..points {
+                        let lines = upcoming.by_ref().take(if self.turned {
+                            0
+                        } else {
+                            DEPTH * breadth * 9 / 16 / points
+                        });
+                        lines.for_each(|at| prefetch_far(source.as_ptr().wrapping_add(at)));
                         let strip = Strip {
                             rows: own.len() * across,
                             columns: channels.len().next_multiple_of(lanes),
@@ -234,7 +275,7 @@ impl Winograd {
                         dispatch!(transform_output::<T>(self, sums, sums_stride, staged));
                         let channels = first..channels.end.min(first + lanes);
                         // SAFETY: this strip of these channels belongs to this task.
-                        unsafe { self.store(staged, strips.start + strip, channels, &output, finish) };
+                        unsafe { self.store(staged, strips.start + strip, channels, &output, target) };
                     }
                 }
             });
@@ -242,7 +283,14 @@ impl Winograd {
         Ok(())
     }
 
-    /// Moves a strip from `staged`, which has a vector of channels at each position, to the output's planes.
+    /// The weights as `[vector of filters][input channel][tap]`, if there is room to keep them so.
+    fn packed<'a, T: Real>(&self, weights: Weights<'a, T>) -> Option<Derived<'a, T>> {
+        let (lanes, channels) = (lanes::<T>(), 9 * self.input_channels);
+        Filters { groups: 1, each: self.output_channels, channels, taps: 1, width: lanes, lanes }
+            .kept(weights)
+    }
+
+    /// Moves a strip from `staged`, which has a vector of channels at each position, to the output.
     ///
     /// # Safety
     /// Nothing else may be using the strip's rows of `channels`.
@@ -252,11 +300,21 @@ impl Winograd {
         strip: usize,
         channels: Range<usize>,
         output: &Disjoint<T>,
-        finish: Finish<T>,
+        target: Target<T>,
     ) {
         let (image, top) = self.place(strip);
         let (first, plane_len) = (top * self.width.output, self.height.output * self.width.output);
         let len = (self.tile * self.width.output).min(plane_len - first);
+        let finish = match target {
+            Target::Planes(finish) => finish,
+            Target::Pixels(epilogue) => {
+                let (pixel, stride) = (image * plane_len + first, self.output_channels);
+                let place =
+                    Place { pixel, pixels: len, channel: channels.start, channels: channels.len(), stride };
+                // SAFETY: the caller owns these channels of these pixels.
+                return unsafe { dispatch!(store_pixels::<T>(staged, epilogue, place, output)) };
+            }
+        };
         let planes =
             image * self.output_channels + channels.start..image * self.output_channels + channels.end;
         let block =

@@ -4,9 +4,17 @@ use std::ops::Range;
 
 use super::lines::{filter_line, input_line, output_line};
 use super::{DEPTH, VECTORS, Winograd, filter_stride};
-use crate::cpu::strided::{Block, transpose};
+use crate::cpu::disjoint::Disjoint;
+use crate::cpu::epilogue::{Epilogue, Place};
+use crate::cpu::strided::{Block, gather, holds, transpose};
 use crate::cpu::vector::{Real, Vector};
 use crate::cpu::window::Axis;
+
+#[derive(Clone, Copy)]
+pub struct Source<'a, T> {
+    pub values: &'a [T],
+    pub has_channels_last: bool,
+}
 
 /// Writes one stage of a strip as `[point][tile][channel]`.
 ///
@@ -15,7 +23,7 @@ use crate::cpu::window::Axis;
 #[inline(always)]
 pub unsafe fn transform_input<T: Real, V: Vector<T>>(
     plan: &Winograd,
-    input: &[T],
+    input: Source<T>,
     strip: usize,
     stage: usize,
     staged: &mut [T],
@@ -27,38 +35,58 @@ pub unsafe fn transform_input<T: Real, V: Vector<T>>(
     let (first_row, width) = (plan.height.input_of(top, rows.start), plan.width.input);
     let plane_len = plan.height.input * width;
     for channel in (stage * DEPTH..plan.input_channels).take(DEPTH).step_by(V::LANES) {
-        let source = &input[(image * plan.input_channels + channel) * plane_len + first_row * width..];
-        let channels = V::LANES.min(plan.input_channels - channel);
-        let block = Block {
-            rows: channels,
-            columns: rows.len() * width,
-            source_stride: plane_len,
-            target_stride: V::LANES,
-        };
-        transpose(source, staged, block);
-        let (staged, target) = (bytemuck::cast_slice(staged), target.wrapping_add(channel % DEPTH));
+        let (channels, positions) = (V::LANES.min(plan.input_channels - channel), rows.len() * width);
+        let (source, mut stride): (&[T], _);
+        stride = V::LANES;
+        if input.has_channels_last {
+            let pixels =
+                &input.values[(image * plane_len + first_row * width) * plan.input_channels + channel..];
+            if channels == V::LANES {
+                (source, stride) = (pixels, plan.input_channels);
+            } else {
+                let source_stride = plan.input_channels;
+                let block =
+                    Block { rows: positions, columns: channels, source_stride, target_stride: stride };
+                gather::<T, V>(pixels, 1, staged, block);
+                source = staged;
+            }
+        } else {
+            let planes =
+                &input.values[(image * plan.input_channels + channel) * plane_len + first_row * width..];
+            let block =
+                Block { rows: channels, columns: positions, source_stride: plane_len, target_stride: stride };
+            transpose(planes, staged, block);
+            source = staged;
+        }
+        let target = target.wrapping_add(channel % DEPTH);
         // SAFETY: the caller's promise is passed on.
-        unsafe { for_tile!(plan, input_tiles(plan, staged, &rows, target, point_stride)) };
+        unsafe { for_tile!(plan, input_tiles(plan, source, stride, &rows, target, point_stride)) };
     }
 }
 
 #[inline(always)]
 unsafe fn input_tiles<T: Real, V: Vector<T>, const TILE: usize>(
     plan: &Winograd,
-    staged: &[V],
+    source: &[T],
+    stride: usize,
     rows: &Range<usize>,
     target: *mut T,
     point_stride: usize,
 ) {
     let width = plan.width.input;
+    assert!(holds(source.len(), rows.len() * width, stride, V::LANES));
     for tile in 0..plan.tiles_across() {
         let mut columns = [[V::zero(); 6]; 6];
         for y in 0..TILE + 2 {
             if rows.contains(&y) {
-                let (row, mut line) = (&staged[(y - rows.start) * width..][..width], [V::zero(); 6]);
+                let mut line = [V::zero(); 6];
                 for x in 0..TILE + 2 {
-                    if let Some(&value) = row.get((tile * TILE + x).wrapping_sub(plan.width.pad)) {
-                        line[x] = value;
+                    let column = (tile * TILE + x).wrapping_sub(plan.width.pad);
+                    if column < width {
+                        // SAFETY: the source was found to have a vector at each position of these rows.
+                        line[x] = unsafe {
+                            *source.as_ptr().add(((y - rows.start) * width + column) * stride).cast()
+                        };
                     }
                 }
                 line = input_line::<T, V, TILE>(line);
@@ -82,6 +110,7 @@ unsafe fn input_tiles<T: Real, V: Vector<T>, const TILE: usize>(
 pub fn transform_filters<T: Real, V: Vector<T>>(
     plan: &Winograd,
     weight: &[T],
+    packed: Option<&[T]>,
     channels: &Range<usize>,
     depth: &Range<usize>,
     staged: &mut [T],
@@ -89,26 +118,50 @@ pub fn transform_filters<T: Real, V: Vector<T>>(
 ) {
     let vectors = channels.len().div_ceil(V::LANES);
     for (vector, first) in channels.clone().step_by(V::LANES).enumerate() {
-        let rows = V::LANES.min(channels.end - first);
-        if rows < V::LANES {
-            // The idle lanes are never stored, but stray subnormals in them would be slow.
-            staged.fill(T::ZERO);
-        }
-        let block = Block { rows, columns: 9, source_stride: 9, target_stride: V::LANES };
-        if plan.turned {
-            for (index, channel) in depth.clone().enumerate() {
-                let source = &weight[(channel * plan.output_channels + first) * 9..];
-                transpose(source, &mut staged[index * 9 * V::LANES..], block);
+        let taps = match packed {
+            Some(packed) => &packed[(first * plan.input_channels + depth.start * V::LANES) * 9..],
+            None => {
+                stage_filters(
+                    plan,
+                    weight,
+                    first..channels.end.min(first + V::LANES),
+                    depth,
+                    V::LANES,
+                    staged,
+                );
+                &*staged
             }
-        } else {
-            let block = Block { columns: 9 * depth.len(), source_stride: 9 * plan.input_channels, ..block };
-            transpose(&weight[(first * plan.input_channels + depth.start) * 9..], staged, block);
-        }
-        let taps = &bytemuck::cast_slice::<T, V>(staged)[..9 * depth.len()];
+        };
+        let taps = bytemuck::cast_slice::<T, V>(&taps[..9 * depth.len() * V::LANES]);
         for_tile!(
             plan,
             filter_tiles(taps, plan.turned, &mut bytemuck::cast_slice_mut(filters)[vector..], vectors)
         );
+    }
+}
+
+/// Writes a vector of `filters` for each channel of `depth` and each tap.
+fn stage_filters<T: Real>(
+    plan: &Winograd,
+    weight: &[T],
+    filters: Range<usize>,
+    depth: &Range<usize>,
+    lanes: usize,
+    staged: &mut [T],
+) {
+    if filters.len() < lanes {
+        // The idle lanes are never stored, but stray subnormals in them would be slow.
+        staged.fill(T::ZERO);
+    }
+    let block = Block { rows: filters.len(), columns: 9, source_stride: 9, target_stride: lanes };
+    if plan.turned {
+        for (index, channel) in depth.clone().enumerate() {
+            let source = &weight[(channel * plan.output_channels + filters.start) * 9..];
+            transpose(source, &mut staged[index * 9 * lanes..], block);
+        }
+    } else {
+        let block = Block { columns: 9 * depth.len(), source_stride: 9 * plan.input_channels, ..block };
+        transpose(&weight[(filters.start * plan.input_channels + depth.start) * 9..], staged, block);
     }
 }
 
@@ -181,4 +234,18 @@ fn output_tiles<T: Real, V: Vector<T>, const TILE: usize>(
             }
         }
     }
+}
+
+/// # Safety
+/// Nothing else may be using the place.
+#[inline(always)]
+pub unsafe fn store_pixels<T: Real, V: Vector<T>>(
+    staged: &[T],
+    epilogue: &Epilogue<T>,
+    place: Place,
+    output: &Disjoint<T>,
+) {
+    let results: &[[V; 1]] = bytemuck::cast_slice(&staged[..place.pixels * V::LANES]);
+    // SAFETY: the caller's promise is passed on.
+    unsafe { epilogue.store(results, place, output) }
 }

@@ -1,6 +1,7 @@
 //! The gradient of the weights: the forward pass's output and filter transforms, each transposed.
 
 use super::lines::{filter_gradient_line, output_gradient_line};
+use super::tiles::Source;
 use super::{DEPTH, VECTORS, Winograd};
 use crate::cpu::disjoint::Disjoint;
 use crate::cpu::gemm::kernel::Strip;
@@ -28,7 +29,12 @@ impl Winograd {
         let (target, row_len) = (Disjoint::new(target), 9 * self.input_channels);
         for round in 0..rounds {
             let (strips, stride) = (share(self.strips(), rounds, round), gradients.point_stride);
-            self.transform_inputs(input, &strips, &mut crew, &mut inputs);
+            self.transform_inputs(
+                Source { values: input, has_channels_last: false },
+                &strips,
+                &mut crew,
+                &mut inputs,
+            );
             gradients.fill(&strips, &mut crew, &|strip, block, staged, target| {
                 // SAFETY: `fill` gives each task room of its own for a strip.
                 unsafe {

@@ -6,7 +6,8 @@
 mod gpu;
 
 use super::spatial::{Channels, Image, Layout, Sliding, per_axis, travel};
-use crate::cpu::convolution::{self as kernels, Epilogue};
+use crate::cpu::convolution as kernels;
+use crate::cpu::epilogue::Epilogue;
 use crate::cpu::vector::Real;
 use crate::cpu::window::Axis;
 use crate::ops::prelude::*;

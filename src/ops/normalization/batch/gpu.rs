@@ -1,6 +1,6 @@
 //! Launches kernels/batch_norm.cu. Only the last launch of a pass writes to its outputs and states.
 
-use super::{Backward, BatchNorm, extent};
+use super::{Backward, BatchNorm};
 use crate::cpu::normalization::channels::Channels;
 use crate::cuda::{ChannelParts, Kernel};
 use crate::ops::elementwise::arithmetic;
@@ -37,8 +37,10 @@ impl BatchNorm {
         if data.size() == 0 {
             return call.outputs.iter_mut().try_for_each(TensorMut::blank);
         }
-        let (extent, real) =
-            (extent(data.shape, resolve_axis(self.axis, data.shape.rank())?), arithmetic(data.dtype));
+        let (extent, real) = (
+            BatchNorm::extent(data.shape, resolve_axis(self.axis, data.shape.rank())?),
+            arithmetic(data.dtype),
+        );
         let ([_, gamma, beta, moving @ ..], [_, found @ ..]) =
             (call.input_addresses::<5>(), call.output_addresses::<3>());
         let batch = self.uses_batch(call.mode).then(|| moments(call, extent)).transpose()?;

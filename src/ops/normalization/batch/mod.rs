@@ -57,11 +57,6 @@ pub struct BatchNorm {
     devices: i32,
 }
 
-fn extent(shape: &Shape, axis: usize) -> Channels {
-    let (outer, channels, inner) = shape.around(axis);
-    Channels { outer, channels, inner }
-}
-
 impl BatchNorm {
     pub(super) fn new(given: Parameters) -> Result<Self> {
         if given.min_calib_range.or(given.max_calib_range).is_some() {
@@ -94,6 +89,22 @@ impl BatchNorm {
         )))
     }
 
+    pub fn extent(shape: &Shape, axis: usize) -> Channels {
+        let (outer, channels, inner) = shape.around(axis);
+        Channels { outer, channels, inner }
+    }
+
+    /// The map of a channel that has these parameters and statistics.
+    pub fn affine(&self, [gamma, beta, mean, variance]: [f64; 4]) -> Affine {
+        let inverse = (variance + self.eps).sqrt().recip();
+        Affine {
+            center: mean,
+            scale: if self.fix_gamma { inverse } else { inverse * gamma },
+            shift: beta,
+            gain: 0.0,
+        }
+    }
+
     fn uses_batch(&self, mode: Mode) -> bool {
         mode.train && !self.use_global_stats
     }
@@ -104,7 +115,7 @@ impl BatchNorm {
         if data.size() == 0 {
             return means.fill(f64::NAN).and(inverses.fill(f64::NAN));
         }
-        let extent = extent(data.shape, resolve_axis(self.axis, data.shape.rank())?);
+        let extent = BatchNorm::extent(data.shape, resolve_axis(self.axis, data.shape.rank())?);
         let batch = self.uses_batch(call.mode).then(|| extent.moments::<T>(data.data())).transpose()?;
         let statistics = |channel: usize| {
             let moving = || [moving_mean, moving_variance].map(|moving| moving.data::<T>()[channel].to_f64());
@@ -113,11 +124,10 @@ impl BatchNorm {
         };
         let (gamma, beta) = (gamma.data::<T>(), beta.data::<T>());
         let affine = |channel: usize| {
-            let (center, inverse, _) = statistics(channel);
-            let scale = if self.fix_gamma { inverse } else { inverse * gamma[channel].to_f64() };
-            Affine { center, scale, shift: beta[channel].to_f64(), gain: 0.0 }
+            let (mean, _, variance) = statistics(channel);
+            self.affine([gamma[channel].to_f64(), beta[channel].to_f64(), mean, variance])
         };
-        extent.apply::<T>(data.data(), None, &affine, output.data_mut())?;
+        extent.apply::<T>(data.data(), None, &affine, None, output.data_mut())?;
 
         for (channel, (mean, inverse)) in
             means.data_mut::<T>().iter_mut().zip(inverses.data_mut::<T>()).enumerate()
@@ -202,7 +212,7 @@ impl Operator for BatchNorm {
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         let specs = [0, 1, 2].map(|input| g.spec(g.input(input)));
-        let extent = extent(&specs[0].shape, resolve_axis(self.axis, specs[0].shape.rank())?);
+        let extent = BatchNorm::extent(&specs[0].shape, resolve_axis(self.axis, specs[0].shape.rank())?);
         let backward = Backward { extent, uses_batch: self.uses_batch(g.mode) };
         let mut inverse = g.output(2);
         if self.gives_variance {
@@ -244,7 +254,7 @@ impl Backward {
             Affine { center: means[channel].to_f64(), scale, shift, gain }
         };
         let (first, second) = if self.uses_batch { (data, Some(head)) } else { (head, None) };
-        self.extent.apply(first, second, &affine, gradient.data_mut())?;
+        self.extent.apply(first, second, &affine, None, gradient.data_mut())?;
         let parameters = gamma_gradient.data_mut::<T>().iter_mut().zip(beta_gradient.data_mut::<T>());
         for (((gamma, beta), &[plain, weighted]), inverse) in parameters.zip(&*sums).zip(inverses) {
             (*gamma, *beta) = ((weighted * inverse.to_f64()).cast(), plain.cast());

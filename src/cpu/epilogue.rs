@@ -1,7 +1,10 @@
 //! What a convolution does to its results while they are still in cache.
 
-use crate::cpu::threads;
-use crate::cpu::vector::{Real, Vector, dispatch};
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+use super::disjoint::Disjoint;
+use super::threads;
+use super::vector::{Real, Vector, dispatch};
 
 /// `clamp(sum * scale[channel] + shift[channel] + residual)`, each part optional.
 #[derive(Clone, Copy, Default)]
@@ -12,6 +15,16 @@ pub struct Epilogue<'a, T> {
     pub residual: Option<&'a [T]>,
     /// The least and greatest result. NaN stays NaN.
     pub clamp: Option<(T, T)>,
+}
+
+/// Some adjacent channels of some adjacent pixels, in an array that has `stride` channels.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub pixel: usize,
+    pub pixels: usize,
+    pub channel: usize,
+    pub channels: usize,
+    pub stride: usize,
 }
 
 impl<T: Real> Epilogue<'_, T> {
@@ -37,6 +50,48 @@ impl<T: Real> Epilogue<'_, T> {
     pub(super) fn apply(&self, channel: usize, offset: usize, values: &mut [T]) {
         if !self.is_empty() {
             dispatch!(apply::<T>(self, channel, offset, values));
+        }
+    }
+
+    /// Finishes the first `place.pixels` of `results`, and stores them in an output whose channels come last.
+    ///
+    /// # Safety
+    /// Nothing else may be using that part of the output.
+    #[inline(always)]
+    pub(super) unsafe fn store<V: Vector<T>, const VECTORS: usize>(
+        &self,
+        results: &[[V; VECTORS]],
+        place: Place,
+        output: &Disjoint<T>,
+    ) {
+        let Place { pixel, pixels, channel, channels, stride } = place;
+        let (first, extent) = (pixel * stride + channel, (pixels - 1) * stride + channels);
+        let target = output.pointer(first, extent);
+        let residual = self.residual.map(|residual| residual[first..][..extent].as_ptr());
+        let (low, high) = self.clamp.unwrap_or((T::LOWEST, T::HIGHEST));
+        for vector in 0..VECTORS {
+            let own = vector * V::LANES..channels.min((vector + 1) * V::LANES);
+            let (mut scale, mut shift) = (V::splat(T::ONE), V::splat(-T::ZERO));
+            if let Some(scales) = self.scale {
+                scale = V::load_some(&scales[channel + own.start..][..own.len()]);
+            }
+            if let Some(shifts) = self.shift {
+                shift = V::load_some(&shifts[channel + own.start..][..own.len()]);
+            }
+            for (row, results) in results.iter().enumerate() {
+                if row < pixels {
+                    let (at, mut value) = (row * stride + own.start, results[vector].mul_add(scale, shift));
+                    // SAFETY: both arrays were found to hold the place, and the caller vouches for the output.
+                    unsafe {
+                        if let Some(residual) = residual {
+                            value = value.add(V::load_some(from_raw_parts(residual.add(at), own.len())));
+                        }
+                        value = V::splat(high).min(V::splat(low).max(value));
+                        let target = from_raw_parts_mut(target.add(at), own.len());
+                        if own.len() == V::LANES { value.store(target) } else { value.store_first(target) }
+                    }
+                }
+            }
         }
     }
 }

@@ -1,0 +1,209 @@
+//! Copies that are made once and used many times, such as packed weights.
+//!
+//! They are part of the host pool's cache: they count towards its limit but not as live, and the pool takes back those
+//! that are not in use before it refuses a request. So whoever asks for one must be able to do without.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytemuck::Pod;
+
+use super::host;
+use super::pool::Pool;
+
+/// Which of an origin's copies is meant.
+pub type Key = [usize; 6];
+
+/// Stands for the present value of something that copies are derived from. They go when it does.
+#[derive(Default)]
+pub struct Origin {
+    /// A number that no other value has had, or 0 until a copy is asked for.
+    number: AtomicU64,
+}
+
+impl Origin {
+    fn number(&self) -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let fresh = |old| (old == 0).then(|| NEXT.fetch_add(1, Relaxed));
+        _ = self.number.fetch_update(Relaxed, Relaxed, fresh);
+        self.number.load(Relaxed)
+    }
+
+    /// The copy, if there is one.
+    pub fn find<T: Pod>(&self, key: Key) -> Option<Derived<'_, T>> {
+        let (pool, name) = (host::pool().ok()?, (self.number(), key));
+        let (address, bytes) = pool.with_copies(|copies| copies.borrow(&name))?;
+        Some(Derived {
+            pool,
+            name,
+            address,
+            len: bytes / size_of::<T>(),
+            is_filled: true,
+            borrow: PhantomData,
+        })
+    }
+
+    /// The copy, which `fill` makes if there is none yet. Gives nothing if there is no room for `len` elements, or
+    /// while another thread is making it.
+    pub fn derive<T: Pod>(
+        &self,
+        key: Key,
+        len: usize,
+        fill: impl FnOnce(&mut [T]),
+    ) -> Option<Derived<'_, T>> {
+        if let Some(found) = self.find(key) {
+            return Some(found);
+        }
+        let (pool, name) = (host::pool().ok()?, (self.number(), key));
+        let address =
+            pool.allocate_copy(name, len.checked_mul(size_of::<T>()).filter(|&bytes| bytes > 0)?)?;
+        let mut copy = Derived { pool, name, address, len, is_filled: false, borrow: PhantomData };
+        // SAFETY: the pool has set this mapped memory aside, and lends it to nobody else until it is filled.
+        fill(unsafe { std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(address), len) });
+        copy.is_filled = true;
+        Some(copy)
+    }
+}
+
+impl Drop for Origin {
+    #[inline]
+    fn drop(&mut self) {
+        let number = *self.number.get_mut();
+        if number != 0
+            && let Ok(pool) = host::pool()
+        {
+            pool.free_copies(number);
+        }
+    }
+}
+
+/// A copy that is in use.
+pub struct Derived<'a, T> {
+    pool: &'static Pool,
+    name: Name,
+    address: usize,
+    len: usize,
+    /// It stays false if filling panics.
+    is_filled: bool,
+    borrow: PhantomData<(&'a Origin, &'a [T])>,
+}
+
+impl<T: Pod> Deref for Derived<'_, T> {
+    type Target = [T];
+    fn deref(&self) -> &[T] {
+        // SAFETY: the pool keeps a copy that is in use, and nobody writes to one that has been filled.
+        unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(self.address), self.len) }
+    }
+}
+
+impl<T> Drop for Derived<'_, T> {
+    fn drop(&mut self) {
+        self.pool.with_copies(|copies| copies.give_back(&self.name, self.is_filled));
+    }
+}
+
+/// An origin's number, and a key.
+pub(super) type Name = (u64, Key);
+
+struct Entry {
+    address: usize,
+    bytes: usize,
+    users: usize,
+    is_filled: bool,
+}
+
+/// A pool's list of its copies.
+///
+/// When it is full it takes no more. Networks use their weights in a cycle, so making room would evict each copy just
+/// before its next use.
+#[derive(Default)]
+pub(super) struct Copies {
+    entries: BTreeMap<Name, Entry>,
+    pub bytes: usize,
+    pub most_bytes: usize,
+}
+
+impl Copies {
+    const MOST: usize = 4096;
+
+    pub fn admits(&self, name: &Name, bytes: usize) -> bool {
+        bytes <= self.most_bytes.saturating_sub(self.bytes)
+            && self.entries.len() < Self::MOST
+            && !self.entries.contains_key(name)
+    }
+
+    /// The copy starts out in use by the caller, who fills it.
+    pub fn add(&mut self, name: Name, address: usize, bytes: usize) {
+        self.entries.insert(name, Entry { address, bytes, users: 1, is_filled: false });
+        self.bytes += bytes;
+    }
+
+    fn borrow(&mut self, name: &Name) -> Option<(usize, usize)> {
+        let entry = self.entries.get_mut(name).filter(|entry| entry.is_filled)?;
+        entry.users += 1;
+        Some((entry.address, entry.bytes))
+    }
+
+    fn give_back(&mut self, name: &Name, is_filled: bool) {
+        if let Some(entry) = self.entries.get_mut(name) {
+            (entry.users, entry.is_filled) = (entry.users - 1, is_filled);
+        }
+    }
+
+    /// Removes a copy that is not in use, of one origin or of any, and returns its address and size.
+    pub fn remove_idle(&mut self, origin: Option<u64>) -> Option<(usize, usize)> {
+        let names = (origin.unwrap_or(0), [0; _])..=(origin.unwrap_or(u64::MAX), [usize::MAX; _]);
+        let name = *self.entries.range(names).find(|(_, entry)| entry.users == 0)?.0;
+        let Entry { address, bytes, .. } = self.entries.remove(&name)?;
+        self.bytes -= bytes;
+        Some((address, bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fault;
+
+    const KEY: Key = [1; _];
+
+    #[test]
+    fn a_copy_is_made_once_for_each_origin_and_key() {
+        let (origins, mut made) = ([Origin::default(), Origin::default()], 0u32);
+        for (origin, key, expected) in [(0, KEY, 1), (1, KEY, 2), (0, [2; _], 3), (0, KEY, 1), (1, KEY, 2)] {
+            let fill = |copy: &mut [u32]| {
+                made += 1;
+                copy.fill(made);
+            };
+            assert_eq!(*origins[origin].derive(key, 5, fill).unwrap(), [expected; 5]);
+        }
+    }
+
+    #[test]
+    fn a_copy_is_not_lent_before_it_is_filled() {
+        let origin = Origin::default();
+        let outcome = fault::catch(|| {
+            origin.derive::<u8>(KEY, 1, |_| {
+                assert!(origin.derive::<u8>(KEY, 1, |_| {}).is_none());
+                panic!("filling failed");
+            });
+            Ok(())
+        });
+        assert!(outcome.unwrap_err().to_string().contains("filling failed"));
+        assert!(origin.find::<u8>(KEY).is_none());
+    }
+
+    #[test]
+    fn only_idle_copies_are_removed() {
+        let mut copies = Copies { most_bytes: 300, ..Copies::default() };
+        (1..=3).for_each(|origin| copies.add((origin, KEY), origin as usize, 100));
+        assert!(!copies.admits(&(4, KEY), 1));
+        (2..=3).for_each(|origin| copies.give_back(&(origin, KEY), true));
+        assert_eq!(copies.remove_idle(Some(3)), Some((3, 100)));
+        assert_eq!([(); 2].map(|()| copies.remove_idle(None)), [Some((2, 100)), None]);
+        assert!(copies.admits(&(4, KEY), 200) && !copies.admits(&(1, KEY), 1));
+    }
+}

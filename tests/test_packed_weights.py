@@ -1,0 +1,146 @@
+"""The packed copy of a convolution's weights is never stale, and never in the way."""
+
+import ctypes
+
+import mxnet as mx
+import numpy as np
+import pytest
+
+from harness import keel, library, models
+from harness.compare import assert_same
+from harness.process import run_snippet
+
+CHANNELS = 256
+# General, Winograd and depthwise: the parameters, and the shape of a weight.
+KINDS = {
+    "1x1": ({"kernel": (1, 1)}, (CHANNELS, CHANNELS, 1, 1)),
+    "3x3": ({"kernel": (3, 3), "pad": (1, 1)}, (CHANNELS, CHANNELS, 3, 3)),
+    "depthwise": ({"kernel": (3, 3), "num_group": CHANNELS}, (CHANNELS, 1, 3, 3)),
+}
+
+
+class Network:
+    """Two convolutions that share a weight."""
+
+    def __init__(self, kind="3x3"):
+        self.parameters, shape = KINDS[kind]
+        self.data = models.array((1, CHANNELS, 8, 8))
+        self.weight = models.array(shape, seed=1) / 50
+        self.op = mx.nd.CachedOp(self.apply(mx.sym, mx.sym.var("data"), mx.sym.var("weight")))
+
+    def apply(self, F, x, weight):
+        for _ in range(2):
+            x = F.Convolution(x, weight, num_filter=CHANNELS, no_bias=True, **self.parameters)
+        return x
+
+    def run(self):
+        return self.op(self.data, self.weight)
+
+    def check(self):
+        expected = self.apply(mx.nd, self.data, self.weight)
+        models.assert_close(self.run().asnumpy(), expected.asnumpy(), 1e-4)
+
+
+def while_on_the_tape(weight):
+    weight.attach_grad()
+    with mx.autograd.record():
+        square = weight * weight
+    weight *= 2
+    square.backward()
+
+
+WRITES = {
+    "in place": lambda weight: weight.__imul__(2),
+    "a view": lambda weight: weight[3].__iadd__(1),
+    "from numpy": lambda weight: weight.__setitem__(slice(None), models.random(weight.shape, 2)),
+    "out": lambda weight: mx.nd.flip(weight, 0, out=weight),
+    "a copy": lambda weight: (weight + 1).copyto(weight),
+    "an optimizer": lambda weight: mx.nd.sgd_update(weight, weight + 1, lr=1, out=weight),
+    "on the tape": while_on_the_tape,
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_is_seen(write, kind):
+    network = Network(kind)
+    network.check()
+    WRITES[write](network.weight)
+    network.check()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_write_through_a_raw_pointer_is_seen(kind):
+    network, pointer = Network(kind), ctypes.POINTER(ctypes.c_float)()
+    network.check()
+    library.call("MXNDArrayGetData", network.weight.handle, ctypes.byref(pointer))
+    for _ in range(2):
+        np.ctypeslib.as_array(pointer, (network.weight.size,))[:] *= -2
+        network.check()
+
+
+def test_views_of_one_array_have_a_copy_each():
+    network = Network("1x1")
+    both = mx.nd.stack(network.weight, network.weight + 1)
+    for network.weight in both[0], both[1], both[0]:
+        network.check()
+
+
+CACHED = """
+        from harness import keel
+        from test_packed_weights import Network
+
+        def reserved():
+            return keel.live_bytes() + keel.statistic("cached_bytes")
+
+        network = Network()
+        size = network.weight.size * 4
+        mx.cpu().empty_cache()
+"""
+
+
+def test_the_copy_counts_as_cached_and_goes_with_the_cache():
+    run_snippet(f"""{CACHED}
+        live, before = keel.live_bytes(), reserved()
+        network.run()
+        assert keel.live_bytes() == live and reserved() >= before + size
+        mx.cpu().empty_cache()
+        assert reserved() <= before
+        network.check()
+    """)
+
+
+@pytest.mark.parametrize(("limit", "is_kept"), [("", True), ("2MiB", False)])
+def test_the_copies_are_bounded(limit, is_kept):
+    """A block of the weight's size can reuse the pool's memory unless a copy is in it."""
+    code = f"""{CACHED}
+        mx.nd.ones(size // 4)
+        network.run()
+        before = reserved()
+        mx.nd.ones(size // 4)
+        assert (reserved() > before) == {is_kept}
+    """
+    run_snippet(code, environment={"MXKEEL_WEIGHT_CACHE_LIMIT": limit})
+
+
+def test_the_copy_makes_way_for_an_array_and_is_then_done_without():
+    network = Network()
+    size, expected = network.weight.size * 4, network.run().asnumpy()
+    failures = keel.statistic("failed_allocations")
+    with keel.headroom(3 * size):
+        network.run()
+        filler = mx.nd.ones(int(2.2 * size) // 4)
+        assert_same(network.run(), expected, 0)
+        del filler
+    assert keel.statistic("failed_allocations") == failures
+
+
+def test_a_bad_limit_is_named():
+    code = """
+        try:
+            mx.nd.ones(1)
+        except mx.MXNetError as error:
+            print(error)
+    """
+    output = run_snippet(code, environment={"MXKEEL_WEIGHT_CACHE_LIMIT": "lots"})
+    assert "MXKEEL_WEIGHT_CACHE_LIMIT" in output
