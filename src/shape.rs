@@ -22,8 +22,15 @@ pub type Axes<T> = SmallVec<[T; 5]>;
 pub struct Shape(Axes<usize>);
 
 impl Clone for Shape {
+    #[inline]
     fn clone(&self) -> Self {
-        Self(Axes::from_slice(&self.0))
+        // A copy of a fixed size needs no call.
+        let mut dims = [0; _];
+        if self.0.len() > dims.len() {
+            return Self(Axes::from_slice(&self.0));
+        }
+        dims.iter_mut().enumerate().for_each(|(axis, dim)| *dim = self.0.get(axis).copied().unwrap_or(0));
+        Self(Axes::from_buf_and_len(dims, self.0.len()))
     }
 }
 

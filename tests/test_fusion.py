@@ -1,4 +1,4 @@
-"""A graph that is only run forward is rewritten, and must give what its operators give one by one."""
+"""A graph that only runs forward is rewritten, and must give what its operators give one by one."""
 
 import json
 from functools import partial, reduce
@@ -46,7 +46,7 @@ def doubled(F, conv, norm, x):
 
 
 def branches(F, conv, norm, x):
-    """Every operator that carries on with the channels last, and a value that is needed both ways."""
+    """Operators that carry on with the channels last, and a value that is needed both ways."""
     y = F.LeakyReLU(conv(x))
     pooled = F.Pooling(y, kernel=(3, 3), pad=(1, 1), pool_type="avg", count_include_pad=False)
     z = F.add_n(F.Dropout(y, p=0), F.identity(conv(pooled, 1)), pooled)

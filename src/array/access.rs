@@ -15,6 +15,7 @@ use crate::shape::{Shape, Spec};
 pub type Tensors<'a> = SmallVec<[Tensor<'a>; 5]>;
 pub type TensorsMut<'a> = SmallVec<[TensorMut<'a>; 3]>;
 
+#[derive(Default)]
 pub struct Access<'a>(Locks<'a>);
 
 impl<'a> Access<'a> {
@@ -22,22 +23,34 @@ impl<'a> Access<'a> {
         reads: impl IntoIterator<Item = &'a Array>,
         writes: impl IntoIterator<Item = &'a Array>,
     ) -> Result<Self> {
+        let mut access = Self::default();
+        access.take(reads, writes).map(|()| access)
+    }
+
+    /// As [`Access::lock`], in place, for the calls on which every small operator depends. It must hold nothing yet.
+    #[inline]
+    pub fn take(
+        &mut self,
+        reads: impl IntoIterator<Item = &'a Array>,
+        writes: impl IntoIterator<Item = &'a Array>,
+    ) -> Result<()> {
         let requests = reads
             .into_iter()
             .map(|array| (array, false))
             .chain(writes.into_iter().map(|array| (array, true)));
         let mut sparse = None;
-        let locks = Locks::take(requests.map(|(array, writes)| {
+        self.0.take(requests.map(|(array, writes)| {
             sparse = sparse.or(array.is_sparse().then_some(array));
             (&*array.storage, writes)
         }))?;
-        sparse.map_or(Ok(()), Array::require_dense).map(|()| Self(locks))
+        sparse.map_or(Ok(()), Array::require_dense)
     }
 
     fn address(&self, array: &Array) -> usize {
         self.0.contents(&array.storage).block.address() + array.offset
     }
 
+    #[inline]
     pub fn read<'b>(&'b self, array: &'b Array) -> Tensor<'b> {
         let Contents { block, pinned, .. } = self.0.contents(&array.storage);
         // SAFETY: an array lies within its storage, whose lock is held; writing needs `&mut self`.
@@ -136,6 +149,7 @@ impl<'a> Access<'a> {
     }
 
     /// The failure that anything computed from the array inherits.
+    #[inline]
     pub fn failure(&self, array: &Array) -> Option<Arc<Failure>> {
         self.0.contents(&array.storage).mark.as_ref()?.failure().cloned()
     }

@@ -46,6 +46,7 @@ impl Deref for Array {
 pub type Arrays = SmallVec<[Array; 3]>;
 
 impl From<Buffer> for Array {
+    #[inline]
     fn from(buffer: Buffer) -> Self {
         Self::over(buffer.block, buffer.spec, buffer.device)
     }
@@ -56,6 +57,7 @@ impl Array {
         Self(Arc::new(View { storage, offset, spec, sparse: None }))
     }
 
+    #[inline]
     fn over(block: Block, spec: Spec, device: Device) -> Self {
         let pinned = matches!(device.kind, DeviceKind::CpuShared | DeviceKind::CpuPinned);
         let contents = Contents { block: Arc::new(block), mark: None, pinned };

@@ -229,6 +229,7 @@ impl Buffer {
         }
     }
 
+    #[inline]
     pub fn over(block: Block, spec: Spec, device: Device) -> Self {
         assert_eq!(block.len(), spec.bytes());
         history::describe(&block, &spec);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::NDArray;
-use super::tape::{Keep, Traceds, record};
+use super::tape::{Inputs, Keep, Traceds, record_into};
 use crate::array::{Array, Arrays};
 use crate::device::Device;
 use crate::error::{Error, Result};
@@ -11,17 +11,21 @@ use crate::memory::heap;
 use crate::mode::Mode;
 use crate::ops::{Definition, Pairs, recent};
 
-/// Runs an operator. With no `targets` it returns the visible outputs, and otherwise writes to them.
+/// Runs an operator. With no `targets` the visible outputs go to the empty `results`, and otherwise it writes to them.
+///
+/// The lists are lent, because moving them through each layer would be much of a small call's time.
+#[inline]
 pub fn invoke(
     definition: &'static Definition,
     pairs: Pairs,
-    inputs: Traceds,
+    inputs: &mut Inputs,
     targets: &[Arc<NDArray>],
-) -> Result<Traceds> {
+    results: &mut Traceds,
+) -> Result<()> {
     let mode = Mode::current();
-    let keep = (mode.recording && !inputs.is_empty()).then_some(Keep::Value);
+    let keep = (mode.recording && !inputs.arrays.is_empty()).then_some(Keep::Value);
     let existing: Arrays = heap::collect_small(targets.iter().map_while(|target| target.contents()))?;
-    let arrays = inputs.iter().map(|input| &input.array);
+    let arrays = inputs.arrays.iter();
     let kernel = recent::kernel(definition, pairs, arrays, existing.iter().map(Array::spec), mode)?;
     let (name, outputs) = (definition.name, kernel.op.outputs());
     ensure!(
@@ -35,8 +39,8 @@ pub fn invoke(
             .iter()
             .try_for_each(|target| target.check_recordable().map_err(|error| error.during(name)))?;
     }
-    let device = match (inputs.first(), existing.first()) {
-        (Some(input), _) => input.array.device().for_results(),
+    let device = match (inputs.arrays.first(), existing.first()) {
+        (Some(input), _) => input.device().for_results(),
         (None, Some(target)) => target.device(),
         (None, None) => kernel.op.device().unwrap_or(Device::CPU),
     };
@@ -53,16 +57,17 @@ pub fn invoke(
         }
         existing => kernel.run_into(inputs, existing, device),
     };
-    let mut results = record(&kernel, inputs, device, keep, run).map_err(Error::changed_nothing)?;
+    record_into(&kernel, inputs, device, keep, run, results).map_err(Error::changed_nothing)?;
     if targets.is_empty() {
         results.truncate(outputs.visible);
-        return Ok(results);
+        return Ok(());
     }
     if keep.is_some() || existing.len() < targets.len() {
         targets
             .iter()
-            .zip(results)
+            .zip(results.drain(..))
             .try_for_each(|(target, result)| target.receive(result, keep.is_some()))?;
     }
-    Ok(Traceds::new())
+    results.clear();
+    Ok(())
 }

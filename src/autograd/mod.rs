@@ -10,5 +10,5 @@ pub mod views;
 pub use backward::{Backward, Head};
 pub use imperative::invoke;
 pub use ndarray::NDArray;
-pub use tape::{Keep, Origin, Request, Traced, Traceds, Variable, apply, record};
+pub use tape::{Inputs, Keep, Origin, Request, Traced, Traceds, Variable, apply, record};
 pub use trace::to_symbol;

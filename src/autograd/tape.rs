@@ -165,6 +165,26 @@ pub enum Keep {
     Reference,
 }
 
+/// The inputs of a step. Its kernel reads the arrays, and the tape takes the origins.
+#[derive(Default)]
+pub struct Inputs {
+    pub arrays: Arrays,
+    origins: SmallVec<[Origin; 2]>,
+}
+
+impl Inputs {
+    pub fn of(all: impl IntoIterator<Item = Traced>) -> Result<Self> {
+        let mut inputs = Self::default();
+        all.into_iter().try_for_each(|input| inputs.push(input)).map(|()| inputs)
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, Traced { array, origin }: Traced) -> Result<()> {
+        heap::push_small(&mut self.arrays, array)?;
+        heap::push_small(&mut self.origins, origin)
+    }
+}
+
 /// Runs a kernel, on the tape if `keep` says how.
 pub fn apply(kernel: &Kernel, inputs: Traceds, device: Device, keep: Option<Keep>) -> Result<Traceds> {
     record(kernel, inputs, device, keep, |inputs| kernel.run(inputs, device))
@@ -178,21 +198,35 @@ pub fn record(
     keep: Option<Keep>,
     run: impl FnOnce(&[Array]) -> Result<Arrays>,
 ) -> Result<Traceds> {
-    let mut outputs: Traceds = heap::small_with_capacity(kernel.outputs.len())?;
-    let Some(keep) = keep.filter(|_| !inputs.is_empty()) else {
-        let arrays: Arrays = heap::collect_small(inputs.into_iter().map(|input| input.array))?;
-        outputs.extend(run(&arrays)?.into_iter().map(Traced::from));
-        return Ok(outputs);
+    let mut outputs = Traceds::new();
+    record_into(kernel, &mut Inputs::of(inputs)?, device, keep, run, &mut outputs).map(|()| outputs)
+}
+
+/// As [`record`], with lists that are lent.
+#[inline]
+pub(super) fn record_into(
+    kernel: &Kernel,
+    Inputs { arrays, origins }: &mut Inputs,
+    device: Device,
+    keep: Option<Keep>,
+    run: impl FnOnce(&[Array]) -> Result<Arrays>,
+    outputs: &mut Traceds,
+) -> Result<()> {
+    if kernel.outputs.len() > outputs.capacity() {
+        *outputs = heap::small_with_capacity(kernel.outputs.len())?;
+    }
+    let Some(keep) = keep.filter(|_| !arrays.is_empty()) else {
+        for array in run(arrays)? {
+            outputs.push(array.into());
+        }
+        return Ok(());
     };
-    let mut arrays: Arrays = heap::small_with_capacity(inputs.len())?;
-    let mut origins: SmallVec<[Origin; 2]> = heap::small_with_capacity(inputs.len())?;
-    for Traced { array, origin } in inputs {
-        let is_used_up = matches!(origin, Origin::Output(..)) && !origin.is_on_tape();
-        arrays.push(array);
-        origins.push(if is_used_up { Origin::constant() } else { origin });
+    let mut origins = std::mem::take(origins);
+    for used_up in origins.iter_mut().filter(|origin| matches!(origin, Origin::Output(..)) && !origin.is_on_tape()) {
+        *used_up = Origin::constant();
     }
     let wanted: SmallVec<[bool; 16]> = heap::collect_small(origins.iter().map(Origin::needs_gradient))?;
-    let recipe = kernel.recipe(&arrays, &wanted)?;
+    let recipe = kernel.recipe(arrays, &wanted)?;
     let is_named = |argument: &usize| recipe.as_ref().is_some_and(|recipe| recipe.needs(*argument));
 
     let named_outputs = (arrays.len()..arrays.len() + kernel.outputs.len()).filter(is_named);
@@ -206,7 +240,7 @@ pub fn record(
         heap::check()?;
     }
     let specs = heap::collect_small(kernel.outputs.iter().cloned())?;
-    let results = run(&arrays)?;
+    let results = run(arrays)?;
     for argument in named_outputs {
         saved.push((argument, results[argument - arrays.len()].snapshot()?));
     }
@@ -222,7 +256,7 @@ pub fn record(
     });
     let traced = |(output, array)| Traced { array, origin: Origin::Output(node.clone(), output) };
     outputs.extend(results.into_iter().enumerate().map(traced));
-    Ok(outputs)
+    Ok(())
 }
 
 /// A node, with the origins of its inputs unless it has been used up.

@@ -179,10 +179,19 @@ pub unsafe fn texts<'a>(name: &str, pointers: &[*const c_char]) -> Result<SmallV
 
 /// From two named lists of the same length.
 #[inline(always)]
-pub unsafe fn pairs<'a>(
+pub unsafe fn pairs<'a>(texts: [(&str, &[*const c_char]); 2]) -> Result<SmallVec<[(&'a str, &'a str); 6]>> {
+    let mut pairs = SmallVec::new();
+    // SAFETY: the caller's promise.
+    unsafe { add_pairs(texts, &mut pairs) }.map(|()| pairs)
+}
+
+/// As [`pairs`], without the cost of moving the list.
+#[inline]
+pub unsafe fn add_pairs<'a>(
     [keys, values]: [(&str, &[*const c_char]); 2],
-) -> Result<SmallVec<[(&'a str, &'a str); 6]>> {
+    pairs: &mut SmallVec<[(&'a str, &'a str); 6]>,
+) -> Result<()> {
     // SAFETY: the caller's promise.
     let pair = |index| unsafe { Ok((text_at(keys.0, keys.1, index)?, text_at(values.0, values.1, index)?)) };
-    heap::try_collect_small((0..keys.1.len()).map(pair))
+    (0..keys.1.len()).try_for_each(|index| heap::push_small(pairs, pair(index)?))
 }

@@ -2,6 +2,7 @@
 
 use super::boundary::guard;
 use super::callback::monitor;
+use super::handles;
 use super::operators::CallOutputs;
 use super::prelude::*;
 use crate::runners::CachedOp;
@@ -73,10 +74,9 @@ pub unsafe extern "C" fn MXInvokeCachedOpEx(
     out_stypes: *mut *const c_int,
 ) -> c_int {
     boundary(|| {
-        let (op, inputs) = (
-            handle.get()?,
-            heap::try_collect(objects!(inputs, num_inputs).iter().map(|input| input.traced()))?,
-        );
+        let (op, handles) = (handle.get()?, list!(inputs, num_inputs));
+        let mut inputs = heap::with_capacity(handles.len())?;
+        handles::peek_at_inputs("inputs", handles, |input| input.traced().map(|traced| inputs.push(traced)))?;
         // SAFETY: the C API's promise.
         let outputs = unsafe { CallOutputs::new(num_outputs, outputs, out_stypes) }?;
         let results = op.invoke(&inputs, &outputs.targets)?;

@@ -55,6 +55,7 @@ impl HandleKind {
         (FIRST_TAG + self as usize) << 56 | (generation as usize) << 32 | place
     }
 
+    #[inline]
     fn unpack(self, bits: usize) -> Result<(u32, usize)> {
         if bits >> 56 != FIRST_TAG + self as usize {
             return Err(self.mismatch(bits));
@@ -135,6 +136,7 @@ impl Table {
         kind.pack(self.places[place].generation, place)
     }
 
+    #[inline]
     fn find(&mut self, kind: HandleKind, bits: usize) -> Result<&mut Place> {
         let (generation, place) = kind.unpack(bits)?;
         let place = self
@@ -142,6 +144,12 @@ impl Table {
             .get_mut(place)
             .filter(|place| place.generation == generation && place.object.is_some());
         place.ok_or_else(|| kind.stale())
+    }
+
+    #[inline]
+    fn object<H: Handle>(&mut self, handle: H) -> Result<&H::Object> {
+        let object = self.find(H::KIND, handle.bits())?.object.as_deref();
+        object.and_then(|object| object.downcast_ref()).ok_or_else(|| H::KIND.stale())
     }
 }
 
@@ -201,6 +209,12 @@ pub trait Handle: Copy {
         object.and_then(|object| object.downcast().ok()).ok_or_else(|| Self::KIND.stale())
     }
 
+    /// Cheaper than [`Handle::get`], but `look` runs under the table's lock. It must be brief and drop nothing.
+    #[inline]
+    fn peek<R>(self, look: impl FnOnce(&Self::Object) -> R) -> Result<R> {
+        TABLE.lock().object(self).map(look)
+    }
+
     /// The object, or nothing for a null handle.
     fn get_optional(self) -> Result<Option<Arc<Self::Object>>> {
         (!self.is_null()).then(|| self.get()).transpose()
@@ -235,4 +249,14 @@ pub fn get_all<H: Handle>(name: &str, handles: &[H]) -> Result<SmallVec<[Arc<H::
         handle.get().map_err(|error| error.during(format_args!("{name}[{index}]")))
     };
     heap::try_collect_small(handles.iter().enumerate().map(get))
+}
+
+/// As [`Handle::peek`] for each handle. It also makes it all but certain that the handles of a few results need no memory.
+#[inline]
+pub fn peek_at_inputs<H: Handle>(name: &str, handles: &[H], mut look: impl FnMut(&H::Object) -> Result<()>) -> Result<()> {
+    let mut table = TABLE.lock();
+    for (index, &handle) in handles.iter().enumerate() {
+        look(table.object(handle).map_err(|error| error.during(format_args!("{name}[{index}]")))?)?;
+    }
+    table.make_room(8)
 }

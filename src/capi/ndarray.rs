@@ -151,7 +151,7 @@ pub extern "C" fn MXNDArraySyncCheckFormat(handle: NDArrayHandle, _full_check: b
 /// Returns once the elements have been computed. Fails if they could not be, once for each thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNDArrayWaitToRead(handle: NDArrayHandle) -> c_int {
-    boundary(|| handle.get()?.contents().map_or(Ok(()), |array| array.wait()))
+    boundary(|| handle.peek(NDArray::contents)?.map_or(Ok(()), |array| array.wait()))
 }
 
 /// As `MXNDArrayWaitToRead`; all work that reads the array has then finished too.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::arguments::Out;
+use super::arguments::{self, Out};
 use super::handles::{self, HandleKind};
 use super::prelude::*;
-use crate::autograd::{self, Traceds};
+use crate::autograd::{self, Inputs, Traceds};
 use crate::memory::PerThread;
 use crate::ops::parameters::Argument;
 use crate::ops::{Definition, registry};
@@ -164,6 +164,7 @@ pub struct CallOutputs<'a> {
 }
 
 impl CallOutputs<'_> {
+    #[inline(always)]
     pub unsafe fn new(
         num_outputs: *mut c_int,
         outputs: *mut *mut NDArrayHandle,
@@ -174,7 +175,6 @@ impl CallOutputs<'_> {
         let targets =
             if outputs.is_null() { SmallVec::new() } else { objects!(outputs, list!(num_outputs, 1)[0]) };
         ensure!(outputs.is_null() || !targets.is_empty(), "*outputs is not null, but *num_outputs is 0");
-        handles::make_room(8)?;
         Ok(Self { count, handles, storage_types, targets })
     }
 
@@ -263,17 +263,17 @@ pub unsafe extern "C" fn MXImperativeInvokeEx(
     out_stypes: *mut *const c_int,
 ) -> c_int {
     boundary(|| {
-        let (definition, inputs) = (creator.definition()?, objects!(inputs, num_inputs));
+        let (definition, mut given) = (creator.definition()?, Inputs::default());
+        handles::peek_at_inputs("inputs", list!(inputs, num_inputs), |input| input.add_to(&mut given))?;
         // SAFETY: the C API's promise.
         let outputs = unsafe { CallOutputs::new(num_outputs, outputs, out_stypes) }?;
-        let traced: Traceds = heap::try_collect_small(inputs.iter().map(|input| input.traced()))?;
-        let results = autograd::invoke(
-            definition,
-            &pairs!(param_keys, param_vals, num_params),
-            traced,
-            &outputs.targets,
-        )?;
-        outputs.finish(results.into_iter())
+        let mut pairs = SmallVec::new();
+        let texts = [("param_keys", list!(param_keys, num_params)), ("param_vals", list!(param_vals, num_params))];
+        // SAFETY: the C API's promise.
+        unsafe { arguments::add_pairs(texts, &mut pairs) }?;
+        let mut results = Traceds::new();
+        autograd::invoke(definition, &pairs, &mut given, &outputs.targets, &mut results)?;
+        outputs.finish(results.drain(..))
     })
 }
 

@@ -4,7 +4,7 @@ use super::boundary::guard;
 use super::handles::HandleKind;
 use super::operators::StaticTexts;
 use super::prelude::*;
-use crate::autograd::{self, Traced, Traceds};
+use crate::autograd::{self, Inputs, Traced, Traceds};
 use crate::error::quoted;
 use crate::ops::registry;
 use crate::shape::Tupled;
@@ -81,15 +81,9 @@ fn tuple(arguments: &[Packed]) -> Result<Packed<'static>> {
 }
 
 fn call(operator: &str, inputs: &[&Traced], pairs: &[(&str, &str)]) -> Result<Packed<'static>> {
-    Ok(Packed::Array(
-        autograd::invoke(
-            registry::find(operator)?,
-            pairs,
-            inputs.iter().copied().cloned().collect::<Traceds>(),
-            &[],
-        )?
-        .remove(0),
-    ))
+    let (mut inputs, mut results) = (Inputs::of(inputs.iter().copied().cloned())?, Traceds::new());
+    autograd::invoke(registry::find(operator)?, pairs, &mut inputs, &[], &mut results)?;
+    Ok(Packed::Array(results.remove(0)))
 }
 
 fn shown(values: &[i64]) -> Result<String> {

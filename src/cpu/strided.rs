@@ -74,24 +74,22 @@ unsafe fn transpose_block<T: Real, V: Vector<T>>(source: &[T], target: *mut T, b
         for column in (0..columns).step_by(V::LANES) {
             let width = V::LANES.min(columns - column);
             let mut square = [V::zero(); MAX_LANES];
-            for (index, vector) in square[..V::LANES].iter_mut().enumerate() {
-                let start = (row + index.min(height - 1)) * source_stride + column;
-                // SAFETY: this is part of a row of the block, which the source holds.
-                *vector = V::load_first(unsafe { source.get_unchecked(start..start + width) });
+            let is_whole = width == V::LANES && height == V::LANES;
+            if is_whole {
+                for (index, vector) in square[..V::LANES].iter_mut().enumerate() {
+                    // SAFETY: this is part of a row of the block, which the source holds.
+                    *vector = unsafe { *source.as_ptr().add((row + index) * source_stride + column).cast() };
+                }
+            } else {
+                for (index, vector) in square[..V::LANES].iter_mut().enumerate() {
+                    let start = (row + index.min(height - 1)) * source_stride + column;
+                    // SAFETY: as above.
+                    *vector = V::load_first(unsafe { source.get_unchecked(start..start + width) });
+                }
             }
-            // Each round rotates the bits of an element's index by one; these many swap row and lane.
-            square = unzip_pairs(square);
-            if V::LANES >= 4 {
-                square = unzip_pairs(square);
-            }
-            if V::LANES >= 8 {
-                square = unzip_pairs(square);
-            }
-            if V::LANES >= 16 {
-                square = unzip_pairs(square);
-            }
+            square = V::transpose(square);
             let corner = target.wrapping_add(column * target_stride + row);
-            if width == V::LANES && height == V::LANES {
+            if is_whole {
                 for (index, vector) in square[..V::LANES].iter().enumerate() {
                     // SAFETY: this is part of a row of the transposed block, which the target holds.
                     unsafe { *corner.add(index * target_stride).cast() = *vector };
@@ -108,15 +106,6 @@ unsafe fn transpose_block<T: Real, V: Vector<T>>(source: &[T], target: *mut T, b
             }
         }
     }
-}
-
-#[inline(always)]
-fn unzip_pairs<T: Real, V: Vector<T>>(square: [V; MAX_LANES]) -> [V; MAX_LANES] {
-    let mut next = square;
-    for pair in 0..V::LANES / 2 {
-        (next[pair], next[pair + V::LANES / 2]) = square[2 * pair].unzip(square[2 * pair + 1]);
-    }
-    next
 }
 
 /// Copies a block whose columns are `step` apart in `source` and adjacent in `target`.

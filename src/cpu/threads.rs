@@ -83,6 +83,9 @@ pub fn for_each(tasks: usize, task: impl Fn(usize, usize) + Sync) {
 /// Calls `task(index, chunk)` for each chunk of `data`. The last chunk may be shorter.
 #[inline]
 pub fn for_each_chunk<T: Send>(data: &mut [T], chunk_len: usize, task: impl Fn(usize, &mut [T]) + Sync) {
+    if (1..=chunk_len).contains(&data.len()) {
+        return task(0, data);
+    }
     let (len, chunk_len, data) = (data.len(), chunk_len.max(1), Disjoint::new(data));
     for_each(len.div_ceil(chunk_len), |index, _| {
         // SAFETY: each task has a chunk of its own.

@@ -126,6 +126,23 @@ pub trait Vector<T: Float>: Pod {
         bytemuck::cast_slice(std::slice::from_ref(self))
     }
 
+    /// Transposes the square that the first `LANES` vectors make.
+    #[inline(always)]
+    fn transpose(mut square: [Self; MAX_LANES]) -> [Self; MAX_LANES] {
+        // Each round rotates the bits of an element's index by one; these many swap row and lane.
+        square = unzip_pairs(square);
+        if Self::LANES >= 4 {
+            square = unzip_pairs(square);
+        }
+        if Self::LANES >= 8 {
+            square = unzip_pairs(square);
+        }
+        if Self::LANES >= 16 {
+            square = unzip_pairs(square);
+        }
+        square
+    }
+
     #[inline(always)]
     fn sum(mut self) -> T {
         for _ in 0..Self::LANES.ilog2() {
@@ -134,6 +151,15 @@ pub trait Vector<T: Float>: Pod {
         }
         self.values()[0]
     }
+}
+
+#[inline(always)]
+fn unzip_pairs<T: Float, V: Vector<T>>(square: [V; MAX_LANES]) -> [V; MAX_LANES] {
+    let mut next = square;
+    for pair in 0..V::LANES / 2 {
+        (next[pair], next[pair + V::LANES / 2]) = square[2 * pair].unzip(square[2 * pair + 1]);
+    }
+    next
 }
 
 /// A vector in plain Rust, which the compiler maps to the target's baseline: NEON or SSE2.
@@ -228,7 +254,7 @@ mod x86 {
     use std::arch::x86_64::*;
     use std::mem::transmute;
 
-    use super::Vector;
+    use super::{MAX_LANES, Vector};
 
     /// Evaluates intrinsics on vectors, and wraps what they return.
     macro_rules! intrinsic {
@@ -246,6 +272,7 @@ mod x86 {
             if_equal($left:ident, $right:ident, $then:ident, $otherwise:ident) = $select:expr,
             unzip($first:ident, $second:ident) = $unzip:expr,
             masked($pointer:ident, $count:ident, $value:ident) = $load:expr, $store:expr
+            $(, $own:item)?
         ) => {
             #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
             #[repr(transparent)]
@@ -260,6 +287,8 @@ mod x86 {
 
             impl Vector<$element> for $name {
                 const REGISTERS: usize = $registers;
+
+                $($own)?
 
                 #[inline(always)]
                 fn splat(value: $element) -> Self {
@@ -377,7 +406,28 @@ mod x86 {
             _mm256_permute4x64_pd::<0xd8>(_mm256_castps_pd(_mm256_shuffle_ps::<0xdd>(a, b))),
         ],
         masked(at, count, value) = _mm256_maskload_ps(at, leading(count)),
-            store_leading(at, count, value)
+            store_leading(at, count, value),
+        /// Only the last of its three rounds crosses the halves of a register, which is slow.
+        #[inline(always)]
+        fn transpose(mut square: [Self; MAX_LANES]) -> [Self; MAX_LANES] {
+            for half in [0, 4] {
+                let [a, b, c, d]: [__m256; 4] = intrinsic!([square[half], square[half + 1], square[half + 2], square[half + 3]]);
+                let [p, q, r, s]: [__m256; 4] = intrinsic!([
+                    _mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), _mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d),
+                ]);
+                let columns: [Self; 4] = intrinsic!([
+                    _mm256_shuffle_ps::<0x44>(p, r), _mm256_shuffle_ps::<0xee>(p, r),
+                    _mm256_shuffle_ps::<0x44>(q, s), _mm256_shuffle_ps::<0xee>(q, s),
+                ]);
+                square[half..half + 4].copy_from_slice(&columns);
+            }
+            for row in 0..4 {
+                let (top, bottom) = (square[row].register(), square[row + 4].register());
+                square[row] = intrinsic!(_mm256_permute2f128_ps::<0x20>(top, bottom));
+                square[row + 4] = intrinsic!(_mm256_permute2f128_ps::<0x31>(top, bottom));
+            }
+            square
+        }
     }
 
     vector! {

@@ -26,6 +26,7 @@ pub struct Contents {
 }
 
 impl Storage {
+    #[inline]
     pub fn new(device: Device, contents: Contents) -> Arc<Self> {
         Arc::new(Self { device, len: contents.block.len(), contents: RwLock::new(contents) })
     }
@@ -49,24 +50,31 @@ enum Guard<'a> {
 }
 
 /// All the locks of one operator. Each is taken once and in address order, so calls can't deadlock.
+#[derive(Default)]
 pub struct Locks<'a>(SmallVec<[(usize, Guard<'a>); 6]>);
 
 impl<'a> Locks<'a> {
-    /// Each request says whether it is for writing.
-    pub fn take(requests: impl Iterator<Item = (&'a Storage, bool)>) -> Result<Self> {
-        let mut requests: SmallVec<[_; 6]> = heap::collect_small(requests)?;
-        requests.sort_unstable_by_key(|&(storage, writes)| (storage.key(), !writes));
-        requests.dedup_by_key(|(storage, _)| storage.key());
+    /// Each request says whether it is for writing. The set must hold none yet; it is filled in place because moving a
+    /// full one costs as much as taking it.
+    #[inline]
+    pub fn take(&mut self, requests: impl Iterator<Item = (&'a Storage, bool)>) -> Result<()> {
+        let mut sorted = SmallVec::<[_; 6]>::new();
+        heap::extend_small(&mut sorted, requests)?;
+        sorted.sort_unstable_by_key(|&(storage, writes)| (storage.key(), !writes));
+        let mut last = 0;
+        let distinct = sorted.iter().filter(|(storage, _)| std::mem::replace(&mut last, storage.key()) != last);
         let lock = |&(storage, writes): &(&'a Storage, bool)| {
             (storage.key(), if writes { Guard::Write(storage.write()) } else { Guard::Read(storage.read()) })
         };
-        heap::collect_small(requests.iter().map(lock)).map(Self)
+        heap::extend_small(&mut self.0, distinct.map(lock))
     }
 
+    #[inline]
     fn position(&self, storage: &Storage) -> usize {
         self.0.binary_search_by_key(&storage.key(), |&(key, _)| key).expect("the storage was not locked")
     }
 
+    #[inline]
     pub fn contents(&self, storage: &Storage) -> &Contents {
         match &self.0[self.position(storage)].1 {
             Guard::Read(contents) => contents,

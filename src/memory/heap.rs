@@ -319,10 +319,16 @@ pub fn try_collect<T>(items: impl IntoIterator<Item = Result<T>>) -> Result<Vec<
 #[inline(always)]
 pub fn collect_small<A: smallvec::Array>(items: impl IntoIterator<Item = A::Item>) -> Result<SmallVec<A>> {
     let mut list = SmallVec::new();
-    for item in items {
-        push_small(&mut list, item)?;
-    }
+    extend_small(&mut list, items)?;
     Ok(list)
+}
+
+#[inline(always)]
+pub fn extend_small<A: smallvec::Array>(list: &mut SmallVec<A>, items: impl IntoIterator<Item = A::Item>) -> Result<()> {
+    for item in items {
+        push_small(list, item)?;
+    }
+    Ok(())
 }
 
 #[inline(always)]

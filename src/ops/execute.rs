@@ -47,7 +47,8 @@ pub fn execute(
     }
     let mutated = inputs.iter().enumerate().filter(|&(input, _)| op.mutates(input, mode));
     let states: List<&Array> = heap::collect_small(mutated.map(|(_, array)| array))?;
-    let mut access = Access::lock(inputs, targets.iter().chain(states.iter().copied()))?;
+    let mut access = Access::default();
+    access.take(inputs, targets.iter().chain(states.iter().copied()))?;
 
     // An output has a buffer unless the operator writes straight to its target.
     let writes = op.writes(mode);
@@ -90,6 +91,7 @@ pub fn execute(
     Ok(results)
 }
 
+#[inline(always)]
 fn result_buffer(spec: &Spec, device: Device) -> Result<Buffer> {
     let block = Block::new(device, spec.bytes())
         .map_err(|error| error.wanted_for(format_args!("its {} result {}", spec.dtype, spec.shape)))?;
@@ -196,17 +198,20 @@ pub fn execute_simply(
     {
         return Ok(None);
     }
-    let access = Access::lock(inputs, [])?;
+    let mut access = Access::default();
+    access.take(inputs, [])?;
     if inputs.iter().any(|input| access.failure(input).is_some()) {
         return Ok(None);
     }
     let mut buffer = result_buffer(spec, device)?;
-    let mut call =
-        Call { inputs: SmallVec::new(), outputs: SmallVec::new(), states: SmallVec::new(), mode, device };
-    inputs.iter().for_each(|input| call.inputs.push(access.read(input)));
-    call.outputs.push(buffer.view_mut());
-    let outcome = if device.is_gpu() { op.gpu(&mut call) } else { op.cpu(&mut call) };
-    drop(call);
+    let outcome = {
+        let call = &mut Call { inputs: SmallVec::new(), outputs: SmallVec::new(), states: SmallVec::new(), mode, device };
+        for input in inputs {
+            call.inputs.push(access.read(input));
+        }
+        call.outputs.push(buffer.view_mut());
+        if device.is_gpu() { op.gpu(call) } else { op.cpu(call) }
+    };
     match outcome {
         Ok(()) => Ok(Some(buffer.into())),
         Err(error) if error.is_deferred() => {

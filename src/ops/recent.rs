@@ -3,8 +3,6 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::{Definition, Kernel, Pairs};
 use crate::array::Array;
 use crate::error::Result;
@@ -23,20 +21,23 @@ type Place = Option<(Box<[u64]>, Arc<Kernel>)>;
 static RECENT: PerThread<Vec<Place>> = PerThread::new();
 
 /// All that a kernel depends on, as words.
-#[derive(Default)]
 struct Key {
-    words: SmallVec<[u64; KEY_WORDS]>,
+    words: [u64; KEY_WORDS],
+    len: usize,
     hash: u64,
 }
 
 impl Key {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, word: u64) -> Option<()> {
+        *self.words.get_mut(self.len)? = word;
+        self.len += 1;
         self.hash = (self.hash.rotate_left(26) ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        (self.words.len() < KEY_WORDS).then(|| self.words.push(word))
+        Some(())
     }
 
     /// Each part starts with its length, so different calls have different keys.
+    #[inline(always)]
     fn describe<'a>(
         &mut self,
         definition: &Definition,
@@ -73,7 +74,7 @@ pub fn kernel<'a>(
     targets: impl ExactSizeIterator<Item = &'a Spec> + Clone,
     mode: Mode,
 ) -> Result<Arc<Kernel>> {
-    let (mut key, counts) = (Key::default(), [inputs.len(), targets.len()]);
+    let (mut key, counts) = (Key { words: [0; _], len: 0, hash: 0 }, [inputs.len(), targets.len()]);
     // The program's own operators may depend on more than their parameters, and must be dropped on time.
     let has_key = definition.name != "Custom"
         && key
@@ -81,7 +82,7 @@ pub fn kernel<'a>(
             .is_some();
     let find = |places: &mut Vec<Place>| {
         let (words, kernel) = places.get(key.place())?.as_ref()?;
-        (**words == *key.words).then(|| kernel.clone())
+        (**words == key.words[..key.len]).then(|| kernel.clone())
     };
     if has_key && let Some(Some(kernel)) = RECENT.with(find) {
         return Ok(kernel);
@@ -92,7 +93,7 @@ pub fn kernel<'a>(
         if places.is_empty() {
             *places = heap::filled(None, PLACES)?;
         }
-        places[key.place()] = Some((key.words[..].into(), kernel.clone()));
+        places[key.place()] = Some((key.words[..key.len].into(), kernel.clone()));
         Ok(())
     };
     if has_key && kernel.outputs.len() <= MOST_OUTPUTS && !kernel.op.is_data_dependent() {

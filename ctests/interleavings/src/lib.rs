@@ -70,8 +70,9 @@ pub mod memory {
     }
 
     pub mod heap {
-        pub fn collect_small<C: FromIterator<T>, T>(items: impl Iterator<Item = T>) -> super::Result<C> {
-            Ok(items.collect())
+        pub fn extend_small<T>(list: &mut impl Extend<T>, items: impl Iterator<Item = T>) -> super::Result<()> {
+            list.extend(items);
+            Ok(())
         }
     }
 }

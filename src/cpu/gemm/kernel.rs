@@ -31,6 +31,8 @@ pub struct Strip<'a, T> {
     pub left_stride: usize,
     pub left_step: usize,
     pub panel: &'a [T],
+    /// What to bring into the cache meanwhile, as far as the panels are long. It may be empty.
+    pub upcoming: &'a [T],
     pub output: *mut T,
     pub output_stride: usize,
     pub accumulate: bool,
@@ -57,25 +59,25 @@ unsafe fn multiply_strip<T: Real, V: Vector<T>>(strip: &Strip<T>) {
         output: strip.output.wrapping_add(first),
         ..*strip
     };
-    let mut first = 0;
+    let (mut first, ahead) = (0, &mut Lookahead::new::<T, V>(strip.upcoming, rows.div_ceil(TILE_ROWS)));
     // SAFETY: the operands were just checked, and the caller vouches for the output.
     unsafe {
         // With these constants, the commonest tile has next to no set-up and no branches when it stores.
-        while rows == TILE_ROWS && strip.left_step == 1 && first + width <= columns {
+        while rows == TILE_ROWS && strip.upcoming.is_empty() && strip.left_step == 1 && first + width <= columns {
             let whole = Strip { rows: TILE_ROWS, columns: width, left_step: 1, ..from(first) };
             match V::REGISTERS {
-                32 => tile::<T, V, TILE_ROWS, 4>(&whole, 0),
-                _ => tile::<T, V, TILE_ROWS, 2>(&whole, 0),
+                32 => tile::<T, V, TILE_ROWS, 4>(&whole, 0, None),
+                _ => tile::<T, V, TILE_ROWS, 2>(&whole, 0, None),
             };
             first += width;
         }
         while first < columns {
             let part = &from(first);
             match part.columns.div_ceil(V::LANES) {
-                4 if V::REGISTERS == 32 => tiles::<T, V, 4>(part),
-                3 if V::REGISTERS == 32 => tiles::<T, V, 3>(part),
-                2 => tiles::<T, V, 2>(part),
-                _ => tiles::<T, V, 1>(part),
+                4 if V::REGISTERS == 32 => tiles::<T, V, 4>(part, ahead),
+                3 if V::REGISTERS == 32 => tiles::<T, V, 3>(part, ahead),
+                2 => tiles::<T, V, 2>(part, ahead),
+                _ => tiles::<T, V, 1>(part, ahead),
             }
             first += width;
         }
@@ -83,15 +85,15 @@ unsafe fn multiply_strip<T: Real, V: Vector<T>>(strip: &Strip<T>) {
 }
 
 #[inline(always)]
-unsafe fn tiles<T: Real, V: Vector<T>, const VECTORS: usize>(strip: &Strip<T>) {
+unsafe fn tiles<T: Real, V: Vector<T>, const VECTORS: usize>(strip: &Strip<T>, ahead: &mut Lookahead) {
     let mut row = 0;
     while row < strip.rows {
         // SAFETY: the conditions are those of `multiply_strip`, and `row` is within the strip.
         row += unsafe {
             match strip.rows - row {
-                1 | 2 => tile::<T, V, 2, VECTORS>(strip, row),
-                3 | 4 | 7 | 8 => tile::<T, V, 4, VECTORS>(strip, row),
-                _ => tile::<T, V, TILE_ROWS, VECTORS>(strip, row),
+                1 | 2 => tile::<T, V, 2, VECTORS>(strip, row, Some(ahead)),
+                3 | 4 | 7 | 8 => tile::<T, V, 4, VECTORS>(strip, row, Some(ahead)),
+                _ => tile::<T, V, TILE_ROWS, VECTORS>(strip, row, Some(ahead)),
             }
         };
     }
@@ -103,6 +105,7 @@ unsafe fn tiles<T: Real, V: Vector<T>, const VECTORS: usize>(strip: &Strip<T>) {
 unsafe fn tile<T: Real, V: Vector<T>, const ROWS: usize, const VECTORS: usize>(
     strip: &Strip<T>,
     first: usize,
+    ahead: Option<&mut Lookahead>,
 ) -> usize {
     let Strip { rows, columns, depth, left_stride, left_step, output_stride, accumulate, .. } = *strip;
     let output = strip.output.wrapping_add(first * output_stride);
@@ -115,7 +118,7 @@ unsafe fn tile<T: Real, V: Vector<T>, const ROWS: usize, const VECTORS: usize>(
     }
     let mut sums = [[V::zero(); VECTORS]; ROWS];
     // SAFETY: the panel has `depth` rows, and each left row that many elements.
-    unsafe { add_products(&mut sums, &left, left_step, strip.panel.as_ptr().cast(), depth, None) };
+    unsafe { add_products(&mut sums, &left, left_step, strip.panel.as_ptr().cast(), depth, ahead) };
     let last = columns - (VECTORS - 1) * V::LANES;
     for row in 0..ROWS {
         if first + row < rows {

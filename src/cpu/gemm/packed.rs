@@ -65,6 +65,8 @@ impl<T: Real> Packed<T> {
                 let (corner, extent) =
                     (own_rows.start * columns + panel.start, (own_rows.len() - 1) * columns + panel.len());
                 for stretch in pieces(0..depth, STRETCH_BYTES / size_of::<T>()) {
+                    let start = panel.start * depth + stretch.start * stride;
+                    let (own, upcoming) = self.panels[start..].split_at(stretch.len() * stride);
                     let strip = Strip {
                         rows: own_rows.len(),
                         columns: panel.len(),
@@ -72,7 +74,8 @@ impl<T: Real> Packed<T> {
                         left: &left.data[own_rows.start * left.stride + stretch.start..],
                         left_stride: left.stride,
                         left_step: 1,
-                        panel: &self.panels[panel.start * depth + stretch.start * stride..],
+                        panel: own,
+ upcoming,
                         output: target.pointer(corner, extent),
                         output_stride: columns,
                         accumulate: output.accumulate || stretch.start > 0,

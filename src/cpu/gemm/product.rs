@@ -242,6 +242,7 @@ impl<T: Real> Task<'_, '_, '_, T> {
                 left_stride: left.stride,
                 left_step: 1,
                 panel: packed,
+                upcoming: &[],
                 output: self.target.pointer(first_row * output_stride + columns.start, extent),
                 output_stride,
                 accumulate,

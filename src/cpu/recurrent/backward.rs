@@ -102,49 +102,56 @@ impl<T: Real> Network<'_, T> {
         let projection = projection.map(|matrix| self.for_each_step(matrix)).transpose()?;
         let mut unprojected = Scratch::new(if projection.is_some() { batch * hidden } else { 0 })?;
         let previous = if cell.is_lstm() { trace.memory } else { trace.states };
-        for step in pass.order(self.steps).rev() {
-            for sequence in self.sequences(step, true) {
-                add(&mut state[slot(sequence, width)], &head[self.output_of(pass, step, sequence)]);
-            }
-            let output = if let Some(projection) = &projection {
-                let projected = &mut terms.projected[slot(step, batch * width)];
-                projected.fill(T::ZERO);
-                for own in self.sequences(step, true).map(|sequence| slot(sequence, width)) {
-                    projected[own.clone()].swap_with_slice(&mut state[own]);
+        let (steps, head_width) = (self.steps, stack.directions * width);
+        let arrays = [
+            (state, 1),
+            (carried, 1),
+            (&mut unprojected, 1),
+            (&mut terms.input, steps),
+            (&mut terms.recurrent, steps),
+            (&mut terms.projected, steps),
+        ];
+        self.in_teams(arrays, &|own, [mut state, mut carried, mut unprojected, mut inputs, mut recurrents, mut projected]| {
+            let (state, count, lengths) = (&mut *state[0], own.len(), &lengths[own.clone()]);
+            let row = |index: usize, sequence: usize, width| slot(index * batch + own.start + sequence, width);
+            for step in pass.order(steps).rev() {
+                let running = || (0..count).filter(|&sequence| step < lengths[sequence]);
+                let head = &head[row(step, 0, head_width).start..];
+                for sequence in running() {
+                    add(&mut state[slot(sequence, width)], &head[self.output_of(pass, sequence)]);
                 }
-                projection
-                    .multiply(Matrix::new(projected, batch, width), Output::overwrite(&mut unprojected))?;
-                &mut *unprojected
-            } else {
-                &mut *state
-            };
-            let (own, (before, after)) = (slot(step, batch * gates), pass.slots(step));
-            let recurrent_terms = terms.recurrent.get_mut(own.clone()).unwrap_or_default();
-            let arrays = [output, carried, &mut terms.input[own.clone()], recurrent_terms];
-            for_each_sequence(
-                batch,
-                hidden,
-                arrays,
-                &|sequence, [output, carried, input_terms, recurrent_terms]| {
+                let output = if let Some(projection) = &projection {
+                    projected[step].fill(T::ZERO);
+                    for own in running().map(|sequence| slot(sequence, width)) {
+                        projected[step][own.clone()].swap_with_slice(&mut state[own]);
+                    }
+                    projection.multiply(Matrix::new(projected[step], count, width), Output::overwrite(unprojected[0]))?;
+                    &mut *unprojected[0]
+                } else {
+                    &mut *state
+                };
+                let (before, after) = pass.slots(step);
+                let arrays = [output, carried[0], inputs[step], recurrents[step]];
+                for_each_sequence(count, hidden, arrays, &|sequence, [output, carried, input_terms, recurrent_terms]| {
                     if step >= lengths[sequence] {
                         input_terms.fill(T::ZERO);
                         return recurrent_terms.fill(T::ZERO);
                     }
                     cell.backward(Backward {
-                        gates: &trace.gates[slot(step * batch + sequence, gates)],
-                        before: &previous[slot(before * batch + sequence, hidden)],
-                        memory: &trace.memory[slot(after * batch + sequence, cell.memory(hidden))],
+                        gates: &trace.gates[row(step, sequence, gates)],
+                        before: &previous[row(before, sequence, hidden)],
+                        memory: &trace.memory[row(after, sequence, cell.memory(hidden))],
                         output,
                         cell: carried,
                         input_terms,
                         recurrent_terms,
                     });
-                },
-            );
-            weights
-                .multiply(Matrix::new(&terms.recurrent()[own], batch, gates), Output::accumulate(state))?;
-        }
-        Ok(())
+                });
+                let terms = if recurrents[step].is_empty() { &inputs[step] } else { &recurrents[step] };
+                weights.multiply(Matrix::new(terms, count, gates), Output::accumulate(state))?;
+            }
+            Ok(())
+        })
     }
 
     fn parameter_gradients(

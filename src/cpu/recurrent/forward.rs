@@ -84,43 +84,45 @@ impl<T: Real> Network<'_, T> {
         let projection =
             stack.projection.map(|_| Matrix::new(&parameters[pass.projection.clone()], width, hidden));
         let projection = projection.map(|matrix| self.for_each_step(matrix.transposed())).transpose()?;
-        let mut recurrent = Scratch::new(batch * gates)?;
-        for step in pass.order(self.steps) {
-            let (before, after) = pass.slots(step);
-            let (old_state, state) = read_and_write(trace.states, before, after, batch * width);
-            let (old_memory, memory) = read_and_write(trace.memory, before, after, batch * memory_width);
-            weights.multiply(
-                Matrix::new(old_state, batch, width),
-                Output::overwrite(&mut recurrent).finish(Some(&add_bias)),
-            )?;
-            let unprojected = if projection.is_some() {
-                &mut trace.unprojected[slot(step, batch * hidden)]
-            } else {
-                &mut *state
-            };
-            let carried = if cell.is_lstm() { old_memory } else { old_state };
-            let arrays = [&mut trace.gates[slot(step, batch * gates)], memory, unprojected];
-            for_each_sequence(batch, hidden, arrays, &|sequence, [own_gates, memory, output]| {
-                let (recurrent, before) =
-                    (&recurrent[slot(sequence, gates)], &carried[slot(sequence, hidden)]);
-                cell.forward(Forward { gates: own_gates, recurrent, before, memory, output });
-            });
-            if let Some(projection) = &projection {
-                let unprojected = Matrix::new(&trace.unprojected[step * batch * hidden..], batch, hidden);
-                projection.multiply(unprojected, Output::overwrite(state))?;
-            }
-            for sequence in self.sequences(step, true) {
-                output[self.output_of(pass, step, sequence)].copy_from_slice(&state[slot(sequence, width)]);
-            }
-            for sequence in self.sequences(step, false) {
-                output[self.output_of(pass, step, sequence)].fill(T::ZERO);
-                state[slot(sequence, width)].copy_from_slice(&old_state[slot(sequence, width)]);
-                if cell.is_lstm() {
-                    memory[slot(sequence, hidden)].copy_from_slice(&old_memory[slot(sequence, hidden)]);
+        let (steps, mut recurrent) = (self.steps, Scratch::new(batch * gates)?);
+        let arrays = [
+            (&mut *trace.gates, steps),
+            (trace.states, steps + 1),
+            (trace.memory, steps + 1),
+            (trace.unprojected, steps),
+            (output, steps),
+            (&mut recurrent, 1),
+        ];
+        self.in_teams(arrays, &|own, [mut all_gates, mut states, mut memories, mut unprojected, mut output, mut recurrent]| {
+            let (batch, recurrent) = (own.len(), &mut *recurrent[0]);
+            for step in pass.order(steps) {
+                let slots = <[usize; 2]>::from(pass.slots(step));
+                let [old_state, state] = states.get_disjoint_mut(slots).expect("a step has two slots");
+                let [old_memory, memory] = memories.get_disjoint_mut(slots).expect("a step has two slots");
+                weights.multiply(Matrix::new(old_state, batch, width), Output::overwrite(recurrent).finish(Some(&add_bias)))?;
+                let results = if projection.is_some() { &mut *unprojected[step] } else { &mut **state };
+                let carried = if cell.is_lstm() { &**old_memory } else { &**old_state };
+                for_each_sequence(batch, hidden, [all_gates[step], memory, results], &|sequence, [own_gates, memory, output]| {
+                    let (recurrent, before) = (&recurrent[slot(sequence, gates)], &carried[slot(sequence, hidden)]);
+                    cell.forward(Forward { gates: own_gates, recurrent, before, memory, output });
+                });
+                if let Some(projection) = &projection {
+                    projection.multiply(Matrix::new(unprojected[step], batch, hidden), Output::overwrite(state))?;
+                }
+                for (sequence, &length) in self.lengths[own.clone()].iter().enumerate() {
+                    let (output, row) = (&mut output[step][self.output_of(pass, sequence)], slot(sequence, width));
+                    if step < length {
+                        output.copy_from_slice(&state[row]);
+                    } else {
+                        output.fill(T::ZERO);
+                        state[row.clone()].copy_from_slice(&old_state[row]);
+                        let row = slot(sequence, memory_width);
+                        memory[row.clone()].copy_from_slice(&old_memory[row]);
+                    }
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 

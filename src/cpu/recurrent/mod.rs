@@ -10,6 +10,7 @@
 mod backward;
 mod cells;
 mod forward;
+mod teams;
 
 use std::ops::Range;
 
@@ -28,7 +29,7 @@ pub struct Stack {
 }
 
 /// Multiplies the input of a layer by that layer's dropout mask, which is the same at every call.
-pub type Dropout<'a, T> = &'a dyn Fn(usize, &mut [T]);
+pub type Dropout<'a, T> = &'a (dyn Fn(usize, &mut [T]) + Sync);
 
 pub struct Network<'a, T> {
     pub stack: Stack,
@@ -207,14 +208,9 @@ impl<T: Real> Network<'_, T> {
         self.stack.pass(self.features, layer, direction)
     }
 
-    /// The sequences that have this step, or else those that don't.
-    fn sequences(&self, step: usize, running: bool) -> impl Iterator<Item = usize> {
-        (0..self.batch()).filter(move |&sequence| (step < self.lengths[sequence]) == running)
-    }
-
-    /// Where a pass's output for one step of one sequence is in its layer's.
-    fn output_of(&self, pass: &Pass, step: usize, sequence: usize) -> Range<usize> {
-        slot((step * self.batch() + sequence) * self.stack.directions + pass.direction, self.stack.width())
+    /// Where a pass's output for one sequence is in a step of its layer's.
+    fn output_of(&self, pass: &Pass, sequence: usize) -> Range<usize> {
+        slot(sequence * self.stack.directions + pass.direction, self.stack.width())
     }
 
     fn for_each_step<'a>(&self, matrix: Matrix<'a, T>) -> Result<StepWeights<'a, T>> {

@@ -63,14 +63,34 @@ pub fn evaluate_as(
 
 fn spread<T: Element>(formula: Loop<T>, operands: &[Operand], output: &mut TensorMut) {
     let dtype = output.dtype;
-    let readers: SmallVec<[Reader; MOST_OPERANDS]> =
-        operands.iter().map(|operand| Reader::new(operand, output.shape)).collect();
+    if let Some(operands) = as_slices(operands, output) {
+        return threads::for_each_chunk(output.data_mut(), TASK, |task, results| {
+            formula(results, &operands.map(|operand| operand.get(task * TASK..).unwrap_or_default()));
+        });
+    }
+    let mut readers = SmallVec::<[Reader; MOST_OPERANDS]>::new();
+    operands.iter().for_each(|operand| readers.push(Reader::new(operand, output.shape)));
     if output.size() <= TASK {
         return run(formula, &readers, 0, dtype, output.bytes_mut());
     }
     threads::for_each_chunk(output.bytes_mut(), TASK * dtype.size(), |task, bytes| {
         run(formula, &readers, task * TASK, dtype, bytes);
     });
+}
+
+/// The operands, if none of them needs staging.
+#[inline]
+fn as_slices<'a, T: Element>(operands: &[Operand<'a>], output: &TensorMut) -> Option<[&'a [T]; MOST_OPERANDS]> {
+    let (mut slices, size) = ([&[][..]; MOST_OPERANDS], output.size());
+    for (slice, operand) in slices.iter_mut().zip(operands) {
+        *slice = match *operand {
+            Operand::Array { tensor, is_condition: false, .. } if !tensor.is_in_place() => {
+                Elements::from(tensor).native().filter(|elements| elements.len() == size)?
+            }
+            _ => return None,
+        };
+    }
+    (output.dtype == T::DTYPE).then_some(slices)
 }
 
 /// Computes the elements of the output from `start`, which `bytes` holds.

@@ -124,12 +124,14 @@ impl Operator for Map {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        let operand = |slot: &Slot| match *slot {
-            Slot::Input(input) => call.inputs[input].into(),
-            Slot::Constant(value) => Operand::Constant(self.constant(value, call.outputs[0].dtype)),
-        };
-        let operands: SmallVec<[Operand; MOST_OPERANDS]> = self.slots.iter().map(operand).collect();
-        evaluate(self.function, &operands, &mut call.outputs[0])
+        let mut operands = [Operand::Constant(0.0); MOST_OPERANDS];
+        for (operand, slot) in operands.iter_mut().zip(&self.slots) {
+            *operand = match *slot {
+                Slot::Input(input) => call.inputs[input].into(),
+                Slot::Constant(value) => Operand::Constant(self.constant(value, call.outputs[0].dtype)),
+            };
+        }
+        evaluate(self.function, &operands[..self.slots.len()], &mut call.outputs[0])
     }
 
     fn gpu(&self, call: &mut Call) -> Result<()> {

@@ -261,7 +261,8 @@ impl Winograd {
                             left_step: 1,
                             left_stride: DEPTH,
                             panel: &filters[point * filter_stride(lanes)..],
-                            output: sums[point * sums_stride..][..own.len() * across * breadth].as_mut_ptr(),
+                            upcoming: &[],
+output: sums[point * sums_stride..][..own.len() * across * breadth].as_mut_ptr(),
                             output_stride: breadth,
                             accumulate: stage > 0,
                         };

@@ -57,7 +57,8 @@ impl Winograd {
                             left_step: DEPTH,
                             panel: &gradients.tiles(block, point)[tiles.start * breadth..],
                             output: sums[..rows * breadth].as_mut_ptr(),
-                            output_stride: breadth,
+                            upcoming: &[],
+output_stride: breadth,
                             accumulate: tiles.start > 0,
                         };
                         // SAFETY: the output is this task's scratch.
