@@ -33,10 +33,14 @@ class Contender:
     """A process that times workloads on one library."""
 
     def __init__(self, command: list[str], library: Path | None = None) -> None:
-        self.library = library
+        self.command, self.library = command, library
         self.environment = {**os.environ, "MXNET_LIBRARY_PATH": str(library)}
+        self.start()
+
+    def start(self) -> None:
+        library = self.library
         self.process = subprocess.Popen(
-            command,
+            self.command,
             env=self.environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -58,7 +62,11 @@ class Contender:
 
     def time(self, row: Row, seconds: float, from_c: Path) -> float:
         if row.name != "small add in C":
-            return float(self.ask(f"{row.name} {seconds}\n"))
+            answer = self.ask(f"{row.name} {seconds}\n")
+            if not answer:
+                # 1.9.1 crashes on some graphs.
+                self.start()
+            return float(answer or "nan")
         return self.run(from_c, self.library)[0] if self.library else math.nan
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import mxnet as mx
 import numpy as np
 from mxnet import autograd, gluon, nd
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
-from table import ZOO
+from table import MODELS, ZOO, input_shapes
 from timing import Step, Workloads, serve
 
 
@@ -50,6 +51,29 @@ def convolution(
     return operator(hybridized(layer), (1, channels, size, size))
 
 
+def unhybridized(name: str) -> Step:
+    net = vision.get_model(name)
+    net.initialize(mx.init.Xavier())
+    return operator(net, (1, 3, 224, 224))
+
+
+def saved_model(path: Path) -> Step:
+    """A graph with made-up weights, in an executor, where 1.9.1 fuses operators too."""
+    shapes = input_shapes(path)
+    executor = mx.sym.load(str(path)).simple_bind(mx.cpu(), grad_req="null", **shapes)
+    for name, array in (executor.arg_dict | executor.aux_dict).items():
+        if name.endswith("weight"):
+            array[:] = (random(*array.shape) - 0.5) * (12 * len(array) / array.size) ** 0.5
+        else:
+            array[:] = random(*array.shape) + 0.5
+
+    def step() -> None:
+        for output in executor.forward():
+            output.wait_to_read()
+
+    return step
+
+
 def training(net: gluon.HybridBlock, data: nd.NDArray) -> Step:
     trainer = gluon.Trainer(hybridized(net).collect_params(), "sgd", {"learning_rate": 1e-3})
     loss, labels = gluon.loss.SoftmaxCELoss(), nd.zeros(net(data).shape[:-1])
@@ -67,6 +91,17 @@ def training(net: gluon.HybridBlock, data: nd.NDArray) -> Step:
 def mlp() -> Step:
     net = sequence(nn.Dense(256, "relu"), nn.Dense(128, "relu"), nn.Dense(10))
     return training(net, random(64, 784))
+
+
+def grouped() -> Step:
+    layers = [nn.Conv2D(128, 3, stride, 1, groups=16, activation="relu") for stride in (1, 1, 2)]
+    return training(sequence(*layers, nn.GlobalAvgPool2D(), nn.Dense(10)), random(8, 128, 28, 28))
+
+
+def lenet() -> Step:
+    stages = [(nn.Conv2D(count, 5, activation="relu"), nn.MaxPool2D()) for count in (20, 50)]
+    net = sequence(*stages[0], *stages[1], nn.Dense(500, "relu"), nn.Dense(10))
+    return training(net, random(64, 1, 28, 28))
 
 
 def lstm() -> Step:
@@ -94,7 +129,13 @@ WORKLOADS: Workloads = {
     "mobilenetv2_1.0, batch 8": partial(inference, "mobilenetv2_1.0", 8),
     "3x3 convolution, stride 2": partial(convolution, 128, 256, 3, 2, 1, 56),
     "3x3 convolution, 32 groups": partial(convolution, 256, 256, 3, 1, 32, 28),
+    "resnet18_v1, not hybridized": partial(unhybridized, "resnet18_v1"),
+    "mobilenet1.0, not hybridized": partial(unhybridized, "mobilenet1.0"),
+    "lenet step": lenet,
+    "grouped step": grouped,
+    "mobilenet step": lambda: training(vision.mobilenet0_5(classes=10), random(16, 3, 64, 64)),
     **{name: partial(inference, name) for name in ZOO},
+    **{path.name: partial(saved_model, path) for path in MODELS},
 }
 
 if __name__ == "__main__":

@@ -1,5 +1,8 @@
 """What is measured, and the multiple of MXNet 1.9.1's speed that is wanted of each."""
 
+import os
+import re
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -47,5 +50,26 @@ SHAPES = [
     "mobilenetv2_1.0, batch 8",
     "3x3 convolution, stride 2",
     "3x3 convolution, 32 groups",
+    "resnet18_v1, not hybridized",
+    "mobilenet1.0, not hybridized",
+    "lenet step",
+    "grouped step",
+    "mobilenet step",
 ]
-OTHERS = [Row(name, name, 1) for name in SHAPES + ZOO]
+# Public graphs, which are not a part of this project.
+PUBLIC = Path(os.environ.get("MXKEEL_TEST_MODELS", Path(__file__).parents[2] / "shared/models"))
+# Mask R-CNN is left out, since one pass over its 1,000 regions takes many seconds.
+MODELS = sorted(path for path in PUBLIC.glob("*/*.json") if "rcnn" not in path.name)
+OTHERS = [Row(name, name, 1) for name in SHAPES + ZOO + [path.name for path in MODELS]]
+
+
+def input_shapes(graph: Path) -> dict[str, tuple[int, ...]]:
+    stated = re.search(r"input: data \(([\d, ]+)\)", graph.with_name("SOURCE.txt").read_text())
+    if stated and graph.parent.name != "graphs-only":
+        shape = tuple(int(dim) for dim in stated[1].split(","))
+        return {"data": shape} | ({"softmax_label": shape[1:]} if "go_" in graph.name else {})
+    family = re.split("[-_]", graph.name)[0]
+    if family == "static":
+        return {"data0": (1, 384), "data1": (1, 384), "data2": (1,)}
+    side = {"inceptionv3": 299, "ssd": 512}.get(family, 224)
+    return {"data": (1, 784) if family == "mlp" else (1, 3, side, side)}

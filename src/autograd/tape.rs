@@ -222,7 +222,9 @@ pub(super) fn record_into(
         return Ok(());
     };
     let mut origins = std::mem::take(origins);
-    for used_up in origins.iter_mut().filter(|origin| matches!(origin, Origin::Output(..)) && !origin.is_on_tape()) {
+    for used_up in
+        origins.iter_mut().filter(|origin| matches!(origin, Origin::Output(..)) && !origin.is_on_tape())
+    {
         *used_up = Origin::constant();
     }
     let wanted: SmallVec<[bool; 16]> = heap::collect_small(origins.iter().map(Origin::needs_gradient))?;

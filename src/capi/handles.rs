@@ -253,7 +253,11 @@ pub fn get_all<H: Handle>(name: &str, handles: &[H]) -> Result<SmallVec<[Arc<H::
 
 /// As [`Handle::peek`] for each handle. It also makes it all but certain that the handles of a few results need no memory.
 #[inline]
-pub fn peek_at_inputs<H: Handle>(name: &str, handles: &[H], mut look: impl FnMut(&H::Object) -> Result<()>) -> Result<()> {
+pub fn peek_at_inputs<H: Handle>(
+    name: &str,
+    handles: &[H],
+    mut look: impl FnMut(&H::Object) -> Result<()>,
+) -> Result<()> {
     let mut table = TABLE.lock();
     for (index, &handle) in handles.iter().enumerate() {
         look(table.object(handle).map_err(|error| error.during(format_args!("{name}[{index}]")))?)?;

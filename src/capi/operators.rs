@@ -268,7 +268,8 @@ pub unsafe extern "C" fn MXImperativeInvokeEx(
         // SAFETY: the C API's promise.
         let outputs = unsafe { CallOutputs::new(num_outputs, outputs, out_stypes) }?;
         let mut pairs = SmallVec::new();
-        let texts = [("param_keys", list!(param_keys, num_params)), ("param_vals", list!(param_vals, num_params))];
+        let texts =
+            [("param_keys", list!(param_keys, num_params)), ("param_vals", list!(param_vals, num_params))];
         // SAFETY: the C API's promise.
         unsafe { arguments::add_pairs(texts, &mut pairs) }?;
         let mut results = Traceds::new();

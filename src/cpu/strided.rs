@@ -1,6 +1,7 @@
 //! Copies between the rows of matrices: the packing steps of the other kernels.
 
 use super::disjoint::Disjoint;
+use super::simd::prefetch_far;
 use super::tasks;
 use super::vector::{MAX_LANES, Real, Vector, dispatch};
 
@@ -131,6 +132,10 @@ pub(super) fn gather<T: Real, V: Vector<T>>(source: &[T], step: usize, target: &
                         std::slice::from_raw_parts_mut(target.add(row * target_stride + column), width),
                     )
                 };
+                if column == 0 {
+                    // Panels are packed from left to right.
+                    prefetch_far(from.as_ptr().wrapping_add(2 * columns * step));
+                }
                 match step {
                     1 if width == V::LANES => V::load(from).store(to),
                     1 => V::load_first(from).store_first(to),

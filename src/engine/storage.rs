@@ -62,7 +62,8 @@ impl<'a> Locks<'a> {
         heap::extend_small(&mut sorted, requests)?;
         sorted.sort_unstable_by_key(|&(storage, writes)| (storage.key(), !writes));
         let mut last = 0;
-        let distinct = sorted.iter().filter(|(storage, _)| std::mem::replace(&mut last, storage.key()) != last);
+        let distinct =
+            sorted.iter().filter(|(storage, _)| std::mem::replace(&mut last, storage.key()) != last);
         let lock = |&(storage, writes): &(&'a Storage, bool)| {
             (storage.key(), if writes { Guard::Write(storage.write()) } else { Guard::Read(storage.read()) })
         };

@@ -324,7 +324,10 @@ pub fn collect_small<A: smallvec::Array>(items: impl IntoIterator<Item = A::Item
 }
 
 #[inline(always)]
-pub fn extend_small<A: smallvec::Array>(list: &mut SmallVec<A>, items: impl IntoIterator<Item = A::Item>) -> Result<()> {
+pub fn extend_small<A: smallvec::Array>(
+    list: &mut SmallVec<A>,
+    items: impl IntoIterator<Item = A::Item>,
+) -> Result<()> {
     for item in items {
         push_small(list, item)?;
     }

@@ -205,7 +205,13 @@ pub fn execute_simply(
     }
     let mut buffer = result_buffer(spec, device)?;
     let outcome = {
-        let call = &mut Call { inputs: SmallVec::new(), outputs: SmallVec::new(), states: SmallVec::new(), mode, device };
+        let call = &mut Call {
+            inputs: SmallVec::new(),
+            outputs: SmallVec::new(),
+            states: SmallVec::new(),
+            mode,
+            device,
+        };
         for input in inputs {
             call.inputs.push(access.read(input));
         }

@@ -70,7 +70,10 @@ pub mod memory {
     }
 
     pub mod heap {
-        pub fn extend_small<T>(list: &mut impl Extend<T>, items: impl Iterator<Item = T>) -> super::Result<()> {
+        pub fn extend_small<T>(
+            list: &mut impl Extend<T>,
+            items: impl Iterator<Item = T>,
+        ) -> super::Result<()> {
             list.extend(items);
             Ok(())
         }

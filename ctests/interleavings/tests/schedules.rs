@@ -47,7 +47,7 @@ fn operators_neither_deadlock_nor_see_each_other_half_done() {
                 let [from, to, first, second] = [(); 4].map(|()| &*storages[thread_rng().gen_range(0..3)]);
                 let requests = [(first, false), (from, true), (second, false), (to, true)];
                 let mut locks = Locks::default();
-locks.take(requests.into_iter()).unwrap();
+                locks.take(requests.into_iter()).unwrap();
                 for (storage, change) in [(from, -1), (to, 1)] {
                     let block = &mut locks.contents_mut(storage).block;
                     *block = Arc::new(vec![block[0].wrapping_add_signed(change)]);
@@ -55,7 +55,7 @@ locks.take(requests.into_iter()).unwrap();
                 }
                 drop(locks);
                 let mut locks = Locks::default();
-locks.take(storages.iter().rev().map(|storage| (&**storage, false))).unwrap();
+                locks.take(storages.iter().rev().map(|storage| (&**storage, false))).unwrap();
                 assert_eq!(storages.iter().map(|storage| locks.contents(storage).block[0]).sum::<u32>(), 300);
             }
         });

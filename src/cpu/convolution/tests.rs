@@ -29,6 +29,11 @@ const CASES: &[([usize; 4], &[[usize; 5]])] = &[
     ([1, 40, 160, 320], &[[9, 3, 1, 1, 1]; 2]),
     ([1, 1100, 1100, 1100], &[[4, 3, 2, 1, 1]; 2]),
     ([2, 1, 2, 70], &[[9, 2, 3, 1, 1], [30, 3, 4, 1, 2]]),
+    // Direct, in several bands, with each mix of strides, and with a dilation.
+    ([2, 3, 24, 15], &[[70, 3, 1, 1, 1], [61, 3, 1, 1, 1]]),
+    ([2, 2, 18, 8], &[[71, 3, 2, 1, 1], [66, 5, 2, 1, 2]]),
+    ([1, 1, 5, 6], &[[12, 4, 2, 1, 1], [11, 3, 1, 2, 2]]),
+    ([3, 2, 8, 8], &[[9, 2, 1, 1, 0], [13, 3, 2, 1, 0]]),
     ([0, 1, 3, 4], &[[6, 3, 1, 1, 1]]),
     ([2, 1, 0, 4], &[[6, 3, 1, 1, 1]]),
 ];
@@ -73,7 +78,7 @@ fn results<T: Real>(case: &Convolution) -> [Vec<T>; 3] {
     let mut results = [&input, &weight, &gradient].map(|like| vec![T::from_f64(f64::NAN); like.len()]);
     case.data_gradient(&gradient, &weight, &mut results[0]).unwrap();
     case.weight_gradient(&input, &gradient, &mut results[1]).unwrap();
-    case.forward(&input, &weight, &mut results[2], &epilogue).unwrap();
+    case.forward(&input, Weights::plain(&weight), &mut results[2], &epilogue).unwrap();
     results
 }
 

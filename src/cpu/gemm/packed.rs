@@ -75,7 +75,7 @@ impl<T: Real> Packed<T> {
                         left_stride: left.stride,
                         left_step: 1,
                         panel: own,
- upcoming,
+                        upcoming,
                         output: target.pointer(corner, extent),
                         output_stride: columns,
                         accumulate: output.accumulate || stretch.start > 0,

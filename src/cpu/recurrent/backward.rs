@@ -111,9 +111,18 @@ impl<T: Real> Network<'_, T> {
             (&mut terms.recurrent, steps),
             (&mut terms.projected, steps),
         ];
-        self.in_teams(arrays, &|own, [mut state, mut carried, mut unprojected, mut inputs, mut recurrents, mut projected]| {
+        self.in_teams(arrays, &|own,
+                                [
+            mut state,
+            mut carried,
+            mut unprojected,
+            mut inputs,
+            mut recurrents,
+            mut projected,
+        ]| {
             let (state, count, lengths) = (&mut *state[0], own.len(), &lengths[own.clone()]);
-            let row = |index: usize, sequence: usize, width| slot(index * batch + own.start + sequence, width);
+            let row =
+                |index: usize, sequence: usize, width| slot(index * batch + own.start + sequence, width);
             for step in pass.order(steps).rev() {
                 let running = || (0..count).filter(|&sequence| step < lengths[sequence]);
                 let head = &head[row(step, 0, head_width).start..];
@@ -125,14 +134,23 @@ impl<T: Real> Network<'_, T> {
                     for own in running().map(|sequence| slot(sequence, width)) {
                         projected[step][own.clone()].swap_with_slice(&mut state[own]);
                     }
-                    projection.multiply(Matrix::new(projected[step], count, width), Output::overwrite(unprojected[0]))?;
+                    projection.multiply(
+                        Matrix::new(projected[step], count, width),
+                        Output::overwrite(unprojected[0]),
+                    )?;
                     &mut *unprojected[0]
                 } else {
                     &mut *state
                 };
                 let (before, after) = pass.slots(step);
                 let arrays = [output, carried[0], inputs[step], recurrents[step]];
-                for_each_sequence(count, hidden, arrays, &|sequence, [output, carried, input_terms, recurrent_terms]| {
+                for_each_sequence(count, hidden, arrays, &|sequence,
+                                                           [
+                    output,
+                    carried,
+                    input_terms,
+                    recurrent_terms,
+                ]| {
                     if step >= lengths[sequence] {
                         input_terms.fill(T::ZERO);
                         return recurrent_terms.fill(T::ZERO);

@@ -93,24 +93,43 @@ impl<T: Real> Network<'_, T> {
             (output, steps),
             (&mut recurrent, 1),
         ];
-        self.in_teams(arrays, &|own, [mut all_gates, mut states, mut memories, mut unprojected, mut output, mut recurrent]| {
+        self.in_teams(arrays, &|own,
+                                [
+            mut all_gates,
+            mut states,
+            mut memories,
+            mut unprojected,
+            mut output,
+            mut recurrent,
+        ]| {
             let (batch, recurrent) = (own.len(), &mut *recurrent[0]);
             for step in pass.order(steps) {
                 let slots = <[usize; 2]>::from(pass.slots(step));
                 let [old_state, state] = states.get_disjoint_mut(slots).expect("a step has two slots");
                 let [old_memory, memory] = memories.get_disjoint_mut(slots).expect("a step has two slots");
-                weights.multiply(Matrix::new(old_state, batch, width), Output::overwrite(recurrent).finish(Some(&add_bias)))?;
+                weights.multiply(
+                    Matrix::new(old_state, batch, width),
+                    Output::overwrite(recurrent).finish(Some(&add_bias)),
+                )?;
                 let results = if projection.is_some() { &mut *unprojected[step] } else { &mut **state };
                 let carried = if cell.is_lstm() { &**old_memory } else { &**old_state };
-                for_each_sequence(batch, hidden, [all_gates[step], memory, results], &|sequence, [own_gates, memory, output]| {
-                    let (recurrent, before) = (&recurrent[slot(sequence, gates)], &carried[slot(sequence, hidden)]);
+                for_each_sequence(batch, hidden, [all_gates[step], memory, results], &|sequence,
+                                                                                       [
+                    own_gates,
+                    memory,
+                    output,
+                ]| {
+                    let (recurrent, before) =
+                        (&recurrent[slot(sequence, gates)], &carried[slot(sequence, hidden)]);
                     cell.forward(Forward { gates: own_gates, recurrent, before, memory, output });
                 });
                 if let Some(projection) = &projection {
-                    projection.multiply(Matrix::new(unprojected[step], batch, hidden), Output::overwrite(state))?;
+                    projection
+                        .multiply(Matrix::new(unprojected[step], batch, hidden), Output::overwrite(state))?;
                 }
                 for (sequence, &length) in self.lengths[own.clone()].iter().enumerate() {
-                    let (output, row) = (&mut output[step][self.output_of(pass, sequence)], slot(sequence, width));
+                    let (output, row) =
+                        (&mut output[step][self.output_of(pass, sequence)], slot(sequence, width));
                     if step < length {
                         output.copy_from_slice(&state[row]);
                     } else {

@@ -80,7 +80,10 @@ fn spread<T: Element>(formula: Loop<T>, operands: &[Operand], output: &mut Tenso
 
 /// The operands, if none of them needs staging.
 #[inline]
-fn as_slices<'a, T: Element>(operands: &[Operand<'a>], output: &TensorMut) -> Option<[&'a [T]; MOST_OPERANDS]> {
+fn as_slices<'a, T: Element>(
+    operands: &[Operand<'a>],
+    output: &TensorMut,
+) -> Option<[&'a [T]; MOST_OPERANDS]> {
     let (mut slices, size) = ([&[][..]; MOST_OPERANDS], output.size());
     for (slice, operand) in slices.iter_mut().zip(operands) {
         *slice = match *operand {

@@ -124,7 +124,7 @@ impl Operator for FusedConvolution {
         let (weights, output) =
             (Weights { values: weight.data(), origin: weight.origin }, call.outputs[0].data_mut());
         match self.channels {
-            Channels::First => self.geometry.forward(data, weights.values, output, &epilogue),
+            Channels::First => self.geometry.forward(data, weights, output, &epilogue),
             Channels::Last => self.geometry.forward_channels_last(data, weights, output, &epilogue),
         }
     }

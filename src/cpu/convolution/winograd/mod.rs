@@ -262,7 +262,7 @@ impl Winograd {
                             left_stride: DEPTH,
                             panel: &filters[point * filter_stride(lanes)..],
                             upcoming: &[],
-output: sums[point * sums_stride..][..own.len() * across * breadth].as_mut_ptr(),
+                            output: sums[point * sums_stride..][..own.len() * across * breadth].as_mut_ptr(),
                             output_stride: breadth,
                             accumulate: stage > 0,
                         };

@@ -58,7 +58,7 @@ impl Winograd {
                             panel: &gradients.tiles(block, point)[tiles.start * breadth..],
                             output: sums[..rows * breadth].as_mut_ptr(),
                             upcoming: &[],
-output_stride: breadth,
+                            output_stride: breadth,
                             accumulate: tiles.start > 0,
                         };
                         // SAFETY: the output is this task's scratch.

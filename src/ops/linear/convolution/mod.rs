@@ -8,6 +8,7 @@ mod gpu;
 use super::spatial::{Channels, Image, Layout, Sliding, per_axis, travel};
 use crate::cpu::convolution as kernels;
 use crate::cpu::epilogue::Epilogue;
+use crate::cpu::pixels::Weights;
 use crate::cpu::vector::Real;
 use crate::cpu::window::Axis;
 use crate::ops::prelude::*;
@@ -311,7 +312,7 @@ impl Pass {
         let (first, second) = (self.channels.read::<T>(call.inputs[0])?, self.channels.read(call.inputs[1])?);
         let bias = Epilogue { shift: call.inputs.get(2).map(|bias| bias.data()), ..Epilogue::default() };
         self.channels.write(&mut call.outputs[0], &|result| match self.result {
-            Role::Map => self.geometry.forward(&first, &second, result, &bias),
+            Role::Map => self.geometry.forward(&first, Weights::plain(&second), result, &bias),
             Role::Weight => self.geometry.weight_gradient(&first, &second, result),
             Role::Image => {
                 self.geometry.data_gradient(&first, &second, result)?;
