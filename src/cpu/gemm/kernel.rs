@@ -60,8 +60,6 @@ unsafe fn multiply_strip<T: Real, V: Vector<T>>(strip: &Strip<T>) {
         ..*strip
     };
     let (mut first, ahead) = (0, &mut Lookahead::new::<T, V>(strip.upcoming, rows.div_ceil(TILE_ROWS)));
-    let (mut next_rows, rows_per_panel) =
-        (TILE_ROWS..2 * TILE_ROWS, if columns < TILE_ROWS * width { 2 } else { 1 });
     // SAFETY: the operands were just checked, and the caller vouches for the output.
     unsafe {
         // With these constants, the commonest tile has next to no set-up and no branches when it stores.
@@ -70,11 +68,6 @@ unsafe fn multiply_strip<T: Real, V: Vector<T>>(strip: &Strip<T>) {
             && strip.left_step == 1
             && first + width <= columns
         {
-            // The rows that come next may be far away, and are too short for the processor to foresee.
-            for row in next_rows.by_ref().take(rows_per_panel) {
-                let line = strip.left.as_ptr().wrapping_add(row * strip.left_stride);
-                (0..depth).step_by(64 / size_of::<T>()).for_each(|at| prefetch_far(line.wrapping_add(at)));
-            }
             let whole = Strip { rows: TILE_ROWS, columns: width, left_step: 1, ..from(first) };
             match V::REGISTERS {
                 32 => tile::<T, V, TILE_ROWS, 4>(&whole, 0, None),

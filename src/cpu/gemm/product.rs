@@ -14,7 +14,7 @@ use crate::cpu::tasks::{self, Crew, pieces, share};
 use crate::cpu::vector::{Real, lanes};
 use crate::error::Result;
 
-/// The size of one task's packed panels. Processors without AVX-512 have smaller second-level caches, and take half.
+/// The size of one task's packed panels. Processors without AVX-512 have smaller second-level caches, and take less.
 const PACKED_BYTES: usize = 384 << 10;
 /// A task with more work than this is split further, so that a core that is slowed down holds the others up less.
 const LARGE_TASK: usize = 1 << 18;
@@ -124,7 +124,7 @@ impl<T: Real> Product<'_, T> {
         let depth = self.depth.div_ceil(self.depth.div_ceil(longest)).next_multiple_of(lanes).min(self.depth);
         let odd = self.columns % lanes;
         let tiled_columns = self.columns - if odd <= lanes / 4 && depth >= 64 { odd } else { 0 };
-        let packed_bytes = if lanes * size_of::<T>() < 64 { PACKED_BYTES / 2 } else { PACKED_BYTES };
+        let packed_bytes = if lanes * size_of::<T>() < 64 { PACKED_BYTES * 3 / 4 } else { PACKED_BYTES };
         let widest =
             (packed_bytes / size_of::<T>() / depth).min(MAX_BLOCK_COLUMNS) / panel_columns * panel_columns;
         let (mut row_blocks, mut column_blocks) =
@@ -133,14 +133,12 @@ impl<T: Real> Product<'_, T> {
             let tasks = self.batch * row_blocks * column_blocks;
             let (height, width) = (self.rows / row_blocks, tiled_columns / column_blocks);
             let is_coarse = threads > 1 && tasks < 4 * threads && self.work() / tasks > LARGE_TASK;
-            if is_coarse && width >= 8 * panel_columns {
-                column_blocks += 1;
-                continue;
-            } else if tasks.is_multiple_of(threads) || tasks >= 8 * threads {
+            let can_shrink = width >= 256 || height >= 1024;
+            if !(is_coarse && can_shrink) && (tasks.is_multiple_of(threads) || tasks >= 8 * threads) {
                 break;
             }
             // Blocks in one column repeat the packing, while blocks in one row only read the left operand again.
-            if width >= 2 * panel_columns && 4 * width >= height {
+            if width >= 2 * panel_columns && 2 * width >= height {
                 column_blocks += 1;
             } else if height >= 2 * TILE_ROWS {
                 row_blocks += 1;
