@@ -21,7 +21,7 @@ KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
 .PHONY: ptx check-ptx check-cuda-headers release debug demo test test-models sweep soak fuzz bench lint format headers docs
 .PHONY: install wheel test-install test-simulated-gpu test-gpu gpu-bundle
-.PHONY: test-ecosystem ecosystem-packages
+.PHONY: test-wide-vectors test-neon test-ecosystem ecosystem-packages
 .DELETE_ON_ERROR:
 
 release:
@@ -96,6 +96,16 @@ build/bin/cargo-fuzz:
 
 test-simulated-gpu: debug $(VENV)/.test
 	PYTHON=$(BIN)/python ctests/with-simulated-gpu --devices 2 tests/gpu/run --simulated $(PARALLEL) $(PYTEST_ARGS)
+
+# The kernels with AVX-512's tiles, on a processor that lacks it.
+test-wide-vectors:
+	MXKEEL_CPU_ISA=portable cargo test --locked --lib --features wide-vectors cpu:: -- --skip every_instruction_set
+
+# Needs Rust's aarch64-unknown-linux-gnu target, and Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
+test-neon:
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu" \
+	cargo test --locked --lib --target aarch64-unknown-linux-gnu cpu:: -- --skip every_instruction_set
 
 # On a real driver: the same tests, less those that steer the simulator, and then the benchmark.
 test-gpu: release $(VENV)/.test

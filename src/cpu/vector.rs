@@ -11,6 +11,8 @@ use crate::dtype::Float;
 /// The most lanes in any vector.
 pub const MAX_LANES: usize = 16;
 
+const PORTABLE_BYTES: usize = if cfg!(feature = "wide-vectors") { 64 } else { 16 };
+
 /// An element type that the tuned kernels compute in.
 pub trait Real: Float {
     #[cfg(target_arch = "x86_64")]
@@ -29,7 +31,7 @@ impl Real for f32 {
     type Avx512 = x86::Single512;
     #[cfg(target_arch = "x86_64")]
     type Avx2 = x86::Single256;
-    type Portable = Array<f32, 4>;
+    type Portable = Array<f32, { PORTABLE_BYTES / 4 }>;
 
     const LEAST_FINITE: Self = f32::MIN;
     const FUSED: fn(Self, Self, Self) -> Self = f32::mul_add;
@@ -40,7 +42,7 @@ impl Real for f64 {
     type Avx512 = x86::Double512;
     #[cfg(target_arch = "x86_64")]
     type Avx2 = x86::Double256;
-    type Portable = Array<f64, 2>;
+    type Portable = Array<f64, { PORTABLE_BYTES / 8 }>;
 
     const LEAST_FINITE: Self = f64::MIN;
     const FUSED: fn(Self, Self, Self) -> Self = f64::mul_add;
@@ -171,7 +173,7 @@ impl<T: Real, const LANES: usize> Vector<T> for Array<T, LANES>
 where
     Self: Pod,
 {
-    const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 32 } else { 16 };
+    const REGISTERS: usize = if cfg!(any(target_arch = "aarch64", feature = "wide-vectors")) { 32 } else { 16 };
 
     #[inline(always)]
     fn splat(value: T) -> Self {
