@@ -173,7 +173,8 @@ impl<T: Real, const LANES: usize> Vector<T> for Array<T, LANES>
 where
     Self: Pod,
 {
-    const REGISTERS: usize = if cfg!(any(target_arch = "aarch64", feature = "wide-vectors")) { 32 } else { 16 };
+    const REGISTERS: usize =
+        if cfg!(any(target_arch = "aarch64", feature = "wide-vectors")) { 32 } else { 16 };
 
     #[inline(always)]
     fn splat(value: T) -> Self {

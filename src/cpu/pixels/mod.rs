@@ -28,9 +28,10 @@ use crate::memory::Scratch;
 
 /// About how much input a task has. It is read again for each bunch of panels, from the second-level cache.
 const TASK_BYTES: usize = 160 << 10;
-/// With fewer tiles than this in a task, the weights can't arrive as fast as they are used. It covers a 7x7 map.
+/// The bounds on its tiles. Each task fetches, and perhaps packs, its weights anew, so a 14x14 map stays whole.
+const TASK_TILES: (usize, usize) = (33, 128);
+/// With fewer tiles than this, the weights can't arrive as fast as they are used.
 const LEAST_TILES: usize = 9;
-const MOST_TILES: usize = 128;
 /// Panels go in bunches that stay in the first-level cache while the task's pixels pass.
 const BUNCH_BYTES: usize = 16 << 10;
 const MOST_BUNCHED: usize = 32;
@@ -112,11 +113,11 @@ impl Pixels {
         let threads = tasks::threads_for(work);
         let strides = self.window.0.iter().map(|axis| axis.stride.min(axis.kernel).min(axis.input));
         let pixel_bytes = strides.product::<usize>() * self.input_channels * size_of::<T>();
-        let most = (TASK_BYTES / TILE_ROWS / pixel_bytes.max(filters.taps)).clamp(LEAST_TILES, MOST_TILES);
+        let most = (TASK_BYTES / TILE_ROWS / pixel_bytes.max(filters.taps)).clamp(TASK_TILES.0, TASK_TILES.1);
         // Several tasks for each thread let the others make up for one that is slowed down.
         let wanted = if threads == 1 { 1 } else { threads * ((work / threads) >> 16).clamp(1, 4) };
         let mut row_blocks = tiles.div_ceil(most);
-        if row_blocks >= threads || filters.len() < pixels.saturating_mul(self.input_channels) {
+        if row_blocks >= 4 * threads || filters.len() < pixels.saturating_mul(self.input_channels) {
             row_blocks = row_blocks.max(wanted.min(tiles / LEAST_TILES)).next_multiple_of(threads).min(tiles);
         }
         let column_blocks = wanted.div_ceil(row_blocks).min(panels);
