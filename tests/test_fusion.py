@@ -215,3 +215,68 @@ def test_a_constant_inherits_the_failure_of_an_array_whose_shape_it_takes():
     values["x"] = mx.nd.random.normal(scale=-1, shape=SHAPE)
     with pytest.raises(mx.MXNetError, match="scale"):
         run()[1].asnumpy()
+
+
+def random_network(F, x, weight, seed):
+    """Layers of random kinds and sizes, each on one of the latest values and its shape."""
+    random, rank = np.random.default_rng(seed), len(x[1]) - 2
+
+    def pick(*choices):
+        return choices[random.integers(len(choices))]
+
+    def convolution(value, shape):
+        groups = pick(1, 1, np.gcd(shape[1], 4), shape[1])
+        filters = shape[1] if groups == shape[1] > 1 else groups * pick(2, 5, 16, 24)
+        kernel, stride, dilate = pick(1, 3, 3, 5), pick(1, 1, 1, 2), pick(1, 1, 1, 2)
+        window = {"kernel": kernel, "stride": stride, "dilate": dilate, "pad": kernel // 2 * dilate}
+        window = {key: (size,) * rank for key, size in window.items()}
+        arrays = weight(filters, shape[1] // groups, *window["kernel"]), weight(filters)
+        result = F.Convolution(value, *arrays, num_filter=filters, num_group=groups, **window)
+        return result, (shape[0], filters, *((dim - 1) // stride + 1 for dim in shape[2:]))
+
+    def pooling(value, shape):
+        window = {"kernel": (3,) * rank, "pad": (1,) * rank}
+        return F.Pooling(value, pool_type=pick("max", "avg", "sum"), **window), shape
+
+    def norm(value, shape):
+        gamma, beta, mean = (weight(shape[1]) for _ in range(3))
+        return F.BatchNorm(
+            value, gamma, beta, mean, weight(shape[1], least=0.5), fix_gamma=False
+        ), shape
+
+    def twin(shape):
+        return pick(*(value for value, other in values if other == shape))
+
+    layers = [
+        *[convolution] * 5,
+        pooling,
+        norm,
+        lambda value, shape: (F.relu(value), shape),
+        lambda value, shape: (F.tanh(value * 2), shape),
+        lambda value, shape: (value + twin(shape), shape),
+        lambda value, shape: (F.broadcast_mul(weight(1, shape[1], *[1] * rank), value), shape),
+        lambda value, shape: (F.concat(value, twin(shape)), (shape[0], 2 * shape[1], *shape[2:])),
+        lambda value, shape: (F.softmax(value, axis=1), shape),
+    ]
+    values = [x]
+    for _ in range(14):
+        values.append(pick(*layers)(*values[-pick(1, 1, 1, min(2, len(values)))]))
+    return [value for value, _ in (values[-1], values[-2], pick(*values[1:]))]
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_a_random_network_gives_what_its_operators_give(seed):
+    shape = [(2, 3, 40), (1, 16, 13, 10), (3, 20, 6, 7), (2, 8, 3, 5, 4)][seed % 4]
+    values = {"x": models.array(shape)}
+
+    def variable(*shape, least=-np.inf):
+        name = f"{len(values)}"
+        values[name] = mx.nd.array(np.maximum(models.weight(name, shape, len(values)), least))
+        return mx.sym.var(name)
+
+    symbol = mx.sym.Group(random_network(mx.sym, (mx.sym.var("x"), shape), variable, seed))
+    results = mx.nd.CachedOp(symbol)(*(values[key] for key in symbol.list_inputs()))
+    x, *weights = values.values()
+    expected = random_network(mx.nd, (x, shape), lambda *_, **__: weights.pop(0), seed)
+    for result, wanted in zip(results, expected, strict=True):
+        models.assert_close(result.asnumpy(), wanted.asnumpy(), 1e-4)

@@ -146,3 +146,27 @@ def test_exit_with_daemon_threads_in_the_library():
         sys.exit(7)
     """
     run_snippet(code, status=7)
+
+
+@pytest.mark.parametrize("mode", ["lstm", "projected", "gru", "rnn_tanh"])
+def test_dealing_a_batch_out_to_threads_changes_no_bit_of_an_rnn(mode):
+    code = f"""
+        import hashlib
+        from harness import models
+        mode, lengths = {mode!r}, mx.nd.arange(41) % 7 + 1
+        options = dict(mode="lstm", projection_size=9) if mode == "projected" else dict(mode=mode)
+        options |= {{"num_layers": 2, "bidirectional": True, "state_outputs": True}}
+        rnn = mx.sym.RNN(mx.sym.var("x"), state_size=40, use_sequence_length=True, **options)
+        shapes = dict(zip(rnn.list_arguments(), rnn.infer_shape(x=(7, 41, 5))[0]))
+        arrays = {{name: models.array(shape, len(name)) / 5 for name, shape in shapes.items()}}
+        arrays[rnn.list_arguments()[-1]] = lengths
+        gradients = {{name: mx.nd.zeros_like(arrays[name]) for name in rnn.list_arguments()[:-1]}}
+        executor = rnn.bind(mx.cpu(), arrays, gradients)
+        outputs = executor.forward(is_train=True)
+        executor.backward([models.array(output.shape) for output in outputs])
+        results = [array.asnumpy() for array in (*outputs, *gradients.values())]
+        assert all(np.abs(result).max() > 0 for result in results)
+        print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest())
+    """
+    alone, *teams = (run_snippet(code, environment={"OMP_NUM_THREADS": count}) for count in "123")
+    assert teams == [alone, alone]
