@@ -75,6 +75,11 @@ def positions(F, conv, norm, x):
     return [F.broadcast_add(x, table), F.exp(F.ones_like(x) + 1), F.cos(table)]
 
 
+def shared_constant(F, conv, norm, x):
+    shared = F.ones(SHAPE) * 0.5
+    return [x + shared, shared * 3]
+
+
 GRAPHS = {
     "block": lambda F, conv, norm, x: F.relu(norm(conv(x), fix_gamma=False, eps=0.1) + x),
     "fixed gamma": lambda F, conv, norm, x: F.Activation(norm(conv(x, 1)), "relu"),
@@ -106,6 +111,7 @@ GRAPHS = {
     "growing chain": lambda F, conv, norm, x: F.abs(F.broadcast_add(F.exp(x.mean(0)), x)),
     "chain of halves": lambda F, conv, norm, x: x.astype("float16") * 1000 + 0.1 - 999,
     "constants": positions,
+    "shared constants": shared_constant,
 }
 
 
@@ -158,8 +164,9 @@ def test_nan_survives_a_fused_relu():
         ("block", ["Convolution"]),
         ("two blocks", ["transpose", "Convolution", "Convolution", "transpose"]),
         ("norm after relu", ["Convolution", "BatchNorm"]),
+        ("shared constants", ["constant", "elemwise_add", "_mul_scalar"]),
         ("chain", ["mean", "_mul_scalar"]),
-        ("constants", ["constant", "broadcast_add", "constant", "constant"]),
+        ("constants", ["constant", "broadcast_add", "constant", "cos"]),
     ],
 )
 def test_the_steps_that_are_left(name, steps, tmp_path):
@@ -206,6 +213,17 @@ def test_a_constant_is_not_changed_through_a_result():
         for result in run():
             result[:] = 7
     assert_same(run(), expected)
+
+
+def test_a_constant_makes_way_for_its_own_result():
+    size = 8 << 20
+    total = mx.sym.sum(mx.sym.ones(size // 4) * 2)
+    op, x = mx.nd.CachedOp(mx.sym.var("x") + total), mx.nd.zeros(1)
+    with keel.headroom(3 * size):
+        op(x)
+        filler = mx.nd.ones(int(1.5 * size) // 4)
+        assert op(x).asscalar() == size // 2
+        del filler
 
 
 def test_a_constant_inherits_the_failure_of_an_array_whose_shape_it_takes():

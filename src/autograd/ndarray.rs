@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::tape::{Inputs, Origin, Request, Traced, Variable};
+use super::tape::{Origin, Request, Traced, Variable};
 use crate::array::Array;
 use crate::error::{Error, Result};
 use crate::sync::Lock;
@@ -43,11 +43,6 @@ impl NDArray {
     #[inline]
     pub fn traced(&self) -> Result<Traced> {
         self.0.lock().clone().ok_or_else(placeholder)
-    }
-
-    #[inline]
-    pub fn add_to(&self, inputs: &mut Inputs) -> Result<()> {
-        inputs.push(self.traced()?)
     }
 
     pub fn array(&self) -> Result<Array> {

@@ -173,15 +173,27 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub fn of(all: impl IntoIterator<Item = Traced>) -> Result<Self> {
-        let mut inputs = Self::default();
-        all.into_iter().try_for_each(|input| inputs.push(input)).map(|()| inputs)
+    /// Makes room for this many, so that adding them can't fail. It must have none yet.
+    #[inline(always)]
+    pub fn reserve(&mut self, count: usize) -> Result<()> {
+        if count > self.origins.capacity() {
+            (self.arrays, self.origins) =
+                (heap::small_with_capacity(count)?, heap::small_with_capacity(count)?);
+        }
+        Ok(())
+    }
+
+    pub fn of(all: impl IntoIterator<Item = Traced, IntoIter: ExactSizeIterator>) -> Result<Self> {
+        let (mut inputs, all) = (Self::default(), all.into_iter());
+        inputs.reserve(all.len())?;
+        all.for_each(|input| inputs.push(input));
+        Ok(inputs)
     }
 
     #[inline(always)]
-    pub fn push(&mut self, Traced { array, origin }: Traced) -> Result<()> {
-        heap::push_small(&mut self.arrays, array)?;
-        heap::push_small(&mut self.origins, origin)
+    pub fn push(&mut self, Traced { array, origin }: Traced) {
+        self.arrays.push(array);
+        self.origins.push(origin);
     }
 }
 

@@ -263,8 +263,10 @@ pub unsafe extern "C" fn MXImperativeInvokeEx(
     out_stypes: *mut *const c_int,
 ) -> c_int {
     boundary(|| {
-        let (definition, mut given) = (creator.definition()?, Inputs::default());
-        handles::peek_at_inputs("inputs", list!(inputs, num_inputs), |input| input.add_to(&mut given))?;
+        let (definition, handles, mut given) =
+            (creator.definition()?, list!(inputs, num_inputs), Inputs::default());
+        given.reserve(handles.len())?;
+        handles::peek_at_inputs("inputs", handles, |input| input.traced().map(|traced| given.push(traced)))?;
         // SAFETY: the C API's promise.
         let outputs = unsafe { CallOutputs::new(num_outputs, outputs, out_stypes) }?;
         let mut pairs = SmallVec::new();

@@ -80,13 +80,19 @@ impl Operator for Folded {
         Writes::Composite
     }
 
+    fn scratch_bytes(&self, _: &[&Spec], outputs: &[Spec]) -> usize {
+        self.program.peak_bytes().unwrap_or(0).saturating_sub(outputs[0].bytes())
+    }
+
     fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
         let is_sound = |arrays: &[Array]| arrays.iter().all(|array| array.failure().is_none());
+        // First the result, because the pool can't take back a copy that is in use.
+        let mut result = Buffer::new(kernel.outputs[0].clone(), device)?;
         if let Some(copy) = self.origin.find::<u8>(Default::default()).filter(|_| is_sound(inputs)) {
-            let mut result = Buffer::new(kernel.outputs[0].clone(), device)?;
             result.view_mut().copy_from_host(&copy)?;
             return Ok(Arrays::from_iter([result.into()]));
         }
+        drop(result);
         let run = self.program.start(|input| Ok(inputs[input].clone()))?;
         let results = self.program.finish(run, |step, inputs| step.kernel.run(&inputs, device))?;
         if is_sound(&results) {

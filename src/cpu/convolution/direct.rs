@@ -8,6 +8,8 @@
 
 use std::ops::Range;
 
+use bytemuck::cast_slice;
+
 use super::Convolution;
 use crate::cpu::disjoint::Disjoint;
 use crate::cpu::gemm::Finish;
@@ -47,6 +49,8 @@ impl Direct {
     pub fn new(convolution: &Convolution) -> Option<Self> {
         /// About how many inputs a band has.
         const BAND: usize = 1 << 14;
+        /// A band with many channels or a long reach may have more, but must stay in the second-level cache.
+        const MOST_STAGED: usize = 1 << 18;
         let Convolution { batch, groups, input_channels, output_channels, window } = *convolution;
         let (Window([depth, height, width]), channels, filters) =
             (window, input_channels / groups, output_channels / groups);
@@ -67,6 +71,7 @@ impl Direct {
             .max(STEP * 4 / pitch);
         let bands = height.output.div_ceil(rows.max(1));
         Some(Self { batch, groups, channels, filters, height, width, pitch, bands })
+            .filter(|plan| plan.staged_len() <= MOST_STAGED)
     }
 
     fn filter_len(&self) -> usize {
@@ -89,7 +94,7 @@ impl Direct {
     }
 
     fn staged_len(&self) -> usize {
-        self.channels * self.height.stride * self.width.stride * self.phase_len()
+        (self.channels * self.height.stride * self.width.stride).saturating_mul(self.phase_len())
     }
 
     fn crew<T: Real>(&self) -> Result<Crew<T>> {
@@ -213,7 +218,7 @@ impl Direct {
                         dispatch!(gather::<T>(&output_gradient[first..], 1, head, block));
                     }
                     let totals = &mut totals[filters.start * offsets.len()..filters.end * offsets.len()];
-                    dispatch!(correlate_band::<T>(staged, &offsets, heads, rows.len() * self.pitch, totals));
+                    dispatch!(correlate_band::<T>(staged, &offsets, heads, block, totals));
                 }
             }
         });
@@ -272,24 +277,24 @@ fn filter_tiles<T: Real, V: Vector<T>, const VECTORS: usize>(
 }
 
 /// Adds the products of each row of `heads` with each weight's inputs to that filter's `totals`, as far as it has any.
+/// `block` is how the heads were copied.
 #[inline(always)]
 fn correlate_band<T: Real, V: Vector<T>>(
     staged: &[T],
     offsets: &[usize],
     heads: &[T],
-    len: usize,
+    block: Block,
     totals: &mut [T],
 ) {
-    let count = len.div_ceil(V::LANES);
+    let count = (block.rows * block.target_stride).div_ceil(V::LANES);
     let mut rows: [&[V]; FILTERS] = [&[]; FILTERS];
     for row in 0..FILTERS {
-        rows[row] = &bytemuck::cast_slice(&heads[row * heads.len() / FILTERS..])[..count];
+        rows[row] = &cast_slice(&heads[row * heads.len() / FILTERS..])[..count];
     }
     for (index, own) in offsets.chunks(WEIGHTS).enumerate() {
         let mut lines: [&[V]; WEIGHTS] = [&[]; WEIGHTS];
         for line in 0..WEIGHTS {
-            lines[line] =
-                &bytemuck::cast_slice(&staged[own[line.min(own.len() - 1)]..][..count * V::LANES])[..count];
+            lines[line] = &cast_slice(&staged[own[line.min(own.len() - 1)]..][..count * V::LANES])[..count];
         }
         let mut tile = [[V::zero(); WEIGHTS]; FILTERS];
         for at in 0..count {
@@ -306,9 +311,21 @@ fn correlate_band<T: Real, V: Vector<T>>(
                 if let Some(total) =
                     totals.get_mut(row * offsets.len() + index * WEIGHTS + line).filter(|_| line < own.len())
                 {
-                    *total += sum;
+                    let is_spoilt = sum.is_nan() && !total.is_nan();
+                    *total += if is_spoilt {
+                        without_gaps(cast_slice(rows[row]), cast_slice(lines[line]), block)
+                    } else {
+                        sum
+                    };
                 }
             }
         }
     }
+}
+
+/// The heads are zero between their rows, but an infinity or NaN that they meet there must not count.
+#[cold]
+fn without_gaps<T: Real>(heads: &[T], inputs: &[T], block: Block) -> T {
+    let positions = (0..block.rows).flat_map(|row| (row * block.target_stride..).take(block.columns));
+    positions.fold(T::ZERO, |sum, at| sum + heads[at] * inputs[at])
 }

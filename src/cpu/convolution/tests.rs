@@ -161,3 +161,21 @@ fn the_clamp_keeps_nan() {
     Epilogue { clamp: Some((0.0, 6.0)), ..Epilogue::default() }.apply(0, 0, &mut values);
     assert!(values.chunks(4).all(|four| four[0].is_nan() && four[1..] == [0.0, 6.0, 3.0]));
 }
+
+#[test]
+fn an_input_that_no_window_reads_leaves_the_weight_gradient_alone() {
+    let window = Window::padded(&[[8, 3, 2, 1, 0]; 2]);
+    let case = Convolution { batch: 1, groups: 1, input_channels: 4, output_channels: 4, window };
+    let (mut input, mut gradient) = (vec![1.0; 4 * 64], vec![0.0; 4 * 4 * 9]);
+    input[3 * 8 + 7] = f32::NAN;
+    case.weight_gradient(&input, &[1.0; 4 * 9], &mut gradient).unwrap();
+    assert_eq!(gradient, [9.0; 4 * 4 * 9]);
+}
+
+#[test]
+fn a_dilated_head_over_many_channels_takes_little_scratch() {
+    threads::set_count(2);
+    let window = Window::padded(&[[128, 3, 1, 24, 24]; 2]);
+    let case = Convolution { batch: 1, groups: 1, input_channels: 1024, output_channels: 19, window };
+    assert!(case.forward_scratch() < 4 << 20);
+}

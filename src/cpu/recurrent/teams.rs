@@ -23,7 +23,7 @@ impl<T: Real> Network<'_, T> {
     pub(super) fn in_teams<const N: usize>(
         &self,
         arrays: [(&mut [T], usize); N],
-        work: &(dyn Fn(Range<usize>, [Slots<T>; N]) -> Result<()> + Sync),
+        work: &(impl Fn(Range<usize>, [Slots<T>; N]) -> Result<()> + Sync),
     ) -> Result<()> {
         let (batch, each) = (self.batch(), self.stack.gates().saturating_mul(self.stack.width()));
         let threads = tasks::threads_for((self.steps * batch).saturating_mul(each) / 16);

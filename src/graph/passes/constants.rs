@@ -2,48 +2,50 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Task, Work};
+use super::{Readers, Task, Work};
 use crate::error::Result;
 use crate::memory::heap;
 use crate::ops::{Builder, Folded, Kernel, Op, Reads, Value, Writes};
 
-/// The most entries in one constant's part of the graph. It bounds the work where many share their beginning.
+/// The most entries in one constant's part of the graph. It bounds the lists that folding makes.
 const MOST_ENTRIES: usize = 256;
 
 impl Work<'_> {
-    /// Replaces each constant that other operators read by one task, which remembers its result.
+    /// Replaces each root, and the constants that only it reads, by one task that remembers its result. A root is a
+    /// constant that is read more than once or by something else, so no work is ever repeated.
     pub fn fold_constants(&mut self) -> Result<()> {
         let mut is_constant = heap::filled(false, self.tasks.len())?;
-        let mut is_root = heap::filled(false, self.tasks.len())?;
-        for (vertex, task) in self.tasks.iter().enumerate() {
-            let mut sources =
-                task.iter().flat_map(|task| &task.inputs).map(|&entry| self.graph.producer(entry));
+        for vertex in 0..self.tasks.len() {
             is_constant[vertex] = self.settled(vertex).is_some_and(|task| match task.op.reads(self.mode) {
                 _ if task.outputs.len() > 1 => false,
                 Reads::Shapes => true,
-                Reads::Values => sources.clone().all(|source| is_constant[source]),
+                Reads::Values => task.inputs.iter().all(|&entry| is_constant[self.graph.producer(entry)]),
                 Reads::More => false,
             });
-            if !is_constant[vertex] {
-                sources.by_ref().for_each(|source| is_root[source] = true);
-            }
         }
-        self.graph.outputs.iter().for_each(|&entry| is_root[self.graph.producer(entry)] = true);
-        for root in (0..self.tasks.len()).rev().filter(|&vertex| is_root[vertex] && is_constant[vertex]) {
-            if let Some(folded) = self.folded(root, &is_constant)? {
+        let readers = self.readers()?;
+        let is_inner = |entry: usize| {
+            is_constant[self.graph.producer(entry)]
+                && matches!(readers[entry], Readers::One(reader, _) if is_constant[reader])
+        };
+        for root in (0..self.tasks.len()).filter(|&vertex| is_constant[vertex]) {
+            if !is_inner(self.graph.vertices[root].outputs.start)
+                && let Some(folded) = self.folded(root, &is_inner)?
+            {
                 self.tasks[root] = Some(folded);
             }
         }
         self.drop_unread()
     }
 
-    /// Its inputs are the arrays whose shapes matter, since their failures must still be passed on.
-    fn folded(&self, root: usize, is_constant: &[bool]) -> Result<Option<Task>> {
+    /// Its inputs are other roots, and the arrays whose shapes matter, since their failures must still be passed on.
+    fn folded(&self, root: usize, is_inner: &dyn Fn(usize) -> bool) -> Result<Option<Task>> {
         let outputs = self.graph.vertices[root].outputs.clone();
         let (mut entries, mut pending) = (BTreeSet::from([outputs.start]), vec![outputs.start]);
         let task_of = |entry: usize| {
-            let vertex = self.graph.producer(entry);
-            self.tasks[vertex].as_ref().filter(|_| is_constant[vertex])
+            self.tasks[self.graph.producer(entry)]
+                .as_ref()
+                .filter(|_| entry == outputs.start || is_inner(entry))
         };
         while let Some(entry) = pending.pop() {
             for &input in task_of(entry).iter().flat_map(|task| &task.inputs) {

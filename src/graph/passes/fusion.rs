@@ -5,6 +5,9 @@ use crate::error::Result;
 use crate::memory::heap;
 use crate::ops::{Chain, FusedConvolution, FusedNorm, Fusion, Op, Use};
 
+/// No operator with more can be fused, and looking at one for each of its inputs would take quadratic time.
+const MOST_INPUTS: usize = 5;
+
 impl Work<'_> {
     pub fn fuse(&mut self) -> Result<()> {
         let vertices = 0..self.tasks.len();
@@ -50,6 +53,7 @@ impl Work<'_> {
     fn with_one_result(&self, vertex: usize, readers: &[Readers]) -> Option<&Task> {
         self.settled(vertex).filter(|task| {
             task.op.definition().is_some()
+                && task.inputs.len() <= MOST_INPUTS
                 && task.outputs.clone().skip(1).all(|entry| readers[entry] == Readers::None)
         })
     }

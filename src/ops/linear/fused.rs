@@ -55,7 +55,7 @@ impl Fusion for FusedConvolution {
     fn start(Use { op, inputs, output, .. }: Use) -> Option<Self> {
         let convolution = op.downcast::<Convolution>().filter(|_| op.name() != "Deconvolution")?;
         let pass = convolution.pass(&inputs[0].shape, &output.shape);
-        (pass.channels == Channels::First && output.dtype == DType::Float32).then(|| Self {
+        (pass.channels == Channels::First && output.dtype == DType::Float32).then_some(Self {
             geometry: pass.geometry,
             channels: Channels::First,
             has_bias: inputs.len() == 3,
