@@ -16,7 +16,6 @@ from chart import chart
 from table import MAIN, OTHERS, Row
 
 HERE = Path(__file__).resolve().parent
-ROUNDS = 3
 EXPORT = """
 import sys, mxnet as mx
 net = mx.gluon.model_zoo.vision.resnet50_v1()
@@ -87,7 +86,7 @@ def print_footprint(ours: Contender, theirs: Contender, from_c: Path) -> None:
         assert each.library
         in_python = each.run(sys.executable, "-c", EXPORT, model)[0] * 1024
         files = f"{model}-symbol.json", f"{model}-0000.params"
-        seconds, in_c = min(each.run(from_c, each.library, *files) for _ in range(ROUNDS))
+        seconds, in_c = min(each.run(from_c, each.library, *files) for _ in range(3))
         sizes = in_c, in_python, each.library.stat().st_size
         columns.append([shown(seconds), *(f"{size / 1e6:.1f} MB" for size in sizes)])
     titles = [
@@ -107,7 +106,8 @@ def main() -> None:
     parser.add_argument("--others", action="store_true", help="the model zoo, and other shapes")
     parser.add_argument("--library", type=Path, default=HERE.parent / "target/release/libmxnet.so")
     parser.add_argument("--peers", default=sys.executable, help="a Python that has torchvision")
-    parser.add_argument("--seconds", type=float, default=0.4, help="the length of a turn")
+    parser.add_argument("--seconds", type=float, default=0.1, help="the length of a turn")
+    parser.add_argument("--turns", type=int, default=12, help="how many each library takes")
     parser.add_argument("--chart", type=Path, help="where to write an SVG chart")
     options = parser.parse_args()
     # Without it, 1.9.1 uses half of the cores.
@@ -136,7 +136,7 @@ def main() -> None:
         for row in rows:
             turns = [
                 [each.time(row, options.seconds, from_c) for each in contenders.values()]
-                for _ in range(ROUNDS)
+                for _ in range(options.turns)
             ]
             times = [min(column) for column in zip(*turns, strict=True)]
             ratio = times[1] / times[0]
