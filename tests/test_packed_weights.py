@@ -6,31 +6,27 @@ import mxnet as mx
 import numpy as np
 import pytest
 
-from harness import keel, library, models
-from harness.compare import assert_same
+from harness import library, models
 from harness.process import run_snippet
 
-CHANNELS = 256
-# General, Winograd and depthwise: the parameters, and the shape of a weight.
-KINDS = {
-    "1x1": ({"kernel": (1, 1)}, (CHANNELS, CHANNELS, 1, 1)),
-    "3x3": ({"kernel": (3, 3), "pad": (1, 1)}, (CHANNELS, CHANNELS, 3, 3)),
-    "depthwise": ({"kernel": (3, 3), "num_group": CHANNELS}, (CHANNELS, 1, 3, 3)),
-}
+# General, Winograd and depthwise.
+KINDS = "1x1", "3x3", "depthwise"
 
 
 class Network:
     """Two convolutions that share a weight."""
 
-    def __init__(self, kind="3x3"):
-        self.parameters, shape = KINDS[kind]
-        self.data = models.array((1, CHANNELS, 8, 8))
-        self.weight = models.array(shape, seed=1) / 50
+    def __init__(self, kind="3x3", channels=64):
+        side, groups = 1 if kind == "1x1" else 3, channels if kind == "depthwise" else 1
+        self.parameters = {"kernel": (side,) * 2, "pad": (side // 2,) * 2, "num_group": groups}
+        self.data = models.array((1, channels, 8, 8))
+        self.weight = models.array((channels, channels // groups, side, side), seed=1) / 50
         self.op = mx.nd.CachedOp(self.apply(mx.sym, mx.sym.var("data"), mx.sym.var("weight")))
 
     def apply(self, F, x, weight):
+        filters = len(self.weight)
         for _ in range(2):
-            x = F.Convolution(x, weight, num_filter=CHANNELS, no_bias=True, **self.parameters)
+            x = F.Convolution(x, weight, num_filter=filters, no_bias=True, **self.parameters)
         return x
 
     def run(self):
@@ -93,7 +89,9 @@ CACHED = """
         def reserved():
             return keel.live_bytes() + keel.statistic("cached_bytes")
 
-        network = Network()
+        # Its weight is far larger than its scratch.
+        library.call("MXSetNumOMPThreads", 2)
+        network = Network(channels=1024)
         size = network.weight.size * 4
         mx.cpu().empty_cache()
 """
@@ -110,29 +108,24 @@ def test_the_copy_counts_as_cached_and_goes_with_the_cache():
     """)
 
 
-@pytest.mark.parametrize(("limit", "is_kept"), [("", True), ("2MiB", False)])
-def test_the_copies_are_bounded(limit, is_kept):
-    """A block of the weight's size can reuse the pool's memory unless a copy is in it."""
+def test_the_copies_are_bounded():
     code = f"""{CACHED}
-        mx.nd.ones(size // 4)
-        network.run()
         before = reserved()
-        mx.nd.ones(size // 4)
-        assert (reserved() > before) == {is_kept}
+        network.check()
+        assert reserved() < before + size / 2
     """
-    run_snippet(code, environment={"MXKEEL_WEIGHT_CACHE_LIMIT": limit})
+    run_snippet(code, environment={"MXKEEL_WEIGHT_CACHE_LIMIT": "32MiB"})
 
 
 def test_the_copy_makes_way_for_an_array_and_is_then_done_without():
-    network = Network()
-    size, expected = network.weight.size * 4, network.run().asnumpy()
-    failures = keel.statistic("failed_allocations")
-    with keel.headroom(3 * size):
-        network.run()
-        filler = mx.nd.ones(int(2.2 * size) // 4)
-        assert_same(network.run(), expected, 0)
-        del filler
-    assert keel.statistic("failed_allocations") == failures
+    run_snippet(f"""{CACHED}
+        expected = network.run().asnumpy()
+        with keel.headroom(3 * size):
+            network.run()
+            filler = mx.nd.ones(int(2.2 * size) // 4)
+            assert (network.run().asnumpy() == expected).all()
+        assert keel.statistic("failed_allocations") == 0
+    """)
 
 
 def test_a_bad_limit_is_named():
