@@ -10,8 +10,9 @@ import pytest
 
 from harness import images, library
 from harness.allocation import Task, sweep
+from harness.compare import assert_same
 from harness.images import MAGIC
-from harness.oracle import assert_agrees, oracle
+from harness.oracle import assert_agrees, oracle, settled
 from harness.process import run_snippet
 from harness.trials import run_trials
 
@@ -133,7 +134,8 @@ def column(which, name, parameters, count=1):
     ],
 )
 def test_batches_are_those_of_the_reference(name, changes, valid):
-    assert_agrees(epochs, name, valid[name] | changes)
+    parameters = valid[name] | changes
+    assert_same(epochs(name, parameters), settled(epochs, name, parameters))
 
 
 @pytest.mark.parametrize(
@@ -150,7 +152,7 @@ def test_batches_are_those_of_the_reference(name, changes, valid):
 )
 def test_geometry_is_close_to_that_of_the_reference(changes, valid):
     arguments = 0, "ImageRecordIter", valid["ImageRecordIter"] | changes
-    difference = np.abs(column(*arguments) - oracle(column, *arguments))
+    difference = np.abs(column(*arguments) - settled(column, *arguments))
     assert difference.max() <= 2
 
 
@@ -168,7 +170,7 @@ def test_geometry_is_close_to_that_of_the_reference(changes, valid):
 def test_random_augmentations_are_as_strong_as_those_of_the_reference(changes, valid):
     name, plain = "ImageRecordIter", valid["ImageRecordIter"]
     arguments, original = (0, name, plain | changes, 60), column(0, name, plain)
-    ours, theirs = column(*arguments), oracle(column, *arguments)
+    ours, theirs = column(*arguments), settled(column, *arguments)
     assert np.abs(ours - original).mean() == pytest.approx(
         np.abs(theirs - original).mean(), rel=0.15
     )

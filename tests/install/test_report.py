@@ -46,7 +46,8 @@ def test_the_page_shows_the_failure_and_keeps_names_as_text(model, tmp_path):
 
     assert "<script>name</script>" in seen["text"]
     assert "Convolution in <img src=x onerror=alert(1)>conv1_fwd asked for 17.6 MiB" in seen["text"]
-    assert "float32 (40, 32, 62, 62)" in seen["text"]
+    # Between two convolutions, the channels come last.
+    assert "float32 (40, 62, 62, 32)" in seen["text"]
     assert not {"img", "script"} & set(seen["tags"])
     # The use stays below the limit, and the request goes from there across it.
     assert seen["request"]["top"] < seen["limit"]["top"] < seen["use"]["top"]
