@@ -12,7 +12,7 @@ from harness import images, library
 from harness.allocation import Task, sweep
 from harness.compare import assert_same
 from harness.images import MAGIC
-from harness.oracle import assert_agrees, oracle, settled
+from harness.oracle import oracle, settled
 from harness.process import run_snippet
 from harness.trials import run_trials
 
@@ -111,6 +111,10 @@ def epochs(name, parameters, count=3):
     return seen
 
 
+def assert_same_epochs(name, parameters):
+    assert_same(epochs(name, parameters), settled(epochs, name, parameters))
+
+
 def column(which, name, parameters, count=1):
     """The data (0) or the labels (1) of each epoch."""
     seen = epochs(name, parameters | {"batch_size": 1}, count)
@@ -134,8 +138,7 @@ def column(which, name, parameters, count=1):
     ],
 )
 def test_batches_are_those_of_the_reference(name, changes, valid):
-    parameters = valid[name] | changes
-    assert_same(epochs(name, parameters), settled(epochs, name, parameters))
+    assert_same_epochs(name, valid[name] | changes)
 
 
 @pytest.mark.parametrize(
@@ -170,7 +173,7 @@ def test_geometry_is_close_to_that_of_the_reference(changes, valid):
 def test_random_augmentations_are_as_strong_as_those_of_the_reference(changes, valid):
     name, plain = "ImageRecordIter", valid["ImageRecordIter"]
     arguments, original = (0, name, plain | changes, 60), column(0, name, plain)
-    ours, theirs = column(*arguments), settled(column, *arguments)
+    ours, theirs = column(*arguments), oracle(column, *arguments)
     assert np.abs(ours - original).mean() == pytest.approx(
         np.abs(theirs - original).mean(), rel=0.15
     )
@@ -192,11 +195,11 @@ def test_an_index_a_list_of_labels_and_a_mean_image(valid, tmp_path):
     name, plain = "ImageRecordIter", valid["ImageRecordIter"]
     (tmp_path / "list").write_text("".join(f"{10 + i}\t{i}\t-1\tx.png\n" for i in range(7)))
     (tmp_path / "index").write_text("10\t0\n")
-    assert_agrees(epochs, name, plain | {"path_imglist": str(tmp_path / "list"), "label_width": 2})
+    assert_same_epochs(name, plain | {"path_imglist": str(tmp_path / "list"), "label_width": 2})
     assert column(1, name, plain | {"path_imgidx": str(tmp_path / "index")}).tolist() == [[0]]
     centred = plain | {"mean_img": str(tmp_path / "mean")}
     assert np.abs(column(0, name, centred).mean(axis=1)).max() < 1e-3
-    assert_agrees(epochs, name, centred)
+    assert_same_epochs(name, centred)
 
 
 def test_a_batch_with_a_damaged_image_is_passed_over(valid):

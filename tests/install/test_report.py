@@ -49,8 +49,11 @@ def test_the_page_shows_the_failure_and_keeps_names_as_text(model, tmp_path):
     # Between two convolutions, the channels come last.
     assert "float32 (40, 62, 62, 32)" in seen["text"]
     assert not {"img", "script"} & set(seen["tags"])
-    # The use stays below the limit, and the request goes from there across it.
+    # The use stays below the limit, and the request goes across it from the use at that moment.
     assert seen["request"]["top"] < seen["limit"]["top"] < seen["use"]["top"]
-    assert seen["request"]["bottom"] == pytest.approx(seen["use"]["top"], abs=3)
+    live = [event["live"] for event in snapshot["events"]]
+    fallen = max(live) - snapshot["failure"]["pool"]["live"]
+    below_peak = fallen * seen["request"]["height"] / (17.6 * 2**20)
+    assert seen["request"]["bottom"] == pytest.approx(seen["use"]["top"] + below_peak, abs=3)
     for edge, sign in ("top", 1), ("left", 1), ("right", -1):
         assert sign * seen["label"][edge] >= sign * seen["chart"][edge]
