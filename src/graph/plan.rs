@@ -15,7 +15,7 @@ use crate::sync::Lock;
 #[derive(Clone, Copy, PartialEq)]
 pub struct Purpose {
     pub mode: Mode,
-    /// Whether it runs on dense arrays on the CPU alone, with nobody watching the values of single nodes.
+    /// Whether it runs on the CPU alone, with nobody watching the values of single nodes.
     pub may_fuse: bool,
 }
 
@@ -53,6 +53,18 @@ pub struct PlanCache(Lock<Vec<Arc<Plan>>>);
 impl PlanCache {
     const CAPACITY: usize = 8;
 
+    /// The plan for these arrays. The fused operators are dense, so one sparse input rules them out.
+    pub fn for_arrays<'a>(
+        &self,
+        graph: &Arc<Graph>,
+        inputs: impl Iterator<Item = &'a Array> + Clone,
+        purpose: Purpose,
+    ) -> Result<Arc<Plan>> {
+        let may_fuse = purpose.may_fuse && !inputs.clone().any(Array::is_sparse);
+        self.get(graph, inputs.map(Array::spec), Purpose { may_fuse, ..purpose })
+    }
+
+    /// The plan for dense inputs of these specs.
     pub fn get<'a>(
         &self,
         graph: &Arc<Graph>,

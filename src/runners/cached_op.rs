@@ -73,9 +73,8 @@ impl CachedOp {
             targets.iter().try_for_each(|target| target.check_recordable())?;
         }
         let (keep, monitor) = (mode.recording.then_some(Keep::Value), self.monitor.lock().clone());
-        let is_dense = !inputs.iter().any(|input| input.array.is_sparse());
-        let purpose = Purpose { mode, may_fuse: is_dense && monitor.is_none() && !device.is_gpu() };
-        let plan = self.plans.get(graph, inputs.iter().map(|input| input.array.spec()), purpose)?;
+        let purpose = Purpose { mode, may_fuse: monitor.is_none() && !device.is_gpu() };
+        let plan = self.plans.for_arrays(graph, inputs.iter().map(|input| &input.array), purpose)?;
         let runner = Runner {
             plan: &plan,
             device: &|_| device,

@@ -35,9 +35,8 @@ impl Control<'_> {
         let nested =
             Nested::of(self.op).nth(subgraph).ok_or_else(|| Error::internal("a subgraph is missing"))?;
         let sources = &self.flow.sources[subgraph];
-        let specs = sources.iter().map(|&source| values[source].array.spec());
-        let may_fuse = self.purpose.may_fuse && !values.iter().any(|value| value.array.is_sparse());
-        let plan = &nested.plans.get(&nested.graph, specs, Purpose { may_fuse, ..self.purpose })?;
+        let arrays = sources.iter().map(|&source| &values[source].array);
+        let plan = &nested.plans.for_arrays(&nested.graph, arrays, self.purpose)?;
         Runner { plan, device: &|_| self.device, keep: self.keep, monitor: None, shows_variables: false }
             .run(|input| Ok(values[sources[input]].clone()))
     }

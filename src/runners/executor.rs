@@ -73,9 +73,8 @@ impl Executor {
         let recording = bindings.iter().any(|binding| binding.gradient.is_some());
         let mode = Mode { train: recording, recording, numpy: Mode::current().numpy };
         let (graph, plans) = (Arc::new(graph), PlanCache::default());
-        let is_dense = !inputs.iter().any(|input| input.array.is_sparse());
-        let purpose = Purpose { mode, may_fuse: is_dense && !devices.iter().any(|device| device.is_gpu()) };
-        let plan = plans.get(&graph, inputs.iter().map(|input| input.array.spec()), purpose)?;
+        let purpose = Purpose { mode, may_fuse: !devices.iter().any(|device| device.is_gpu()) };
+        let plan = plans.for_arrays(&graph, inputs.iter().map(|input| &input.array), purpose)?;
         let formats =
             graph.formats(&plan.specs, inputs.iter().map(|input| Some(input.array.format())))?.values;
         let output = |&entry: &usize| (&plan.specs[entry], formats[entry], devices[graph.producer(entry)]);
@@ -101,7 +100,7 @@ impl Executor {
     fn plan(&self, train: bool, is_watched: bool) -> Result<Arc<Plan>> {
         let Purpose { mode, may_fuse } = self.purpose;
         let purpose = Purpose { mode: Mode { train, ..mode }, may_fuse: may_fuse && !is_watched };
-        self.plans.get(&self.graph, self.inputs.iter().map(|input| input.array.spec()), purpose)
+        self.plans.for_arrays(&self.graph, self.inputs.iter().map(|input| &input.array), purpose)
     }
 
     pub fn forward(&self, train: bool) -> Result<()> {

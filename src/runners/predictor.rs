@@ -185,13 +185,12 @@ impl Predictor {
 
     fn with_runner<T>(&self, is_stepwise: bool, work: impl FnOnce(&Runner) -> Result<T>) -> Result<T> {
         let monitor = self.monitor.lock().clone();
-        let is_sparse = self.inputs.iter().any(|input| input.array.is_sparse());
         let purpose = Purpose {
             mode: self.mode,
-            may_fuse: !(is_sparse || is_stepwise || monitor.is_some() || self.device.is_gpu()),
+            may_fuse: !(is_stepwise || monitor.is_some() || self.device.is_gpu()),
         };
         let plan =
-            self.plans.get(&self.graph, self.inputs.iter().map(|input| input.array.spec()), purpose)?;
+            self.plans.for_arrays(&self.graph, self.inputs.iter().map(|input| &input.array), purpose)?;
         work(&Runner {
             plan: &plan,
             device: &|_| self.device,

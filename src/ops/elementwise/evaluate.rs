@@ -70,9 +70,6 @@ fn spread<T: Element>(formula: Loop<T>, operands: &[Operand], output: &mut Tenso
     }
     let mut readers = SmallVec::<[Reader; MOST_OPERANDS]>::new();
     operands.iter().for_each(|operand| readers.push(Reader::new(operand, output.shape)));
-    if output.size() <= TASK {
-        return run(formula, &readers, 0, dtype, output.bytes_mut());
-    }
     threads::for_each_chunk(output.bytes_mut(), TASK * dtype.size(), |task, bytes| {
         run(formula, &readers, task * TASK, dtype, bytes);
     });

@@ -94,9 +94,13 @@ impl BatchNorm {
         Channels { outer, channels, inner }
     }
 
+    fn inverse_deviation(&self, variance: f64) -> f64 {
+        (variance + self.eps).sqrt().recip()
+    }
+
     /// The map of a channel that has these parameters and statistics.
     pub fn affine(&self, [gamma, beta, mean, variance]: [f64; 4]) -> Affine {
-        let inverse = (variance + self.eps).sqrt().recip();
+        let inverse = self.inverse_deviation(variance);
         Affine {
             center: mean,
             scale: if self.fix_gamma { inverse } else { inverse * gamma },
@@ -119,12 +123,11 @@ impl BatchNorm {
         let batch = self.uses_batch(call.mode).then(|| extent.moments::<T>(data.data())).transpose()?;
         let statistics = |channel: usize| {
             let moving = || [moving_mean, moving_variance].map(|moving| moving.data::<T>()[channel].to_f64());
-            let [mean, variance] = batch.as_ref().map_or_else(moving, |batch| batch[channel]);
-            (mean, (variance + self.eps).sqrt().recip(), variance)
+            batch.as_ref().map_or_else(moving, |batch| batch[channel])
         };
         let (gamma, beta) = (gamma.data::<T>(), beta.data::<T>());
         let affine = |channel: usize| {
-            let (mean, _, variance) = statistics(channel);
+            let [mean, variance] = statistics(channel);
             self.affine([gamma[channel].to_f64(), beta[channel].to_f64(), mean, variance])
         };
         extent.apply::<T>(data.data(), None, &affine, None, output.data_mut())?;
@@ -132,8 +135,9 @@ impl BatchNorm {
         for (channel, (mean, inverse)) in
             means.data_mut::<T>().iter_mut().zip(inverses.data_mut::<T>()).enumerate()
         {
-            let found = statistics(channel);
-            (*mean, *inverse) = (found.0.cast(), if self.gives_variance { found.2 } else { found.1 }.cast());
+            let [center, variance] = statistics(channel);
+            let spread = if self.gives_variance { variance } else { self.inverse_deviation(variance) };
+            (*mean, *inverse) = (center.cast(), spread.cast());
         }
         let kept = f64::from(self.momentum);
         for (which, moving) in call.states.iter_mut().enumerate() {
