@@ -12,7 +12,7 @@ from harness import images, library
 from harness.allocation import Task, sweep
 from harness.compare import assert_same
 from harness.images import MAGIC
-from harness.oracle import oracle, settled
+from harness.oracle import oracle
 from harness.process import run_snippet
 from harness.trials import run_trials
 
@@ -106,13 +106,27 @@ def contents(batch):
 def epochs(name, parameters, count=3):
     iterator, seen = getattr(mx.io, name)(**{"batch_size": 3} | parameters), []
     for _ in range(count):
+        # Never after the last epoch: 1.9.1 can crash if an iterator is freed while it prefetches.
+        if seen:
+            iterator.reset()
         seen.append([contents(batch) for batch in iterator])
-        iterator.reset()
     return seen
 
 
+def pads(seen):
+    return [[pad for _, pad in epoch] for epoch in seen]
+
+
 def assert_same_epochs(name, parameters):
-    assert_same(epochs(name, parameters), settled(epochs, name, parameters))
+    ours, theirs = epochs(name, parameters), oracle(epochs, name, parameters)
+    if name == "ImageRecordIter":
+        # 1.9.1 leaves an old `pad` in a buffer that it reuses, and timing decides which one that
+        # is. So it can vouch for the pads of the first epoch alone; the rest have their own test.
+        ours, theirs = (
+            [seen[0], *([arrays for arrays, _ in epoch] for epoch in seen[1:])]
+            for seen in (ours, theirs)
+        )
+    assert_same(ours, theirs)
 
 
 def column(which, name, parameters, count=1):
@@ -141,6 +155,13 @@ def test_batches_are_those_of_the_reference(name, changes, valid):
     assert_same_epochs(name, valid[name] | changes)
 
 
+@pytest.mark.parametrize("name", ["CSVIter", "ImageRecordIter"])
+def test_only_a_batch_that_wraps_around_is_padded(name, valid):
+    expected = [[0, 0, 2], [0, 1], [0, 0]] * 3
+    assert pads(oracle(epochs, "CSVIter", valid["CSVIter"], 9)) == expected
+    assert pads(epochs(name, valid[name], 9)) == expected
+
+
 @pytest.mark.parametrize(
     "changes",
     [
@@ -155,7 +176,7 @@ def test_batches_are_those_of_the_reference(name, changes, valid):
 )
 def test_geometry_is_close_to_that_of_the_reference(changes, valid):
     arguments = 0, "ImageRecordIter", valid["ImageRecordIter"] | changes
-    difference = np.abs(column(*arguments) - settled(column, *arguments))
+    difference = np.abs(column(*arguments) - oracle(column, *arguments))
     assert difference.max() <= 2
 
 

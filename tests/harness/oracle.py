@@ -119,27 +119,6 @@ def assert_agrees(function, /, *arguments, tolerance=None, onednn=False, **keywo
     return actual
 
 
-def settled(function, /, *arguments):
-    """The first answer that 1.9.1 gives twice, for work in which its threads race.
-
-    Its iterators prefetch while they are reset or freed, and now and then miscount or crash.
-    """
-    answers = []
-    for _ in range(6):
-        try:
-            answer = oracle(function, *arguments)
-        except OracleError as error:
-            if error.kind is not None:
-                raise
-            continue
-        for earlier in answers:
-            with contextlib.suppress(AssertionError):
-                assert_same(answer, earlier)
-                return answer
-        answers.append(answer)
-    raise OracleError(None, f"no two of its {len(answers)} answers agree")
-
-
 def _kill(process):
     """Its forked children too, which would otherwise keep its pipes open."""
     with contextlib.suppress(ProcessLookupError):
