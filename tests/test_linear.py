@@ -65,11 +65,14 @@ def fail_allocation(nth):
 
 
 CONVOLUTION = {"kernel": (3, 3), "num_filter": 16, "no_bias": True}
+# It runs in two rounds of different sizes.
+STAGED = {"dilate": (2, 2), "num_filter": 32}
 
 WRITERS = [
     ("dot", [(20, 130), (90, 130)], {"transpose_b": True}),
     ("Convolution", [(2, 16, 90, 90), (16, 16, 3, 3)], CONVOLUTION),
     ("Convolution", [(2, 6, 6, 3), (16, 3, 3, 3)], {"layout": "NHWC", **CONVOLUTION}),
+    ("Convolution", [(5, 32, 60, 64), (32, 32, 3, 3)], CONVOLUTION | STAGED),
     ("Deconvolution", [(3, 2, 60, 60), (2, 16, 3, 3)], {"stride": (2, 2), **CONVOLUTION}),
     ("Pooling", [(2, 3, 8, 8)], {"kernel": (2, 2), "pool_type": "avg"}),
 ]

@@ -33,8 +33,10 @@ class Network:
         return self.op(self.data, self.weight)
 
     def check(self):
-        expected = self.apply(mx.nd, self.data, self.weight)
-        models.assert_close(self.run().asnumpy(), expected.asnumpy(), 1e-4)
+        """A weight that has just been made has no packed copy that could be stale."""
+        expected = self.apply(mx.nd, self.data, mx.nd.array(self.weight.asnumpy()))
+        for actual in self.run(), self.apply(mx.nd, self.data, self.weight):
+            models.assert_close(actual.asnumpy(), expected.asnumpy(), 1e-4)
 
 
 def while_on_the_tape(weight):
@@ -111,8 +113,10 @@ def test_the_copy_counts_as_cached_and_goes_with_the_cache():
 def test_the_copies_are_bounded():
     code = f"""{CACHED}
         before = reserved()
-        network.check()
+        network.run()
+        network.apply(mx.nd, network.data, network.weight)
         assert reserved() < before + size / 2
+        network.check()
     """
     run_snippet(code, environment={"MXKEEL_WEIGHT_CACHE_LIMIT": "32MiB"})
 

@@ -84,12 +84,9 @@ impl Pooling {
             _ => (Kind::Sum, None),
         };
         let (batch, window) = (self.planes / channels, self.window);
-        Pixels { kind, batch, groups: 1, input_channels: channels, output_channels: channels, window }.run(
-            input,
-            Weights::plain(&[]),
-            output,
-            &Epilogue::default(),
-        )?;
+        let pixels =
+            Pixels { kind, batch, groups: 1, input_channels: channels, output_channels: channels, window };
+        pixels.prepare()?.run(input, Weights::plain(&[]), output, &Epilogue::default());
         if let Some(divisors) = divisors {
             let together = CHUNK.div_ceil(channels);
             threads::for_each_chunk(output, together * channels, |task, pixels| {

@@ -72,6 +72,19 @@ impl Window {
         Self([1, 1, len].map(Axis::pointwise))
     }
 
+    /// The same window. If it covers the last axis whole, that is joined to the one before, along which it slides.
+    pub(super) fn with_long_rows(self) -> Self {
+        let [depth, height, width] = self.0;
+        let (Axis { input, output, kernel, stride, dilation, pad }, len) = (height, width.input);
+        let is_covered = (width.kernel, width.output, width.dilation, width.pad) == (len, 1, 1, 0);
+        let fits = (input + pad + output * stride + height.span()).checked_mul(len).is_some();
+        if !(is_covered && fits && output > 1 && (dilation == 1 || len == 1)) {
+            return self;
+        }
+        let [input, kernel, stride, pad] = [input, kernel, stride, pad].map(|count| count * len);
+        Self([Axis::pointwise(1), depth, Axis { input, output, kernel, stride, dilation, pad }])
+    }
+
     pub fn is_pointwise(&self) -> bool {
         self.0.iter().all(|axis| *axis == Axis::pointwise(axis.input))
     }

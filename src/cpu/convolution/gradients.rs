@@ -2,6 +2,7 @@
 
 use super::patches::Patches;
 use super::phases::Phases;
+use super::staged::Padded;
 use super::winograd::{Target, Winograd};
 use super::{Convolution, SMALL_MAP, swap_leading_axes};
 use crate::cpu::disjoint::Disjoint;
@@ -9,7 +10,7 @@ use crate::cpu::gemm::product::{Panel, Product};
 use crate::cpu::gemm::{Matrix, Output};
 use crate::cpu::pixels::Weights;
 use crate::cpu::planes::Spread;
-use crate::cpu::strided::{Block, transpose};
+use crate::cpu::strided::{Block, transpose, transpose_each};
 use crate::cpu::tasks::{self, pieces, share};
 use crate::cpu::threads;
 use crate::cpu::vector::Real;
@@ -31,9 +32,6 @@ impl Convolution {
             input_gradient.fill(T::ZERO);
             return Ok(());
         }
-        if let Some(planes) = self.depthwise() {
-            return planes.spread(Spread::Weighted(weight), output_gradient, input_gradient);
-        }
         if let Some(winograd) = Winograd::data_gradient::<T>(self) {
             return winograd.run(
                 output_gradient,
@@ -44,6 +42,9 @@ impl Convolution {
         }
         if let Some(phases) = Phases::new(self) {
             return phases.run(output_gradient, weight, input_gradient);
+        }
+        if let Some(planes) = self.depthwise() {
+            return planes.spread(Spread::Weighted(weight), output_gradient, input_gradient);
         }
         let (positions, depth) = (self.window.outputs(), self.output_channels / self.groups);
         let gradients = Patches { window: Window::pointwise(positions), channels: self.output_channels };
@@ -119,6 +120,7 @@ impl Convolution {
             return sum_of_parts(direct.parts(), weight_gradient, &correlate);
         }
         let (positions, filters) = (self.window.outputs(), self.output_channels / self.groups);
+        let channels = self.input_channels / self.groups;
         let mut by_channel = Scratch::new(if self.batch > 1 { output_gradient.len() } else { 0 })?;
         swap_leading_axes(output_gradient, self.batch, positions, &mut by_channel, &|_, _| {});
         let gradients = if self.batch > 1 { &by_channel } else { output_gradient };
@@ -134,10 +136,15 @@ impl Convolution {
                 total,
             )
         };
+        let is_staged = self.suits_staging() && Padded::<T>::is_compact(self);
+        let padded = is_staged.then(|| Padded::new(self, input)).transpose()?;
         let right = &|item: usize, panel: Panel<T>| {
             let first = share(total, parts, item / self.groups).start;
-            let images =
-                &input[item % self.groups * (self.input_channels / self.groups) * self.window.inputs()..];
+            let channel = item % self.groups * channels;
+            if let Some(padded) = &padded {
+                return padded.read(channel, first, panel);
+            }
+            let images = &input[channel * self.window.inputs()..];
             let (rows, columns) = (panel.columns.len(), panel.rows.len());
             let own = first + panel.rows.start..first + panel.rows.end;
             self.patches().read(images, panel.columns, own, panel.spare, columns);
@@ -149,7 +156,14 @@ impl Convolution {
         };
         let (batch, depth) = (parts * self.groups, total.div_ceil(parts));
         let product = Product { batch, rows: filters, columns: self.filter_len(), depth, left, right };
-        sum_of_parts(parts, weight_gradient, &|target| product.compute(Output::overwrite(target)))
+        let compute = &|target: &mut [T]| product.compute(Output::overwrite(target));
+        if !is_staged || channels == 1 {
+            return sum_of_parts(parts, weight_gradient, compute);
+        }
+        let mut by_tap = Scratch::new(weight_gradient.len())?;
+        sum_of_parts(parts, &mut by_tap, compute)?;
+        transpose_each(&by_tap, weight_gradient, self.window.taps(), channels);
+        Ok(())
     }
 }
 
@@ -164,9 +178,12 @@ fn sum_of_parts<T: Real>(
     }
     let mut all = Scratch::new(total.len().saturating_mul(parts))?;
     compute(&mut all)?;
-    total.fill(T::ZERO);
-    for part in all.chunks(total.len()) {
-        total.iter_mut().zip(part).for_each(|(sum, &term)| *sum += term);
-    }
+    let (len, each) = (total.len(), ((1 << 16) / parts).max(256));
+    threads::for_each_chunk(total, each, |task, sums| {
+        sums.fill(T::ZERO);
+        for part in all.chunks(len) {
+            sums.iter_mut().zip(&part[task * each..]).for_each(|(sum, &term)| *sum += term);
+        }
+    });
     Ok(())
 }

@@ -1,19 +1,21 @@
 //! Convolution and its two gradients. Unless a function says otherwise, the channels come before the spatial axes.
 //!
-//! The general method is a matrix product with the input's [`patches`]. Depthwise filters, 3x3 filters and small groups
-//! have faster ones. Which method runs, and the order of its sums, depend on the shape alone. A function that fails
+//! The general method is a matrix product with the input's [`patches`]. Depthwise filters, 3x3 filters, small groups
+//! and windows that overlap have faster ones. Which method runs, and the order of its sums, depend on the shape alone. A function that fails
 //! has not touched its output.
 
 mod direct;
 mod gradients;
 mod patches;
 mod phases;
+mod staged;
 #[cfg(test)]
 mod tests;
 mod winograd;
 
 use self::direct::Direct;
 use self::patches::Patches;
+use self::staged::Staged;
 use self::winograd::{Target, Winograd};
 use super::epilogue::Epilogue;
 use super::gemm::product::{Panel, Product};
@@ -39,6 +41,14 @@ pub struct Convolution {
     pub window: Window,
 }
 
+enum Method {
+    Winograd(Winograd),
+    Staged(Staged),
+    Planes(Planes),
+    Direct(Direct),
+    Patches,
+}
+
 impl Convolution {
     /// Overwrites `output`.
     pub fn forward<T: Real>(
@@ -61,14 +71,16 @@ impl Convolution {
             epilogue.apply_to_planes(output, channels, positions);
             return Ok(());
         }
-        if let Some(planes) = self.depthwise() {
-            return planes.reduce(Reduction::Weighted(weight), input, output, finish);
-        }
-        if let Some(winograd) = Winograd::forward::<T>(self) {
-            return winograd.run(input, weights, output, Target::Planes(finish));
-        }
-        if let Some(direct) = self.direct() {
-            return direct.forward(input, weight, output, finish);
+        match self.method::<T>() {
+            Method::Staged(staged) => return staged.forward(input, weights, output, epilogue),
+            Method::Planes(planes) => {
+                return planes.reduce(Reduction::Weighted(weight), input, output, finish);
+            }
+            Method::Winograd(winograd) => {
+                return winograd.run(input, weights, output, Target::Planes(finish));
+            }
+            Method::Direct(direct) => return direct.forward(input, weight, output, finish),
+            Method::Patches => {}
         }
         let (filters, depth) = (channels / self.groups, self.filter_len());
         let left = &|item| self.filters(weight, item % self.groups);
@@ -112,7 +124,7 @@ impl Convolution {
     ) -> Result<()> {
         match Winograd::forward::<f32>(self) {
             Some(winograd) => winograd.run(input, weights, output, Target::Pixels(epilogue)),
-            None => self.pixels().run(input, weights, output, epilogue),
+            None => self.pixels().prepare().map(|mut plan| plan.run(input, weights, output, epilogue)),
         }
     }
 
@@ -124,14 +136,15 @@ impl Convolution {
     /// About how many bytes of scratch [`Convolution::forward`] takes in float32.
     pub fn forward_scratch(&self) -> usize {
         let (channels, positions) = (self.output_channels, self.window.outputs());
-        if self.batch * positions * self.filter_len() == 0 || self.depthwise().is_some() {
+        if self.batch * positions * self.filter_len() == 0 || self.window.inputs() == 0 {
             return 0;
         }
-        if let Some(winograd) = Winograd::forward::<f32>(self) {
-            return winograd.scratch_bytes::<f32>();
-        }
-        if let Some(direct) = self.direct() {
-            return direct.scratch_bytes::<f32>();
+        match self.method::<f32>() {
+            Method::Staged(staged) => return staged.scratch_bytes::<f32>(),
+            Method::Planes(_) => return 0,
+            Method::Winograd(winograd) => return winograd.scratch_bytes::<f32>(),
+            Method::Direct(direct) => return direct.scratch_bytes::<f32>(),
+            Method::Patches => {}
         }
         let shared = if self.batch == 1 || positions >= SMALL_MAP { 1 } else { self.batch };
         let product = Product::<f32> {
@@ -143,6 +156,29 @@ impl Convolution {
             right: &|_, _| {},
         };
         product.crew_bytes() + if shared > 1 { shared * channels * positions * size_of::<f32>() } else { 0 }
+    }
+
+    /// The fastest for a forward pass that is not empty.
+    fn method<T: Real>(&self) -> Method {
+        (Winograd::forward::<T>(self).map(Method::Winograd))
+            .or_else(|| self.suits_staging().then(|| Staged::new(self.pixels()))?.map(Method::Staged))
+            .or_else(|| self.depthwise().map(Method::Planes))
+            .or_else(|| self.direct().map(Method::Direct))
+            .unwrap_or(Method::Patches)
+    }
+
+    /// Whether a copy with the channels last pays. The bounds were fitted to timings.
+    fn suits_staging(&self) -> bool {
+        let (window @ Window([_, _, width]), filters) = (self.window, self.output_channels / self.groups);
+        if self.depthwise().is_some() {
+            // Planes that are larger, or have a kernel of their own, are worth a task each.
+            let largest = if (width.kernel, width.dilation) == (3, 1) { 128 } else { 1024 };
+            return self.groups >= 32 && window.inputs() <= largest;
+        }
+        // The weights have to be rearranged instead of the patches, so they must be the fewer.
+        window.outputs().saturating_mul(window.taps()) / 2 >= window.inputs()
+            && (16..=self.batch * window.outputs()).contains(&filters)
+            && self.direct().is_none()
     }
 
     fn depthwise(&self) -> Option<Planes> {
@@ -162,7 +198,7 @@ impl Convolution {
     }
 
     fn patches(&self) -> Patches {
-        Patches { window: self.window, channels: self.input_channels }
+        Patches { window: self.window.with_long_rows(), channels: self.input_channels }
     }
 
     fn filter_len(&self) -> usize {

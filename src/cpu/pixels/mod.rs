@@ -140,59 +140,19 @@ impl Pixels {
         crew.saturating_add(self.padded_len().saturating_mul(size_of::<T>()))
     }
 
-    /// Overwrites `output`, unless it fails. Pooling has no weights.
-    pub fn run<T: Real>(
-        &self,
-        input: &[T],
-        weights: Weights<T>,
-        output: &mut [T],
-        epilogue: &Epilogue<T>,
-    ) -> Result<()> {
-        let (blocking, pixels) = (self.blocking::<T>(), self.count());
-        let Blocking { filters, tiles, row_blocks, column_blocks, bunch, listed, .. } = blocking;
-        assert_eq!(output.len(), pixels * self.output_channels);
-        let window = self.with_joined_taps().unwrap_or(self.window);
-        let run = filters.depth() / window.taps();
+    /// Whether many tasks would each pack the same weights.
+    pub fn packs_repeatedly<T: Real>(&self) -> bool {
+        self.blocking::<T>().row_blocks > 2
+    }
+
+    pub fn prepare<T: Real>(self) -> Result<Prepared<T>> {
+        let (blocking, window) = (self.blocking::<T>(), self.with_joined_taps().unwrap_or(self.window));
         let [list_len, room] = self.task_sizes::<T>(&blocking);
-        let mut crew = Crew::new(blocking.work, list_len.saturating_add(room))?;
-        let mut padded = Scratch::new(self.padded_len())?;
-        let mut padding = Scratch::new(self.input_channels.max(run))?;
+        let crew = Crew::new(blocking.work, list_len.saturating_add(room))?;
+        let padded = Scratch::new(self.padded_len())?;
+        let mut padding = Scratch::new(self.input_channels.max(blocking.filters.depth() / window.taps()))?;
         padding.fill(if self.kind == Kind::Maximum { T::LOWEST } else { T::ZERO });
-        self.pad(input, &mut padded);
-        let input = if padded.is_empty() { input } else { &padded };
-        let kept = filters.kept(weights);
-        let output = Disjoint::new(output);
-        crew.run(row_blocks * column_blocks, &|task, scratch| {
-            let own = share(tiles, row_blocks, task / column_blocks);
-            let first = share(pixels, tiles, own.start).start;
-            let (list, room) = scratch.split_at_mut(list_len);
-            let list = &mut bytemuck::cast_slice_mut(list)[..window.taps() * listed];
-            list.fill(padding.as_ptr().expose_provenance());
-            let own_pixels = first..share(pixels, tiles, own.end - 1).end;
-            self.list_taps(&window, input, padding.len(), own_pixels.clone(), list);
-            for panels in pieces(share(filters.panels(), column_blocks, task % column_blocks), bunch) {
-                let panels: SmallVec<[Panel; MOST_BUNCHED]> = panels.map(|at| filters.panel(at)).collect();
-                let (packed, upcoming) = filters.packed(&panels, weights.values, kept.as_deref(), room);
-                let tiles = Tiles {
-                    kind: self.kind,
-                    pixels: own_pixels.clone(),
-                    count: own.len(),
-                    list,
-                    listed,
-                    run,
-                    panels: &panels,
-                    packed,
-                    upcoming,
-                    output: &output,
-                    channels: self.output_channels,
-                    epilogue,
-                };
-                // SAFETY: each address has as many elements as the padding, which covers every panel's input. These
-                // channels of these pixels belong to this task.
-                unsafe { tiles.compute() };
-            }
-        });
-        Ok(())
+        Ok(Prepared { plan: self, blocking, window, list_len, crew, padded, padding })
     }
 
     /// Enters, as `[tap][pixel]`, the addresses of the taps that miss the padding. Each has `extent` elements.
@@ -208,12 +168,68 @@ impl Pixels {
         for (tap, list) in list.chunks_mut(list.len() / window.taps()).enumerate() {
             for run in window.runs(tap, pixels.clone()) {
                 let first = (run.image * window.inputs() + run.input) * self.input_channels;
-                let first = input[first..][..(run.len - 1) * step + extent].as_ptr().expose_provenance();
-                for (index, address) in list[run.position - pixels.start..][..run.len].iter_mut().enumerate()
-                {
-                    *address = first.wrapping_add(index.wrapping_mul(step).wrapping_mul(size_of::<T>()));
+                let mut next = input[first..][..(run.len - 1) * step + extent].as_ptr().expose_provenance();
+                for address in &mut list[run.position - pixels.start..][..run.len] {
+                    (*address, next) = (next, next.wrapping_add(step.wrapping_mul(size_of::<T>())));
                 }
             }
         }
+    }
+}
+
+/// A plan with its scratch, which can no longer fail.
+pub(super) struct Prepared<T: Real> {
+    plan: Pixels,
+    blocking: Blocking,
+    /// With its taps joined, if they are.
+    window: Window,
+    list_len: usize,
+    crew: Crew<T>,
+    padded: Scratch<T>,
+    /// What a tap reads where it misses the input.
+    padding: Scratch<T>,
+}
+
+impl<T: Real> Prepared<T> {
+    /// Overwrites `output`. Pooling has no weights.
+    pub fn run(&mut self, input: &[T], weights: Weights<T>, output: &mut [T], epilogue: &Epilogue<T>) {
+        let Self { plan, ref blocking, window, list_len, ref mut crew, ref mut padded, ref padding } = *self;
+        let Blocking { filters, tiles, row_blocks, column_blocks, bunch, listed, .. } = *blocking;
+        let (pixels, run) = (plan.count(), filters.depth() / window.taps());
+        assert_eq!(output.len(), pixels * plan.output_channels);
+        plan.pad(input, padded);
+        let input = if padded.is_empty() { input } else { padded };
+        let kept = filters.kept(weights);
+        let output = Disjoint::new(output);
+        crew.run(row_blocks * column_blocks, &|task, scratch| {
+            let own = share(tiles, row_blocks, task / column_blocks);
+            let first = share(pixels, tiles, own.start).start;
+            let (list, room) = scratch.split_at_mut(list_len);
+            let list = &mut bytemuck::cast_slice_mut(list)[..window.taps() * listed];
+            list.fill(padding.as_ptr().expose_provenance());
+            let own_pixels = first..share(pixels, tiles, own.end - 1).end;
+            plan.list_taps(&window, input, padding.len(), own_pixels.clone(), list);
+            for panels in pieces(share(filters.panels(), column_blocks, task % column_blocks), bunch) {
+                let panels: SmallVec<[Panel; MOST_BUNCHED]> = panels.map(|at| filters.panel(at)).collect();
+                let (packed, upcoming) = filters.packed(&panels, weights.values, kept.as_deref(), room);
+                let tiles = Tiles {
+                    kind: plan.kind,
+                    pixels: own_pixels.clone(),
+                    count: own.len(),
+                    list,
+                    listed,
+                    run,
+                    panels: &panels,
+                    packed,
+                    upcoming,
+                    output: &output,
+                    channels: plan.output_channels,
+                    epilogue,
+                };
+                // SAFETY: each address has as many elements as the padding, which covers every panel's input. These
+                // channels of these pixels belong to this task.
+                unsafe { tiles.compute() };
+            }
+        });
     }
 }

@@ -218,13 +218,44 @@ fn spread_rows<T: Real, V: Vector<T>, const KIND: u8>(
 #[inline(always)]
 pub fn correlate<T: Real, V: Vector<T>>(window: &Window, input: &[T], gradient: &[T], target: &mut [T]) {
     let (input, gradient): (&[V], &[V]) = (bytemuck::cast_slice(input), bytemuck::cast_slice(gradient));
-    for (tap, total) in bytemuck::cast_slice_mut::<T, V>(target).iter_mut().enumerate() {
-        for run in window.runs(tap, 0..gradient.len()) {
-            let mut sum = V::zero();
-            for (index, factor) in gradient[run.position..][..run.len].iter().enumerate() {
-                sum = input[run.input + index * window.0[2].stride].mul_add(*factor, sum);
+    let (Window([depth, height, width]), totals) = (*window, bytemuck::cast_slice_mut::<T, V>(target));
+    for (index, totals) in totals.chunks_mut(width.kernel).enumerate() {
+        let (tap_z, tap_y) = (index / height.kernel, index % height.kernel);
+        for (tap_x, total) in totals.iter_mut().enumerate() {
+            let (across, mut sums) = (width.outputs_of(tap_x), [V::zero(); TOGETHER]);
+            for z in depth.outputs_of(tap_z).filter(|_| !across.is_empty()) {
+                for y in height.outputs_of(tap_y) {
+                    let row = depth.input_of(z, tap_z) * height.input + height.input_of(y, tap_y);
+                    let values = &input[row * width.input + width.input_of(across.start, tap_x)..];
+                    let factors = &gradient[(z * height.output + y) * width.output..][across.clone()];
+                    match width.stride {
+                        1 => add_row_products(&mut sums, values, 1, factors),
+                        step => add_row_products(&mut sums, values, step, factors),
+                    }
+                }
             }
-            *total = total.add(sum);
+            *total = total.add(sums[0].add(sums[1]).add(sums[2].add(sums[3])));
+        }
+    }
+}
+
+#[inline(always)]
+fn add_row_products<T: Real, V: Vector<T>>(
+    sums: &mut [V; TOGETHER],
+    values: &[V],
+    step: usize,
+    factors: &[V],
+) {
+    let (whole, rest) = factors.as_chunks::<TOGETHER>();
+    for (index, factors) in whole.iter().enumerate() {
+        let values = &values[index * TOGETHER * step..][..=(TOGETHER - 1) * step];
+        for (at, sum) in sums.iter_mut().enumerate() {
+            *sum = values[at * step].mul_add(factors[at], *sum);
+        }
+    }
+    for (at, sum) in sums.iter_mut().enumerate() {
+        if let Some(&factor) = rest.get(at) {
+            *sum = values[(whole.len() * TOGETHER + at) * step].mul_add(factor, *sum);
         }
     }
 }

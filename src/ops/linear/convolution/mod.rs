@@ -311,8 +311,10 @@ impl Pass {
     fn compute<T: Real>(&self, call: &mut Call) -> Result<()> {
         let (first, second) = (self.channels.read::<T>(call.inputs[0])?, self.channels.read(call.inputs[1])?);
         let bias = Epilogue { shift: call.inputs.get(2).map(|bias| bias.data()), ..Epilogue::default() };
+        // In training, a packed copy of the weights would be out of date by the next call.
+        let origin = call.inputs[1].origin.filter(|_| !call.mode.train && self.channels == Channels::First);
         self.channels.write(&mut call.outputs[0], &|result| match self.result {
-            Role::Map => self.geometry.forward(&first, Weights::plain(&second), result, &bias),
+            Role::Map => self.geometry.forward(&first, Weights { values: &second, origin }, result, &bias),
             Role::Weight => self.geometry.weight_gradient(&first, &second, result),
             Role::Image => {
                 self.geometry.data_gradient(&first, &second, result)?;
