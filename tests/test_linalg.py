@@ -170,20 +170,31 @@ def test_a_small_stack_and_a_forked_child_give_the_same_results():
     """)
 
 
-def test_many_threads_factorize_while_the_heap_is_exhausted():
+def test_a_large_factorization_asks_no_more_of_the_heap_than_a_small_one():
+    """A request from within one could not fail cleanly."""
     run_snippet(
         """
         from harness import keel
-        a = mx.nd.array(np.random.default_rng(0).normal(size=(8, 64, 64)), dtype="float64")
-        expected, inverse, nth = mx.nd.linalg.inverse(a).asnumpy(), None, 0
-        while inverse is None:
-            keel.inject("heap_allocation", nth := nth + 1, persistent=True)
-            try:
-                inverse = mx.nd.linalg.inverse(a)
-            except mx.MXNetError as error:
-                assert "out of memory" in str(error)
-            fired = keel.inject("heap_allocation", 0)
-        assert fired > 8 and (inverse.asnumpy() == expected).all()
+        mx.set_np_shape(True)
+        linalg, internal = mx.nd.linalg, mx.nd.numpy._internal
+
+        def requests(function, side):
+            a = np.random.default_rng(0).normal(size=(2, side, side))
+            a = mx.nd.array(a @ a.transpose(0, 2, 1) + np.eye(side), dtype="float64")
+            a = a.as_np_ndarray() if function in (internal.svd, internal.eig) else a
+            function(a), function(a)
+            for nth in range(1, 1000):
+                keel.inject("heap_allocation", nth)
+                try:
+                    function(a)
+                except mx.MXNetError as error:
+                    assert "out of memory" in str(error)
+                if not keel.inject("heap_allocation", 0):
+                    return nth
+
+        classic = linalg.inverse, linalg.potrf, linalg.gelqf, linalg.syevd
+        for each in *classic, internal.svd, internal.eig:
+            assert 1 < requests(each, 140) == requests(each, 4), each
         """,
-        environment={"OMP_NUM_THREADS": "8"},
+        environment={"OMP_NUM_THREADS": "1"},
     )

@@ -2,7 +2,7 @@
 //!
 //! Matrices are row-major slices of float64, and may be empty. Everything runs on the calling thread, in the
 //! workspace that [`Method::workspace`] sizes. Without its `std` feature faer has no locks and no thread-locals,
-//! and allocates only what [`PACKING_BYTES`] covers.
+//! and with the products of the crate beside this one it allocates nothing.
 
 use std::fmt;
 use std::mem::MaybeUninit;
@@ -11,8 +11,8 @@ use faer::diag::DiagMut;
 use faer::dyn_stack::{MemStack, StackReq};
 use faer::linalg::evd::{self, ComputeEigenvectors};
 use faer::linalg::svd::{self, ComputeSvdVectors};
+use faer::linalg::temp_mat_scratch;
 use faer::linalg::{cholesky::llt, householder, lu::partial_pivoting as lu, qr::no_pivoting as qr};
-use faer::linalg::{temp_mat_scratch, triangular_solve};
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Conj, MatMut, MatRef, Par::Seq};
 
@@ -42,7 +42,7 @@ pub type Outcome<T = ()> = Result<T, Failure>;
 /// The functions that need a workspace.
 #[derive(Clone, Copy, Debug)]
 pub enum Method {
-    /// [`solve`] and [`pivots`].
+    /// [`eliminate`] and [`pivots`].
     Lu,
     Cholesky,
     Lq,
@@ -91,9 +91,6 @@ impl Method {
     }
 }
 
-/// The most that one call takes from the heap, which it can't do without. Products pack panels for a 4 MiB cache.
-pub const PACKING_BYTES: usize = 6 << 20;
-
 fn stack(workspace: &mut [u8]) -> &mut MemStack {
     // SAFETY: the two types have one layout, and faer stores only numbers, so the bytes stay initialised.
     MemStack::new(unsafe { &mut *(std::ptr::from_mut(workspace) as *mut [MaybeUninit<u8>]) })
@@ -138,18 +135,20 @@ fn keep_lower(source: MatRef<f64>, target: &mut [f64]) {
 }
 
 struct Lu<'a> {
-    factors: MatMut<'a, f64>,
+    /// Column-major.
+    factors: &'a [f64],
     /// The row of the matrix that each row of the factors came from.
     origins: &'a [usize],
     swaps: usize,
 }
 
 fn lu<'a>(a: &[f64], n: usize, mut workspace: &'a mut [u8]) -> Outcome<Lu<'a>> {
-    let mut factors = copy(&mut workspace, (n, n), |row, column| a[row * n + column]);
+    let factors = take::<f64>(&mut workspace, n * n);
+    let matrix = copy(&mut bytemuck::cast_slice_mut(factors), (n, n), |row, column| a[row * n + column]);
     let (origins, places) = take::<usize>(&mut workspace, 2 * n).split_at_mut(n);
     let (info, _) =
-        lu::factor::lu_in_place(factors.rb_mut(), origins, places, Seq, stack(workspace), Default::default());
-    if (0..n).any(|at| factors[(at, at)] == 0.0) {
+        lu::factor::lu_in_place(matrix, origins, places, Seq, stack(workspace), Default::default());
+    if factors.iter().step_by(n + 1).any(|&pivot| pivot == 0.0) {
         return Err(Failure::Singular);
     }
     Ok(Lu { factors, origins, swaps: info.transposition_count })
@@ -160,18 +159,22 @@ pub fn pivots(a: &[f64], n: usize, workspace: &mut [u8], visit: &mut dyn FnMut(f
     match (n > 0).then(|| lu(a, n, workspace)) {
         Some(Ok(Lu { factors, swaps, .. })) => {
             visit(if swaps.is_multiple_of(2) { 1.0 } else { -1.0 });
-            (0..n).for_each(|at| visit(factors[(at, at)]));
+            factors.iter().step_by(n + 1).for_each(|&pivot| visit(pivot));
         }
         Some(Err(_)) => visit(0.0),
         None => {}
     }
 }
 
-/// Solves `a x = b`. Without `b`, `x` is the inverse.
-pub fn solve(a: &[f64], n: usize, b: Option<&[f64]>, x: &mut [f64], workspace: &mut [u8]) -> Outcome {
-    if x.is_empty() {
-        return Ok(());
-    }
+/// Begins to solve `a x = b`, or without `b` to invert `a`, which is not empty. It returns a column-major matrix, and
+/// leaves in `x` what is still to be divided by its lower triangle, with ones on the diagonal, and then by its upper.
+pub fn eliminate<'a>(
+    a: &[f64],
+    n: usize,
+    b: Option<&[f64]>,
+    x: &mut [f64],
+    workspace: &'a mut [u8],
+) -> Outcome<&'a [f64]> {
     let (Lu { factors, origins, .. }, width) = (lu(a, n, workspace)?, x.len() / n);
     for (row, &origin) in x.chunks_mut(width).zip(origins) {
         if let Some(b) = b {
@@ -181,44 +184,7 @@ pub fn solve(a: &[f64], n: usize, b: Option<&[f64]>, x: &mut [f64], workspace: &
             row[origin] = 1.0;
         }
     }
-    let mut x = MatMut::from_row_major_slice_mut(x, n, width);
-    triangular_solve::solve_unit_lower_triangular_in_place(factors.rb(), x.rb_mut(), Seq);
-    triangular_solve::solve_upper_triangular_in_place(factors.rb(), x, Seq);
-    Ok(())
-}
-
-/// How a triangular matrix meets another one.
-#[derive(Clone, Copy, Debug)]
-pub struct Triangle {
-    /// Which half holds it. The other is not read.
-    pub lower: bool,
-    pub transposed: bool,
-    /// Whether it is the right factor.
-    pub on_right: bool,
-}
-
-/// Divides `x` by the triangle of `a`.
-pub fn solve_triangular(a: &[f64], n: usize, triangle: Triangle, x: &mut [f64]) -> Outcome {
-    if x.is_empty() {
-        return Ok(());
-    }
-    if a.iter().step_by(n + 1).any(|&pivot| pivot == 0.0) {
-        return Err(Failure::Singular);
-    }
-    // Dividing from the right is dividing the transposes from the left.
-    let (a, width) = (MatRef::from_row_major_slice(a, n, n), x.len() / n);
-    let x = match triangle.on_right {
-        true => MatMut::from_column_major_slice_mut(x, n, width),
-        false => MatMut::from_row_major_slice_mut(x, n, width),
-    };
-    let is_flipped = triangle.transposed != triangle.on_right;
-    let a = if is_flipped { a.transpose() } else { a };
-    if triangle.lower != is_flipped {
-        triangular_solve::solve_lower_triangular_in_place(a, x, Seq);
-    } else {
-        triangular_solve::solve_upper_triangular_in_place(a, x, Seq);
-    }
-    Ok(())
+    Ok(factors)
 }
 
 /// `a = l l'`, from the lower half of `a`.

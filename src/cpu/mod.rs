@@ -23,5 +23,6 @@ mod tasks;
 #[cfg(test)]
 mod testing;
 pub mod threads;
+pub mod triangular;
 pub mod vector;
 pub mod window;

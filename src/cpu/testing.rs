@@ -48,8 +48,8 @@ pub fn assert_close<T: Real>(actual: &[T], expected: &[f64], tolerance: f64, cas
 }
 
 /// Each of the matrices that `values` consists of, transposed.
-pub fn transposed(values: &[f32], rows: usize, columns: usize) -> Vec<f32> {
-    let flipped = |matrix: &[f32]| {
+pub fn transposed<T: Copy>(values: &[T], rows: usize, columns: usize) -> Vec<T> {
+    let flipped = |matrix: &[T]| {
         (0..matrix.len()).map(|at| matrix[at % rows * columns + at / rows]).collect::<Vec<_>>()
     };
     values.chunks(rows * columns).flat_map(flipped).collect()

@@ -9,7 +9,6 @@ use std::cell::{Cell, UnsafeCell};
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -40,13 +39,6 @@ unsafe impl Sync for Reserve {}
 
 static RESERVE: Reserve = Reserve::new();
 
-/// The reserve of [`with_guarantee`], and whether a thread has it.
-static GUARANTEE: Reserve = Reserve::new();
-static IS_CLAIMED: AtomicBool = AtomicBool::new(false);
-
-/// What [`with_guarantee`] can promise. The rest of its reserve allows for gaps.
-pub const GUARANTEED_BYTES: usize = 6 << 20;
-
 /// What [`live_blocks`] gives.
 static BLOCKS: AtomicUsize = AtomicUsize::new(UNCOUNTED);
 const UNCOUNTED: usize = usize::MAX;
@@ -70,8 +62,6 @@ thread_local! {
     static REFUSED: Cell<usize> = const { Cell::new(0) };
     /// Set while the requester can handle a refusal itself.
     static FALLIBLE: Cell<bool> = const { Cell::new(false) };
-    /// Within [`with_guarantee`], whether this thread has had to claim its reserve.
-    static CLAIM: Cell<Option<bool>> = const { Cell::new(None) };
 }
 
 /// Serves a request that the system refused.
@@ -80,37 +70,8 @@ fn fall_back(layout: Layout) -> *mut u8 {
     if FALLIBLE.get() || layout.align() > align_of::<Reserve>() {
         return std::ptr::null_mut();
     }
-    let Some(has_claimed) = CLAIM.get() else {
-        REFUSED.set(layout.size());
-        return RESERVE.take(layout);
-    };
-    while !has_claimed && IS_CLAIMED.swap(true, Ordering::Acquire) {
-        std::thread::sleep(Duration::from_micros(50));
-    }
-    CLAIM.set(Some(true));
-    GUARANTEE.take(layout)
-}
-
-/// Runs code that can't do without its allocations, which must be at most [`GUARANTEED_BYTES`] at a time. Threads
-/// that the system refuses take turns with a reserve, so `work` must not wait for another thread, nor nest.
-pub fn with_guarantee<T>(work: impl FnOnce() -> T) -> T {
-    struct Release;
-    impl Drop for Release {
-        fn drop(&mut self) {
-            if CLAIM.take() == Some(true) {
-                IS_CLAIMED.store(false, Ordering::Release);
-            }
-        }
-    }
-    let _release = Release;
-    CLAIM.set(Some(false));
-    work()
-}
-
-/// The reserve that a pointer lies in, and its unit there.
-#[inline]
-fn reserve_of(pointer: *mut u8) -> Option<(&'static Reserve, usize)> {
-    [&RESERVE, &GUARANTEE].into_iter().find_map(|reserve| Some((reserve, reserve.unit_of(pointer)?)))
+    REFUSED.set(layout.size());
+    RESERVE.take(layout)
 }
 
 impl Reserve {
@@ -190,9 +151,9 @@ unsafe impl GlobalAlloc for Heap {
     #[inline]
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         count_blocks(-1);
-        match reserve_of(pointer) {
-            Some((reserve, unit)) => reserve.give_back(unit, layout),
-            // SAFETY: the pointer is not a reserve's, so it is `System`'s.
+        match RESERVE.unit_of(pointer) {
+            Some(unit) => RESERVE.give_back(unit, layout),
+            // SAFETY: the pointer is not the reserve's, so it is `System`'s.
             None => unsafe { System.dealloc(pointer, layout) },
         }
     }
@@ -201,7 +162,7 @@ unsafe impl GlobalAlloc for Heap {
         // SAFETY: the caller promises a live allocation of `layout`, and a valid new size.
         unsafe {
             let new_layout = Layout::from_size_align_unchecked(new_size, layout.align());
-            let moved = if reserve_of(pointer).is_some() {
+            let moved = if RESERVE.unit_of(pointer).is_some() {
                 self.alloc(new_layout)
             } else if !fault::HEAP_ALLOCATION.fires()
                 && let resized = System.realloc(pointer, layout, new_size)

@@ -4,7 +4,7 @@ use factorize::{Failure, Method, Outcome};
 use smallvec::SmallVec;
 
 use super::layout;
-use crate::cpu::threads;
+use crate::cpu::{threads, triangular};
 use crate::memory::heap;
 use crate::ops::elementwise::Elements;
 use crate::ops::prelude::*;
@@ -12,8 +12,6 @@ use crate::sync::Lock;
 
 /// About the multiplications in a task.
 const TASK: usize = 1 << 14;
-
-const _: () = assert!(factorize::PACKING_BYTES <= heap::GUARANTEED_BYTES);
 
 /// Gets one matrix's part of each input and output, and a workspace.
 pub type Work<'a> = &'a (dyn Fn(&[&[f64]], &mut [&mut [f64]], &mut [u8]) -> Outcome + Sync);
@@ -24,13 +22,15 @@ pub struct Batch {
     count: usize,
     pub rows: usize,
     pub columns: usize,
+    /// The numbers that come before the workspace, for [`own_room`] to take.
+    pub room: usize,
     workspace: usize,
 }
 
 impl Batch {
     pub fn new([count, rows, columns]: [usize; 3], method: Option<Method>) -> Self {
         let workspace = method.filter(|_| count > 0).map_or(0, |method| method.workspace(rows, columns));
-        Self { count, rows, columns, workspace }
+        Self { count, rows, columns, room: 0, workspace }
     }
 
     /// The matrices of a call's first input.
@@ -38,9 +38,14 @@ impl Batch {
         Self::new(layout(call.inputs[0].shape), method)
     }
 
-    /// Puts room for `len` more numbers before the workspace, for [`own_room`] to take.
-    pub fn with_room(self, len: usize) -> Self {
-        Self { workspace: self.workspace.saturating_add(len.saturating_mul(size_of::<f64>())), ..self }
+    pub fn with_room(self, room: usize) -> Self {
+        Self { room, workspace: self.workspace.saturating_add(room.saturating_mul(size_of::<f64>())), ..self }
+    }
+
+    /// With the room to solve for this many unknowns in all.
+    pub fn solving_for(self, unknowns: usize) -> Self {
+        let room = triangular::room(self.rows, unknowns.checked_div(self.count * self.rows).unwrap_or(0));
+        self.with_room(room)
     }
 
     /// Divides each tensor of the call evenly among the matrices. A failure is deferred.
@@ -75,7 +80,7 @@ impl Batch {
                     |input: &&[f64]| at * (input.len() / self.count)..(at + 1) * (input.len() / self.count);
                 let inputs: Parts<_> = inputs.iter().map(|input| &input[part(input)]).collect();
                 let mut outputs = split_off(&mut outputs, &lens, 1);
-                if let Err(failure) = heap::with_guarantee(|| work(&inputs, &mut outputs, &mut workspace)) {
+                if let Err(failure) = work(&inputs, &mut outputs, &mut workspace) {
                     let mut first = first_failure.lock();
                     *first = first.filter(|first| first.0 < at).or(Some((at, failure)));
                     break;

@@ -1,10 +1,8 @@
 //! The matrix algebra that gradients are written in. Each step has a gradient itself.
 
-use factorize::Triangle;
-
 use super::parts::Half;
 use super::products::Product;
-use super::triangular::Division;
+use super::triangular::{Division, Triangle};
 use crate::ops::elementwise::derive;
 use crate::ops::prelude::*;
 use crate::shape::Tupled;

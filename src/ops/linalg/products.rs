@@ -1,12 +1,12 @@
 //! `_linalg_gemm`, `_linalg_gemm2`, `_linalg_syrk` and `_linalg_trmm`.
 
-use factorize::Triangle;
-
 use super::Matrices;
 use super::formulas::Factor::{Plain, Transposed};
 use super::formulas::{plus_transpose, product};
 use super::parts::Half;
-use super::triangular::{Parameters as TriangleParameters, infer_with_triangle, set_triangle_gradient};
+use super::triangular::{
+    Parameters as TriangleParameters, Triangle, infer_with_triangle, set_triangle_gradient,
+};
 use crate::cpu::gemm::{self, Matrix, Output};
 use crate::cpu::vector::Real;
 use crate::cuda;

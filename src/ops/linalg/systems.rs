@@ -1,11 +1,12 @@
 //! What an LU decomposition gives: solutions, inverses and determinants.
 
-use factorize::Method;
+use factorize::{Method, Outcome};
 
-use super::batch::{Batch, moved_to_end, permuted};
+use super::batch::{Batch, moved_to_end, own_room, permuted};
 use super::formulas::Factor::{Plain, Transposed};
 use super::formulas::{per_matrix, permute, product, set_permuted, transpose};
 use super::{Matrices, layout, promoted, squares_alike, unary};
+use crate::cpu::triangular::{self, Triangular};
 use crate::ops::elementwise::derive;
 use crate::ops::prelude::*;
 use crate::shape::product as size_of_dims;
@@ -30,6 +31,15 @@ pub fn definitions() -> Vec<Definition> {
     ]
 }
 
+/// Solves `a x = b` for one matrix of the batch. Without `b`, `x` is the inverse.
+fn solve(batch: &Batch, a: &[f64], b: Option<&[f64]>, x: &mut [f64], mut workspace: &mut [u8]) -> Outcome {
+    let room = own_room(&mut workspace, batch.room);
+    let factors = factorize::eliminate(a, batch.rows, b, x, workspace)?;
+    let half = |is_lower| Triangular { is_column_major: true, is_lower, is_unit: is_lower };
+    triangular::solve(factors, batch.rows, &[half(true), half(false)], x, false, room);
+    Ok(())
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Inverse {
     Strict,
@@ -39,8 +49,9 @@ enum Inverse {
 
 impl Inverse {
     fn run(self, call: &mut Call, layout: [usize; 3]) -> Result<()> {
-        Batch::new(layout, Some(Method::Lu)).run(call, &|inputs, outputs, workspace| {
-            match factorize::solve(inputs[0], layout[1], None, outputs[0], workspace) {
+        let batch = Batch::new(layout, Some(Method::Lu)).solving_for(call.outputs[0].size());
+        batch.run(call, &|inputs, outputs, workspace| {
+            match solve(&batch, inputs[0], None, outputs[0], workspace) {
                 Err(_) if self == Self::ZeroIfSingular => outputs[0].fill(0.0),
                 outcome => outcome?,
             }
@@ -190,9 +201,9 @@ impl Operator for Solve {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        let batch = Batch::of(call, Some(Method::Lu));
+        let batch = Batch::of(call, Some(Method::Lu)).solving_for(call.outputs[0].size());
         batch.run(call, &|inputs, outputs, workspace| {
-            factorize::solve(inputs[0], batch.rows, Some(inputs[1]), outputs[0], workspace)
+            solve(&batch, inputs[0], Some(inputs[1]), outputs[0], workspace)
         })
     }
 
@@ -238,13 +249,10 @@ impl Operator for TensorSolve {
         call.in_float64(|call| {
             let ([a, b], x) = (*leading(&mut call.inputs), call.outputs[0].data_mut());
             let (a, n) = (permuted(a, &self.order(a.shape.rank())?)?, b.size());
-            Batch::new([1, n, n], Some(Method::Lu)).run_on(
-                &[&a, b.data()],
-                [x].into_iter().collect(),
-                &|inputs, outputs, workspace| {
-                    factorize::solve(inputs[0], n, Some(inputs[1]), outputs[0], workspace)
-                },
-            )
+            let batch = Batch::new([1, n, n], Some(Method::Lu)).solving_for(n);
+            batch.run_on(&[&a, b.data()], [x].into_iter().collect(), &|inputs, outputs, workspace| {
+                solve(&batch, inputs[0], Some(inputs[1]), outputs[0], workspace)
+            })
         })
     }
 

@@ -1,12 +1,13 @@
 //! Triangular factors: Cholesky's, the LQ decomposition, and division by a triangle.
 
-use factorize::{Method, Triangle};
+use factorize::{Failure, Method, Outcome};
 
-use super::batch::Batch;
+use super::batch::{Batch, own_room};
 use super::formulas::Factor::{Plain, Transposed};
 use super::formulas::{divide, mirror_lower, plus_transpose, product};
 use super::parts::Half;
 use super::{Matrices, squares_alike, unary};
+use crate::cpu::triangular::{self, Triangular};
 use crate::ops::elementwise::derive;
 use crate::ops::prelude::*;
 
@@ -25,6 +26,28 @@ pub fn definitions() -> Vec<Definition> {
         .inputs(&["A", "B"])
         .aliases(&["linalg_trsm"]),
     ]
+}
+
+/// How a triangular matrix meets another one.
+#[derive(Clone, Copy, Debug)]
+pub struct Triangle {
+    /// Which half holds it. The other is not read.
+    pub lower: bool,
+    pub transposed: bool,
+    /// Whether it is the right factor.
+    pub on_right: bool,
+}
+
+impl Triangle {
+    /// What to solve with, to divide by this triangle of `a`.
+    fn of(self, a: &[f64], n: usize) -> Outcome<Triangular> {
+        if a.iter().step_by(n + 1).any(|&pivot| pivot == 0.0) {
+            return Err(Failure::Singular);
+        }
+        // Dividing from the right is dividing the transposes from the left.
+        let is_flipped = self.transposed != self.on_right;
+        Ok(Triangular { is_column_major: is_flipped, is_lower: self.lower != is_flipped, is_unit: false })
+    }
 }
 
 const LOWER: Triangle = Triangle { lower: true, transposed: false, on_right: false };
@@ -92,10 +115,13 @@ impl Operator for Division {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        let batch = Batch::of(call, None);
-        batch.run(call, &|inputs, outputs, _| {
+        let batch = Batch::of(call, None).solving_for(call.outputs[0].size());
+        batch.run(call, &|inputs, outputs, mut workspace| {
+            let (triangle, room) =
+                (self.triangle.of(inputs[0], batch.rows)?, own_room(&mut workspace, batch.room));
             outputs[0].iter_mut().zip(inputs[1]).for_each(|(x, b)| *x = self.alpha * b);
-            factorize::solve_triangular(inputs[0], batch.rows, self.triangle, outputs[0])
+            triangular::solve(inputs[0], batch.rows, &[triangle], outputs[0], self.triangle.on_right, room);
+            Ok(())
         })
     }
 
@@ -151,13 +177,13 @@ impl Operator for CholeskyInverse {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        let batch = Batch::of(call, None);
-        batch.run(call, &|inputs, outputs, _| {
+        let batch = Batch::of(call, None).solving_for(call.outputs[0].size());
+        batch.run(call, &|inputs, outputs, mut workspace| {
             let (x, n) = (&mut *outputs[0], batch.rows);
             x.fill(0.0);
             x.iter_mut().step_by(n + 1).for_each(|x| *x = 1.0);
-            factorize::solve_triangular(inputs[0], n, LOWER, x)?;
-            factorize::solve_triangular(inputs[0], n, LOWER_TRANSPOSED, x)?;
+            let triangles = [LOWER.of(inputs[0], n)?, LOWER_TRANSPOSED.of(inputs[0], n)?];
+            triangular::solve(inputs[0], n, &triangles, x, false, own_room(&mut workspace, batch.room));
             // Rounding has left it not quite symmetric.
             (0..n).for_each(|row| (0..row).for_each(|column| x[column * n + row] = x[row * n + column]));
             Ok(())
