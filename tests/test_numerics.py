@@ -3,6 +3,8 @@
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
 
+import itertools
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -54,6 +56,28 @@ def test_results_do_not_depend_on_the_number_of_threads():
 def untyped_zeros():
     total = mx.sym.var("x") + mx.sym._internal._zeros_without_dtype()
     return total.eval(x=mx.nd.array([1, 2], dtype="float64"))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int64"])
+@pytest.mark.parametrize("inner", [2, 3, 4, 7, 300, 1500])
+def test_a_broadcast_is_right_across_blocks_and_tasks(inner, dtype):
+    random, shape = np.random.default_rng(0), (3, 5, 5000 // inner, inner)
+    whole = random.integers(99, size=shape).astype(dtype)
+    for dims in itertools.product(*((1, dim) for dim in shape)):
+        part = random.integers(99, size=dims).astype(dtype)
+        total = mx.nd.broadcast_add(mx.nd.array(whole, dtype=dtype), mx.nd.array(part, dtype=dtype))
+        assert np.array_equal(total.asnumpy(), whole + part), dims
+
+
+@pytest.mark.parametrize("length", [1, 10, 31, 32, 1100])
+@pytest.mark.parametrize("temperature", [None, 0.5])
+def test_the_softmax_of_many_rows(length, temperature):
+    data = np.random.default_rng(0).normal(0, 5, (40000 // length, length)).astype("float32")
+    scaled = data.astype("float64") / (temperature or 1)
+    logarithms = scaled - np.logaddexp.reduce(scaled, axis=1, keepdims=True)
+    for function, expected in (mx.nd.softmax, np.exp(logarithms)), (mx.nd.log_softmax, logarithms):
+        actual = function(mx.nd.array(data), temperature=temperature).asnumpy()
+        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-6)
 
 
 def test_untyped_zeros_take_their_shape_and_type_from_the_graph():

@@ -317,6 +317,23 @@ def test_comparisons_agree_with_dense_ones_when_the_scalar_is_rounded(stype, dty
         )
 
 
+@pytest.mark.parametrize("share", [0, 0.0005, 0.05, 1])
+def test_large_matrices_agree_with_dense_ones(share):
+    """The fullness decides whether the terms of a product are sorted or counted."""
+    random = np.random.default_rng(0)
+    a, b, c = random.integers(1, 9, (3, 90, 700)) * (random.random((3, 90, 700)) < share)
+    for stype in "csr", "row_sparse":
+        x, y, z = (nd.array(each).tostype(stype) for each in (a, b, c))
+        assert np.array_equal((x - y).asnumpy(), a - b)
+        assert np.array_equal(nd.add_n(x, y, z).asnumpy(), a + b + c)
+    x = nd.array(a).tostype("csr")
+    assert np.array_equal(x[17:60].asnumpy(), a[17:60])
+    for width, flips in itertools.product((1, 5), (False, True)):
+        other = random.integers(9, size=(90 if flips else 700, width))
+        product = nd.dot(x, nd.array(other), transpose_a=flips)
+        assert np.array_equal(product.asnumpy(), (a.T if flips else a) @ other)
+
+
 def test_a_slice_does_not_visit_empty_rows():
     tall = nd.sparse.zeros("csr", (2**31 - 1, 3))
     for _ in range(100):

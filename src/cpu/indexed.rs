@@ -1,7 +1,7 @@
 //! Moves between an array `(outer, length, inner)` and a selection `(outer, positions, inner)` of its rows.
 
 use super::lanewise::per_task;
-use super::simd::vectorize;
+use super::simd::{prefetch, vectorize};
 use super::threads;
 use crate::dtype::Number;
 use crate::memory::Scratch;
@@ -21,12 +21,19 @@ impl Selection {
 
     /// Copies the selected rows, whose elements have `size` bytes, out of `whole`.
     pub fn gather(&self, size: usize, whole: &[u8], selected: &mut [u8]) {
+        /// How many rows early one is asked for, since a large table is not in cache.
+        const AHEAD: usize = 8;
         let width = self.inner * size;
         let (count, each) = (self.positions.len(), per_task(self.inner));
         threads::for_each_chunk(selected, each * width, |task, rows| {
             let (mut outer, mut next) = (task * each / count, task * each % count);
             for row in rows.chunks_exact_mut(width) {
                 let start = (outer * self.length + self.positions[next]) * width;
+                if width > 8
+                    && let Some(later) = self.positions.get(next + AHEAD)
+                {
+                    prefetch(whole.as_ptr().wrapping_add((outer * self.length + later) * width));
+                }
                 match row {
                     // The usual widths need no call.
                     [_, _, _, _] => row[..4].copy_from_slice(&whole[start..][..4]),
@@ -68,7 +75,9 @@ impl Selection {
         if selected.is_empty() {
             return;
         }
-        let parts = (selected.len() / per_task(1)).clamp(1, threads::count());
+        // Passing over another thread's position is a mispredicted branch, which costs more than a narrow row does.
+        let most = if width < 8 { selected.len() / width / self.positions.len() } else { usize::MAX };
+        let parts = (selected.len() / per_task(1)).clamp(1, threads::count().min(most));
         let each = (whole.len() / width).div_ceil(parts);
         threads::for_each_chunk(whole, each * width, |part, owned| {
             let rows = part * each..part * each + owned.len() / width;

@@ -3,6 +3,7 @@
 
 use super::math;
 use super::vector::Real;
+use crate::dtype::Number;
 
 const LANES: usize = 32;
 /// Lanes are added to a total in double precision after this many elements, so long sums stay accurate.
@@ -65,6 +66,9 @@ fn fold<T: Real>(
 /// The sum of `term` over three slices of one length.
 #[inline(always)]
 pub(super) fn sum_of_three<T: Real>([a, b, c]: [&[T]; 3], term: impl Fn(T, T, T) -> T) -> f64 {
+    if a.len() < LANES / 2 {
+        return a.iter().zip(b).zip(c).fold(T::ZERO, |sum, ((&a, &b), &c)| sum + term(a, b, c)).to_f64();
+    }
     let mut total = 0.0;
     for ((a, b), c) in a.chunks(BLOCK).zip(b.chunks(BLOCK)).zip(c.chunks(BLOCK)) {
         total += fold([a, b, c], T::ZERO, &term, T::plus).to_f64();
@@ -85,6 +89,15 @@ pub(super) fn sum<T: Real>(values: &[T], term: impl Fn(T) -> T) -> f64 {
 #[inline(always)]
 pub(super) fn greatest<T: Real>(values: &[T], term: impl Fn(T) -> T) -> T {
     fold([values; 3], T::LOWEST, &|value, _, _| term(value), |a, b| if b > a { b } else { a })
+}
+
+/// Replaces the values with their running totals.
+pub fn add_up<'a, T: Number>(mut values: impl Iterator<Item = &'a mut T>) {
+    let Some(&mut mut total) = values.next() else { return };
+    for value in values {
+        total = total.plus(*value);
+        *value = total;
+    }
 }
 
 /// How many items of `len` elements make a task that is worth handing to a thread.

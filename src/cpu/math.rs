@@ -5,7 +5,7 @@
 //! for NaN, infinities and signed zeros. None but [`decay`] fuses a multiply with an add, so every instruction set gives the same
 //! bits. The polynomials are minimax fits on the reduced ranges, highest power first.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
 /// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
@@ -25,20 +25,66 @@ fn power_of_two(exponent: i32) -> f32 {
     f32::from_bits((exponent.wrapping_add(127) as u32) << 23)
 }
 
+/// Adding this rounds to a whole number, and leaves that number in the low bits.
+const ROUNDER: f32 = (3 << 22) as f32;
+
+/// The nearest whole number, also as an integer.
+#[inline(always)]
+fn whole_part(x: f32) -> (f32, i32) {
+    let rounded = x + ROUNDER;
+    (rounded - ROUNDER, rounded.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32)
+}
+
+/// `(n, y)`, where e to the power `x` is `(1 + y)` times 2 to the power `n`.
+#[inline(always)]
+fn exp_in_parts(x: f32) -> (i32, f32) {
+    let (whole, exponent) = whole_part(x * LOG2_E);
+    let rest = x - whole * LN_2_HIGH - whole * LN_2_LOW;
+    let curve = polynomial(rest, [1.3950522e-3, 8.368908e-3, 4.1666206e-2, 1.6666518e-1, 0.5]);
+    (exponent, curve * (rest * rest) + rest)
+}
+
 /// e to the power `x`, within 1.5 ulp.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
-    /// Adding this rounds to a whole number, and leaves that number in the low bits.
-    const ROUNDER: f32 = (3 << 22) as f32;
-    let x = x.clamp(-104.0, 89.0);
-    let rounded = x * LOG2_E + ROUNDER;
-    let whole = rounded - ROUNDER;
-    let rest = x - whole * LN_2_HIGH - whole * LN_2_LOW;
-    let curve = polynomial(rest, [1.3950522e-3, 8.368908e-3, 4.1666206e-2, 1.6666518e-1, 0.5]);
+    let (exponent, excess) = exp_in_parts(x.clamp(-104.0, 89.0));
     // Scaling in two steps lets the result overflow or become subnormal by itself.
-    let exponent = rounded.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32;
     let half = exponent >> 1;
-    (curve * (rest * rest) + rest + 1.0) * power_of_two(half) * power_of_two(exponent.wrapping_sub(half))
+    (excess + 1.0) * power_of_two(half) * power_of_two(exponent.wrapping_sub(half))
+}
+
+/// `exp(x) - 1` for `x` of at most 0, within 2 ulp.
+#[inline(always)]
+pub fn expm1_of_negative(x: f32) -> f32 {
+    let (exponent, excess) = exp_in_parts(x.clamp(-20.0, 0.0));
+    let scale = power_of_two(exponent);
+    (excess * scale + (scale - 1.0)).copysign(x)
+}
+
+/// `log(1 + exp(x))`, within 4 ulp.
+#[inline(always)]
+pub fn softplus(x: f32) -> f32 {
+    // log(1 + e) = 2 atanh(r / 2) with r = e / (1 + e / 2).
+    let small = exp(-x.abs());
+    let ratio = small / (1.0 + 0.5 * small);
+    let square = 0.25 * ratio * ratio;
+    let curve = polynomial(square, [1.4012232e-1, 1.399957e-1, 2.001085e-1, 3.3333206e-1]);
+    curve * (square * ratio) + ratio + if x > 0.0 { x } else { 0.0 }
+}
+
+/// The chance that a standard normal value is below `x`, within 2e-7. It is 0 or 1 beyond six deviations.
+#[inline(always)]
+pub fn normal_share(x: f32) -> f32 {
+    // The logarithm of the tail, in two halves that don't wait for each other.
+    const EVEN: [f32; 5] = [1.5771819e-7, 3.8898877e-5, -2.1367322e-4, -5.2571304e-2, -1.1511073];
+    const ODD: [f32; 4] = [-3.9445654e-6, -1.631686e-4, 7.1735936e-3, -4.5918593e-1];
+    let (size, square) = (x.abs(), x * x);
+    let power = polynomial(square, EVEN) * size + polynomial(square, ODD) * square;
+    let (whole, exponent) = whole_part(power);
+    let rest = power - whole;
+    let curve = polynomial(rest, [1.3265172e-3, 9.671526e-3, 5.550733e-2, 2.4022242e-1, LN_2]);
+    let tail = if size > 6.0 { 0.0 } else { (curve * rest + 1.0) * power_of_two(exponent.wrapping_sub(1)) };
+    if x > 0.0 { 1.0 - tail } else { tail }
 }
 
 /// e to the power `x`, for `x` of at most 0, within 2e-7 and with results below 1e-38 flushed to 0. Unlike the rest
@@ -46,14 +92,13 @@ pub fn exp(x: f32) -> f32 {
 #[inline(always)]
 pub fn decay(x: f32) -> f32 {
     /// Adding this rounds to a whole number, and leaves that number's biased exponent in the low bits.
-    const ROUNDER: f32 = ((3 << 22) + 127) as f32;
+    const BIASED: f32 = ROUNDER + 127.0;
     /// The series of 2 to the power `x`.
-    const SERIES: [f32; 6] =
-        [1.3333558e-3, 9.618129e-3, 5.550411e-2, 2.402265e-1, std::f32::consts::LN_2, 1.0];
+    const SERIES: [f32; 6] = [1.3333558e-3, 9.618129e-3, 5.550411e-2, 2.402265e-1, LN_2, 1.0];
     let power = x * LOG2_E;
     let power = if power < -127.0 { -127.0 } else { power };
-    let rounded = power + ROUNDER;
-    let (rest, mut sum) = (power - (rounded - ROUNDER), 1.540353e-4f32);
+    let rounded = power + BIASED;
+    let (rest, mut sum) = (power - (rounded - BIASED), 1.540353e-4f32);
     for coefficient in SERIES {
         sum = sum.mul_add(rest, coefficient);
     }
@@ -142,6 +187,21 @@ mod tests {
         check(tanh, f64::tanh, 2.0);
         check(sigmoid, |x| 1.0 / (1.0 + (-x).exp()), 3.0);
         check(erf, libm::erf, 2.0);
+        check(|x| expm1_of_negative(-x.abs()), |x| (-x.abs()).exp_m1(), 2.0);
+        check(softplus, |x| x.max(0.0) + (-x.abs()).exp().ln_1p(), 4.0);
+    }
+
+    #[test]
+    fn normal_share_is_within_its_error() {
+        for x in (-800_000..800_000).map(|step| step as f32 * 1e-5) {
+            let exact = libm::erfc(f64::from(-x) / 2f64.sqrt()) / 2.0;
+            assert!((f64::from(normal_share(x)) - exact).abs() < 2e-7, "{x}");
+        }
+        assert_eq!(
+            [f32::NEG_INFINITY, -1e30, 0.0, 1e30, f32::INFINITY].map(normal_share),
+            [0.0, 0.0, 0.5, 1.0, 1.0]
+        );
+        assert!(normal_share(f32::NAN).is_nan());
     }
 
     #[test]

@@ -11,6 +11,8 @@ use crate::dtype::DType;
 const BAND: usize = 128;
 /// How many elements of a row are computed between two rounds of prefetching.
 const STRETCH: usize = 128;
+/// Rows below this length would leave too much of their work to the ends of the vector loops.
+const SHORT: usize = 32;
 
 #[derive(Clone, Copy)]
 pub struct Softmax {
@@ -46,7 +48,7 @@ impl<T> Band<'_, T> {
 
 /// The commonest row, with a cheaper exponential, summed as it is computed.
 #[inline(always)]
-fn plain_row(input: &[f32], output: &mut [f32]) {
+fn plain_row(input: &[f32], output: &mut [f32], is_log: bool) {
     const LANES: usize = 16;
     /// How many elements are summed in float32 before their sum is widened.
     const RUN: usize = 64 * LANES;
@@ -69,6 +71,10 @@ fn plain_row(input: &[f32], output: &mut [f32]) {
         output_rest.iter_mut().zip(input_rest).for_each(|(y, &x)| *y = math::decay(x - top));
         sum += f64::from(sums.iter().sum::<f32>() + output_rest.iter().sum::<f32>());
     }
+    if is_log {
+        let shift = sum.ln() as f32;
+        return output.iter_mut().zip(input).for_each(|(y, &x)| *y = x - top - shift);
+    }
     let scale = sum.recip() as f32;
     output.iter_mut().for_each(|y| *y *= scale);
 }
@@ -84,13 +90,24 @@ impl Softmax {
                 |band| self.forward_band(input, counted, band),
             );
         }
-        let is_plain = T::DTYPE == DType::Float32 && self.factor == 1.0 && !self.is_log && lengths.is_none();
+        if self.length < SHORT && lengths.is_none() {
+            return threads::for_each_chunk(output, per_task(self.length) * self.length, |task, chunk| {
+                let input = input[task * per_task(self.length) * self.length..].chunks(BAND * self.length);
+                for (output, input) in chunk.chunks_mut(BAND * self.length).zip(input) {
+                    vectorize(
+                        #[inline(always)]
+                        || self.forward_short_rows(input, output),
+                    );
+                }
+            });
+        }
+        let is_plain = T::DTYPE == DType::Float32 && self.factor == 1.0 && lengths.is_none();
         if is_plain && instruction_set() != InstructionSet::Portable {
             let input: &[f32] = bytemuck::cast_slice(input);
             return self.for_each_row(
                 bytemuck::cast_slice_mut::<T, f32>(output),
                 #[inline(always)]
-                |row, output| plain_row(&input[row * self.length..][..self.length], output),
+                |row, output| plain_row(&input[row * self.length..][..self.length], output, self.is_log),
             );
         }
         self.for_each_row(
@@ -114,10 +131,10 @@ impl Softmax {
                 gradient,
                 |h, _| h,
                 #[inline(always)]
-                |h, y: T, sum| (h - y.exp() * sum) * factor,
+                move |h, y: T, sum| (h - y.exp() * sum) * factor,
             );
         } else {
-            self.backward_with(head, output, gradient, |h, y| h * y, |h, y, sum| y * (h - sum) * factor);
+            self.backward_with(head, output, gradient, |h, y| h * y, move |h, y, sum| y * (h - sum) * factor);
         }
     }
 
@@ -148,6 +165,35 @@ impl Softmax {
         } else {
             let scale = T::from_f64(sum.recip());
             output.iter_mut().for_each(|y| *y *= scale);
+        }
+    }
+
+    /// Up to [`BAND`] rows, whose exponentials are taken in one loop.
+    #[inline(always)]
+    fn forward_short_rows<T: Elementary>(self, input: &[T], output: &mut [T]) {
+        let ((sign, size), length) = (self.scales::<T>(), self.length);
+        let (mut tops, mut sums) = ([T::LOWEST; BAND], [T::ZERO; BAND]);
+        for ((output, input), top) in output.chunks_mut(length).zip(input.chunks(length)).zip(&mut tops) {
+            *top = input.iter().fold(T::LOWEST, |top, &x| if x * sign > top { x * sign } else { top });
+            output.fill(*top);
+        }
+        output.iter_mut().zip(input).for_each(
+            #[inline(always)]
+            |(y, &x)| *y = ((x * sign - *y) * size).exp(),
+        );
+        for (terms, sum) in output.chunks(length).zip(&mut sums) {
+            *sum = terms.iter().fold(T::ZERO, |sum, &term| sum + term);
+        }
+        for sum in &mut sums[..output.len() / length] {
+            *sum = if self.is_log { sum.log() } else { T::ONE / *sum };
+        }
+        for (row, (output, input)) in output.chunks_mut(length).zip(input.chunks(length)).enumerate() {
+            let (top, sum) = (tops[row], sums[row]);
+            if self.is_log {
+                output.iter_mut().zip(input).for_each(|(y, &x)| *y = (x * sign - top) * size - sum);
+            } else {
+                output.iter_mut().for_each(|y| *y *= sum);
+            }
         }
     }
 
@@ -189,13 +235,15 @@ impl Softmax {
         output: &[T],
         gradient: &mut [T],
         term: impl Fn(T, T) -> T + Sync,
-        result: impl Fn(T, T, T) -> T + Sync,
+        result: impl Fn(T, T, T) -> T + Copy + Sync,
     ) {
         if self.inner == 1 {
             return self.for_each_row(
                 gradient,
                 #[inline(always)]
                 |row, gradient| {
+                    // The loops vectorise only if what they captured is a copy, which no store can change.
+                    let result = { result };
                     let [head, output] = [head, output].map(|all| &all[row * self.length..][..self.length]);
                     let sum =
                         T::from_f64(lanewise::sum_of_three([head, output, output], |h, y, _| term(h, y)));
@@ -209,7 +257,7 @@ impl Softmax {
             gradient,
             #[inline(always)]
             |mut band| {
-                let mut sums = [T::ZERO; BAND];
+                let (mut sums, result) = ([T::ZERO; BAND], { result });
                 for position in 0..self.length {
                     let pairs = band.of(head, position).iter().zip(band.of(output, position));
                     pairs.zip(&mut sums).for_each(|((&h, &y), sum)| *sum += term(h, y));

@@ -163,11 +163,26 @@ impl Resizing {
 
     /// Resizes any number of images.
     pub fn run<T: Element>(&self, images: &[T], results: &mut [T]) -> Result<()> {
-        if const { matches!(Self::arithmetic(T::DTYPE), DType::Float64) } {
+        if (self.rows.width, self.columns.width, self.channels) == (1, 1, 3) {
+            self.pick(images.as_chunks::<3>().0, results.as_chunks_mut().0);
+            Ok(())
+        } else if const { matches!(Self::arithmetic(T::DTYPE), DType::Float64) } {
             self.run_in::<T, f64>(images, results)
         } else {
             self.run_in::<T, f32>(images, results)
         }
+    }
+
+    /// For results that each have one tap.
+    fn pick<Pixel: Copy + Send + Sync>(&self, images: &[Pixel], results: &mut [Pixel]) {
+        let ([height, width], task) = (self.new, per_task(self.new[1]));
+        threads::for_each_chunk(results, task * width, |index, rows| {
+            for (result, row) in rows.chunks_mut(width).zip(index * task..) {
+                let line = &images
+                    [(row / height * self.old[0] + self.rows.all[row % height].source) * self.old[1]..];
+                result.iter_mut().zip(&*self.columns.all).for_each(|(pixel, tap)| *pixel = line[tap.source]);
+            }
+        });
     }
 
     fn run_in<T: Element, Real: Float>(&self, images: &[T], results: &mut [T]) -> Result<()> {

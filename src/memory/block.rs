@@ -172,6 +172,20 @@ impl<T: Pod> Scratch<T> {
     }
 }
 
+impl Scratch<usize> {
+    /// The positions at which `marks` is true. It has no branch for them to mispredict.
+    pub fn positions(marks: impl Iterator<Item = bool> + Clone) -> Result<Self> {
+        let (mut positions, mut found) = (Self::new(marks.clone().map(usize::from).sum())?, 0);
+        let slots = &mut positions[..];
+        for (position, is_marked) in marks.enumerate() {
+            let Some(slot) = slots.get_mut(found) else { break };
+            *slot = position;
+            found += usize::from(is_marked);
+        }
+        Ok(positions)
+    }
+}
+
 impl<T: Pod> Deref for Scratch<T> {
     type Target = [T];
     fn deref(&self) -> &[T] {

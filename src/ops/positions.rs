@@ -47,8 +47,5 @@ pub fn nonzero(tensor: Tensor) -> Result<Scratch<usize>> {
     if tensor.device().is_gpu() {
         return nonzero(Buffer::copy_of(tensor, Device::CPU)?.view());
     }
-    with_type!(any tensor.dtype, T => {
-        let marked = tensor.data::<T>().iter().enumerate().filter(|(_, value)| value.to_f64() != 0.0);
-        Scratch::collect(marked.map(|(place, _)| place))
-    })
+    with_type!(any tensor.dtype, T => Scratch::positions(tensor.data::<T>().iter().map(|value| value.to_f64() != 0.0)))
 }

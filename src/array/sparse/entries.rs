@@ -24,6 +24,16 @@ pub fn sorted_keys(positions: impl Iterator<Item = usize> + Clone) -> Result<Key
     collect_keys(positions.chunk_by(usize::eq).map(|run| run[0]))
 }
 
+/// The keys that are in either list.
+pub fn merged_keys(left: &[usize], right: &[usize]) -> Result<Keys> {
+    let (mut merged, mut len, mut a, mut b) = (Scratch::new(left.len() + right.len())?, 0, 0, 0);
+    while let (Some(&one), Some(&other)) = (left.get(a), right.get(b)) {
+        merged[len] = one.min(other);
+        (len, a, b) = (len + 1, a + usize::from(one <= other), b + usize::from(other <= one));
+    }
+    collect_keys(merged[..len].iter().chain(&left[a..]).chain(&right[b..]).copied())
+}
+
 /// A cell is a row in the format `row_sparse`, and a single element in `csr`.
 #[derive(Clone)]
 pub struct Entries {
@@ -87,9 +97,11 @@ impl Entries {
         let ((_, width), mut keys) = (format.cells(dense.shape())?, collect_keys(0..0)?);
         let values = derive(dense, |whole| {
             keys = with_type!(any whole.dtype, T => {
-                let cells = whole.data::<T>().chunks(width.max(1)).enumerate();
-                let is_set = |value: &T| value.to_f64() != 0.0;
-                collect_keys(cells.filter(|(_, cell)| cell.iter().any(is_set)).map(|(key, _)| key))?
+                let (values, is_set) = (whole.data::<T>(), |value: &T| value.to_f64() != 0.0);
+                Keys::new(match width {
+                    0 | 1 => Scratch::positions(values.iter().map(is_set))?,
+                    _ => Scratch::positions(values.chunks(width).map(|cell| cell.iter().any(is_set)))?,
+                })
             });
             let shape = format.values_shape(whole.shape, keys.len())?;
             let mut values = Buffer::new(Spec::new(shape, whole.dtype), Device::CPU)?;

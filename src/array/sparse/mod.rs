@@ -6,7 +6,7 @@ mod parts;
 
 use std::sync::Arc;
 
-pub use entries::{Entries, Keys, collect_keys, sorted_keys};
+pub use entries::{Entries, Keys, collect_keys, merged_keys, sorted_keys};
 pub use parts::Parts;
 
 use super::{Access, Array, View};

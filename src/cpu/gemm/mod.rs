@@ -131,6 +131,14 @@ impl<'a, T: Real> Output<'a, T> {
 pub fn multiply<T: Real>(left: Matrix<T>, right: Matrix<T>, output: Output<T>) -> Result<()> {
     let (rows, depth, columns) = (left.rows, left.columns, right.columns);
     assert!(depth == right.rows && Some(output.data.len()) == rows.checked_mul(columns));
+    // A vector times a number.
+    if depth == 1 && rows.min(columns) == 1 && rows.max(columns) >= 64 && output.finish.is_none() {
+        let (number, vector) = if rows == 1 { (left, right) } else { (right, left.transposed()) };
+        if !vector.column_major || vector.stride == 1 {
+            thin::by_scaled_rows(number, Matrix::new(vector.data, 1, vector.columns), output);
+            return Ok(());
+        }
+    }
     if depth >= 16 && !output.data.is_empty() {
         if columns == 1 && rows > 1 && output.finish.is_none() {
             return multiply(right.transposed(), left.transposed(), output);

@@ -111,15 +111,8 @@ impl<T: Real> Network<'_, T> {
             (&mut terms.recurrent, steps),
             (&mut terms.projected, steps),
         ];
-        self.in_teams(arrays, &|own,
-                                [
-            mut state,
-            mut carried,
-            mut unprojected,
-            mut inputs,
-            mut recurrents,
-            mut projected,
-        ]| {
+        self.in_teams(arrays, &|own, parts| {
+            let [mut state, mut carried, mut unprojected, mut inputs, mut recurrents, mut projected] = parts;
             let (state, count, lengths) = (&mut *state[0], own.len(), &lengths[own.clone()]);
             let row =
                 |index: usize, sequence: usize, width| slot(index * batch + own.start + sequence, width);
@@ -144,13 +137,8 @@ impl<T: Real> Network<'_, T> {
                 };
                 let (before, after) = pass.slots(step);
                 let arrays = [output, carried[0], inputs[step], recurrents[step]];
-                for_each_sequence(count, hidden, arrays, &|sequence,
-                                                           [
-                    output,
-                    carried,
-                    input_terms,
-                    recurrent_terms,
-                ]| {
+                for_each_sequence(count, hidden, arrays, &|sequence, rows| {
+                    let [output, carried, input_terms, recurrent_terms] = rows;
                     if step >= lengths[sequence] {
                         input_terms.fill(T::ZERO);
                         return recurrent_terms.fill(T::ZERO);

@@ -93,15 +93,8 @@ impl<T: Real> Network<'_, T> {
             (output, steps),
             (&mut recurrent, 1),
         ];
-        self.in_teams(arrays, &|own,
-                                [
-            mut all_gates,
-            mut states,
-            mut memories,
-            mut unprojected,
-            mut output,
-            mut recurrent,
-        ]| {
+        self.in_teams(arrays, &|own, parts| {
+            let [mut all_gates, mut states, mut memories, mut unprojected, mut output, mut recurrent] = parts;
             let (batch, recurrent) = (own.len(), &mut *recurrent[0]);
             for step in pass.order(steps) {
                 let slots = <[usize; 2]>::from(pass.slots(step));
@@ -113,12 +106,8 @@ impl<T: Real> Network<'_, T> {
                 )?;
                 let results = if projection.is_some() { &mut *unprojected[step] } else { &mut **state };
                 let carried = if cell.is_lstm() { &**old_memory } else { &**old_state };
-                for_each_sequence(batch, hidden, [all_gates[step], memory, results], &|sequence,
-                                                                                       [
-                    own_gates,
-                    memory,
-                    output,
-                ]| {
+                for_each_sequence(batch, hidden, [all_gates[step], memory, results], &|sequence, rows| {
+                    let [own_gates, memory, output] = rows;
                     let (recurrent, before) =
                         (&recurrent[slot(sequence, gates)], &carried[slot(sequence, hidden)]);
                     cell.forward(Forward { gates: own_gates, recurrent, before, memory, output });

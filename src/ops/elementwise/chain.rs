@@ -73,11 +73,8 @@ impl Operator for Chain {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        let operand = |slot: &Slot| match *slot {
-            Slot::Input(input) => call.inputs[input].into(),
-            Slot::Constant(value) => Operand::Constant(value),
-        };
-        let operands: SmallVec<[Operand; MOST_READERS]> = self.slots.iter().map(operand).collect();
+        let operands: SmallVec<[Operand; MOST_READERS]> =
+            self.slots.iter().map(|slot| slot.operand(&call.inputs)).collect();
         evaluate_chain(&self.links, &operands, &mut call.outputs[0]);
         Ok(())
     }

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Elements, Function, Loop, MOST_OPERANDS, Staging, gpu, store};
 use crate::array::{Tensor, TensorMut};
+use crate::cpu::simd::vectorize;
 use crate::cpu::threads;
 use crate::dtype::{DType, Element};
 use crate::error::Result;
@@ -278,22 +279,53 @@ fn locate(runs: &[Run], position: usize) -> (usize, usize) {
 #[inline(never)]
 fn gather<T: Element>(elements: Elements, is_condition: bool, runs: &[Run], start: usize, target: &mut [T]) {
     let (inner, outer) = (runs[0], runs[1]);
-    let mut done = 0;
-    while done < target.len() {
-        // Short runs are common, so the division is done once for each pass along the second run.
-        let (offset, mut left) = locate(runs, start + done);
-        let mut skipped = (inner.len - left) * inner.stride;
-        let mut row = offset - skipped;
-        for _ in (start + done) / inner.len % outer.len..outer.len {
-            let len = left.min(target.len() - done);
-            let part = &mut target[done..done + len];
-            match inner.stride {
-                _ if len == 0 => return,
-                0 => repeat(elements, is_condition, row, part),
-                _ => load(elements, is_condition, row + skipped, part),
+    let (mut position, mut rest) = (start, target);
+    // Short runs are common, so the division is done once for each pass along the second run.
+    while !rest.is_empty() {
+        let (offset, left) = locate(runs, position);
+        let later = (outer.len - 1 - position / inner.len % outer.len) * inner.len;
+        let pass;
+        (pass, rest) = rest.split_at_mut(rest.len().min(left + later));
+        position += pass.len();
+        let (first, others) = pass.split_at_mut(left.min(pass.len()));
+        // The two runs are of different kinds: one repeats, and the other has adjacent elements.
+        if inner.stride == 0 {
+            repeat(elements, is_condition, offset, first);
+            let count = others.len().div_ceil(inner.len);
+            load(elements, is_condition, offset + 1, &mut others[..count]);
+            match inner.len {
+                2 => repeat_each(others, 2),
+                3 => repeat_each(others, 3),
+                4 => repeat_each(others, 4),
+                len => vectorize(
+                    #[inline(always)]
+                    move || repeat_each(others, len),
+                ),
             }
-            (done, row, left, skipped) = (done + len, row + outer.stride, inner.len, 0);
+        } else {
+            load(elements, is_condition, offset, first);
+            let mut done = inner.len.min(others.len());
+            load(elements, is_condition, offset + left - inner.len, &mut others[..done]);
+            while done < others.len() {
+                let len = done.min(others.len() - done);
+                others.copy_within(..len, done);
+                done += len;
+            }
         }
+    }
+}
+
+/// Fills each chunk of `len` with one of the values that `target` starts with.
+#[inline(always)]
+fn repeat_each<T: Copy>(target: &mut [T], len: usize) {
+    let whole = target.len() / len;
+    if whole * len < target.len() {
+        let value = target[whole];
+        target[whole * len..].fill(value);
+    }
+    for index in (0..whole).rev() {
+        let value = target[index];
+        target[index * len..][..len].fill(value);
     }
 }
 
@@ -306,5 +338,8 @@ fn load<T: Element>(elements: Elements, is_condition: bool, start: usize, target
 fn repeat<T: Element>(elements: Elements, is_condition: bool, at: usize, target: &mut [T]) {
     let mut value = [T::ZERO];
     load(elements, is_condition, at, &mut value);
-    target.fill(value[0]);
+    vectorize(
+        #[inline(always)]
+        move || target.fill(value[0]),
+    );
 }

@@ -9,10 +9,11 @@
 //! - `whole`: it is for integers alone.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, LOG10_E, PI};
+use std::hint::select_unpredictable;
 
 use super::special::{
-    digamma, erf, erfinv, exp, expm1_of_negative, is_nan, lcm, log, modulo, sigmoid, softplus, tanh, truth,
-    whole, whole_power, wide,
+    digamma, erf, erfinv, exp, expm1_of_negative, is_nan, lcm, log, modulo, normal_share, sigmoid, softplus,
+    tanh, truth, whole, whole_power, wide,
 };
 use super::{Function, Term};
 use crate::cpu::simd::vectorize;
@@ -126,7 +127,7 @@ functions! { |h, y|
     vector RADIANS(x) = x.to_radians() => [h * (PI / 180.0)];
 
     vector ERF(x) = erf(x) => [h * FRAC_2_SQRT_PI * (-x * x).map(&EXP)];
-    scalar ERFINV(x) = wide(x, erfinv) => [h / FRAC_2_SQRT_PI * (y * y).map(&EXP)];
+    scalar ERFINV(x) = erfinv(x) => [h / FRAC_2_SQRT_PI * (y * y).map(&EXP)];
     scalar GAMMA(x) = wide(x, libm::tgamma) => [h * y * x.map(&DIGAMMA)];
     scalar GAMMALN(x) = wide(x, libm::lgamma) => [h * x.map(&DIGAMMA)];
     scalar DIGAMMA(x) = wide(x, digamma) => [h.missing("the second derivative of gamma and gammaln")];
@@ -165,7 +166,7 @@ functions! { |h, y|
     exact XOR(a, b) = truth((a != T::ZERO) ^ (b != T::ZERO));
 
     /// The condition comes last, so that a result takes the type of `a`.
-    exact SELECT(a, b, condition) = if condition != T::ZERO { a } else { b }
+    exact SELECT(a, b, condition) = select_unpredictable(condition != T::ZERO, a, b)
         => [h.with(&SELECT, &[h.constant(0.0), condition]), h.constant(0.0).with(&SELECT, &[h, condition])];
     exact CLIP(x, low, high) = if x > high { high } else if x < low { low } else { x }
         => [h.with(&CLIP_BACKWARD, &[x, low, high])];
@@ -183,9 +184,9 @@ functions! { |h, y|
         => [h * alpha * (y * (1.0 - y)).map(&SIGN)];
     vector LEAKY(x, slope) = if x > 0.0 { x } else { x * slope }
         => [h.with(&LEAKY_BACKWARD, &[x, slope]), h * x.with(&MINIMUM, &[x.constant(0.0)])];
-    vector ELU(x, alpha, scale) = scale * if x > 0.0 { x } else { alpha * expm1_of_negative(x) }
+    vector ELU(x, alpha, scale) = scale * select_unpredictable(x > 0.0, x, alpha * expm1_of_negative(x))
         => [h * scale.with(&SELECT, &[y + alpha * scale, x.with(&GREATER, &[x.constant(0.0)])])];
-    vector GELU(x) = 0.5 * x * (1.0 + erf(x * FRAC_1_SQRT_2 as T)) => [h * x.map(&GELU_SLOPE)];
+    vector GELU(x) = x * normal_share(x) => [h * x.map(&GELU_SLOPE)];
 
     // Gradients that are common enough to deserve one pass over memory. `g` is their head gradient.
     exact RELU_BACKWARD(g, r) = g.times(if is_nan(r) { r } else { truth(r > T::ZERO) })
@@ -197,6 +198,6 @@ functions! { |h, y|
         => [h.with(&CLIP_BACKWARD, &[x, low, high])];
     vector LEAKY_BACKWARD(g, x, slope) = if x > 0.0 { g } else { g * slope }
         => [h.with(&LEAKY_BACKWARD, &[x, slope]), h * 0.0, h * g * x.with(&LESSER_EQUAL, &[x.constant(0.0)])];
-    vector GELU_SLOPE(x) = 0.5 + 0.5 * erf(x * FRAC_1_SQRT_2 as T) + x * NORMAL_PEAK as T * exp(-0.5 * x * x)
+    vector GELU_SLOPE(x) = normal_share(x) + x * NORMAL_PEAK as T * exp(-0.5 * x * x)
         => [h * NORMAL_PEAK * (2.0 - x * x) * (x * x * -0.5).map(&EXP)];
 }

@@ -14,6 +14,16 @@ pub enum Slot {
     Constant(f64),
 }
 
+impl Slot {
+    #[inline]
+    pub fn operand<'a>(self, inputs: &[Tensor<'a>]) -> Operand<'a> {
+        match self {
+            Self::Input(input) => inputs[input].into(),
+            Self::Constant(value) => Operand::Constant(value),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Inference {
     Same,
@@ -125,13 +135,9 @@ impl Operator for Map {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let mut operands = [Operand::Constant(0.0); MOST_OPERANDS];
-        for (operand, slot) in operands.iter_mut().zip(&self.slots) {
-            *operand = match *slot {
-                Slot::Input(input) => call.inputs[input].into(),
-                Slot::Constant(value) => Operand::Constant(self.constant(value, call.outputs[0].dtype)),
-            };
-        }
-        evaluate(self.function, &operands[..self.slots.len()], &mut call.outputs[0])
+        let (function, slots) = self.bound(call.outputs[0].dtype);
+        operands.iter_mut().zip(slots).for_each(|(operand, slot)| *operand = slot.operand(&call.inputs));
+        evaluate(function, &operands[..self.slots.len()], &mut call.outputs[0])
     }
 
     fn gpu(&self, call: &mut Call) -> Result<()> {

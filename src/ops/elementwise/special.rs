@@ -1,6 +1,6 @@
 //! The scalar functions that formulas are written with.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, PI};
 
 use crate::cpu::math;
 use crate::dtype::{DType, Element, Float, Number};
@@ -21,6 +21,9 @@ by_precision! {
     tanh: f64::tanh;
     erf: libm::erf;
     sigmoid: |x| 1.0 / (1.0 + (-x).exp());
+    expm1_of_negative: f64::exp_m1;
+    softplus: |x| x.max(0.0) + (-x.abs()).exp().ln_1p();
+    normal_share: |x| libm::erfc(-x * FRAC_1_SQRT_2) / 2.0;
 }
 
 /// Computes in float64, whatever the type.
@@ -66,23 +69,6 @@ pub fn is_nan<T: Element>(x: T) -> bool {
     x.partial_cmp(&x).is_none()
 }
 
-/// `exp(x) - 1` for `x <= 0`, without cancellation near zero.
-#[inline(always)]
-pub fn expm1_of_negative<T: Float>(x: T) -> T {
-    let half = tanh(x * T::from_f64(0.5));
-    (half + half) / (T::ONE - half)
-}
-
-/// `log(1 + exp(x))`, without overflow.
-#[inline(always)]
-pub fn softplus<T: Float>(x: T) -> T {
-    let small = exp(-x.abs());
-    let sum = T::ONE + small;
-    // The quotient makes up for the rounding of `sum`.
-    let excess = if sum == T::ONE { small } else { log(sum) * (small / (sum - T::ONE)) };
-    if x > T::ZERO { x + excess } else { excess }
-}
-
 /// The remainder with the sign of the divisor, or zero if that is zero.
 #[inline(always)]
 pub fn modulo<T: Number>(a: T, b: T) -> T {
@@ -94,7 +80,11 @@ pub fn modulo<T: Number>(a: T, b: T) -> T {
     if rest != T::ZERO && (rest < T::ZERO) != (b < T::ZERO) { rest.plus(b) } else { rest }
 }
 
-pub fn erfinv(y: f64) -> f64 {
+pub fn erfinv<T: Float>(y: T) -> T {
+    wide(y, |y| erfinv_in_steps(y, if T::DTYPE == DType::Float32 { 1 } else { 3 }))
+}
+
+fn erfinv_in_steps(y: f64, steps: usize) -> f64 {
     let size = y.abs();
     if size >= 1.0 || y == 0.0 {
         return if size == 1.0 {
@@ -110,7 +100,7 @@ pub fn erfinv(y: f64) -> f64 {
     let log = (-size * size).ln_1p();
     let middle = 2.0 / (PI * SHAPE) + log / 2.0;
     let mut x = ((middle * middle - log / SHAPE).sqrt() - middle).max(0.0).sqrt();
-    for _ in 0..3 {
+    for _ in 0..steps {
         let error = if size < 0.5 { libm::erf(x) - size } else { (1.0 - size) - libm::erfc(x) };
         x -= error / (FRAC_2_SQRT_PI * (-x * x).exp() + x * error);
     }
@@ -141,6 +131,9 @@ mod tests {
         for y in [1e-300, 1e-9, 0.1, 0.5, 0.9, 0.999999, 1.0 - 1e-15] {
             assert!((libm::erf(erfinv(-y)) / y + 1.0).abs() < 1e-15, "{y}");
             assert!((libm::erfc(erfinv(y)) / (1.0 - y) - 1.0).abs() < 1e-13, "{y}");
+        }
+        for y in (1..1f32.to_bits()).rev().step_by(4099).map(f32::from_bits).filter(|y| y.is_normal()) {
+            assert!((f64::from(erfinv(y)) / erfinv(f64::from(y)) - 1.0).abs() < 5e-7, "{y}");
         }
     }
 

@@ -36,7 +36,7 @@ fn over_windows<T: Float>(
     call: &mut Call,
     size: u32,
     term: impl Fn(T) -> T + Sync,
-    finish: impl Fn(T, T) -> T + Sync,
+    finish: impl Fn(T, T) -> T + Copy + Sync,
 ) {
     let (data, (_, channels, inner)) = (call.inputs[0].data::<T>(), call.inputs[0].shape.around(1));
     let (reach, each) = (size as usize / 2, per_task(inner));
@@ -44,6 +44,8 @@ fn over_windows<T: Float>(
         vectorize(
             #[inline(always)]
             || {
+                // The loop vectorises only if what it captured is a copy, which no store can change.
+                let finish = { finish };
                 for (sums, plane) in planes.chunks_mut(inner).zip(task * each..) {
                     let channel = plane % channels;
                     sums.fill(T::ZERO);
@@ -86,12 +88,25 @@ impl LocalResponse {
 
     fn compute<T: Elementary>(&self, call: &mut Call) {
         let [weight, base, power] = self.divisor().map(T::from_f64);
+        // Nearly every network has this exponent, which two roots give sooner.
+        if self.beta == 0.75 {
+            return over_windows(
+                call,
+                self.nsize,
+                |x: T| x * x,
+                #[inline(always)]
+                move |x, sum| {
+                    let root = (base + weight * sum).sqrt();
+                    x / (root * root.sqrt())
+                },
+            );
+        }
         over_windows(
             call,
             self.nsize,
             |x: T| x * x,
             #[inline(always)]
-            |x, sum| x * ((base + weight * sum).log() * power).exp(),
+            move |x, sum| x * ((base + weight * sum).log() * power).exp(),
         );
     }
 }

@@ -105,8 +105,15 @@ impl Sorted {
                 keys.iter_mut().zip(elements).for_each(|(key, &element)| *key = sort_key(element));
             }
         });
-        order.iter_mut().zip(0..).for_each(|(slot, slice)| *slot = slice);
-        order.sort_unstable_by_key(|&slice: &usize| (&keys[slice * width..][..width], slice));
+        if width == 1 {
+            // Beside their places, the keys need not be looked up for each comparison.
+            let mut pairs = Scratch::collect((0..length).map(|at| u128::from(keys[at]) << 64 | at as u128))?;
+            pairs.sort_unstable();
+            order.iter_mut().zip(&*pairs).for_each(|(slot, &pair)| *slot = pair as usize);
+        } else {
+            order.iter_mut().zip(0..).for_each(|(slot, slice)| *slot = slice);
+            order.sort_unstable_by_key(|&slice: &usize| (&keys[slice * width..][..width], slice));
+        }
         Ok(Self { keys, width, order })
     }
 

@@ -1,7 +1,8 @@
 //! `_sample_multinomial` and `_shuffle`.
 
 use super::Stream;
-use super::generator::{below, unit_f64};
+use super::generator::{BATCH, below, unit_f64};
+use crate::cpu::lanewise::{add_up, per_task};
 use crate::cpu::threads;
 use crate::ops::elementwise::{Elements, store};
 use crate::ops::prelude::*;
@@ -77,10 +78,11 @@ impl Operator for Multinomial {
         }
         let ((classes, draws), probabilities) = (classes_and_draws(data, count), Elements::from(data));
         let (mut bounds, mut chosen) = (Scratch::<f64>::new(data.size())?, Scratch::<f64>::new(count)?);
-        probabilities.load(0, &mut bounds);
-        for row in bounds.chunks_mut(classes) {
-            (1..classes).for_each(|class| row[class] += row[class - 1]);
-        }
+        let task_len = per_task(classes) * classes;
+        threads::for_each_chunk(&mut bounds, task_len, |task, rows| {
+            probabilities.load(task * task_len, rows);
+            rows.chunks_mut(classes).for_each(|row| add_up(row.iter_mut()));
+        });
         let stream = Stream::next(call.device)?;
         threads::for_each_chunk(&mut chosen, TASK, |task, chosen| {
             for (class, draw) in chosen.iter_mut().zip(task * TASK..) {
@@ -148,14 +150,28 @@ impl Operator for Shuffle {
         if bytes.is_empty() {
             return Ok(());
         }
-        let width = bytes.len() / rows;
-        for row in 1..rows {
-            let other = below(stream.double_word(row), row as u64 + 1) as usize;
+        // With a constant width, a swap of single elements is two loads and two stores.
+        match bytes.len() / rows {
+            4 => shuffle_rows(stream, bytes, 4),
+            8 => shuffle_rows(stream, bytes, 8),
+            width => shuffle_rows(stream, bytes, width),
+        }
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn shuffle_rows(stream: Stream, bytes: &mut [u8], width: usize) {
+    let (rows, mut words) = (bytes.len() / width, [0; BATCH]);
+    for first in (0..rows).step_by(BATCH) {
+        let words = &mut words[..BATCH.min(rows - first)];
+        stream.double_words(first, words);
+        for (row, &word) in (first..).zip(&*words) {
+            let other = below(word, row as u64 + 1) as usize;
             if other < row {
                 let (before, rest) = bytes.split_at_mut(row * width);
                 before[other * width..][..width].swap_with_slice(&mut rest[..width]);
             }
         }
-        Ok(())
     }
 }

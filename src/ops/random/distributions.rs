@@ -227,11 +227,12 @@ impl Operator for Draw {
                 gpu::integers(stream, low, high.abs_diff(low), output)?
             }
             Source::Integers(low, high) => Stream::batches(output, &|start, len, bytes| {
-                let values = &mut [0; BATCH][..len];
-                for (value, index) in values.iter_mut().zip(start..) {
-                    *value = low.wrapping_add_unsigned(below(stream.double_word(index), high.abs_diff(low)));
-                }
-                store(values, dtype, bytes);
+                let words = &mut [0; BATCH][..len];
+                stream.double_words(start, words);
+                words
+                    .iter_mut()
+                    .for_each(|word| *word = below(*word, high.abs_diff(low)).wrapping_add_signed(low));
+                store::<i64>(bytemuck::cast_slice(words), dtype, bytes);
             }),
         }
         Ok(())

@@ -164,6 +164,12 @@ impl Stream {
         if index.is_multiple_of(2) { a | b << 32 } else { c | d << 32 }
     }
 
+    /// Reads the double words from `start`, which is even.
+    pub fn double_words(self, start: usize, words: &mut [u64]) {
+        const _: () = assert!(cfg!(target_endian = "little"));
+        self.words(2 * start, bytemuck::cast_slice_mut(words));
+    }
+
     /// The words of one element whose sampler takes as many as it needs.
     pub fn words_of(self, element: usize) -> Words {
         Words { stream: self, element: element as u64, spare: None }
@@ -258,7 +264,9 @@ impl Stream {
 
     /// Each value takes two words.
     fn doubles(self, standard: Standard, start: usize, values: &mut [f64]) {
-        values.iter_mut().zip(start..).for_each(|(x, index)| *x = unit_f64(self.double_word(index)));
+        let words = &mut [0; BATCH][..values.len()];
+        self.double_words(start, words);
+        values.iter_mut().zip(words).for_each(|(x, word)| *x = unit_f64(*word));
         if standard == Standard::Normal {
             for pair in values.as_chunks_mut::<2>().0 {
                 let (radius, (sine, cosine)) =

@@ -1,6 +1,7 @@
 //! `cumsum`: running totals along an axis.
 
 use super::{gpu, narrowed};
+use crate::cpu::lanewise::add_up;
 use crate::cpu::threads;
 use crate::ops::elementwise::{Elements, store};
 use crate::ops::prelude::*;
@@ -31,6 +32,13 @@ struct CumSum {
     is_backward: bool,
 }
 
+fn add_up_rows<'a, T: Number>(rows: impl Iterator<Item = &'a mut [T]>) {
+    rows.reduce(|before, row| {
+        row.iter_mut().zip(before).for_each(|(value, total)| *value = value.plus(*total));
+        row
+    });
+}
+
 impl CumSum {
     fn sum<T: Number>(
         &self,
@@ -41,20 +49,20 @@ impl CumSum {
     ) -> Result<()> {
         const TASK: usize = 1 << 15;
         let (mut totals, plane) = (Scratch::<T>::new(output.size())?, length * inner);
-        let task_len = TASK.next_multiple_of(plane);
-        threads::for_each_chunk(&mut totals, task_len, |task, totals: &mut [T]| {
+        let (task_len, dtype) = (TASK.next_multiple_of(plane), output.dtype);
+        let parts = totals.chunks_mut(task_len).zip(output.bytes_mut().chunks_mut(task_len * dtype.size()));
+        threads::for_each_item(parts.enumerate(), |(task, (totals, bytes)), _| {
             data.load(task * task_len, totals);
             for totals in totals.chunks_mut(plane) {
-                if self.is_backward {
-                    (inner..plane)
-                        .rev()
-                        .for_each(|at| totals[at - inner] = totals[at - inner].plus(totals[at]));
-                } else {
-                    (inner..plane).for_each(|at| totals[at] = totals[at].plus(totals[at - inner]));
+                match (self.is_backward, inner) {
+                    (false, 1) => add_up(totals.iter_mut()),
+                    (true, 1) => add_up(totals.iter_mut().rev()),
+                    (false, _) => add_up_rows(totals.chunks_mut(inner)),
+                    (true, _) => add_up_rows(totals.rchunks_mut(inner)),
                 }
             }
+            store(totals, dtype, bytes);
         });
-        store(&totals, output.dtype, output.bytes_mut());
         Ok(())
     }
 }

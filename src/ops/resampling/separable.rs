@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 
 use crate::cpu::lanewise::per_task;
-use crate::cpu::threads;
+use crate::cpu::threads::{self, PerWorker};
 use crate::cuda::{Argument, Divisor, Grid, Kernel};
 use crate::device::Device;
 use crate::memory::heap;
@@ -119,35 +119,69 @@ impl Table {
         )
     }
 
+    /// Those of the region's rows, and of its columns.
+    fn spans_of(&self, region: usize) -> (&[Span], &[Span]) {
+        let [height, width] = self.bins;
+        self.spans[region * (height + width)..][..height + width].split_at(height)
+    }
+
+    #[inline]
+    fn weights_of(&self, span: &Span) -> &[f64] {
+        &self.weights[span.weights..][..span.len]
+    }
+
     /// Calls `visit(bin, window)` for each bin of a channel of the region.
     #[inline]
     pub fn for_each_bin(&self, region: usize, mut visit: impl FnMut(usize, Window)) {
-        let ([height, width], mut bin) = (self.bins, 0);
-        let (rows, columns) = self.spans[region * (height + width)..][..height + width].split_at(height);
-        let weights = |span: &Span| &self.weights[span.weights..][..span.len];
+        let ((rows, columns), mut bin) = (self.spans_of(region), 0);
         for row in rows {
             for column in columns {
                 let (first, width) = (row.offset + column.offset, self.plane[1]);
-                visit(bin, Window { first, width, rows: weights(row), columns: weights(column) });
+                visit(
+                    bin,
+                    Window { first, width, rows: self.weights_of(row), columns: self.weights_of(column) },
+                );
                 bin += 1;
             }
         }
     }
 
-    fn sum<T: Float>(&self, map: &[T], result: &mut [T]) {
-        let (bins, task) = (self.bin_count(), self.task());
-        threads::for_each_chunk(result, task * bins, |index, results| {
-            for (result, channel) in results.chunks_mut(bins).zip(index * task..) {
-                let (region, start) = self.source(channel);
-                self.for_each_bin(region, |bin, window| {
-                    let row_sum = |(first, factor): (usize, f64)| {
-                        let pixels = map[start + first..].iter().zip(window.columns);
-                        factor * pixels.fold(0.0, |sum, (pixel, weight)| sum + pixel.to_f64() * weight)
-                    };
-                    result[bin] = window.rows().map(row_sum).fold(0.0, |sum, row| sum + row).cast();
-                });
-            }
+    fn sum<T: Float>(&self, map: &[T], result: &mut [T]) -> Result<()> {
+        let (bins, task, lines) = (self.bin_count(), self.task(), PerWorker::<f64>::new(self.plane[1])?);
+        threads::for_each_item(result.chunks_mut(task * bins).enumerate(), |(index, results), worker| {
+            lines.with(worker, |line| {
+                for (result, channel) in results.chunks_mut(bins).zip(index * task..) {
+                    let (region, start) = self.source(channel);
+                    self.sum_channel(region, &map[start..], line, result);
+                }
+            });
         });
+        Ok(())
+    }
+
+    fn sum_channel<T: Float>(&self, region: usize, map: &[T], line: &mut [f64], result: &mut [T]) {
+        let (rows, columns) = self.spans_of(region);
+        let (first, end, taps) = columns.iter().fold((usize::MAX, 0, 0), |(first, end, taps), span| {
+            (first.min(span.offset), end.max(span.offset + span.len), taps + span.len)
+        });
+        // Blending the rows first serves all their bins, unless those are far apart, or each in a plane of its own.
+        let Some(line) = line.get_mut(..end - first).filter(|line| line.len() <= 2 * taps) else {
+            return self.for_each_bin(region, |bin, window| {
+                let row_sum =
+                    |(first, factor): (usize, f64)| factor * weighted(&map[first..], window.columns);
+                result[bin] = window.rows().map(row_sum).fold(0.0, |sum, row| sum + row).cast();
+            });
+        };
+        for (row, result) in rows.iter().zip(result.chunks_mut(columns.len())) {
+            line.fill(0.0);
+            for (tap, &weight) in self.weights_of(row).iter().enumerate() {
+                let pixels = &map[row.offset + tap * self.plane[1] + first..];
+                line.iter_mut().zip(pixels).for_each(|(sum, pixel)| *sum += pixel.to_f64() * weight);
+            }
+            for (result, column) in result.iter_mut().zip(columns) {
+                *result = weighted(&line[column.offset - first..], self.weights_of(column)).cast();
+            }
+        }
     }
 
     /// Adds to `map`. A task owns some of its channels, so the order of the sums is fixed.
@@ -188,6 +222,15 @@ impl Table {
                 &[self.channels, self.bins[0], self.bins[1]].map(Divisor::new),
             ],
         )
+    }
+}
+
+#[inline]
+fn weighted<T: Float>(pixels: &[T], weights: &[f64]) -> f64 {
+    match (pixels, weights) {
+        // Interpolation is too little work for a loop.
+        ([left, right, ..], [first, second]) => left.to_f64() * first + right.to_f64() * second,
+        _ => pixels.iter().zip(weights).fold(0.0, |sum, (pixel, weight)| sum + pixel.to_f64() * weight),
     }
 }
 
@@ -260,7 +303,7 @@ impl Operator for Resample {
             }
             with_type!(float input.dtype, T => match self.is_transposed {
                 true => table.spread::<T>(input.data(), call.outputs[0].data_mut()),
-                false => table.sum::<T>(input.data(), call.outputs[0].data_mut()),
+                false => table.sum::<T>(input.data(), call.outputs[0].data_mut())?,
             });
             Ok(())
         })

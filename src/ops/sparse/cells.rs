@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::rules::parameter;
 use crate::array::Array;
-use crate::array::sparse::{Entries, Format, Keys, collect_keys, sorted_keys};
+use crate::array::sparse::{Entries, Format, Keys, collect_keys, merged_keys};
 use crate::memory::heap;
 use crate::ops::indexing::Rows;
 use crate::ops::positions::{clipped, positions, within};
@@ -24,10 +24,27 @@ pub fn cells_at(array: &Array, format: Format, wanted: &Keys) -> Result<Array> {
     } else if keys.len() == count {
         return Rows(wanted.clone()).take(values);
     }
+    if let Some(places) = places_within(&keys, wanted)? {
+        return Rows(Keys::new(places)).place(values, wanted.len());
+    }
     let found = Scratch::collect(wanted.iter().map(|key| keys.binary_search(key).unwrap_or(usize::MAX)))?;
     let pairs = found.iter().enumerate().filter(|(_, source)| **source != usize::MAX);
     let present = Rows::new(pairs.clone().map(|(_, &source)| source))?.take(values)?;
     Rows::new(pairs.map(|(place, _)| place))?.place(present, wanted.len())
+}
+
+/// Where each key is among `wanted`, if those rise and have them all, as a union does.
+fn places_within(keys: &[usize], wanted: &[usize]) -> Result<Option<Scratch<usize>>> {
+    if wanted.len() < keys.len() || !wanted.is_sorted_by(|a, b| a < b) {
+        return Ok(None);
+    }
+    let (mut places, mut found) = (Scratch::new(keys.len())?, 0);
+    for (place, key) in wanted.iter().enumerate() {
+        let Some(slot) = places.get_mut(found) else { break };
+        *slot = place;
+        found += usize::from(keys[found] == *key);
+    }
+    Ok((found == keys.len()).then_some(places))
 }
 
 /// Whether an array broadcasts to the shape of a matrix.
@@ -60,8 +77,8 @@ pub fn map_first(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
 }
 
 pub fn map_union(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
-    let entries = heap::try_collect(inputs.iter().map(Array::entries))?;
-    let keys = sorted_keys(entries.iter().flat_map(|entries| entries.keys.iter().copied()))?;
+    let merge = |keys: Keys, input: &Array| merged_keys(&keys, &input.entries()?.keys);
+    let keys = inputs[1..].iter().try_fold(inputs[0].entries()?.keys, merge)?;
     map(kernel, inputs, inputs[0].format(), keys)
 }
 
@@ -144,6 +161,11 @@ pub fn slice(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
     let (entries, width) = (inputs[0].entries()?, inputs[0].shape()[1]);
     let [first, end] =
         [rows.start, rows.end].map(|row| entries.keys.partition_point(|&key| key < row * width));
+    if columns.len() == width {
+        let keys = collect_keys(entries.keys[first..end].iter().map(|key| key - rows.start * width))?;
+        let values = Rows::new(first..end)?.take(entries.values)?;
+        return Array::from_entries(output.clone(), Format::Csr, Entries { keys, values });
+    }
     let stored = entries.keys[first..end].chunk_by(|a, b| a / width == b / width).map(|run| run[0] / width);
     select(&entries, width, stored.map(|row| (row - rows.start, row)), columns, output)
 }

@@ -32,29 +32,53 @@ pub fn multiply(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
 /// The rows of the product that can be other than zero.
 fn product(matrix: &Array, flips: bool, mut other: Array) -> Result<Entries> {
     let (Entries { keys, values }, width) = (matrix.entries()?, matrix.shape()[1]);
-    let term = |(value, key): (usize, &usize)| {
-        if flips { [key % width, key / width, value] } else { [key / width, key % width, value] }
-    };
-    let stored = other.is_sparse().then(|| other.entries()).transpose()?;
-    let counts =
-        |term: &[usize; 3]| stored.as_ref().is_none_or(|stored| stored.keys.binary_search(&term[1]).is_ok());
-    let mut terms = Scratch::collect(keys.iter().enumerate().map(term).filter(counts))?;
-    terms.sort_unstable();
+    let mut terms = sorted_terms(&keys, width, flips)?;
+    if other.is_sparse() {
+        let stored = other.entries()?.keys;
+        terms =
+            Scratch::collect(terms.iter().copied().filter(|term| stored.binary_search(&term[1]).is_ok()))?;
+    }
     if other.is_sparse() || other.device().is_gpu() {
         let used = sorted_keys(terms.iter().map(|term| term[1]))?;
         terms.iter_mut().for_each(|term| term[1] = used.partition_point(|&row| row < term[1]));
         other = cells_at(&other, Format::RowSparse, &used)?;
     }
-    let runs = terms.chunk_by(|a, b| a[0] == b[0]);
-    let rows = collect_keys(runs.clone().map(|run| run[0][0]))?;
-    let ends = Scratch::collect(runs.scan(0, |end, run| {
-        *end += run.len();
-        Some(*end)
-    }))?;
+    let ends = Scratch::positions(
+        (0..=terms.len()).map(|at| at > 0 && terms.get(at).is_none_or(|next| next[0] != terms[at - 1][0])),
+    )?;
+    let rows = collect_keys(ends.iter().map(|end| terms[end - 1][0]))?;
     let spec = Spec::new(Format::RowSparse.values_shape(other.shape(), rows.len())?, other.dtype());
     let values =
         Op::unregistered("_sparse_product", Product { terms, ends }).run_to(&[values, other], spec)?;
     Ok(Entries { keys: rows, values })
+}
+
+/// The row, the column and the place of each stored element of a matrix or of its transpose, in row-major order.
+fn sorted_terms(keys: &[usize], width: usize, flips: bool) -> Result<Scratch<[usize; 3]>> {
+    // The keys rise, so only a new row takes a division.
+    let cells = keys.iter().enumerate().scan(0, |row, (place, &key)| {
+        if key - *row * width >= width {
+            *row = key / width;
+        }
+        Some([*row, key - *row * width, place])
+    });
+    let mut terms = Scratch::new(keys.len())?;
+    if !flips {
+        terms.iter_mut().zip(cells).for_each(|(term, cell)| *term = cell);
+    } else if width > 8 * keys.len() {
+        terms.iter_mut().zip(cells).for_each(|(term, [row, column, place])| *term = [column, row, place]);
+        terms.sort_unstable();
+    } else {
+        // With no more columns than this, counting them is quicker than sorting.
+        let mut starts = Scratch::<usize>::zeroed(width + 1)?;
+        cells.clone().for_each(|[_, column, _]| starts[column + 1] += 1);
+        (0..width).for_each(|column| starts[column + 1] += starts[column]);
+        for [row, column, place] in cells {
+            terms[starts[column]] = [column, row, place];
+            starts[column] += 1;
+        }
+    }
+    Ok(terms)
 }
 
 struct Product {
@@ -75,7 +99,14 @@ impl Product {
                     rows.fill(T::from_f64(0.0));
                     for (row, sums) in (task * each..).zip(rows.chunks_exact_mut(width)) {
                         let start = row.checked_sub(1).map_or(0, |previous| self.ends[previous]);
-                        for &[_, source, value] in &self.terms[start..self.ends[row]] {
+                        let terms = &self.terms[start..self.ends[row]];
+                        if let [sum] = sums {
+                            *sum = terms
+                                .iter()
+                                .fold(*sum, |sum, &[_, source, value]| sum + values[value] * other[source]);
+                            continue;
+                        }
+                        for &[_, source, value] in terms {
                             let pairs = sums.iter_mut().zip(&other[source * width..][..width]);
                             pairs.for_each(|(sum, &term)| *sum += values[value] * term);
                         }
