@@ -13,7 +13,8 @@ import tempfile
 from pathlib import Path
 
 from chart import chart
-from table import MAIN, OTHERS, Row
+from table import MAIN, OPERATORS, OTHERS, Row
+from timing import LONG_SECONDS
 
 HERE = Path(__file__).resolve().parent
 EXPORT = """
@@ -103,7 +104,9 @@ def print_footprint(ours: Contender, theirs: Contender, from_c: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="only workloads whose names hold one of these")
-    parser.add_argument("--others", action="store_true", help="the model zoo, and other shapes")
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--others", action="store_true", help="the model zoo, and other shapes")
+    group.add_argument("--operators", action="store_true", help="many single operators")
     parser.add_argument("--library", type=Path, default=HERE.parent / "target/release/libmxnet.so")
     parser.add_argument("--peers", default=sys.executable, help="a Python that has torchvision")
     parser.add_argument("--seconds", type=float, default=0.1, help="the length of a turn")
@@ -120,10 +123,10 @@ def main() -> None:
     contenders = {"mxkeel": ours, "1.9.1": theirs}
     for title, arguments in ("PyTorch", []), ("ONNX Runtime", ["onnxruntime"]):
         peer = Contender([options.peers, f"{HERE}/on_pytorch.py", *arguments])
-        if peer.version and not options.others:
+        if peer.version and not options.others and not options.operators:
             contenders[f"{title} {peer.version}"] = peer
 
-    rows = OTHERS if options.others else MAIN
+    rows = OTHERS if options.others else OPERATORS if options.operators else MAIN
     rows = [row for row in rows if not options.names or any(n in row.name for n in options.names)]
     print(f"float32, {threads} threads\n")
     print_row("workload", *contenders, "against 1.9.1", "target")
@@ -134,10 +137,11 @@ def main() -> None:
         source, include = HERE / "from_c.c", HERE.parent / "include"
         subprocess.run(["cc", "-O2", f"-I{include}", source, "-o", from_c, "-ldl"], check=True)
         for row in rows:
-            turns = [
-                [each.time(row, options.seconds, from_c) for each in contenders.values()]
-                for _ in range(options.turns)
-            ]
+            turns: list[list[float]] = []
+            while len(turns) < options.turns and not (turns and turns[0][0] > LONG_SECONDS):
+                turns.append(
+                    [each.time(row, options.seconds, from_c) for each in contenders.values()]
+                )
             times = [min(column) for column in zip(*turns, strict=True)]
             ratio = times[1] / times[0]
             verdict = f"{row.target}x" + ("" if ratio >= row.target else ", missed")

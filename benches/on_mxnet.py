@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 import mxnet as mx
@@ -9,6 +10,7 @@ import numpy as np
 from mxnet import autograd, gluon, nd
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
+from single import SINGLE, Case, Input, Shape
 from table import MODELS, ZOO, input_shapes
 from timing import Step, Workloads, serve
 
@@ -25,6 +27,42 @@ def operator(function: Callable[..., nd.NDArray], *shapes: tuple[int, ...]) -> S
 def numpy_operator(function: Callable[..., nd.NDArray], *shapes: tuple[int, ...]) -> Step:
     inputs = [random(*shape).as_np_ndarray() for shape in shapes]
     return lambda: function(*inputs).wait_to_read()
+
+
+def made(given: Shape | Input, chance: np.random.Generator) -> nd.NDArray:
+    wanted = given if isinstance(given, Input) else Input("constant", given)
+    values = chance.uniform(0.05, 0.95, wanted.shape)
+    match wanted.kind:
+        case "indices":
+            return nd.array(chance.integers(int(wanted.bound), size=wanted.shape))
+        case "definite":
+            values = values @ values.T + len(values) * np.eye(len(values))
+        case "csr" | "row_sparse":
+            cells = wanted.shape if wanted.kind == "csr" else (len(values), 1)
+            return nd.array(values * (chance.random(cells) < wanted.bound)).tostype(wanted.kind)
+        case "uint8" | "int32":
+            return nd.array(values * 255, dtype=wanted.kind)
+    return nd.array(values)
+
+
+def single(case: Case, with_gradient: bool) -> Step:
+    chance = np.random.default_rng(0)
+    inputs = [made(given, chance) for given in case.inputs]
+    function = partial(attrgetter(case.function)(nd), *inputs, **case.parameters)
+    if not with_gradient:
+        return lambda: (function(), nd.waitall())
+    for array, given in zip(inputs, case.inputs, strict=True):
+        if not isinstance(given, Input) or given.kind == "definite":
+            array.attach_grad()
+    head = nd.ones_like(function())
+
+    def step() -> None:
+        with autograd.record():
+            result = function()
+        result.backward(head)
+        nd.waitall()
+
+    return step
 
 
 def hybridized(net: gluon.HybridBlock) -> gluon.HybridBlock:
@@ -134,6 +172,7 @@ WORKLOADS: Workloads = {
     "lenet step": lenet,
     "grouped step": grouped,
     "mobilenet step": lambda: training(vision.mobilenet0_5(classes=10), random(16, 3, 64, 64)),
+    **{name: partial(single, *each) for name, each in SINGLE.items()},
     **{name: partial(inference, name) for name in ZOO},
     **{path.name: partial(saved_model, path) for path in MODELS},
 }

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from single import SINGLE
+
 
 class Row(NamedTuple):
     name: str
@@ -58,9 +60,9 @@ SHAPES = [
 ]
 # Public graphs, which are not a part of this project.
 PUBLIC = Path(os.environ.get("MXKEEL_TEST_MODELS", Path(__file__).parents[2] / "shared/models"))
-# Mask R-CNN is left out, since one pass over its 1,000 regions takes many seconds.
-MODELS = sorted(path for path in PUBLIC.glob("*/*.json") if "rcnn" not in path.name)
+MODELS = sorted(PUBLIC.glob("*/*.json"))
 OTHERS = [Row(name, name, 1) for name in SHAPES + ZOO + [path.name for path in MODELS]]
+OPERATORS = [Row(name, name, 1) for name in SINGLE]
 
 
 def input_shapes(graph: Path) -> dict[str, tuple[int, ...]]:

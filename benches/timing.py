@@ -7,13 +7,18 @@ from collections.abc import Callable
 Step = Callable[[], object]
 Workloads = dict[str, Callable[[], Step]]
 
+# A step that takes longer than this averages the noise out by itself, and is timed once.
+LONG_SECONDS = 2
+
 
 def best_time(step: Step, seconds: float) -> float:
     """The shortest time of one step, over batches of at least a millisecond, after a warm-up."""
     step()
     start = time.perf_counter()
     step()
-    batch = max(1, int(1e-3 / (time.perf_counter() - start)))
+    if (first := time.perf_counter() - start) > LONG_SECONDS:
+        return first
+    batch = max(1, int(1e-3 / first))
     best, deadline, batches = float("inf"), time.perf_counter() + seconds, 0
     while batches < 3 or time.perf_counter() < deadline:
         start = time.perf_counter()
