@@ -1,9 +1,8 @@
 """What the operator tables can't state: seeds, thread counts, late errors and whole optimizers."""
 
 import ctypes
-from concurrent.futures import ThreadPoolExecutor
-
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import mxnet as mx
 import numpy as np

@@ -21,9 +21,16 @@ pub struct Triangular {
     pub is_unit: bool,
 }
 
+/// Reading across columns misses the cache at every step, so several tasks share a copy by rows.
+fn is_copied(sides: usize, any_column_major: bool) -> bool {
+    any_column_major && sides > SIDES
+}
+
 /// The room that [`solve`] needs for this many sides of `n` elements.
-pub fn room(n: usize, sides: usize) -> usize {
-    n.saturating_mul(sides.next_multiple_of(lanes::<f64>()) + if sides > SIDES { n } else { 0 })
+pub fn room(n: usize, sides: usize, any_column_major: bool) -> usize {
+    n.saturating_mul(
+        sides.next_multiple_of(lanes::<f64>()) + if is_copied(sides, any_column_major) { n } else { 0 },
+    )
 }
 
 /// Divides the sides in `x` by each triangle of the `n` by `n` matrix in turn. They are the columns of `x`, or else its
@@ -40,8 +47,7 @@ pub fn solve(
         return;
     }
     let (count, width, lanes) = (x.len() / n, tile_columns::<f64>(), lanes::<f64>());
-    // Reading across columns misses the cache at every step, so several tasks share a copy by rows.
-    let is_copied = count > SIDES && triangles.iter().any(|triangle| triangle.is_column_major);
+    let is_copied = is_copied(count, triangles.iter().any(|triangle| triangle.is_column_major));
     let (by_rows, room) = room.split_at_mut(if is_copied { n * n } else { 0 });
     transpose_each(&matrix[..by_rows.len()], by_rows, n, n);
     let by_rows = &*by_rows;
@@ -162,7 +168,14 @@ mod tests {
                 let sides: Vec<f64> = (0..n * count).map(|at| side(at / count, at % count)).collect();
                 let mut x = if are_rows { transposed(&sides, n, count) } else { sides };
                 let triangle = Triangular { is_column_major, is_lower, is_unit };
-                solve(data, n, &[triangle], &mut x, are_rows, &mut vec![f64::NAN; room(n, count)]);
+                solve(
+                    data,
+                    n,
+                    &[triangle],
+                    &mut x,
+                    are_rows,
+                    &mut vec![f64::NAN; room(n, count, is_column_major)],
+                );
                 let x = if are_rows { transposed(&x, count, n) } else { x };
                 assert_close(&x, &expected, 1e-13, &(n, count, kind));
             }

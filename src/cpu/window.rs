@@ -37,6 +37,11 @@ impl Axis {
         (self.kernel - 1) * self.dilation + 1
     }
 
+    /// The length of the input with its padding, which may differ at the two ends. There must be an output.
+    pub(super) fn padded(&self) -> usize {
+        (self.pad + self.input).max((self.output - 1) * self.stride + self.span())
+    }
+
     /// The taps of `output` that miss the padding.
     #[inline(always)]
     pub(super) fn taps_of(&self, output: usize) -> Range<usize> {

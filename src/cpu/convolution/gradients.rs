@@ -2,7 +2,7 @@
 
 use super::patches::Patches;
 use super::phases::Phases;
-use super::staged::Padded;
+use super::staged::{Padded, can_pad};
 use super::winograd::{Target, Winograd};
 use super::{Convolution, SMALL_MAP, swap_leading_axes};
 use crate::cpu::disjoint::Disjoint;
@@ -136,7 +136,7 @@ impl Convolution {
                 total,
             )
         };
-        let is_staged = self.suits_staging() && Padded::<T>::is_compact(self);
+        let is_staged = self.suits_staging() && can_pad(self);
         let padded = is_staged.then(|| Padded::new(self, input)).transpose()?;
         let right = &|item: usize, panel: Panel<T>| {
             let first = share(total, parts, item / self.groups).start;

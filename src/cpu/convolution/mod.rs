@@ -1,8 +1,8 @@
 //! Convolution and its two gradients. Unless a function says otherwise, the channels come before the spatial axes.
 //!
 //! The general method is a matrix product with the input's [`patches`]. Depthwise filters, 3x3 filters, small groups
-//! and windows that overlap have faster ones. Which method runs, and the order of its sums, depend on the shape alone. A function that fails
-//! has not touched its output.
+//! and windows that overlap have faster ones. Which method runs, and the order of its sums, depend on the shape alone.
+//! A function that fails has not touched its output.
 
 mod direct;
 mod gradients;

@@ -5,6 +5,7 @@
 
 use super::Convolution;
 use super::direct::FILTERS;
+use super::staged::LARGEST;
 use crate::cpu::epilogue::Epilogue;
 use crate::cpu::lanewise::per_task;
 use crate::cpu::pixels::Weights;
@@ -65,6 +66,7 @@ impl<'a> Phases<'a> {
         } else {
             // Turning the weights must cost less than adding the patches back.
             batch * window.outputs() >= 4 * output_channels / groups
+                && (count == 1 || batch * input_channels * window.inputs() <= LARGEST)
                 && all.iter().any(|phase| phase.turned.suits_staging())
         };
         (is_thrifty && pays).then_some(Self { convolution, all })

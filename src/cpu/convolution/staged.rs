@@ -5,6 +5,7 @@
 use super::Convolution;
 use crate::cpu::epilogue::Epilogue;
 use crate::cpu::gemm::product::Panel;
+use crate::cpu::lanewise::per_task;
 use crate::cpu::pixels::{Pixels, Weights};
 use crate::cpu::strided::{Block, transpose, transpose_each};
 use crate::cpu::tasks::pieces;
@@ -14,6 +15,9 @@ use crate::cpu::window::Axis;
 use crate::error::Result;
 use crate::memory::Scratch;
 use crate::memory::derived::Origin;
+
+/// The most elements that are worth copying at once. Beyond that, the general method takes far less scratch.
+pub const LARGEST: usize = 1 << 23;
 
 /// The forward pass, a few images at a time so that the copies stay in cache.
 pub struct Staged {
@@ -25,9 +29,8 @@ pub struct Staged {
 impl Staged {
     /// The plan for a convolution that is not empty, unless one image would take too much scratch.
     pub fn new(whole: Pixels) -> Option<Self> {
-        /// About how many inputs and outputs a round has, and the most that it may.
+        /// About how many inputs and outputs a round has.
         const ROUND: usize = 1 << 19;
-        const LARGEST: usize = 1 << 23;
         /// Fewer pixels than this don't make up for fetching the weights again.
         const LEAST_PIXELS: usize = 384;
         let (inputs, outputs) = image_lens(&whole);
@@ -102,23 +105,20 @@ pub struct Padded<T: Real> {
     elements: Scratch<usize>,
 }
 
-fn padded_len(axis: &Axis) -> usize {
-    (axis.input + axis.pad).max((axis.output - 1) * axis.stride + axis.span())
+/// Whether a [`Padded`] copy would be near the size of the input, and not too large.
+pub fn can_pad(convolution: &Convolution) -> bool {
+    let Convolution { batch, input_channels, window, .. } = *convolution;
+    let plane = window.0.iter().map(Axis::padded).fold(1, usize::saturating_mul);
+    plane / 4 <= window.inputs() && plane.saturating_mul(batch * input_channels) <= LARGEST
 }
 
 impl<T: Real> Padded<T> {
-    /// Whether the padding leaves the copy near the size of the input.
-    pub fn is_compact(convolution: &Convolution) -> bool {
-        let window = convolution.window;
-        window.0.iter().map(padded_len).fold(1, usize::saturating_mul) / 4 <= window.inputs()
-    }
-
     pub fn new(convolution: &Convolution, input: &[T]) -> Result<Self> {
         let Convolution { batch, groups, input_channels: channels, window, .. } = *convolution;
-        let ([depth, height, width], [deep, high, wide]) = (window.0, window.0.each_ref().map(padded_len));
+        let ([depth, height, width], [deep, high, wide]) = (window.0, window.0.each_ref().map(Axis::padded));
         let (line_len, steps) = (wide * channels, [high * wide * channels, wide * channels, channels]);
         let mut values = Scratch::new(batch * deep * steps[0])?;
-        let together = (1usize << 14).div_ceil(line_len);
+        let together = per_task(line_len);
         threads::for_each_chunk(&mut values, together * line_len, |task, lines| {
             for (line, values) in (task * together..).zip(lines.chunks_mut(line_len)) {
                 let (image, z, y) = (line / high / deep, line / high % deep, line % high);

@@ -19,6 +19,7 @@ use self::tile::Tiles;
 use super::disjoint::Disjoint;
 use super::epilogue::Epilogue;
 use super::gemm::kernel::{TILE_ROWS, tile_columns};
+use super::lanewise::per_task;
 use super::tasks::{self, Crew, pieces, share};
 use super::threads;
 use super::vector::{Real, lanes};
@@ -80,24 +81,22 @@ impl Pixels {
     fn with_joined_taps(&self) -> Option<Window> {
         let Window([depth, height, width]) = self.window;
         let applies = self.kind == Kind::Dense && self.groups == 1 && self.input_channels < 16;
-        (applies && width.dilation == 1 && width.kernel > width.pad.max(1)).then(|| {
-            Window([depth, height, Axis { input: width.input + 2 * width.pad, kernel: 1, pad: 0, ..width }])
-        })
+        (applies && width.dilation == 1 && width.kernel > width.pad.max(1))
+            .then(|| Window([depth, height, Axis { input: width.padded(), kernel: 1, pad: 0, ..width }]))
     }
 
     fn padded_len(&self) -> usize {
-        let joined = self.with_joined_taps().filter(|_| self.window.0[2].pad > 0);
+        let joined = self.with_joined_taps().filter(|joined| joined.0[2].input > self.window.0[2].input);
         joined.map_or(0, |window| window.inputs().saturating_mul(self.batch * self.input_channels))
     }
 
     fn pad<T: Real>(&self, input: &[T], padded: &mut [T]) {
-        let Axis { input: width, pad, .. } = self.window.0[2];
-        let (len, margin) = (width * self.input_channels, pad * self.input_channels);
-        let together = (1usize << 14).div_ceil(len);
-        threads::for_each_chunk(padded, together * (len + 2 * margin), |task, rows| {
-            for (row, source) in
-                rows.chunks_mut(len + 2 * margin).zip(input.chunks(len).skip(task * together))
-            {
+        let width = self.window.0[2];
+        let [len, margin, whole] =
+            [width.input, width.pad, width.padded()].map(|pixels| pixels.saturating_mul(self.input_channels));
+        let together = per_task(whole);
+        threads::for_each_chunk(padded, together * whole, |task, rows| {
+            for (row, source) in rows.chunks_mut(whole).zip(input.chunks(len).skip(task * together)) {
                 row[..margin].fill(T::ZERO);
                 row[margin..][..len].copy_from_slice(source);
                 row[margin + len..].fill(T::ZERO);

@@ -39,12 +39,16 @@ impl Batch {
     }
 
     pub fn with_room(self, room: usize) -> Self {
-        Self { room, workspace: self.workspace.saturating_add(room.saturating_mul(size_of::<f64>())), ..self }
+        Self { room, ..self }
     }
 
     /// With the room to solve for this many unknowns in all.
-    pub fn solving_for(self, unknowns: usize) -> Self {
-        let room = triangular::room(self.rows, unknowns.checked_div(self.count * self.rows).unwrap_or(0));
+    pub fn solving_for(self, unknowns: usize, any_column_major: bool) -> Self {
+        let room = triangular::room(
+            self.rows,
+            unknowns.checked_div(self.count * self.rows).unwrap_or(0),
+            any_column_major,
+        );
         self.with_room(room)
     }
 
@@ -65,7 +69,8 @@ impl Batch {
         let group = (TASK / side.saturating_mul(self.rows * self.columns).max(1)).max(1);
         let tasks = self.count.div_ceil(group);
         let workers = tasks.min(threads::count());
-        let workspaces = heap::try_collect((0..workers).map(|_| Scratch::<u8>::new(self.workspace)))?;
+        let bytes = self.room.saturating_mul(size_of::<f64>()).saturating_add(self.workspace);
+        let workspaces = heap::try_collect((0..workers).map(|_| Scratch::<u8>::new(bytes)))?;
         let (workspaces, first_failure) = (Lock::new(workspaces), Lock::new(None::<(usize, Failure)>));
 
         let groups = (0..tasks).map(|task| {

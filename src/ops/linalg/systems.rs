@@ -49,7 +49,7 @@ enum Inverse {
 
 impl Inverse {
     fn run(self, call: &mut Call, layout: [usize; 3]) -> Result<()> {
-        let batch = Batch::new(layout, Some(Method::Lu)).solving_for(call.outputs[0].size());
+        let batch = Batch::new(layout, Some(Method::Lu)).solving_for(call.outputs[0].size(), true);
         batch.run(call, &|inputs, outputs, workspace| {
             match solve(&batch, inputs[0], None, outputs[0], workspace) {
                 Err(_) if self == Self::ZeroIfSingular => outputs[0].fill(0.0),
@@ -201,7 +201,7 @@ impl Operator for Solve {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        let batch = Batch::of(call, Some(Method::Lu)).solving_for(call.outputs[0].size());
+        let batch = Batch::of(call, Some(Method::Lu)).solving_for(call.outputs[0].size(), true);
         batch.run(call, &|inputs, outputs, workspace| {
             solve(&batch, inputs[0], Some(inputs[1]), outputs[0], workspace)
         })
@@ -249,7 +249,7 @@ impl Operator for TensorSolve {
         call.in_float64(|call| {
             let ([a, b], x) = (*leading(&mut call.inputs), call.outputs[0].data_mut());
             let (a, n) = (permuted(a, &self.order(a.shape.rank())?)?, b.size());
-            let batch = Batch::new([1, n, n], Some(Method::Lu)).solving_for(n);
+            let batch = Batch::new([1, n, n], Some(Method::Lu)).solving_for(n, true);
             batch.run_on(&[&a, b.data()], [x].into_iter().collect(), &|inputs, outputs, workspace| {
                 solve(&batch, inputs[0], Some(inputs[1]), outputs[0], workspace)
             })

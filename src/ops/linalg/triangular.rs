@@ -39,13 +39,17 @@ pub struct Triangle {
 }
 
 impl Triangle {
+    /// Dividing from the right is dividing the transposes from the left.
+    fn is_flipped(self) -> bool {
+        self.transposed != self.on_right
+    }
+
     /// What to solve with, to divide by this triangle of `a`.
     fn of(self, a: &[f64], n: usize) -> Outcome<Triangular> {
         if a.iter().step_by(n + 1).any(|&pivot| pivot == 0.0) {
             return Err(Failure::Singular);
         }
-        // Dividing from the right is dividing the transposes from the left.
-        let is_flipped = self.transposed != self.on_right;
+        let is_flipped = self.is_flipped();
         Ok(Triangular { is_column_major: is_flipped, is_lower: self.lower != is_flipped, is_unit: false })
     }
 }
@@ -115,7 +119,7 @@ impl Operator for Division {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        let batch = Batch::of(call, None).solving_for(call.outputs[0].size());
+        let batch = Batch::of(call, None).solving_for(call.outputs[0].size(), self.triangle.is_flipped());
         batch.run(call, &|inputs, outputs, mut workspace| {
             let (triangle, room) =
                 (self.triangle.of(inputs[0], batch.rows)?, own_room(&mut workspace, batch.room));
@@ -177,7 +181,7 @@ impl Operator for CholeskyInverse {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        let batch = Batch::of(call, None).solving_for(call.outputs[0].size());
+        let batch = Batch::of(call, None).solving_for(call.outputs[0].size(), true);
         batch.run(call, &|inputs, outputs, mut workspace| {
             let (x, n) = (&mut *outputs[0], batch.rows);
             x.fill(0.0);

@@ -114,9 +114,10 @@ impl Operator for Choice {
         let stream = Stream::next(call.device)?;
         let mut fill = |pick: &(dyn Fn(u64) -> usize + Sync)| {
             Stream::batches(output, &|start, len, bytes| {
-                let picks = &mut [0; BATCH][..len];
-                picks.iter_mut().zip(start..).for_each(|(to, at)| *to = pick(stream.double_word(at)) as i64);
-                store(picks, DType::Int64, bytes);
+                let words = &mut [0; BATCH][..len];
+                stream.double_words(start, words);
+                words.iter_mut().for_each(|word| *word = pick(*word) as u64);
+                store::<i64>(bytemuck::cast_slice(words), DType::Int64, bytes);
             });
         };
         match weights {

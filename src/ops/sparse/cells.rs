@@ -76,10 +76,16 @@ pub fn map_first(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
     map(kernel, inputs, first.format(), first.entries()?.keys)
 }
 
+/// The keys that any of the arrays has. There is at least one.
+fn union(arrays: &[Array]) -> Result<Keys> {
+    match arrays.split_at(arrays.len() / 2) {
+        ([], only) => Ok(only[0].entries()?.keys),
+        (first, rest) => merged_keys(&union(first)?, &union(rest)?),
+    }
+}
+
 pub fn map_union(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
-    let merge = |keys: Keys, input: &Array| merged_keys(&keys, &input.entries()?.keys);
-    let keys = inputs[1..].iter().try_fold(inputs[0].entries()?.keys, merge)?;
-    map(kernel, inputs, inputs[0].format(), keys)
+    map(kernel, inputs, inputs[0].format(), union(inputs)?)
 }
 
 /// Whether a reduction of a matrix takes each of its axes.
