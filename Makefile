@@ -21,7 +21,7 @@ KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
 .PHONY: ptx check-ptx check-cuda-headers release debug demo test test-models sweep soak fuzz bench lint format headers docs
 .PHONY: install wheel test-install test-simulated-gpu test-gpu gpu-bundle
-.PHONY: test-wide-vectors test-neon test-ecosystem ecosystem-packages
+.PHONY: test-wide-vectors test-avx512 test-neon test-ecosystem ecosystem-packages
 .DELETE_ON_ERROR:
 
 release:
@@ -100,6 +100,11 @@ test-simulated-gpu: debug $(VENV)/.test
 # The kernels with AVX-512's tiles, on a processor that lacks it.
 test-wide-vectors:
 	MXKEEL_CPU_ISA=portable cargo test --locked --lib --features wide-vectors cpu:: -- --skip every_instruction_set
+
+# The same with its very instructions, emulated. It takes half an hour, and ctests/with-avx512 says what it needs.
+test-avx512:
+	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=ctests/with-avx512 \
+	cargo test --locked --lib cpu:: -- --skip every_instruction_set --skip cpu::threads --skip thread_count
 
 # Needs Rust's aarch64-unknown-linux-gnu target, and Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
 test-neon:
