@@ -73,6 +73,8 @@ class Contender:
 def shown(seconds: float) -> str:
     if math.isnan(seconds):
         return ""
+    if seconds >= 1:
+        return f"{seconds:.3g} s"
     return f"{seconds * 1e6:.3g} us" if seconds < 0.9995e-3 else f"{seconds * 1e3:.4g} ms"
 
 
