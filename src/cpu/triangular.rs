@@ -94,7 +94,7 @@ pub fn solve(
 #[inline(always)]
 fn substitute<T: Real, V: Vector<T>>(matrix: &[T], n: usize, triangle: Triangular, panels: &mut [T]) {
     let (down, across) = if triangle.is_column_major { (1, n) } else { (n, 1) };
-    let (at, width) = (|row: usize, column: usize| row * down + column * across, V::LANES * V::REGISTERS / 8);
+    let (at, width) = (|row: usize, column: usize| row * down + column * across, tile_columns::<T>());
     let mut sums = [T::ZERO; TILE_ROWS * SIDES];
     for tile in pieces(0..n, TILE_ROWS) {
         let (rows, solved) = if triangle.is_lower {

@@ -45,6 +45,9 @@ impl<'a> Phases<'a> {
         let Convolution { batch, groups, input_channels, output_channels, window } = *convolution;
         let [depth, height, width] = window.0;
         let count = depth.stride.saturating_mul(height.stride).saturating_mul(width.stride);
+        if count > MOST_PHASES {
+            return None;
+        }
         let phase = |index: usize| {
             let axes = [
                 phase_of(depth, index / width.stride / height.stride)?,
@@ -56,7 +59,7 @@ impl<'a> Phases<'a> {
             let turned = Convolution { batch, groups, input_channels, output_channels, window };
             Some(Phase { turned, last_taps: axes.map(|axis| axis.1) })
         };
-        let all: Vec<_> = (0..(count <= MOST_PHASES).then_some(count)?).map(phase).collect::<Option<_>>()?;
+        let all: Vec<_> = (0..count).map(phase).collect::<Option<_>>()?;
         // The first phase has the most positions. Each of them is a sum over all its taps, even those in the padding.
         let is_thrifty = all[0].turned.window.outputs() / 2 <= window.outputs();
         let pays = if convolution.depthwise().is_some() {

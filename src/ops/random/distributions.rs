@@ -1,13 +1,12 @@
 //! The classic draws: `_random_*` and `_random_*_like`, whose parameters are scalars, and `_sample_*`, whose
 //! parameters are arrays.
 
-use super::generator::{BATCH, below};
+use super::generator::below;
 use super::laws::Domain::{self, Any, NotNegative, Positive, Probability};
 use super::laws::{Law, pair};
 use super::{Stream, gpu};
 use crate::device::Device;
 use crate::ops::creation::state_shape;
-use crate::ops::elementwise::store;
 use crate::ops::prelude::*;
 
 pub const OPEN_SHAPE: &str = "Shape(tuple), optional, default=None";
@@ -226,14 +225,9 @@ impl Operator for Draw {
             Source::Integers(low, high) if call.device.is_gpu() => {
                 gpu::integers(stream, low, high.abs_diff(low), output)?
             }
-            Source::Integers(low, high) => Stream::batches(output, &|start, len, bytes| {
-                let words = &mut [0; BATCH][..len];
-                stream.double_words(start, words);
-                words
-                    .iter_mut()
-                    .for_each(|word| *word = below(*word, high.abs_diff(low)).wrapping_add_signed(low));
-                store::<i64>(bytemuck::cast_slice(words), dtype, bytes);
-            }),
+            Source::Integers(low, high) => {
+                stream.integers(output, |word| low.wrapping_add_unsigned(below(word, high.abs_diff(low))))
+            }
         }
         Ok(())
     }

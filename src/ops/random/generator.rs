@@ -185,6 +185,17 @@ impl Stream {
         });
     }
 
+    /// Fills `output` with the whole number that `pick` makes of each double word.
+    pub fn integers(self, output: &mut TensorMut, pick: impl Fn(u64) -> i64 + Sync) {
+        let dtype = output.dtype;
+        Self::batches(output, &|start, len, bytes| {
+            let values = &mut [0i64; BATCH][..len];
+            self.double_words(start, bytemuck::cast_slice_mut(values));
+            values.iter_mut().for_each(|value| *value = pick(value.cast_unsigned()));
+            store(values, dtype, bytes);
+        });
+    }
+
     /// Fills a floating-point `output` from `low` up to but excluding `high`. It works on any device.
     pub fn uniform(self, low: f64, high: f64, output: &mut TensorMut) -> Result<()> {
         self.fill_alike(Standard::Uniform, [low, high], output)

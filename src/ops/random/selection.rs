@@ -11,7 +11,7 @@ use super::laws::Domain;
 use crate::cpu::threads;
 use crate::device::Device;
 use crate::memory::heap;
-use crate::ops::elementwise::{Elements, store};
+use crate::ops::elementwise::Elements;
 use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
@@ -112,14 +112,8 @@ impl Operator for Choice {
             return Ok(());
         }
         let stream = Stream::next(call.device)?;
-        let mut fill = |pick: &(dyn Fn(u64) -> usize + Sync)| {
-            Stream::batches(output, &|start, len, bytes| {
-                let words = &mut [0; BATCH][..len];
-                stream.double_words(start, words);
-                words.iter_mut().for_each(|word| *word = pick(*word) as u64);
-                store::<i64>(bytemuck::cast_slice(words), DType::Int64, bytes);
-            });
-        };
+        let mut fill =
+            |pick: &(dyn Fn(u64) -> usize + Sync)| stream.integers(output, |word| pick(word) as i64);
         match weights {
             None if self.replace => fill(&|word| below(word, population as u64) as usize),
             Some(mut bounds) if self.replace => {
