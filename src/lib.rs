@@ -31,6 +31,7 @@ mod profiler;
 mod runners;
 mod shape;
 mod sync;
+mod sys;
 
 /// The version of MXNet whose API and file formats the library has.
 const MXNET_VERSION: i32 = 10901;

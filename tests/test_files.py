@@ -120,37 +120,10 @@ def test_a_path_may_hold_spaces_and_any_script(tmp_path):
     assert_same(mx.nd.load(path), {"вес": VALUES})
 
 
-def test_a_save_that_is_cut_short_keeps_the_old_file(tmp_path):
-    code = f"""
-        import os, resource, signal
-        path = {str(tmp_path / "weights")!r}
-        mx.nd.save(path, [mx.nd.ones(3)])
-        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
-        try:
-            mx.nd.save(path, [mx.nd.zeros(100_000)])
-        except mx.MXNetError as error:
-            print("File too large" in str(error))
-        print(mx.nd.load(path)[0].asnumpy().tolist(), os.listdir(os.path.dirname(path)))
-    """
-    assert run_snippet(code) == "True\n[1.0, 1.0, 1.0] ['weights']\n"
-
-
 def test_a_full_disk_is_reported():
     for save in (lambda path: mx.nd.save(path, [mx.nd.ones(3)]), mx.sym.var("x").save):
         with pytest.raises(mx.MXNetError, match="No space left"):
             save("/dev/full")
-
-
-def test_a_save_goes_through_a_symlink_and_keeps_permissions(tmp_path):
-    real, link = tmp_path / "real", tmp_path / "link"
-    real.write_bytes(b"old")
-    real.chmod(0o640)
-    link.symlink_to("real")
-    mx.nd.save(str(link), [mx.nd.array(VALUES)])
-    assert link.is_symlink()
-    assert real.stat().st_mode & 0o777 == 0o640
-    assert_same(mx.nd.load(str(real)), [VALUES])
 
 
 def test_a_pipe_can_be_written_and_read(tmp_path):

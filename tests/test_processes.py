@@ -1,21 +1,13 @@
 """DataLoader workers, shared memory, fork and exit."""
 
 import os
-import shutil
-import subprocess
 
 import pytest
 
-from harness.process import run_snippet
+from harness.process import can_mount, run_snippet, with_mounts
 
 # Runs a command with a /dev/shm of its own, which the rest of the machine doesn't see.
-MOUNT = 'mount -t tmpfs -o size=1m tmpfs /dev/shm && exec "$@"'
-WITH_SMALL_SHM = ["unshare", "--map-root-user", "--mount", "sh", "-c", MOUNT, "sh"]
-
-
-def can_mount():
-    command = [*WITH_SMALL_SHM, "true"]
-    return shutil.which("unshare") and not subprocess.run(command, capture_output=True).returncode
+WITH_SMALL_SHM = with_mounts("mount -t tmpfs -o size=1m tmpfs /dev/shm")
 
 
 def test_workers_deliver_batches_and_leave_nothing_behind():

@@ -4,7 +4,7 @@
 use std::fmt;
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
@@ -57,7 +57,7 @@ impl Event {
     }
 
     /// `number` is unique in the file.
-    fn write(&self, out: &mut impl Write, process: u32, number: u64) -> io::Result<()> {
+    fn write(&self, out: &mut dyn Write, process: u32, number: u64) -> io::Result<()> {
         let (category, name) = (Escaped(self.category.as_str()), Escaped(self.name.as_str()));
         let mut line = |name: &dyn fmt::Display, phase: char, time: Duration, rest: fmt::Arguments| {
             let (time, thread) = (Microseconds(time), self.thread);
@@ -102,12 +102,19 @@ impl fmt::Display for MemoryName {
     }
 }
 
+struct TraceFile {
+    file: File,
+    /// Where the next event goes.
+    end: u64,
+    /// What follows that place.
+    trailer: String,
+}
+
 pub struct Trace {
     waiting: Vec<Event>,
     dropped: u64,
     written: u64,
-    /// The open file, and where its next event goes.
-    file: Option<(File, u64)>,
+    file: Option<TraceFile>,
     last_attempt: Duration,
     /// Which process of a line of forks the events and the file belong to.
     owner: Option<u32>,
@@ -161,45 +168,60 @@ impl Trace {
         }
         let outcome = with_write_signals_blocked(|| self.append(path));
         self.last_attempt = now();
-        outcome.map_err(|error| files::failure("write", path, error))
+        outcome
     }
 
-    fn append(&mut self, path: &Path) -> io::Result<()> {
+    /// If it fails, the file is as it was.
+    fn append(&mut self, path: &Path) -> Result<()> {
+        let failed = |error| files::failure("write", path, error);
+        let dropped = self.dropped;
+        let trailer =
+            format!("\n], \"displayTimeUnit\": \"ms\", \"otherData\": {{\"dropped_events\": {dropped}}}}}\n");
         // Opening a pipe must not wait, since every thread that records waits for this one.
-        let open = || {
-            OpenOptions::new()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .custom_flags(libc::O_NONBLOCK)
-                .open(path)
+        let open =
+            || OpenOptions::new().write(true).custom_flags(libc::O_NONBLOCK).open(path).map_err(failed);
+        let write_at = |file: &File, start| {
+            let mut out = BufWriter::new(file);
+            out.seek(SeekFrom::Start(start))?;
+            self.print(&mut out, start == 0, &trailer)?;
+            out.stream_position()
         };
-        let (file, end) = match &mut self.file {
-            Some(file) => file,
-            empty => empty.insert((open()?, 0)),
+        let (file, length) = match &self.file {
+            Some(old) => {
+                let length = write_at(&old.file, old.end).inspect_err(|_| {
+                    _ = old.file.set_len(old.end + old.trailer.len() as u64);
+                    _ = old.file.write_all_at(old.trailer.as_bytes(), old.end);
+                });
+                (None, length.map_err(failed)?)
+            }
+            None => {
+                let is_stream = files::is_stream(path);
+                if !is_stream {
+                    files::save_with(path, &|out| self.print(out, true, &trailer).map_err(failed))?;
+                }
+                let mut file = open()?;
+                let length = if is_stream { write_at(&file, 0) } else { file.seek(SeekFrom::End(0)) };
+                (Some(file), length.map_err(failed)?)
+            }
         };
-        let (mut out, process) = (BufWriter::new(&*file), std::process::id());
-        out.seek(SeekFrom::Start(*end))?;
-        if *end == 0 {
+        let end = length.saturating_sub(trailer.len() as u64);
+        self.file =
+            file.or(self.file.take().map(|old| old.file)).map(|file| TraceFile { file, end, trailer });
+        self.written += std::mem::take(&mut self.waiting).len() as u64;
+        Ok(())
+    }
+
+    fn print(&self, out: &mut dyn Write, is_first: bool, trailer: &str) -> io::Result<()> {
+        let process = std::process::id();
+        if is_first {
             writeln!(out, "{{\"traceEvents\": [")?;
             write!(
                 out,
                 r#"{{"name": "process_name", "ph": "M", "pid": {process}, "args": {{"name": "mxkeel"}}}}"#
             )?;
         }
-        self.waiting
-            .iter()
-            .zip(self.written..)
-            .try_for_each(|(event, number)| event.write(&mut out, process, number))?;
-        let new_end = out.stream_position()?;
-        writeln!(
-            out,
-            "\n], \"displayTimeUnit\": \"ms\", \"otherData\": {{\"dropped_events\": {}}}}}",
-            self.dropped
-        )?;
-        out.flush()?;
-        (*end, self.written) = (new_end, self.written + self.waiting.len() as u64);
-        self.waiting = Vec::new();
-        Ok(())
+        let mut events = self.waiting.iter().zip(self.written..);
+        events.try_for_each(|(event, number)| event.write(out, process, number))?;
+        out.write_all(trailer.as_bytes())
     }
 }

@@ -1,6 +1,7 @@
 """Runs a snippet on the library under test in a process of its own."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -33,3 +34,13 @@ def run_snippet(code, *, environment=None, status=0, quiet=True, launcher=()):
     assert finished.returncode == status, f"status {finished.returncode}, not {status}:\n{output}"
     assert not (quiet and finished.stderr), f"the process was not quiet:\n{output}"
     return finished.stdout
+
+
+def with_mounts(commands):
+    """A launcher that first runs shell `commands`, whose mounts no other process sees."""
+    return ["unshare", "--map-root-user", "--mount", "sh", "-c", f'{commands} && exec "$@"', "sh"]
+
+
+def can_mount():
+    command = [*with_mounts("mount -t tmpfs tmpfs /dev/shm"), "true"]
+    return shutil.which("unshare") and not subprocess.run(command, capture_output=True).returncode

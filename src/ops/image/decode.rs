@@ -2,7 +2,7 @@
 
 use crate::device::Device;
 use crate::error::quoted;
-use crate::files;
+use crate::files::{self, OpenFile};
 use crate::image::Encoded;
 use crate::ops::prelude::*;
 use crate::sync::Lock;
@@ -58,11 +58,13 @@ struct Decode {
 
 impl Decode {
     fn new(flag: i32, to_rgb: bool, filename: Option<String>) -> Result<Self> {
-        ensure!(matches!(flag, 0 | 1 | 128 | 129), "flag is {flag}, but must be 0 (grey) or 1 (colour)");
-        let channels = if flag % 2 == 0 { 1 } else { 3 };
+        // These are OpenCV's flags. With 4 or 8 it keeps the file's colours, and it ignores the other bits.
+        let has_color = flag > 0 && flag & (1 | 4 | 8) != 0;
+        ensure!(has_color || matches!(flag, 0 | 128), "flag is {flag}, but must be 0 (grey) or 1 (colour)");
+        let channels = if has_color { 3 } else { 1 };
         Ok(Self {
             channels,
-            is_upright: flag < 128,
+            is_upright: flag & 128 == 0,
             is_reversed: !to_rgb,
             filename,
             contents: Lock::default(),
@@ -108,7 +110,8 @@ impl Operator for Decode {
 
     fn measure(&self, inputs: &[Tensor], shapes: &mut Shapes) -> Result<()> {
         if let Some(name) = &self.filename {
-            let contents = files::local_path(name.as_bytes()).and_then(files::read_all);
+            let contents =
+                files::local_path(name.as_bytes()).and_then(OpenFile::open).and_then(OpenFile::read_all);
             self.contents.replace(contents.map_err(|error| error.during("filename"))?);
         }
         self.with_image(inputs, |image| {

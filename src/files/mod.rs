@@ -1,13 +1,17 @@
-//! Reading and writing users' files. A save replaces the old file only once the new one is whole.
+//! Reading and writing users' files.
+
+mod lock;
+mod save;
 
 use std::ffi::OsStr;
 use std::fmt;
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
+use std::fs::{self, File};
+use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub use save::{Sink, save, save_with};
 
 use crate::error::{Error, Kind, Result, quoted};
 use crate::fork;
@@ -35,41 +39,21 @@ pub fn failure(verb: &str, path: &Path, error: io::Error) -> Error {
     Error::new(Kind::Io, format!("can't {verb} {}: {error}", shown(path)))
 }
 
-/// A file whose reads and writes let a fork happen, since on a pipe they may wait for the child.
-pub struct Patient(File);
-
-impl Read for Patient {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        fork::outside(|| self.0.read(buffer))
-    }
+/// Whether there is something other than a regular file at `path`, such as a pipe or a device.
+pub fn is_stream(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|metadata| !metadata.is_file())
 }
 
-impl Write for Patient {
-    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        fork::outside(|| self.0.write(buffer))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+/// Opens a file that [`save`] leaves alone until it is closed, and gives its length unless it is a pipe or a device.
+pub fn open(path: &Path) -> Result<(BufReader<OpenFile>, Option<u64>)> {
+    let file = OpenFile::between_saves(path)?;
+    let length = file.length;
+    Ok((BufReader::new(file), length))
 }
 
-/// Opens a file, and gives its length unless it is a pipe or a device.
-pub fn open(path: &Path) -> Result<(BufReader<Patient>, Option<u64>)> {
-    OpenFile::open(path).map(|opened| (BufReader::new(Patient(opened.file)), opened.length))
-}
-
+/// The bytes of one [`save`], even if another is under way.
 pub fn read_all(path: &Path) -> Result<Vec<u8>> {
-    const PIECE: usize = 1 << 16;
-    let (mut reader, length) = open(path)?;
-    let mut bytes = heap::with_capacity(length.unwrap_or(0) as usize + PIECE)?;
-    loop {
-        heap::reserve(&mut bytes, PIECE)?;
-        let count = reader.by_ref().take(PIECE as u64).read_to_end(&mut bytes);
-        if count.map_err(|error| failure("read", path, error))? == 0 {
-            return Ok(bytes);
-        }
-    }
+    OpenFile::between_saves(path)?.read_all()
 }
 
 /// The path itself, or if it is a folder the files in it that are not hidden, in the order of their names.
@@ -79,7 +63,8 @@ pub fn within(path: &Path) -> Result<Vec<PathBuf>> {
     }
     let failed = |error| failure("list", path, error);
     let entries = fs::read_dir(path).map_err(failed)?;
-    let mut paths = heap::try_collect(entries.map(|entry| entry.map(|entry| entry.path()).map_err(failed)))?;
+    let paths = entries.map(|entry| heap::check().and(entry.map(|entry| entry.path()).map_err(failed)));
+    let mut paths = heap::try_collect(paths)?;
     paths.retain(|path| {
         !path.is_dir() && path.file_name().is_some_and(|name| !name.as_bytes().starts_with(b"."))
     });
@@ -87,7 +72,7 @@ pub fn within(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// A file that stays open between calls. It prints as its name.
+/// An open file. It prints as its name.
 ///
 /// A regular file is read and written at given positions, so threads and forked children don't disturb each other,
 /// and a lock may be held meanwhile. A pipe or a device is taken in order, and lets a fork happen.
@@ -103,17 +88,49 @@ impl OpenFile {
         Self::new(path, "open", |path| File::open(path))
     }
 
+    /// Refuses a pipe without waiting for its writer, so a lock may be held meanwhile.
+    pub fn open_regular(path: &Path) -> Result<Self> {
+        let is_refused = is_stream(path) && !path.is_dir();
+        ensure!(!is_refused, "{} is a pipe or a device, but must be a regular file", shown(path));
+        Self::open(path)
+    }
+
     pub fn create(path: &Path) -> Result<Self> {
         Self::new(path, "write", |path| File::create(path))
     }
 
+    fn between_saves(path: &Path) -> Result<Self> {
+        if is_stream(path) {
+            return Self::open(path);
+        }
+        Self::new(path, "open", |path| File::open(path).inspect(lock::for_loading))
+    }
+
     fn new(path: &Path, verb: &str, open: fn(&Path) -> io::Result<File>) -> Result<Self> {
-        let file = fork::outside(|| open(path)).map_err(|error| failure(verb, path, error))?;
+        let file = if is_stream(path) { fork::outside(|| open(path)) } else { open(path) };
+        let file = file.map_err(|error| failure(verb, path, error))?;
         let metadata = file.metadata().map_err(|error| failure(verb, path, error))?;
         if metadata.is_dir() {
             return Err(failure(verb, path, ErrorKind::IsADirectory.into()));
         }
         Ok(Self { file, path: path.to_owned(), length: metadata.is_file().then_some(metadata.len()) })
+    }
+
+    /// Lets a fork happen during `work` on a pipe, which may wait for the child.
+    fn waiting<T>(&self, work: impl FnOnce(&File) -> T) -> T {
+        if self.length.is_some() { work(&self.file) } else { fork::outside(|| work(&self.file)) }
+    }
+
+    pub fn read_all(mut self) -> Result<Vec<u8>> {
+        const PIECE: usize = 1 << 16;
+        let mut bytes = heap::with_capacity(self.length.unwrap_or(0) as usize + PIECE)?;
+        loop {
+            heap::reserve(&mut bytes, PIECE)?;
+            let count = self.by_ref().take(PIECE as u64).read_to_end(&mut bytes);
+            if count.map_err(|error| failure("read", &self.path, error))? == 0 {
+                return Ok(bytes);
+            }
+        }
     }
 
     /// False if the file is known to have fewer bytes. It may have grown since it was opened.
@@ -158,85 +175,25 @@ impl OpenFile {
     }
 }
 
+impl Read for OpenFile {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.waiting(|mut file| file.read(buffer))
+    }
+}
+
+impl Write for &OpenFile {
+    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
+        self.waiting(|mut file| file.write(buffer))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 impl fmt::Display for OpenFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&shown(&self.path))
-    }
-}
-
-/// Where [`save`] sends its bytes.
-pub type Sink<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
-
-/// Writes what `produce` gives to `path`. If that fails, a regular file that was there is unchanged.
-pub fn save(path: &Path, produce: impl FnOnce(Sink) -> Result<()>) -> Result<()> {
-    let failed = |error| failure("write", path, error);
-    let write = |file: File| {
-        let mut writer = BufWriter::new(Patient(file));
-        produce(&mut |bytes| writer.write_all(bytes).map_err(failed))?;
-        writer.into_inner().map_err(|error| failed(error.into_error()))
-    };
-    with_write_signals_blocked(|| {
-        let Some((draft, file)) = Draft::beside(path).map_err(failed)? else {
-            return write(fork::outside(|| File::create(path)).map_err(failed)?).map(drop);
-        };
-        let Patient(file) = write(file)?;
-        // Some file systems report a full disk only now.
-        fork::outside(|| file.sync_data()).map_err(failed)?;
-        fs::rename(&draft.path, &draft.destination).map_err(failed)
-    })
-}
-
-/// A new file that is renamed to its destination once it is whole, and otherwise removed.
-struct Draft {
-    path: PathBuf,
-    destination: PathBuf,
-}
-
-impl Draft {
-    /// Gives nothing if `path` must be written in place: it is a pipe or a device, or its folder is read-only.
-    fn beside(path: &Path) -> io::Result<Option<(Self, File)>> {
-        static DRAFTS: AtomicU64 = AtomicU64::new(0);
-        let old = fs::metadata(path).ok();
-        if old.as_ref().is_some_and(|old| !old.is_file()) {
-            return Ok(None);
-        }
-        if old.is_some() {
-            // Renaming over a file would get around its permissions.
-            OpenOptions::new().append(true).open(path)?;
-        }
-        let mut destination = path.to_owned();
-        for _ in 0..40 {
-            // A link in /proc names an open file, which the caller expects to receive the bytes.
-            if destination.starts_with("/proc") || destination.starts_with("/dev/fd") {
-                return Ok(None);
-            }
-            let Ok(target) = fs::read_link(&destination) else { break };
-            destination = destination.with_file_name("").join(target);
-        }
-        let (path, file) = loop {
-            let name = format!(".mxkeel-{}-{}.tmp", std::process::id(), DRAFTS.fetch_add(1, Relaxed));
-            let path = destination.with_file_name(name);
-            match File::create_new(&path) {
-                Ok(file) => break (path, file),
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                Err(error) if error.kind() == ErrorKind::PermissionDenied && old.is_some() => {
-                    return Ok(None);
-                }
-                Err(error) => return Err(error),
-            }
-        };
-        let draft = Self { path, destination };
-        if let Some(old) = old {
-            // Not every file system has permissions.
-            _ = file.set_permissions(old.permissions());
-        }
-        Ok(Some((draft, file)))
-    }
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        _ = fs::remove_file(&self.path);
     }
 }
 
@@ -248,6 +205,7 @@ pub fn recognize(start: &[u8]) -> Option<&'static str> {
         _ if text.starts_with(b"version https://git-lfs") => {
             "a Git LFS pointer; run `git lfs pull` to get the real file"
         }
+        _ if text.starts_with(save::UNFINISHED) => "left by a save that was interrupted",
         [b'<', ..] => "an HTML or XML page; the download probably failed",
         [b'P', b'K', 3, 4, ..] => "a zip archive; unpack it first",
         [0x1F, 0x8B, ..] => "a gzip archive; unpack it first",

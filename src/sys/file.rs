@@ -1,0 +1,74 @@
+//! Reserving space, exchanging names, and locks on single bytes.
+
+use std::ffi::{CString, c_int};
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// Repeats a call that a signal interrupts.
+fn retrying(mut call: impl FnMut() -> c_int) -> io::Result<()> {
+    while call() == -1 {
+        let error = io::Error::last_os_error();
+        if error.kind() != ErrorKind::Interrupted {
+            return Err(error);
+        }
+    }
+    Ok(())
+}
+
+/// Makes sure that the first `length` bytes can be written, and changes neither the file's contents nor its length.
+/// Returns false if the file system can't promise that.
+pub fn reserve(file: &File, length: u64) -> io::Result<bool> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limit` is live.
+    retrying(|| unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) })?;
+    if length > limit.rlim_cur {
+        return Err(io::Error::from_raw_os_error(libc::EFBIG));
+    }
+    // SAFETY: the call takes no pointers.
+    let allocate = || unsafe { libc::fallocate(file.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE, 0, length as _) };
+    match retrying(allocate) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT | libc::EFBIG)) => {
+            Err(error)
+        }
+        outcome => Ok(outcome.is_ok()),
+    }
+}
+
+/// Gives each of two files the other's name, in one step.
+pub fn exchange(first: &Path, second: &Path) -> io::Result<()> {
+    let [first, second] = [first, second].map(|path| CString::new(path.as_os_str().as_bytes()));
+    let (first, second, here) = (first?, second?, libc::AT_FDCWD);
+    // SAFETY: both are C strings. The C library has a wrapper only from glibc 2.28.
+    retrying(|| unsafe {
+        libc::syscall(libc::SYS_renameat2, here, first.as_ptr(), here, second.as_ptr(), libc::RENAME_EXCHANGE)
+    } as c_int)
+}
+
+#[derive(Clone, Copy)]
+pub enum LockKind {
+    Shared = libc::F_RDLCK as isize,
+    Exclusive = libc::F_WRLCK as isize,
+    Unlocked = libc::F_UNLCK as isize,
+}
+
+fn lock_command(file: &File, command: c_int, byte: i64, kind: LockKind) -> io::Result<libc::flock> {
+    let mut lock =
+        libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start: byte, l_len: 1, l_pid: 0 };
+    // SAFETY: each lock command takes a pointer to a `flock`, and this one is live.
+    retrying(|| unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) }).map(|()| lock)
+}
+
+/// Waits for an advisory lock. It belongs to this opening of the file, so it keeps threads apart as it does
+/// processes, and it ends when the file is closed.
+pub fn lock_byte(file: &File, byte: i64, kind: LockKind) -> io::Result<()> {
+    lock_command(file, libc::F_OFD_SETLKW, byte, kind).map(drop)
+}
+
+/// The first byte of a lock that [`lock_byte`] would wait for.
+pub fn conflicting_lock(file: &File, byte: i64, kind: LockKind) -> io::Result<Option<i64>> {
+    let lock = lock_command(file, libc::F_OFD_GETLK, byte, kind)?;
+    Ok((c_int::from(lock.l_type) != libc::F_UNLCK).then_some(lock.l_start))
+}

@@ -1,0 +1,3 @@
+//! System calls that the standard library lacks, behind safe functions.
+
+pub mod file;
