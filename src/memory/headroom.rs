@@ -1,5 +1,6 @@
 //! How much more memory the machine and the process's cgroups can give before the kernel kills.
 
+use std::cmp::Reverse;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -24,18 +25,20 @@ pub struct Headroom {
 
 impl System {
     pub fn discover(root: &Path) -> Self {
-        let read = |name| fs::read_to_string(root.join(name)).unwrap_or_default();
-        let (memberships, mounts) = (read("proc/self/cgroup"), read("proc/self/mountinfo"));
+        let (memberships, mounts) =
+            (read(&root.join("proc/self/cgroup")), read(&root.join("proc/self/mountinfo")));
         let mut cgroups = Vec::new();
         for membership in memberships.lines() {
             let [_, controllers, path] = membership.splitn(3, ':').collect::<Vec<_>>()[..] else { continue };
             let unified = controllers.is_empty();
-            if (unified || lists_memory(controllers))
-                && let Some((mounted, mount_point)) =
-                    mounts.lines().find_map(|line| cgroup_mount(line, unified))
-            {
-                // In a container the mount shows only a subtree, whose top is the container's cgroup.
-                let below = Path::new(path).strip_prefix(mounted).unwrap_or(Path::new(""));
+            let mounts = mounts.lines().filter_map(|line| cgroup_mount(line, unified));
+            // In a container a mount shows only a subtree, whose top is the container's cgroup.
+            let views = mounts
+                .map(|(mounted, mount_point)| (Path::new(path).strip_prefix(mounted).ok(), mount_point));
+            // The best one shows the process's cgroup, and the most of those above it.
+            let best = views.min_by_key(|view| Reverse(view.0.map(|below| below.components().count())));
+            if let Some((below, mount_point)) = best.filter(|_| unified || lists_memory(controllers)) {
+                let below = below.unwrap_or(Path::new(""));
                 let top = root.join(mount_point.trim_start_matches('/'));
                 cgroups.extend(below.ancestors().map(|below| Cgroup { directory: top.join(below), unified }));
             }
@@ -45,19 +48,26 @@ impl System {
 
     /// The memory that the process could have in all: the machine's, or its tightest cgroup's.
     pub fn capacity(&self) -> Option<usize> {
-        let machine = field(&fs::read_to_string(&self.meminfo).unwrap_or_default(), "MemTotal:");
-        self.cgroups.iter().filter_map(Cgroup::limit).chain(machine.map(kibibytes)).min()
+        let machine = field(&read(&self.meminfo), "MemTotal:");
+        self.cgroups.iter().filter_map(|cgroup| cgroup.room().limit).chain(machine.map(kibibytes)).min()
     }
 
     /// Counts free memory, cache that the kernel can drop, and swap. None if no file says.
     pub fn headroom(&self) -> Option<Headroom> {
-        let meminfo = fs::read_to_string(&self.meminfo).unwrap_or_default();
+        let (meminfo, rooms) =
+            (read(&self.meminfo), self.cgroups.iter().map(Cgroup::room).collect::<Vec<_>>());
+        // One cgroup may bound the swap, and another the memory.
         let swap = field(&meminfo, "SwapFree:").map_or(0, kibibytes);
+        let swap = rooms.iter().filter_map(|room| room.swap).fold(swap, usize::min);
         let machine = field(&meminfo, "MemAvailable:").map(|available| Headroom {
             bytes: kibibytes(available).saturating_add(swap),
             bound_by: "machine",
         });
-        let cgroups = self.cgroups.iter().filter_map(|cgroup| cgroup.headroom(swap));
+        let with_swap = |room: &Room| {
+            let swap = if room.swaps_at_limit { swap } else { 0 };
+            [room.memory.map(|memory| memory.saturating_add(swap)), room.memory_and_swap]
+        };
+        let cgroups = rooms.iter().flat_map(with_swap).flatten();
         cgroups
             .map(|bytes| Headroom { bytes, bound_by: "cgroup" })
             .chain(machine)
@@ -65,50 +75,75 @@ impl System {
     }
 }
 
+/// A cgroup's limit on memory, and what is left under each limit that it has.
+struct Room {
+    limit: Option<usize>,
+    memory: Option<usize>,
+    swap: Option<usize>,
+    memory_and_swap: Option<usize>,
+    swaps_at_limit: bool,
+}
+
 impl Cgroup {
     /// None for a missing file, and for `max`.
     fn number(&self, name: &str) -> Option<usize> {
-        fs::read_to_string(self.directory.join(name)).ok()?.trim().parse().ok()
+        read(&self.directory.join(name)).trim().parse().ok()
     }
 
-    fn limit(&self) -> Option<usize> {
-        self.number(if self.unified { "memory.max" } else { "memory.limit_in_bytes" })
+    /// What is left under a limit, once the kernel has dropped `cache` bytes.
+    fn left(&self, limit: Option<usize>, usage: &str, cache: usize) -> Option<usize> {
+        Some(limit?.saturating_sub(self.number(usage).unwrap_or(0).saturating_sub(cache)))
     }
 
-    fn headroom(&self, machine_swap: usize) -> Option<usize> {
-        let limit = self.limit()?;
-        let stat = fs::read_to_string(self.directory.join("memory.stat")).unwrap_or_default();
-        let cache_fields = if self.unified {
-            ["inactive_file", "active_file"]
-        } else {
-            ["total_inactive_file", "total_active_file"]
+    fn room(&self) -> Room {
+        let stat = || read(&self.directory.join("memory.stat"));
+        let sum = |stat: &str, names: [&str; 2]| {
+            names.iter().filter_map(|name| field(stat, name)).fold(0, usize::saturating_add)
         };
-        let cache = cache_fields.iter().filter_map(|name| field(&stat, name)).fold(0, usize::saturating_add);
-        let left =
-            |limit: usize, usage| Some(limit.saturating_sub(self.number(usage)?.saturating_sub(cache)));
         if self.unified {
-            let used = self.number("memory.swap.current").unwrap_or(0);
-            let swap = self.number("memory.swap.max").map_or(usize::MAX, |most| most.saturating_sub(used));
-            Some(left(limit, "memory.current")?.saturating_add(swap.min(machine_swap)))
-        } else {
-            let with_swap = self.number("memory.memsw.limit_in_bytes");
-            let with_swap = with_swap.and_then(|limit| left(limit, "memory.memsw.usage_in_bytes"));
-            let memory = left(limit, "memory.usage_in_bytes")?;
-            Some(memory.saturating_add(machine_swap).min(with_swap.unwrap_or(usize::MAX)))
+            let limit = self.number("memory.max");
+            let cache = limit.map_or(0, |_| sum(&stat(), ["inactive_file", "active_file"]));
+            return Room {
+                limit,
+                memory: self.left(limit, "memory.current", cache),
+                swap: self.left(self.number("memory.swap.max"), "memory.swap.current", 0),
+                memory_and_swap: None,
+                swaps_at_limit: true,
+            };
+        }
+        let stat = stat();
+        let cache = sum(&stat, ["total_inactive_file", "total_active_file"]);
+        // The statistics also tell the limits of the cgroups above, which the mount may not show.
+        let tightest = |own, inherited| self.number(own).into_iter().chain(field(&stat, inherited)).min();
+        let limit = tightest("memory.limit_in_bytes", "hierarchical_memory_limit");
+        let with_swap = tightest("memory.memsw.limit_in_bytes", "hierarchical_memsw_limit");
+        Room {
+            limit,
+            memory: self.left(limit, "memory.usage_in_bytes", cache),
+            swap: None,
+            memory_and_swap: self.left(with_swap, "memory.memsw.usage_in_bytes", cache),
+            swaps_at_limit: self.number("memory.swappiness") != Some(0),
         }
     }
 }
 
+/// Empty for a missing file. Another mount's name may be any bytes.
+fn read(path: &Path) -> String {
+    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+}
+
 /// The mounted subtree and the mount point, if this line of `mountinfo` is the memory hierarchy.
-fn cgroup_mount(line: &str, unified: bool) -> Option<(&str, &str)> {
+fn cgroup_mount(line: &str, unified: bool) -> Option<(String, String)> {
     let (mount, filesystem) = line.split_once(" - ")?;
-    let (mut mount, mut filesystem) = (mount.split(' ').skip(3), filesystem.split(' '));
+    let (mount, mut filesystem) = (mount.split(' ').skip(3), filesystem.split(' '));
     let matches = match filesystem.next()? {
         "cgroup2" => unified,
         "cgroup" => !unified && lists_memory(filesystem.nth(1)?),
         _ => false,
     };
-    matches.then_some((mount.next()?, mount.next()?))
+    // The kernel escapes spaces, and the backslashes that systemd puts in names.
+    let mut paths = mount.filter(|_| matches).map(|path| path.replace(r"\040", " ").replace(r"\134", r"\"));
+    Some((paths.next()?, paths.next()?))
 }
 
 fn lists_memory(controllers: &str) -> bool {
@@ -196,5 +231,60 @@ pub(super) mod tests {
             ("sys/fs/cgroup/memory/memory.memsw.usage_in_bytes", "41000\n"),
         ];
         assert_eq!(room(&files), Some((19000 + 3000, "cgroup", 50000)));
+    }
+
+    #[test]
+    fn a_version_1_limit_above_the_mount_shows_in_the_statistics() {
+        let unlimited = "9223372036854771712\n";
+        let with = |stat, swappiness| {
+            room(&[
+                MEMINFO,
+                ("proc/self/mountinfo", "35 30 0:31 /pod/app /memory ro - cgroup cgroup rw,memory\n"),
+                ("proc/self/cgroup", "4:memory:/pod/app\n"),
+                ("memory/memory.limit_in_bytes", unlimited),
+                ("memory/memory.usage_in_bytes", "10000\n"),
+                ("memory/memory.memsw.limit_in_bytes", unlimited),
+                ("memory/memory.memsw.usage_in_bytes", "11000\n"),
+                ("memory/memory.swappiness", swappiness),
+                ("memory/memory.stat", stat),
+            ])
+        };
+        let memory = "hierarchical_memory_limit 50000\n";
+        assert_eq!(with(memory, "60\n"), Some((40000 + (100 << 10), "cgroup", 50000)));
+        assert_eq!(with(memory, "0\n"), Some((40000, "cgroup", 50000)));
+        let both = "hierarchical_memory_limit 50000\nhierarchical_memsw_limit 60000\n";
+        assert_eq!(with(both, "60\n"), Some((49000, "cgroup", 50000)));
+    }
+
+    #[test]
+    fn a_version_2_limit_on_swap_holds_whichever_level_bounds_the_memory() {
+        let with = |most| {
+            room(&[
+                MEMINFO,
+                UNIFIED,
+                ("proc/self/cgroup", "0::/pod/app\n"),
+                ("sys/fs/cgroup/pod/app/memory.max", "max\n"),
+                ("sys/fs/cgroup/pod/app/memory.swap.max", "0\n"),
+                ("sys/fs/cgroup/pod/memory.max", most),
+                ("sys/fs/cgroup/pod/memory.current", "1000\n"),
+            ])
+        };
+        assert_eq!(with("50000\n"), Some((49000, "cgroup", 50000)));
+        assert_eq!(with("max\n"), Some((800 << 10, "machine", 1000 << 10)));
+    }
+
+    #[test]
+    fn of_several_mounts_the_one_that_shows_the_most_ancestors_counts() {
+        let mounts = r"30 20 0:26 /other /first rw - cgroup2 cgroup2 rw
+31 20 0:26 /a\134x2db/app /second rw - cgroup2 cgroup2 rw
+32 20 0:26 /a\134x2db /the\040third rw - cgroup2 cgroup2 rw";
+        let files = [
+            ("proc/self/mountinfo", mounts),
+            ("proc/self/cgroup", r"0::/a\x2db/app"),
+            ("first/memory.max", "10\n"),
+            ("second/memory.max", "max\n"),
+            ("the third/memory.max", "50000\n"),
+        ];
+        assert_eq!(room(&files), Some((50000, "cgroup", 50000)));
     }
 }
