@@ -1,8 +1,10 @@
 //! The host pool's source: anonymous mappings, admitted only while the system can back them.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
+use super::address_space::AddressSpace;
 use super::headroom::{Headroom, System};
 use super::limit::Limit;
 use super::pool::{Pool, Refusal, Source};
@@ -16,7 +18,6 @@ const MARGIN: usize = 64 << 20;
 const UNCHECKED_GROWTH: usize = 16 << 20;
 /// The default for derived copies. It holds a small network whole, and keeps a large one well below twice its weights.
 const WEIGHT_CACHE: usize = 64 << 20;
-const HUGE_PAGE: usize = 2 << 20;
 
 pub fn pool() -> Result<&'static Pool> {
     static POOL: Once<Result<Pool>> = Once::new();
@@ -41,24 +42,29 @@ struct Host {
     system: System,
     page: usize,
     unchecked: usize,
-    /// Mappings that may have pages that were never written. The system doesn't count those yet.
-    fresh: Vec<Range<usize>>,
+    space: AddressSpace,
+    /// The start and end of ranges that may have pages that were never written. The system doesn't count those yet.
+    fresh: BTreeMap<usize, usize>,
+    /// The bytes of such pages when they were last counted, and the bytes acquired since.
+    untouched: usize,
+    uncounted: usize,
 }
 
 impl Host {
     fn new(system: System) -> Self {
         // SAFETY: `sysconf` has no preconditions.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-        Self { system, page, unchecked: 0, fresh: Vec::new() }
+        let (space, fresh) = (AddressSpace::default(), BTreeMap::new());
+        Self { system, page, unchecked: 0, space, fresh, untouched: 0, uncounted: 0 }
     }
 
-    fn untouched_bytes(&mut self) -> usize {
+    fn count_untouched(&mut self) {
         let (page, mut total) = (self.page, 0);
-        self.fresh.retain(|range| {
+        self.fresh.retain(|&first, &mut end| {
             let mut resident = [0u8; 4096];
             let before = total;
-            for start in range.clone().step_by(resident.len() * page) {
-                let pages = ((range.end - start) / page).min(resident.len());
+            for start in (first..end).step_by(resident.len() * page) {
+                let pages = ((end - start) / page).min(resident.len());
                 // SAFETY: the range is mapped, and `resident` has a byte for each of its pages.
                 if unsafe { libc::mincore(start as *mut _, pages * page, resident.as_mut_ptr()) } == 0 {
                     total += resident[..pages].iter().filter(|&&state| state & 1 == 0).count() * page;
@@ -66,7 +72,7 @@ impl Host {
             }
             total > before
         });
-        total
+        (self.untouched, self.uncounted) = (total, 0);
     }
 }
 
@@ -90,47 +96,42 @@ impl Source for Host {
         if self.unchecked < UNCHECKED_GROWTH {
             return Ok(());
         }
-        let untouched = self.untouched_bytes();
-        if !limited && let Some(room) = self.system.headroom() {
-            let left = room.bytes.saturating_sub(untouched).saturating_sub(MARGIN);
-            if bytes > left {
-                let (owner, left) = (room.bound_by, ByteCount::from(left));
-                let advice = "Free some arrays, or use smaller ones.";
-                return Err(Refusal::Shortage(format!("The {owner} can give only {left} more. {advice}")));
-            }
+        let room = if limited { None } else { self.system.headroom() };
+        let left = |host: &Self, room: &Headroom| {
+            room.bytes.saturating_sub(host.untouched + host.uncounted).saturating_sub(MARGIN)
+        };
+        // Counting visits every fresh range, so it waits until they may have doubled or the answer matters.
+        if self.uncounted >= self.untouched || room.as_ref().is_some_and(|room| bytes > left(self, room)) {
+            self.count_untouched();
+        }
+        if let Some(room) = room.filter(|room| bytes > left(self, room)) {
+            let (owner, left) = (room.bound_by, ByteCount::from(left(self, &room)));
+            let advice = "Free some arrays, or use smaller ones.";
+            return Err(Refusal::Shortage(format!("The {owner} can give only {left} more. {advice}")));
         }
         self.unchecked = 0;
         Ok(())
     }
 
     fn acquire(&mut self, bytes: usize) -> Result<usize, Refusal> {
-        let (protection, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: a new anonymous mapping overlaps nothing.
-        let start = unsafe { libc::mmap(std::ptr::null_mut(), bytes, protection, flags, -1, 0) };
-        if start == libc::MAP_FAILED {
-            let reason = std::io::Error::last_os_error();
-            return Err(Refusal::Shortage(format!("The system refused the mapping: {reason}.")));
-        }
-        if bytes > HUGE_PAGE {
-            // SAFETY: the range was just mapped. It is only advice, so failure doesn't matter.
-            unsafe { libc::madvise(start, bytes, libc::MADV_HUGEPAGE) };
-        }
-        let start = start.expose_provenance();
-        self.fresh.push(start..start + bytes);
+        let refused = |reason| Refusal::Shortage(format!("The system refused the mapping: {reason}."));
+        let start = self.space.acquire(bytes).map_err(refused)?;
+        self.fresh.insert(start, start + bytes);
+        self.uncounted += bytes;
         Ok(start)
     }
 
     fn release(&mut self, range: Range<usize>) -> bool {
         // SAFETY: the pool releases only ranges that it acquired and that no block uses.
-        if unsafe { libc::munmap(range.start as *mut _, range.len()) } != 0 {
+        if !unsafe { self.space.release(range.clone()) } {
             return false;
         }
-        if let Some(at) = self.fresh.iter().position(|fresh| fresh.contains(&range.start)) {
-            let fresh = self.fresh.swap_remove(at);
-            self.fresh.extend(
-                [fresh.start..range.start, range.end..fresh.end].into_iter().filter(|r| !r.is_empty()),
-            );
+        if let Some((&start, &end)) = self.fresh.range(..=range.start).next_back()
+            && range.start < end
+        {
+            self.fresh.remove(&start);
+            let rest = [(start, range.start), (range.end, end)];
+            self.fresh.extend(rest.into_iter().filter(|(start, end)| start < end));
         }
         true
     }

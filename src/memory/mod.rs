@@ -1,5 +1,6 @@
 //! Memory for arrays and scratch: one caching pool design for every device, with limits and statistics.
 
+mod address_space;
 mod arena;
 mod block;
 pub mod derived;
