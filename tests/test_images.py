@@ -1,11 +1,13 @@
 """Decoding and resizing against 1.9.1's OpenCV. docs/data.md gives these bounds."""
 
+import struct
+
 import mxnet as mx
 import numpy as np
 import pytest
 from mxnet.gluon.data.vision import transforms
 
-from harness import images, keel
+from harness import encoders, images, keel
 from harness.oracle import assert_agrees, oracle
 from harness.process import run_snippet
 
@@ -26,9 +28,170 @@ def decode(contents, flag=1):
 @pytest.mark.parametrize("flag", [0, 1])
 @pytest.mark.parametrize("name", FILES)
 def test_decoding(name, flag):
-    assert distance(decode, FILES[name], flag) <= (
-        1 if name == "cmyk.jpg" or (flag == 0 and "jpg" not in name) else 0
+    assert distance(decode, FILES[name], flag) <= (name == "cmyk.jpg")
+
+
+# Between them they end a row at every bit of its padding, and at every edge of a block.
+SIZES = [(1 + width % 19, width) for width in (*range(1, 35), 64, 100)]
+
+
+def decode_all(files):
+    settings = {"flag": 0}, {"flag": 1}, {"to_rgb": False}
+    return [
+        mx.image.imdecode(contents, **each).asnumpy() for contents in files for each in settings
+    ]
+
+
+def assert_same_pixels(files, tolerance=0):
+    pairs = zip(decode_all(files), oracle(decode_all, files), strict=True)
+    for index, (ours, theirs) in enumerate(pairs):
+        assert ours.shape == theirs.shape
+        assert np.abs(ours.astype(int) - theirs).max() <= tolerance, f"file {index // 3}"
+
+
+@pytest.mark.parametrize("bits", [1, 4, 8, 16, 24, 32])
+def test_bmp_of_every_depth_width_and_header(bits):
+    layouts = [{"top_down": True}, {"gap": 6}, {"colors": 2}, {"header": 64}, {"header": 124}]
+    layouts += [{"header": 12}] * (bits != 16)
+    files = [encoders.bmp(*size, bits) for size in SIZES]
+    assert_same_pixels(
+        files + [encoders.bmp(*size, bits, **each) for each in layouts for size in SIZES[::7]]
     )
+
+
+@pytest.mark.parametrize(
+    ("bits", "masks"),
+    [(16, (0xF800, 0x7E0, 0x1F)), (16, (0x7C00, 0x3E0, 0x1F)), (32, (0xFF0000, 0xFF00, 0xFF))],
+)
+def test_bmp_with_bit_fields(bits, masks):
+    short, long = (
+        [encoders.bmp(*size, bits, masks=masks, compression=3, header=header) for size in SIZES[:5]]
+        for header in (40, 124)
+    )
+    assert_same_pixels(short)
+    # 1.9.1 looks for the masks after the header, even where they are in it.
+    assert all(map(np.array_equal, decode_all(long), decode_all(short)))
+
+
+@pytest.mark.parametrize(
+    ("bits", "masks", "pixel", "expected"),
+    [
+        (32, (0xFF000000, 0xFF0000, 0xFF00), 0x10203040, [0x10, 0x20, 0x30]),
+        (32, (0x3FF00000, 0xFFC00, 0x3FF), 0x3FF80000, [255, 128, 0]),
+        (16, (0xF00, 0xF0, 0xF), 0xF81, [255, 0x88, 0x11]),
+    ],
+)
+def test_bit_fields_that_the_reference_ignores_or_refuses(bits, masks, pixel, expected):
+    contents = encoders.bmp_of(np.array([[pixel]]), bits, masks=masks, compression=3)
+    assert decode(contents).asnumpy().ravel().tolist() == expected
+
+
+def runs(*codes):
+    return encoders.bmp_file((3, 3), 8, bytes(codes), compression=1)
+
+
+def test_bmp_with_run_lengths():
+    files = [encoders.run_length_bmp(*size, bits) for size in SIZES for bits in (4, 8)]
+    jumping, ending_early = runs(1, 5, 0, 2, 1, 1, 1, 6, 0, 0, 3, 7, 0, 1), runs(2, 5, 0, 1)
+    assert_same_pixels([*files, jumping, ending_early, runs(3, 5, 3, 6, 3, 7, 0, 1)])
+    padded = runs(3, 5, 1, 0, 0, 0, 4, 6, 0, 0, 3, 7, 0, 1)
+    assert np.array_equal(decode(padded).asnumpy(), decode(runs(3, 5, 3, 6, 3, 7)).asnumpy())
+
+
+DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), 3: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
+PNG_TYPES = [(color, bits) for color, depths in DEPTHS.items() for bits in depths]
+
+
+@pytest.mark.parametrize(("color", "bits"), PNG_TYPES)
+def test_png_of_every_type_and_depth(color, bits):
+    layouts = [{}, {"interlaced": True}, {"transparent": color < 4, "colors": 2}]
+    assert_same_pixels(
+        [encoders.png(*size, color, bits, **each) for each in layouts for size in SIZES[:9]]
+    )
+
+
+@pytest.mark.parametrize(
+    ("color", "bits"), [(0, 8), (2, 8), (2, 16), (3, 4), (4, 16), (6, 8), (6, 16)]
+)
+def test_png_turns_grey_by_its_gamma(color, bits):
+    gamma, srgb = encoders.gamma, encoders.chunk(b"sRGB", b"\0")
+    primaries = struct.pack(">8I", 31270, 32900, 64000, 33000, 21000, 71000, 15000, 6000)
+    significant = bytes([min(max(bits, 8) - 1, 9)] * {0: 1, 4: 2, 6: 4}.get(color, 3))
+    chunks = [gamma(value) for value in (0, 45455, 55556, 95100, 96000, 100000, 220000)]
+    chunks += [srgb, gamma(100000) + srgb, srgb + gamma(100000), srgb + gamma(44000)]
+    chunks += [gamma(45455) + gamma(70000), gamma(45455)[:-1] + b"\0"]
+    chunks += [
+        encoders.chunk(b"cHRM", primaries),
+        encoders.chunk(b"sBIT", significant) + gamma(45455),
+    ]
+    assert_same_pixels([encoders.png(20, 60, color, bits, each) for each in chunks])
+
+
+def test_only_a_published_srgb_profile_gives_a_gamma():
+    def grey(chunks):
+        return decode(encoders.png(9, 9, 2, 8, chunks), 0).asnumpy().tolist()
+
+    def profile(adler):
+        return encoders.chunk(b"iCCP", b"name\0\0" + bytes(9) + struct.pack(">I", adler))
+
+    assert grey(profile(0x0398F3FC)) == grey(encoders.gamma(45455)) != grey(b"") == grey(profile(1))
+
+
+@pytest.mark.parametrize(
+    ("sampling", "adobe", "tolerance"),
+    [
+        *[
+            ([luma, (1, 1), (1, 1)], None, 0)
+            for luma in [(1, 1), (2, 1), (2, 2), (4, 1), (1, 4), (4, 2), (1, 3)]
+        ],
+        ([(2, 2)], None, 0),
+        ([(1, 1), (2, 2), (2, 2)], None, 0),
+        ([(2, 2), (1, 2), (1, 2)], None, 0),
+        ([(1, 1)] * 3, 0, 0),
+        ([(1, 2), (1, 1), (1, 1)], None, 3),
+        ([(1, 1)] * 4, 0, 2),
+        ([(2, 2), (1, 1), (1, 1), (2, 2)], 2, 2),
+    ],
+    ids=str,
+)
+def test_jpeg_of_every_sampling_and_width(sampling, adobe, tolerance):
+    assert_same_pixels([encoders.jpeg(*size, sampling, adobe) for size in SIZES], tolerance)
+
+
+def test_a_kind_that_is_not_supported_is_not_called_damaged():
+    arithmetic = FILES["444.jpg"].replace(b"\xff\xc0", b"\xff\xc9")
+    thirds, embedded = (
+        encoders.jpeg(8, 8, [(3, 1), (1, 1), (1, 1)]),
+        encoders.bmp(1, 1, 24, compression=4),
+    )
+    for contents in arithmetic, thirds, embedded:
+        with pytest.raises(mx.MXNetError, match="not supported"):
+            decode(contents)
+
+
+@pytest.mark.parametrize("flag", [3, 4, 7, 8, 17, 131, 132])
+def test_other_flags_for_colour(flag):
+    assert distance(decode, images.oriented(FILES["444.jpg"], 3), flag) == 0
+
+
+def batch_of(path, channels, count):
+    iterator = mx.io.ImageRecordIter(
+        path_imgrec=path, data_shape=(channels, 5, 7), batch_size=count
+    )
+    return iterator.next().data[0].asnumpy(), list(iterator)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_an_iterator_decodes_alike(channels, tmp_path):
+    files = [encoders.png(5, 7, color, 8, transparent=color < 4) for color in (2, 3, 4, 6)]
+    files += [encoders.bmp(5, 7, 32, masks=(0xFF0000, 0xFF00, 0xFF), compression=3)]
+    if channels < 4:
+        files += [encoders.png(5, 7, *each, encoders.gamma(45455)) for each in PNG_TYPES]
+        files += [encoders.bmp(5, 7, bits) for bits in (1, 4, 8, 16, 24, 32)]
+        files += [encoders.run_length_bmp(5, 7, 4), encoders.jpeg(5, 7, [(2, 2), (1, 1), (1, 1)])]
+    (tmp_path / "rec").write_bytes(images.records(files))
+    arguments = str(tmp_path / "rec"), channels, len(files)
+    assert np.array_equal(batch_of(*arguments)[0], oracle(batch_of, *arguments)[0])
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -11,7 +11,7 @@ const COMPONENTS: [Rgb; 3] = [
     [55.46 * -0.5836, 4.794 * -0.6948, 1.148 * 0.4203],
 ];
 
-pub(super) fn luma([red, green, blue]: Rgb) -> f64 {
+fn luma([red, green, blue]: Rgb) -> f64 {
     0.299 * red + 0.587 * green + 0.114 * blue
 }
 

@@ -1,18 +1,19 @@
 //! JPEG, PNG and BMP files. The decoders allocate on the heap, so it is asked for their worst case first.
 
-use std::fmt::Debug;
+use std::fmt::{Debug, Display};
 use std::io::Cursor;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use zune_bmp::BmpDecoder;
 use zune_core::bytestream::ZCursor;
 use zune_core::colorspace::ColorSpace;
 use zune_core::options::DecoderOptions;
 use zune_jpeg::JpegDecoder;
+use zune_jpeg::errors::DecodeErrors;
 
-use super::color::luma;
+use super::bmp::Bmp;
 use super::orientation::Orientation;
-use super::{Image, Size, nearest};
+use super::png_grey::PngGrey;
+use super::{Image, Size};
 use crate::error::{ByteCount, Error, Result};
 use crate::files;
 use crate::memory::{Limit, heap};
@@ -47,7 +48,7 @@ fn with_heap<T>(bytes: usize, work: impl FnOnce() -> Result<T>) -> Result<T> {
     heap::check().and(outcome)
 }
 
-fn damaged(format: &str, reason: impl Debug) -> Error {
+pub(super) fn damaged(format: &str, reason: impl Debug) -> Error {
     let reason = format!("{reason:?}");
     Error::bad_file(format!(
         "the {format} image is damaged or cut short: {}",
@@ -55,10 +56,24 @@ fn damaged(format: &str, reason: impl Debug) -> Error {
     ))
 }
 
+pub(super) fn unsupported(format: &str, what: impl Display) -> Error {
+    Error::bad_file(format!("this kind of {format} image is not supported, so convert it: {what}"))
+}
+
+fn jpeg_error(error: DecodeErrors) -> Error {
+    match error {
+        DecodeErrors::Unsupported(scheme) => unsupported("JPEG", format_args!("{scheme:?}")),
+        DecodeErrors::Format(text) if text.contains("not a power of two") => {
+            unsupported("JPEG", "it has a horizontal sampling factor of 3")
+        }
+        error => damaged("JPEG", error),
+    }
+}
+
 enum Decoder<'a> {
     Jpeg(Box<JpegDecoder<ZCursor<&'a [u8]>>>),
     Png(Box<png::Reader<Cursor<&'a [u8]>>>),
-    Bmp(Box<BmpDecoder<ZCursor<&'a [u8]>>>),
+    Bmp(Box<Bmp<'a>>),
 }
 
 /// An image whose header has been read.
@@ -66,7 +81,7 @@ pub struct Encoded<'a> {
     file: &'a [u8],
     decoder: Decoder<'a>,
     size: Size,
-    /// How many channels the decoder gives, and how many are wanted.
+    /// How many bytes the decoder gives for a pixel, and how many channels are wanted.
     given: usize,
     wanted: usize,
     orientation: Orientation,
@@ -105,10 +120,16 @@ impl<'a> Encoded<'a> {
         let mut decoder = Box::new(JpegDecoder::new_with_options(ZCursor::new(file), Self::options()));
         // Otherwise it would fill in the rest of a file that ends early.
         decoder.set_incremental_mode(true);
-        decoder.decode_headers().map_err(|error| damaged("JPEG", error))?;
+        decoder.decode_headers().map_err(jpeg_error)?;
         let space = match decoder.input_colorspace() {
             Some(ColorSpace::Luma) => ColorSpace::Luma,
-            Some(ColorSpace::YCbCr) if channels == 1 => ColorSpace::Luma,
+            // The decoder doesn't enlarge a luma that has fewer samples than a chroma, unless it gives all three.
+            Some(ColorSpace::YCbCr) if channels == 1 => {
+                let ((width, height), planes) =
+                    (decoder.dimensions().unwrap_or_default(), decoder.raw_output().layout());
+                let is_full = planes.is_none_or(|[luma, ..]| (luma.width, luma.height) == (width, height));
+                if is_full { ColorSpace::Luma } else { ColorSpace::YCbCr }
+            }
             _ => ColorSpace::RGB,
         };
         decoder.set_options(Self::options().jpeg_set_out_colorspace(space));
@@ -116,35 +137,27 @@ impl<'a> Encoded<'a> {
         Ok((Decoder::Jpeg(decoder), [height, width], space.num_components()))
     }
 
-    fn png(file: &'a [u8], _: usize) -> Result<(Decoder<'a>, Size, usize)> {
+    fn png(file: &'a [u8], channels: usize) -> Result<(Decoder<'a>, Size, usize)> {
         let mut decoder = png::Decoder::new_with_limits(Cursor::new(file), png::Limits { bytes: usize::MAX });
-        decoder.set_transformations(png::Transformations::normalize_to_color8());
         // These are compressed, so the file's length doesn't bound them.
         decoder.set_ignore_text_chunk(true);
         decoder.set_ignore_iccp_chunk(true);
-        let reader = Box::new(decoder.read_info().map_err(|error| damaged("PNG", error.to_string()))?);
-        let ((width, height), channels) = (reader.info().size(), reader.output_color_type().0.samples());
-        Ok((Decoder::Png(reader), [height as usize, width as usize], channels))
+        let failed = |error: png::DecodingError| damaged("PNG", error.to_string());
+        let has_color = decoder.read_header_info().map_err(failed)?.color_type.samples() >= 3;
+        // Colours are mixed before they lose their low bytes.
+        decoder.set_transformations(match has_color && channels == 1 {
+            true => png::Transformations::EXPAND,
+            false => png::Transformations::normalize_to_color8(),
+        });
+        let reader = Box::new(decoder.read_info().map_err(failed)?);
+        let ((width, height), (color, depth)) = (reader.info().size(), reader.output_color_type());
+        Ok((Decoder::Png(reader), [height as usize, width as usize], color.samples() * depth as usize / 8))
     }
 
     fn bmp(file: &'a [u8], _: usize) -> Result<(Decoder<'a>, Size, usize)> {
-        // The decoder makes room for the colour profile of a long header before it looks whether that is there.
-        let field = |at: usize| Some(u32::from_le_bytes(*file.get(at..)?.first_chunk()?) as usize);
-        if field(14) > Some(108) && field(130) > Some(file.len()) {
-            return Err(damaged("BMP", "its colour profile is longer than the file"));
-        }
-        let options = Self::options().set_strict_mode(true);
-        let mut decoder = Box::new(BmpDecoder::new_with_options(ZCursor::new(file), options));
-        decoder.decode_headers().map_err(|error| damaged("BMP", error))?;
-        let (width, height) = decoder.dimensions().unwrap_or_default();
-        // It would also fill in missing rows of an uncompressed image with a palette.
-        if let [Some(start), Some(40..), Some(bits), Some(0)] = [10, 14, 26, 30].map(field)
-            && (width * (bits >> 16) / 8).saturating_mul(height) > file.len().saturating_sub(start)
-        {
-            return Err(damaged("BMP", "it has too few rows"));
-        }
-        let channels = decoder.colorspace().map_or(3, |space| space.num_components());
-        Ok((Decoder::Bmp(decoder), [height, width], channels))
+        let bmp = Bmp::new(file)?;
+        let (size, channels) = (bmp.size, bmp.channels());
+        Ok((Decoder::Bmp(Box::new(bmp)), size, channels))
     }
 
     /// Turns a JPEG image as its EXIF data says. Like MXNet 1.9.1, it leaves a JFIF file as it is stored.
@@ -171,7 +184,7 @@ impl<'a> Encoded<'a> {
             Decoder::Jpeg(_) => 2048 * (width + 32),
             // A few rows of 16-bit RGBA, in buffers that double as they grow.
             Decoder::Png(_) => 256 * width + (2 << 20),
-            Decoder::Bmp(_) => 4 * (height + 4) * (width + 8),
+            Decoder::Bmp(_) => return 0,
         };
         pixels + 4 * self.file.len()
     }
@@ -182,29 +195,52 @@ impl<'a> Encoded<'a> {
         image.bytes.fill(0);
         let target = &mut image.bytes[..];
         with_heap(self.worst_case(), || match &mut self.decoder {
-            Decoder::Jpeg(decoder) => decoder.decode_into(target).map_err(|error| damaged("JPEG", error)),
+            Decoder::Jpeg(decoder) => decoder.decode_into(target).map_err(jpeg_error),
             Decoder::Png(reader) => {
                 reader.next_frame(target).map(drop).map_err(|error| damaged("PNG", error.to_string()))
             }
-            Decoder::Bmp(decoder) => decoder.decode_into(target).map_err(|error| damaged("BMP", error)),
+            Decoder::Bmp(decoder) => decoder.decode_into(target),
         })?;
-        self.orientation.correct(with_channels(image, self.wanted)?)
+        let image = match &self.decoder {
+            _ if self.given == self.wanted => Ok(image),
+            _ if self.wanted > 1 => with_channels(&image, self.wanted),
+            Decoder::Png(reader) if self.given > 2 => {
+                let grey = PngGrey::new(self.file, reader.info())?;
+                to_grey(&image, |pixel| grey.of(pixel))
+            }
+            Decoder::Png(_) => to_grey(&image, |pixel| pixel[0]),
+            Decoder::Jpeg(decoder) if decoder.output_colorspace() == Some(ColorSpace::YCbCr) => {
+                to_grey(&image, |pixel| pixel[0])
+            }
+            Decoder::Jpeg(_) => to_grey(&image, |pixel| weighted(pixel, [19595, 38470, 7471])),
+            Decoder::Bmp(_) => to_grey(&image, |pixel| weighted(pixel, [19596, 38468, 7472])),
+        };
+        self.orientation.correct(image?)
     }
 }
 
-/// Converts from grey or RGB, with or without opacity.
-fn with_channels(image: Image, channels: usize) -> Result<Image> {
-    if image.channels == channels {
-        return Ok(image);
-    }
+/// The weights are out of 2^16. libjpeg and OpenCV round them differently.
+fn weighted(rgb: &[u8], weights: [u32; 3]) -> u8 {
+    let sum: u32 = rgb.iter().zip(weights).map(|(&sample, weight)| u32::from(sample) * weight).sum();
+    ((sum + (1 << 15)) >> 16) as u8
+}
+
+fn to_grey(image: &Image, grey_of: impl Fn(&[u8]) -> u8) -> Result<Image> {
+    let mut grey = Image::new(image.size, 1)?;
+    grey.bytes
+        .iter_mut()
+        .zip(image.bytes.chunks(image.channels))
+        .for_each(|(grey, pixel)| *grey = grey_of(pixel));
+    Ok(grey)
+}
+
+/// Converts to RGB or RGBA from grey or RGB, with or without opacity.
+fn with_channels(image: &Image, channels: usize) -> Result<Image> {
     let mut converted = Image::new(image.size, channels)?;
     for (target, source) in converted.bytes.chunks_mut(channels).zip(image.bytes.chunks(image.channels)) {
         let opacity = if source.len() % 2 == 0 { source[source.len() - 1] } else { u8::MAX };
-        let rgb @ [red, green, blue] = source.first_chunk().copied().unwrap_or([source[0]; 3]);
-        match target {
-            [grey] => *grey = nearest(luma(rgb.map(f64::from))),
-            _ => target.copy_from_slice(&[red, green, blue, opacity][..channels]),
-        }
+        let [red, green, blue] = source.first_chunk().copied().unwrap_or([source[0]; 3]);
+        target.copy_from_slice(&[red, green, blue, opacity][..channels]);
     }
     Ok(converted)
 }

@@ -2,10 +2,12 @@
 //!
 //! The geometry is OpenCV's, which MXNet uses, so that a model sees the pixels that it was trained on.
 
+mod bmp;
 mod border;
 mod color;
 mod decode;
 mod orientation;
+mod png_grey;
 mod resize;
 mod warp;
 

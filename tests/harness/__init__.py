@@ -15,6 +15,7 @@
 `trials`   runs a sweep in a forked process, and reports a crash or a hang
 `allocation` fails each allocation of a task in turn
 `prototypes` the functions of include/, and valid arguments for each
+`encoders` image files of every layout
 `seeds`    valid inputs for the parsers, to mutate
 `cases`    runs one row on whichever library the process has loaded
 """

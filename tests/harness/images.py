@@ -1,11 +1,10 @@
 """Image files and data sets that are made without the library."""
 
 import struct
-import zlib
 
 import numpy as np
 
-from harness import library
+from harness import encoders, library
 
 SAMPLES = library.TESTS / "images"
 MAGIC = struct.pack("<I", 0xCED7230A)
@@ -17,24 +16,8 @@ def pixels(height, width, channels=3, seed=0):
 
 def png(image, size=None):
     """`size` is a height and a width for the header to claim."""
-
-    def chunk(kind, body):
-        return (
-            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-        )
-
-    (height, width), color = size or image.shape[:2], {1: 0, 2: 4, 3: 2, 4: 6}[image.shape[2]]
-    header = struct.pack(">2I5B", width, height, 8 * image.itemsize, color, 0, 0, 0)
-    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in image))
-    return (
-        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
-    )
-
-
-def bmp(image):
-    rows = b"".join(row[:, ::-1].tobytes() + bytes(-row.size % 4) for row in image[::-1])
-    header = struct.pack("<4I2i2H", 54 + len(rows), 0, 54, 40, *image.shape[1::-1], 1, 24)
-    return b"BM" + header + bytes(24) + rows
+    color = {1: 0, 2: 4, 3: 2, 4: 6}[image.shape[2]]
+    return encoders.png_of(image, color, 8 * image.itemsize, size=size)
 
 
 def oriented(jpeg, orientation, keep_jfif=False, order="<"):
@@ -48,7 +31,9 @@ def oriented(jpeg, orientation, keep_jfif=False, order="<"):
 def files():
     """A small file of each kind, by name."""
     made = {f"{channels}.png": png(pixels(5, 7, channels)) for channels in (1, 2, 3, 4)}
-    made |= {"16.png": png(pixels(5, 7, 6).view(">u2")), "24.bmp": bmp(pixels(5, 7))}
+    made |= {"16.png": png(pixels(5, 7, 6).view(">u2")), "24.bmp": encoders.bmp(5, 7, 24)}
+    made |= {"16.bmp": encoders.bmp(5, 7, 16), "runs.bmp": encoders.run_length_bmp(5, 7, 4)}
+    made |= {"gamma.png": encoders.png(5, 7, 2, 16, encoders.gamma(45455))}
     return made | {path.name: path.read_bytes() for path in sorted(SAMPLES.iterdir())}
 
 
