@@ -234,7 +234,7 @@ def test_a_batch_with_a_damaged_image_is_passed_over(valid):
 
 
 def read_text(name, text, folder):
-    (folder / "text").write_bytes(text.encode())
+    (folder / "text").write_bytes(text.encode(errors="surrogateescape"))
     key = {"CSVIter": "data_csv", "LibSVMIter": "data_libsvm"}[name]
     parameters = {key: str(folder / "text"), "data_shape": (2,), "batch_size": 1}
     return [batch[0][0][1][0].tolist() for batch in epochs(name, parameters, 1)[0]]
@@ -246,6 +246,13 @@ def read_text(name, text, folder):
         ("CSVIter", "\ufeff1,2.5\r\n\r\n-3,4\r\n"),
         ("CSVIter", " 1 , 2.5\r-3e0,\t+4."),
         ("CSVIter", '"1","2.5",,\n,,,\n"-3",4,,\n\x1a'),
+        ("CSVIter", "1;2,5\n;;\n-3;4,000\n"),
+        ("CSVIter", "1\t2.5\n# note\n\u22123\t4\n"),
+        ("CSVIter", "  1   2.5\n -3     4\n"),
+        ("CSVIter", "1 | 2.5\n-3 | 4\n"),
+        ("CSVIter", '"1,000","2,5"\n-3,4\n'),
+        ("CSVIter", "label,1x1\n1,2.5\n-3,4\n"),
+        ("CSVIter", 'sep=;\n2024\nMarch 3, 2024\n\n"Gr\udcf6\udcdfe";"a,b"\n1;2.5\n-3;4\n'),
         ("LibSVMIter", "\ufeff# note\r\n+1 0:1 1:2.5 \r\n\r\n-1\tqid:3  1:4 0:-3 # note"),
     ],
 )
@@ -256,8 +263,18 @@ def test_text_as_people_save_it(name, text, tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("CSVIter", "x,y\n1,2\n", "line 1: column 1.*header row"),
-        ("CSVIter", "1,2\r\n\r\n1,5;2,5\r\n", "line 3.*only commas"),
+        ("CSVIter", "x,2\n1,2\n", "line 1: column 1.*column of text"),
+        ("CSVIter", "x,y\nNA,NA\n1,2\n", "line 2: column 1.*nan"),
+        ("CSVIter", "#DIV/0!,#N/A\n1,2\n", "line 1: column 1.*nan"),
+        ("CSVIter", "x,y\ncat,1\ndog,2\n", "line 2: column 1.*column of text"),
+        ("CSVIter", "x,y,z\n1,2,3\n", "line 2.*3 numbers"),
+        ("CSVIter", "1,2\nTotal,\n", "line 2.*below the rows"),
+        ("CSVIter", "1;2\n1,234;2\n", "line 2.*fraction or thousands"),
+        ("CSVIter", "1;2,5\n1.234;2\n", "line 2.*fraction or thousands"),
+        ("CSVIter", "1 234,5\n", "line 1.*no spaces"),
+        ("CSVIter", "1\t2\n1\t\t2\n", "line 2.*missing"),
+        ("CSVIter", "\udcff\udcfe1\0,\0002\0\n\0", "line 1.*UTF-16"),
+        ("CSVIter", "1,2\r\n\r\n1,5;2,5\r\n", "line 3.*same separator"),
         ("CSVIter", "1,2\n1,2,3\n", "line 2.*3 numbers"),
         ("CSVIter", "1,2\n,2\n", "line 2.*missing"),
         ("CSVIter", "1,1e39\n", "line 1.*type float32"),
@@ -270,6 +287,75 @@ def test_text_as_people_save_it(name, text, tmp_path):
 def test_ambiguous_text_is_an_error(name, text, message, tmp_path):
     with pytest.raises(mx.MXNetError, match=message):
         read_text(name, text, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"12,000",1.125\n"-1,234.5","1,000,000"\n',
+        "12.000;1,125\n-1.234,5;1.000.000\n",
+        "12\u00a0000\t1,125\n-1\u00a0234,5\t1000000\n",
+    ],
+)
+def test_thousands_separators_that_the_file_makes_plain(text, tmp_path):
+    assert read_text("CSVIter", text, tmp_path) == [[12000, 1.125], [-1234.5, 1e6]]
+
+
+def test_each_file_of_a_table_has_its_own_header_and_separator(tmp_path):
+    for name, text in enumerate(["x,y\n1,2\n", "x,y\n", "", "3;4,5\n", "Title\nx\ty\n5\t6"]):
+        (tmp_path / str(name)).write_text(text)
+    (tmp_path / ".labels").write_text("class\n7\n8\n9\n")
+    parameters = {
+        "data_csv": str(tmp_path),
+        "label_csv": str(tmp_path / ".labels"),
+        "data_shape": (2,),
+    }
+    assert column(0, "CSVIter", parameters).tolist() == [[[1, 2], [3, 4.5], [5, 6]]]
+    assert column(1, "CSVIter", parameters).tolist() == [[7, 8, 9]]
+    (tmp_path / "5").write_text("y;x\n1;2\n")
+    with pytest.raises(mx.MXNetError, match=r"5', line 1.*another order"):
+        epochs("CSVIter", parameters)
+
+
+@pytest.mark.parametrize("text", ["1,2\n3,456\n", "1,2\n3,", "12,34,5\n"])
+def test_a_table_that_is_rewritten_under_an_iterator_is_not_misread(text, tmp_path):
+    (tmp_path / "csv").write_text("1,2\n3,4\n")
+    iterator = mx.io.CSVIter(data_csv=str(tmp_path / "csv"), data_shape=(2,), batch_size=1)
+    (tmp_path / "csv").write_text(text)
+    with pytest.raises(mx.MXNetError, match=r"line 2.*has changed"):
+        list(iterator)
+
+
+def test_any_number_of_files_takes_one_descriptor(tmp_path):
+    shards = {
+        "csv": lambda shard: f"{shard}\n".encode(),
+        "svm": lambda shard: f"0 1:{shard}\n".encode(),
+        "rec": lambda shard: images.records([images.png(np.full((1, 1, 1), shard, "uint8"))]),
+    }
+    for name, contents in shards.items():
+        (tmp_path / name).mkdir()
+        for shard in range(1, 201):
+            (tmp_path / name / f"{shard:03}").write_bytes(contents(shard))
+    run_snippet(f"""
+        import os, resource
+        os.chdir({str(tmp_path)!r})
+        # The listing's own descriptor is counted too, which leaves one for each of the four inputs.
+        most = len(os.listdir("/proc/self/fd")) + 3
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        joined = ";".join(f"csv/{{shard:03}}" for shard in range(1, 201))
+        iterators = [
+            mx.io.CSVIter(data_csv="csv", label_csv=joined, data_shape=(1,), batch_size=50),
+            mx.io.LibSVMIter(data_libsvm="svm", data_shape=(2,), batch_size=50),
+            mx.io.ImageRecordIter(
+                path_imgrec="rec", data_shape=(1, 1, 1), batch_size=50, shuffle=True
+            ),
+        ]
+        os.chdir("/")
+        for iterator in iterators * 2:
+            rows = [row.sum() for batch in iterator for row in batch.data[0].asnumpy()]
+            assert sorted(rows) == list(range(1, 201))
+            iterator.reset()
+    """)
 
 
 def test_an_unknown_parameter_is_an_error(valid):

@@ -1,43 +1,72 @@
-//! The files of a data set, taken as one run of bytes.
+//! The files of a data set, taken as one run of bytes. Only one of them is open at a time.
 
 use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::PoisonError;
 
 use crate::error::{Result, quoted};
 use crate::files::{self, OpenFile};
 use crate::memory::heap;
+use crate::sync::RwLock;
 
 pub struct Dataset {
     /// Each with the position of its first byte.
-    files: Vec<(u64, OpenFile)>,
+    paths: Vec<(u64, PathBuf)>,
     length: u64,
+    /// The file that was read last, and its place among the paths.
+    current: RwLock<Option<(usize, OpenFile)>>,
 }
 
 impl Dataset {
     /// Opens files and folders whose names are joined by semicolons.
     pub fn open(names: &str) -> Result<Self> {
-        let mut all = Self { files: Vec::new(), length: 0 };
+        let (mut paths, mut length, mut current) = (Vec::new(), 0, None);
         for name in names.split_terminator(';') {
             for path in files::within(files::local_path(name.as_bytes())?)? {
-                let file = OpenFile::open(&path)?;
-                let Some(length) = file.length else {
-                    bail!("{file} is a pipe or a device, but must be a regular file")
-                };
-                heap::push(&mut all.files, (all.length, file))?;
-                all.length += length;
+                // The program may change its directory before the file is opened again.
+                let path = std::path::absolute(&path).unwrap_or(path);
+                let size = switch(&mut current, paths.len(), &path)?.length.unwrap_or(0);
+                heap::push(&mut paths, (length, path))?;
+                heap::check()?;
+                length += size;
             }
         }
-        ensure!(!all.files.is_empty(), "there are no files at {}", quoted(names));
-        Ok(all)
+        ensure!(!paths.is_empty(), "there are no files at {}", quoted(names));
+        Ok(Self { paths, length, current: RwLock::new(current) })
     }
 
-    pub fn files(&self) -> impl Iterator<Item = (u64, &OpenFile)> {
-        self.files.iter().map(|(start, file)| (*start, file))
+    /// Gives `visit` each file in turn, and the position of its first byte.
+    pub fn for_each_file(&self, mut visit: impl FnMut(&OpenFile, u64) -> Result<()>) -> Result<()> {
+        (0..self.paths.len())
+            .try_for_each(|index| self.with_file(index, |file| visit(file, self.paths[index].0)))
     }
 
-    /// The file that holds a byte, and the byte's position there.
-    pub fn locate(&self, position: u64) -> (&OpenFile, u64) {
-        let (start, file) = &self.files[self.files.partition_point(|file| file.0 <= position) - 1];
-        (file, position - start)
+    /// Gives `read` the file that holds a byte, and the byte's position there.
+    pub fn read<T>(&self, position: u64, read: impl FnOnce(&OpenFile, u64) -> Result<T>) -> Result<T> {
+        let index = self.index_of(position);
+        self.with_file(index, |file| read(file, position - self.paths[index].0))
+    }
+
+    /// For messages: the name of the file that holds a byte, and the byte's position there.
+    pub fn locate(&self, position: u64) -> (String, u64) {
+        let (start, path) = &self.paths[self.index_of(position)];
+        (files::shown(path), position - start)
+    }
+
+    /// Which of the files holds a byte.
+    pub fn index_of(&self, position: u64) -> usize {
+        self.paths.partition_point(|path| path.0 <= position) - 1
+    }
+
+    /// Threads read the open file at once, and take turns to open another.
+    fn with_file<T>(&self, index: usize, work: impl FnOnce(&OpenFile) -> Result<T>) -> Result<T> {
+        if let Some((open, file)) = &*self.current.read().unwrap_or_else(PoisonError::into_inner)
+            && *open == index
+        {
+            return work(file);
+        }
+        let mut current = self.current.write().unwrap_or_else(PoisonError::into_inner);
+        work(switch(&mut current, index, &self.paths[index].1)?)
     }
 
     /// The bytes of one of several equal parts, whose length is a multiple of `unit`.
@@ -45,4 +74,13 @@ impl Dataset {
         let length = self.length.div_ceil(count).next_multiple_of(unit);
         index * length..(index + 1) * length
     }
+}
+
+/// Closes the open file before it opens another, so that no second descriptor is needed.
+fn switch<'a>(current: &'a mut Option<(usize, OpenFile)>, index: usize, path: &Path) -> Result<&'a OpenFile> {
+    let file = match current.take().filter(|open| open.0 == index) {
+        Some((_, file)) => file,
+        None => OpenFile::open_regular(path)?,
+    };
+    Ok(&current.insert((index, file)).1)
 }

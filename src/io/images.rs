@@ -116,7 +116,7 @@ pub fn open(pairs: Pairs, fixed: Option<DType>) -> Result<DataIter> {
 /// The records that start in one of several equal parts of the bytes.
 fn scanned(dataset: &Dataset, partition: [u64; 2]) -> Result<Vec<u64>> {
     let (part, mut records) = (dataset.part(partition, 4), Vec::new());
-    for (first, file) in dataset.files() {
+    dataset.for_each_file(|file, first| {
         let mut at = 0;
         while first + at < part.end
             && let Some(next) = read_record(file, at, None)?
@@ -126,7 +126,8 @@ fn scanned(dataset: &Dataset, partition: [u64; 2]) -> Result<Vec<u64>> {
             }
             at = next;
         }
-    }
+        Ok(())
+    })?;
     Ok(records)
 }
 
@@ -160,8 +161,9 @@ impl Images {
 
     /// Gives the record's number and its augmented image, and sets its labels.
     fn example(&self, pick: Pick, words: &mut Words, labels: Option<&mut [f32]>) -> Result<(u64, Image)> {
-        let ((file, start), mut record) = (self.dataset.locate(self.records[pick.example]), Vec::new());
-        let is_there = read_record(file, start, Some(&mut record))?.is_some();
+        let (position, mut record) = (self.records[pick.example], Vec::new());
+        let read = |file: &_, start| read_record(file, start, Some(&mut record));
+        let is_there = self.dataset.read(position, read)?.is_some();
         let unpack = || {
             ensure!(is_there, "the file ends before it; the file is incomplete, or has another index");
             let Some((number, own, encoded)) = split_record(&record) else {
@@ -173,7 +175,10 @@ impl Images {
                 self.augmentation.apply(Encoded::new(encoded, self.channels)?.decode()?, self.size, words)?,
             ))
         };
-        unpack().map_err(|error| error.in_file().during(format_args!("{file}, the record at byte {start}")))
+        unpack().map_err(|error| {
+            let (file, start) = self.dataset.locate(position);
+            error.in_file().during(format_args!("{file}, the record at byte {start}"))
+        })
     }
 
     fn set_labels(&self, record: u64, own: &[Label], labels: &mut [f32]) -> Result<()> {

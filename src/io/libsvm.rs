@@ -60,7 +60,10 @@ fn open(pairs: Pairs) -> Result<DataIter> {
     let is_idle = |line: &str| line.starts_with('#');
     let (dtype, data) =
         (Output::dtype(pairs)?.unwrap_or(DType::Float32), Lines::open(&given.data_libsvm, is_idle)?);
-    let (part, labels) = (data.part(Partition::of(pairs)?), data.labels(&given.label_libsvm, is_idle)?);
+    let part = data.part(Partition::of(pairs)?);
+    let labels =
+        (given.label_libsvm != "NULL").then(|| Lines::open(&given.label_libsvm, is_idle)).transpose()?;
+    labels.as_ref().map_or(Ok(()), |labels| data.check_labels(labels, &given.label_libsvm))?;
     let labels = labels.map(|labels| table(labels, "label_shape", &given.label_shape)).transpose()?;
     let data = table(data, "data_shape", &given.data_shape)?;
     DataIter::padding(LibSvm { data, labels, part, dtype }, pairs, Order::Stored)

@@ -50,10 +50,8 @@ struct Idx {
 
 impl Idx {
     fn open(name: &str, rank: usize) -> Result<Self> {
-        let (file, mut header) = (OpenFile::open(files::local_path(name.as_bytes())?)?, [[0; 4]; 4]);
-        let Some(length) = file.length else {
-            bail!("{file} is a pipe or a device, but must be a regular file")
-        };
+        let file = OpenFile::open_regular(files::local_path(name.as_bytes())?)?;
+        let (length, mut header) = (file.length.unwrap_or(0), [[0; 4]; 4]);
         let bad = |text: String| Error::bad_file(text).during(&file);
         let count = file.read_at(header.as_flattened_mut(), 0)?;
         if header[0] != [0, 0, 8, rank as u8] {

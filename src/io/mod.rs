@@ -13,6 +13,7 @@ mod libsvm;
 mod mnist;
 mod normalize;
 mod recordio;
+mod table;
 mod text;
 
 pub use batches::DataIter;

@@ -1,0 +1,244 @@
+//! Tables of numbers in text files. The first rows of each file show its separator, its decimal mark and its header.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
+
+use super::text::{Lines, is_space, number};
+use crate::dtype::Element;
+use crate::error::{Error, Result, quoted};
+use crate::memory::heap;
+
+/// In the order in which they are tried. A space stands for any run of spaces.
+const SEPARATORS: [char; 5] = [',', ';', '\t', '|', ' '];
+const THOUSANDS: [char; 5] = [',', '.', '\'', '\u{A0}', '\u{202F}'];
+const MINUS: char = '\u{2212}';
+/// How far down a file its first row of numbers is looked for, and how many rows may show its decimal mark.
+const MAX_PREAMBLE: usize = 100;
+const SAMPLE: usize = 1000;
+
+pub struct Table {
+    pub lines: Lines,
+    /// Each with the first row of its file.
+    dialects: Vec<(usize, Dialect)>,
+}
+
+impl Table {
+    /// A row should have `width` numbers.
+    pub fn open(names: &str, width: usize) -> Result<Self> {
+        let mut lines = Lines::open(names, is_idle)?;
+        let files = heap::try_collect(lines.by_file().map(|file| examine(&lines, file, width)))?;
+        let headers = lines.by_file().zip(&files).filter(|(file, (rows, _))| file.start < rows.start);
+        check_order(&lines, headers.map(|(_, (rows, dialect))| (rows.start - 1, dialect.separator)))?;
+        lines.keep(files.iter().map(|(rows, _)| rows.clone()));
+        let starts = files.iter().scan(0, |end, (rows, _)| Some(std::mem::replace(end, *end + rows.len())));
+        Ok(Self { lines, dialects: heap::collect(starts.zip(files.iter().map(|file| file.1)))? })
+    }
+
+    /// `parameter` is the one that gave the length of `row`.
+    pub fn read<T: Element>(&self, index: usize, row: &mut [T], parameter: &str) -> Result<()> {
+        let (_, dialect) = self.dialects[self.dialects.partition_point(|file| file.0 <= index) - 1];
+        self.lines.parse(index, |line| {
+            let mut count = 0;
+            for field in fields(line, dialect.separator) {
+                count += 1;
+                let value =
+                    dialect.value(field).map_err(|error| error.during(format_args!("column {count}")))?;
+                if let Some(element) = row.get_mut(count - 1) {
+                    *element = value;
+                }
+            }
+            let hint =
+                if row.len() == 1 && count == 2 { "; if that is a decimal comma, write a point" } else { "" };
+            ensure!(
+                count == row.len(),
+                "the row has {count} numbers, but {parameter} calls for {}{hint}",
+                row.len()
+            );
+            Ok(())
+        })
+    }
+}
+
+/// A comment, or an empty row, which a spreadsheet saves with its separators. `#N/A` is neither.
+fn is_idle(line: &str) -> bool {
+    line == "#" || line.starts_with("# ") || line.chars().all(|c| SEPARATORS.contains(&c) || is_space(c))
+}
+
+/// The lines of a file that are below its title and header, and how they are written.
+fn examine(lines: &Lines, file: Range<usize>, width: usize) -> Result<(Range<usize>, Dialect)> {
+    let (mut start, mut first_row) = (file.start, None);
+    for index in file.clone().take(MAX_PREAMBLE) {
+        let look = |line: &str| Ok((separator_of(line, width), is_header(line), line.contains('"')));
+        match lines.parse(index, look)? {
+            (Some(separator), _, has_quotes) => {
+                first_row = Some((separator, has_quotes));
+                break;
+            }
+            (None, true, _) => start = index + 1,
+            // A damaged row, which reading reports, unless a header below shows it to be a title.
+            (None, false, _) => {}
+        }
+    }
+    let Some((separator, has_quotes)) = first_row else {
+        // No row is whole. Only a header that fits is left out, so that a page of text is not taken for an empty table.
+        return lines.parse(file.start, |line| {
+            let separator = SEPARATORS.into_iter().find(|&separator| line.contains(separator)).unwrap_or(',');
+            let has_header = is_header(line) && width > 1 && fields(line, separator).count() >= width;
+            Ok((file.start + usize::from(has_header)..file.end, Dialect::new(separator)))
+        });
+    };
+    let mut dialect = Dialect::new(separator);
+    for index in (start..file.end).take(if separator != ',' || has_quotes { SAMPLE } else { 0 }) {
+        lines.parse(index, |line| {
+            fields(line, separator).for_each(|field| dialect.learn_from(field));
+            Ok(())
+        })?;
+    }
+    Ok((start..file.end, dialect))
+}
+
+/// Columns are read by position, so the files' headers must not have the same names in different orders.
+fn check_order(lines: &Lines, headers: impl Iterator<Item = (usize, char)>) -> Result<()> {
+    let mut orders = HashMap::new();
+    for (index, separator) in headers {
+        lines.parse(index, |line| {
+            let hash = |name| BuildHasherDefault::<DefaultHasher>::new().hash_one(name);
+            let order = heap::collect(fields(line, separator).map(hash))?;
+            let names = order.iter().fold(0, |sum, &name| u64::wrapping_add(sum, name));
+            heap::reserve_entry(&mut orders)?;
+            let earlier = orders.entry(names).or_insert(heap::collect(order.iter().copied())?);
+            ensure!(*earlier == order, "the columns are in another order than in an earlier file");
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+/// The separator by which the line is a row of numbers. A single number may be a title.
+fn separator_of(line: &str, width: usize) -> Option<char> {
+    SEPARATORS.into_iter().find(|&separator| {
+        // In `1 234,5` the space is likelier to mark thousands.
+        !(separator == ' ' && line.contains(','))
+            && fields(line, separator).all(is_number)
+            && fields(line, separator).nth(width.min(2) - 1).is_some()
+    })
+}
+
+/// Whether the line has a name, and nothing that could be a value.
+fn is_header(line: &str) -> bool {
+    let is_value = |field: &str| {
+        let word = field.split(is_space).next().unwrap_or_default();
+        let words = ["na", "n/a", "#n/a", "null", "none", "true", "false"];
+        is_number(field)
+            || words.iter().any(|value| word.eq_ignore_ascii_case(value))
+            || (word.starts_with('#') && word.ends_with(['!', '?']))
+    };
+    let is_name = |field: &str| field.trim_start_matches(['#', '_']).starts_with(char::is_alphabetic);
+    let mut all = line.split(&SEPARATORS[..4]).map(unquoted);
+    all.clone().any(is_name) && !all.any(is_value)
+}
+
+fn fields(line: &str, separator: char) -> impl Iterator<Item = &str> {
+    let mut is_quoted = false;
+    // Empty columns may follow the numbers.
+    let split = line.trim_end_matches(|c| c == separator || is_space(c)).split(move |c| {
+        is_quoted ^= c == '"';
+        c == separator && !is_quoted
+    });
+    split.filter(move |field| separator != ' ' || !field.is_empty()).map(unquoted)
+}
+
+fn unquoted(field: &str) -> &str {
+    let field = field.trim_matches(is_space);
+    field.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).map_or(field, str::trim)
+}
+
+/// What marks the thousands of a field such as `1,234` or `-1.234.567,8`, and whether it could be a decimal mark.
+fn grouping(field: &str) -> Option<(char, bool)> {
+    let digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let field = field.trim_start_matches(['+', '-', MINUS]);
+    let mark = field.chars().find(|c| !c.is_ascii_digit()).filter(|c| THOUSANDS.contains(c))?;
+    let (whole, fraction) = field.split_once(|c| c != mark && matches!(c, '.' | ',')).unwrap_or((field, ""));
+    let (first, rest) = whole.split_once(mark)?;
+    let is_grouped = matches!(first.as_bytes(), [b'1'..=b'9', more @ ..] if more.len() < 3)
+        && rest.split(mark).all(|group| group.len() == 3 && digits(group))
+        && digits(fraction);
+    is_grouped.then_some((mark, matches!(mark, '.' | ',') && field.len() == first.len() + 4))
+}
+
+/// The field with a decimal point, an ASCII minus and no marks of thousands, unless it is too long for a number.
+fn respelled(field: &str, thousands: Option<char>) -> String {
+    let plain = |c| match c {
+        ',' => '.',
+        MINUS => '-',
+        _ => c,
+    };
+    field.chars().filter(|&c| field.len() < 400 && Some(c) != thousands).map(plain).collect()
+}
+
+fn is_number(field: &str) -> bool {
+    field.parse::<f64>().is_ok() || grouping(field).is_some() || respelled(field, None).parse::<f64>().is_ok()
+}
+
+/// The marks matter only for a number such as `1,234` or `1.234`.
+#[derive(Clone, Copy)]
+struct Dialect {
+    separator: char,
+    decimal_mark: char,
+    thousands_mark: Option<char>,
+}
+
+impl Dialect {
+    fn new(separator: char) -> Self {
+        Self { separator, decimal_mark: '.', thousands_mark: None }
+    }
+
+    fn learn_from(&mut self, field: &str) {
+        let thousands = match grouping(field) {
+            Some((_, true)) => return,
+            found => found.map(|(mark, _)| mark),
+        };
+        self.thousands_mark = thousands.or(self.thousands_mark);
+        if thousands == Some('.') || (thousands != Some(',') && field.contains(',') && is_number(field)) {
+            self.decimal_mark = ',';
+        }
+    }
+
+    fn value<T: Element>(self, field: &str) -> Result<T> {
+        if self.decimal_mark == '.'
+            && let Ok(value) = number(field)
+        {
+            return Ok(value);
+        }
+        let thousands = match grouping(field) {
+            Some((mark, true)) if (mark == self.decimal_mark) == (Some(mark) == self.thousands_mark) => {
+                bail!(
+                    "{} may be a fraction or thousands; write a decimal point throughout, and no thousands separators",
+                    quoted(field)
+                )
+            }
+            Some((mark, true)) if mark == self.decimal_mark => None,
+            found => found.map(|(mark, _)| mark),
+        };
+        number(&respelled(field, thousands)).map_err(|error| explained(field, error))
+    }
+}
+
+/// Says what is probably behind a field that is not a number.
+fn explained(field: &str, error: Error) -> Error {
+    let advice = match field {
+        _ if is_number(field) => return error,
+        "" => return Error::invalid("the value is missing; write a number, or nan"),
+        _ if field.starts_with(|c: char| c.is_alphabetic() || c == '#')
+            || !field.contains(char::is_numeric) =>
+        {
+            "remove any column of text, and any text between or below the rows, and write a missing value as nan"
+        }
+        _ if field.contains(&SEPARATORS[1..]) => {
+            "all rows need the same separator, and a number has no spaces"
+        }
+        _ => "write it like -1234.5, in ASCII and without units or thousands separators",
+    };
+    Error::invalid(format!("{} is not a number; {advice}", quoted(field)))
+}
