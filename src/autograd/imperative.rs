@@ -24,7 +24,8 @@ pub fn invoke(
 ) -> Result<()> {
     let mode = Mode::current();
     let keep = (mode.recording && !inputs.arrays.is_empty()).then_some(Keep::Value);
-    let existing: Arrays = heap::collect_small(targets.iter().map_while(|target| target.contents()))?;
+    let existing: Arrays =
+        heap::try_collect_small(targets.iter().map_while(|target| target.contents().transpose()))?;
     let arrays = inputs.arrays.iter();
     let kernel = recent::kernel(definition, pairs, arrays, existing.iter().map(Array::spec), mode)?;
     let (name, outputs) = (definition.name, kernel.op.outputs());

@@ -9,6 +9,6 @@ pub mod views;
 
 pub use backward::{Backward, Head};
 pub use imperative::invoke;
-pub use ndarray::NDArray;
-pub use tape::{Inputs, Keep, Origin, Request, Traced, Traceds, Variable, apply, record};
+pub use ndarray::{Lender, NDArray};
+pub use tape::{Inputs, Keep, Origin, Request, Traced, Traceds, Variable, apply, record, tape_bytes};
 pub use trace::to_symbol;

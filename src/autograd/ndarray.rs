@@ -4,16 +4,34 @@ use std::sync::Arc;
 
 use super::tape::{Origin, Request, Traced, Variable};
 use crate::array::Array;
+use crate::array::sparse::Format;
+use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::shape::Spec;
 use crate::sync::Lock;
 
 /// An array and its place on the tape, or a placeholder that the first result written to it fills.
 #[derive(Default)]
-pub struct NDArray(Lock<Option<Traced>>);
+pub struct NDArray(Lock<State>);
+
+#[derive(Clone, Default)]
+enum State {
+    #[default]
+    Placeholder,
+    Filled(Traced),
+    Lent(Arc<dyn Lender>, Origin),
+}
+
+/// The owner of an array that handles stand for without keeping its memory, such as an executor's output.
+pub trait Lender: Send + Sync {
+    /// These never change, whether or not there is an array now.
+    fn description(&self) -> (&Spec, Format, Device);
+    fn array(&self) -> Result<Array>;
+}
 
 impl From<Traced> for NDArray {
     fn from(traced: Traced) -> Self {
-        Self(Lock::new(Some(traced)))
+        Self(Lock::new(State::Filled(traced)))
     }
 }
 
@@ -25,7 +43,7 @@ impl From<Array> for NDArray {
 
 impl From<Option<Array>> for NDArray {
     fn from(array: Option<Array>) -> Self {
-        Self(Lock::new(array.map(Traced::from)))
+        array.map_or_else(Self::default, Self::from)
     }
 }
 
@@ -40,22 +58,45 @@ fn placeholder() -> Error {
 }
 
 impl NDArray {
+    pub fn lent_by(lender: Arc<dyn Lender>) -> Self {
+        Self(Lock::new(State::Lent(lender, Origin::constant())))
+    }
+
     #[inline]
     pub fn traced(&self) -> Result<Traced> {
-        self.0.lock().clone().ok_or_else(placeholder)
+        match &*self.0.lock() {
+            State::Placeholder => Err(placeholder()),
+            State::Filled(traced) => Ok(traced.clone()),
+            State::Lent(lender, origin) => Ok(Traced { array: lender.array()?, origin: origin.clone() }),
+        }
     }
 
     pub fn array(&self) -> Result<Array> {
-        self.contents().ok_or_else(placeholder)
+        self.contents()?.ok_or_else(placeholder)
     }
 
     /// The array, unless this is a placeholder.
-    pub fn contents(&self) -> Option<Array> {
-        self.0.lock().as_ref().map(|traced| traced.array.clone())
+    pub fn contents(&self) -> Result<Option<Array>> {
+        match &*self.0.lock() {
+            State::Placeholder => Ok(None),
+            State::Filled(traced) => Ok(Some(traced.array.clone())),
+            State::Lent(lender, _) => lender.array().map(Some),
+        }
+    }
+
+    /// Shows `look` what the array is like, unless this is a placeholder.
+    pub fn describe<T>(&self, look: impl FnOnce(&Spec, Format, Device) -> T) -> Option<T> {
+        let state = self.0.lock();
+        let (spec, format, device) = match &*state {
+            State::Placeholder => return None,
+            State::Filled(Traced { array, .. }) => (array.spec(), array.format(), array.device()),
+            State::Lent(lender, _) => lender.description(),
+        };
+        Some(look(spec, format, device))
     }
 
     pub fn set(&self, traced: Traced) {
-        drop(self.0.replace(Some(traced)));
+        drop(self.0.replace(State::Filled(traced)));
     }
 
     /// Fails if a recorded write to the array would cut it off from its history.
@@ -70,7 +111,7 @@ impl NDArray {
 
     /// Copies a result into the array, or makes it a placeholder's array.
     pub fn receive(&self, result: Traced, is_recorded: bool) -> Result<()> {
-        let Some(array) = self.contents() else {
+        let Some(array) = self.contents()? else {
             self.set(result.map(Array::into_distinct)?);
             return Ok(());
         };
@@ -92,8 +133,8 @@ impl NDArray {
     }
 
     pub fn variable(&self) -> Option<Arc<Variable>> {
-        match &self.0.lock().as_ref()?.origin {
-            Origin::Variable(variable) => Some(variable.clone()),
+        match &*self.0.lock() {
+            State::Filled(Traced { origin: Origin::Variable(variable), .. }) => Some(variable.clone()),
             _ => None,
         }
     }

@@ -299,3 +299,16 @@ pub(super) fn reachable<'a>(roots: impl Iterator<Item = &'a Origin>) -> Result<V
     found.sort_unstable_by_key(|(node, _)| node.sequence);
     Ok(found)
 }
+
+/// About how much memory the tape behind `roots` keeps alive, besides variables and constants.
+pub fn tape_bytes(roots: &[Origin]) -> Result<usize> {
+    let bytes = |(node, _): Visited| {
+        let body = node.body.lock();
+        let values = body.iter().flat_map(|Body { inputs, saved, .. }| {
+            let is_computed = |argument| matches!(inputs.get(argument), None | Some(Origin::Output(..)));
+            saved.iter().filter(move |(argument, _)| is_computed(*argument))
+        });
+        size_of::<Node>() + values.map(|(_, array)| array.values().spec().bytes()).sum::<usize>()
+    };
+    Ok(reachable(roots.iter())?.into_iter().map(bytes).sum())
+}

@@ -145,13 +145,13 @@ pub extern "C" fn MXNDArraySyncCopyFromNDArray(
 /// Fails unless a sparse array's indices are in range, in order and without repeats. The check is always full.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNDArraySyncCheckFormat(handle: NDArrayHandle, _full_check: bool) -> c_int {
-    boundary(|| handle.get()?.contents().map_or(Ok(()), |array| array.check_format()))
+    boundary(|| handle.get()?.contents()?.map_or(Ok(()), |array| array.check_format()))
 }
 
 /// Returns once the elements have been computed. Fails if they could not be, once for each thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNDArrayWaitToRead(handle: NDArrayHandle) -> c_int {
-    boundary(|| handle.peek(NDArray::contents)?.map_or(Ok(()), |array| array.wait()))
+    boundary(|| handle.peek(NDArray::contents)??.map_or(Ok(()), |array| array.wait()))
 }
 
 /// As `MXNDArrayWaitToRead`; all work that reads the array has then finished too.
@@ -167,14 +167,14 @@ pub unsafe extern "C" fn MXNDArrayGetStorageType(
     out_storage_type: *mut c_int,
 ) -> c_int {
     boundary(|| {
-        out!(out_storage_type).set(handle.get()?.contents().map_or(-1, |array| array.format() as c_int))
+        out!(out_storage_type).set(handle.get()?.describe(|_, format, _| format as c_int).unwrap_or(-1))
     })
 }
 
 /// Gives the element type's code, or -1 for a placeholder.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayGetDType(handle: NDArrayHandle, out_dtype: *mut c_int) -> c_int {
-    boundary(|| out!(out_dtype).set(handle.get()?.contents().map_or(-1, |array| array.dtype().code())))
+    boundary(|| out!(out_dtype).set(handle.get()?.describe(|spec, _, _| spec.dtype.code()).unwrap_or(-1)))
 }
 
 /// Gives the device's type and number, which are both 0 for a placeholder.
@@ -185,7 +185,7 @@ pub unsafe extern "C" fn MXNDArrayGetContext(
     out_dev_id: *mut c_int,
 ) -> c_int {
     boundary(|| {
-        let device = handle.get()?.contents().map(|array| array.device());
+        let device = handle.get()?.describe(|_, _, device| device);
         out!(out_dev_type).set(device.map_or(0, |device| device.kind as c_int))?;
         out!(out_dev_id).set(device.map_or(0, |device| device.id as c_int))
     })
@@ -202,8 +202,8 @@ where
     D: TryFrom<usize> + 'static,
 {
     let (out_dim, out_pdata) = (out!(out_dim), out!(out_pdata));
-    let Some(array) = handle.get()?.contents() else { return out_dim.set(no_rank) };
-    let dims = array.shape().iter().map(|&dim| narrow(dim)).collect::<Result<Vec<D>>>()?;
+    let dims = |spec: &Spec, _, _| spec.shape.iter().map(|&dim| narrow(dim)).collect::<Result<Vec<D>>>();
+    let Some(dims) = handle.get()?.describe(dims).transpose()? else { return out_dim.set(no_rank) };
     out_dim.set_count(dims.len())?;
     out_pdata.set(Returned::new(Slot::Shape).list(dims))
 }
@@ -246,7 +246,7 @@ pub unsafe extern "C" fn MXNDArrayGetShapeEx64(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayGetData(handle: NDArrayHandle, out_pdata: *mut *mut c_void) -> c_int {
     boundary(|| {
-        let address = handle.get()?.contents().map_or(Ok(0), |array| array.pin())?;
+        let address = handle.get()?.contents()?.map_or(Ok(0), |array| array.pin())?;
         out!(out_pdata).set(std::ptr::with_exposed_provenance_mut(address))
     })
 }

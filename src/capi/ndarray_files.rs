@@ -13,7 +13,7 @@ pub unsafe extern "C" fn MXNDArraySave(
     keys: *mut *const c_char,
 ) -> c_int {
     boundary(|| {
-        let arrays = heap::collect(objects!(args, num_args).iter().map(|array| array.contents()))?;
+        let arrays = heap::try_collect(objects!(args, num_args).iter().map(|array| array.contents()))?;
         let names = heap::try_collect(
             texts!(keys, if keys.is_null() { 0 } else { num_args }).into_iter().map(heap::string),
         )?;
@@ -77,7 +77,7 @@ pub unsafe extern "C" fn MXNDArraySaveRawBytes(
     out_buf: *mut *const c_char,
 ) -> c_int {
     boundary(|| {
-        let bytes = array_to_bytes(handle.get()?.contents().as_ref(), Mode::current().numpy)?;
+        let bytes = array_to_bytes(handle.get()?.contents()?.as_ref(), Mode::current().numpy)?;
         out!(out_size).set(bytes.len())?;
         out!(out_buf).set(Returned::new(Slot::Text).list(bytes).cast())
     })

@@ -78,7 +78,7 @@ pub unsafe extern "C" fn MXNDArrayReshape64(
 /// Makes a view of the whole array that is not on the tape.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayDetach(handle: NDArrayHandle, out: *mut NDArrayHandle) -> c_int {
-    boundary(|| out!(out).set(NDArrayHandle::new(handle.get()?.contents())?))
+    boundary(|| out!(out).set(NDArrayHandle::new(handle.get()?.contents()?)?))
 }
 
 /// Makes a copy of a sparse array's values, or a view of all of a dense array.

@@ -185,7 +185,7 @@ impl CallOutputs<'_> {
         /// Most calls have one output, whose list then needs no memory.
         static ONLY_OUTPUT: PerThread<usize> = PerThread::new();
         let count = results.len().max(self.targets.len());
-        let format_of = |target: &Arc<NDArray>| target.contents().map_or(0, |array| array.format() as c_int);
+        let format_of = |target: &Arc<NDArray>| target.describe(|_, format, _| format as c_int).unwrap_or(0);
         if count == 1
             && let Some(list) = ONLY_OUTPUT.with(|only| std::ptr::from_mut(only).cast())
         {
