@@ -89,6 +89,24 @@ def test_arguments_may_go_by_position():
     assert (sym.var("a") + sym.var("b"))(sym.var("c")).list_arguments() == ["c", "b"]
 
 
+def keyed_inputs():
+    inputs = {f"arg{index}": sym.var(f"v{index}") for index in (2, 0, 11)}
+    return sym.concat(num_args=12, name="joined", **inputs).list_arguments()
+
+
+def test_variadic_inputs_may_go_by_name():
+    assert_agrees(keyed_inputs)
+
+
+def test_types_that_nothing_decides_are_float32_around_a_wide_operator():
+    free = [sym.var(f"v{index}", shape=(1,)) for index in range(300)]
+    total = sym.add_n(*free) + sym.var("follows")
+    executor = (total.astype("int32") + sym.var("whole")).simple_bind(mx.cpu(), "null")
+    types = {name: array.dtype for name, array in executor.arg_dict.items()}
+    assert types.pop("whole") == np.int32
+    assert {*types.values()} == {np.float32}
+
+
 def test_a_conflict_names_the_node_and_the_input():
     message = r"in 'fc': FullyConnected: weight has shape \(5,9\), but must have \(5,144\)"
     with pytest.raises(mx.MXNetError, match=message):

@@ -82,10 +82,12 @@ impl Symbol {
 fn operator_inputs(node: &Arc<Node>, op: &Op, keys: &[&str], arguments: Vec<Entry>) -> Result<Vec<Entry>> {
     let names = || listed((0..op.arity()).map(|input| op.name_of_input(input)));
     let mut given: Vec<Option<Entry>> = heap::filled(None, op.arity())?;
+    let keyed = if keys.is_empty() { 0 } else { op.arity() };
+    let inputs = heap::collect_map((0..keyed).rev().map(|input| (op.name_of_input(input), input)))?;
     for (position, argument) in arguments.into_iter().enumerate() {
         let input = match keys.get(position) {
             None => Some(position).filter(|&position| position < given.len()),
-            Some(key) => (0..given.len()).find(|&input| op.name_of_input(input) == *key),
+            Some(&key) => inputs.get(key).copied(),
         };
         let Some(input) = input else {
             let key = keys.get(position).map_or_else(|| format!("number {position}"), |key| quoted(key));

@@ -60,6 +60,9 @@ pub struct Inference<'a, F> {
     is_queued: Vec<bool>,
 }
 
+/// The queues of the vertices with fewer than 256 ends. The others are not asked again after each guess.
+const NARROW_CLASSES: usize = 2;
+
 fn width_class(vertex: &Vertex) -> usize {
     ((vertex.inputs.len() + vertex.outputs.len()).max(1).ilog2() as usize / 4).min(5)
 }
@@ -96,7 +99,12 @@ impl<'a, F: Declared> Inference<'a, F> {
     }
 
     fn settle(&mut self) -> Result<()> {
-        while let Some(position) = self.queues.iter_mut().find_map(VecDeque::pop_front) {
+        self.settle_classes(self.queues.len())
+    }
+
+    /// Asks only the vertices of the first `classes` queues.
+    fn settle_classes(&mut self, classes: usize) -> Result<()> {
+        while let Some(position) = self.queues[..classes].iter_mut().find_map(VecDeque::pop_front) {
             self.is_queued[position] = false;
             let vertex = &self.graph.vertices[position];
             let Some(op) = &vertex.op else { continue };
@@ -184,12 +192,15 @@ impl Inference<'_, Option<DType>> {
     /// Makes float32 each type that nothing decides, in the graph's order, and infers what follows from it.
     pub(super) fn assume_float32(&mut self) -> Result<()> {
         for entry in 0..self.facts.len() {
-            if self.facts[entry].is_none() {
-                self.learn(entry, &Some(DType::Float32))?;
+            if self.facts[entry].is_none() && self.graph.vertices[self.graph.producer(entry)].op.is_some() {
                 self.settle()?;
             }
+            if self.facts[entry].is_none() {
+                self.learn(entry, &Some(DType::Float32))?;
+                self.settle_classes(NARROW_CLASSES)?;
+            }
         }
-        Ok(())
+        self.settle()
     }
 }
 

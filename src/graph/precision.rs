@@ -64,16 +64,13 @@ impl Precision<'_> {
             && vertex.node.settings().attributes.get("dtype") == Some(self.target.name())
     }
 
-    fn policy(&self, name: &str, node: &Node) -> Policy {
+    fn policy(&self, name: &str, node: &Node, is_excluded: bool) -> Policy {
         let holds = |condition: &Condition| {
             let attributes = &node.settings().attributes;
             condition.operator == name
                 && attributes.get(condition.parameter).is_some_and(|value| condition.values.contains(&value))
         };
-        if self.single.contains(&name)
-            || self.excluded.contains(&node.name.as_str())
-            || self.conditions.iter().any(holds)
-        {
+        if is_excluded || self.single.contains(&name) || self.conditions.iter().any(holds) {
             Policy::Single
         } else if self.narrow.contains(&name) {
             Policy::Narrow
@@ -87,6 +84,7 @@ impl Precision<'_> {
     /// Every node of the result is new, and its outputs are float32.
     fn with_casts(&self, graph: &Graph) -> Result<Symbol> {
         let mut casts = Casts { types: heap::filled(None, graph.entry_count())?, made: HashMap::new() };
+        let excluded = heap::collect_map(self.excluded.iter().map(|&name| (name, ())))?;
         let symbol = graph.rebuild(|vertex, inputs| {
             let Some(op) = &vertex.op else {
                 casts.types[vertex.outputs.start] = Some(DType::Float32);
@@ -100,7 +98,11 @@ impl Precision<'_> {
                 .iter()
                 .zip(inputs)
                 .all(|(&entry, input)| casts.types[entry].is_some() && input.node.op().is_some());
-            let dtype = match self.policy(op.name(), &vertex.node) {
+            let dtype = match self.policy(
+                op.name(),
+                &vertex.node,
+                excluded.contains_key(vertex.node.name.as_str()),
+            ) {
                 Policy::Narrow => self.target,
                 Policy::Single => DType::Float32,
                 Policy::Widest if are_known => shared.unwrap_or(DType::Float32),
