@@ -14,8 +14,9 @@ pub unsafe extern "C" fn MXCreateCachedOp(handle: SymbolHandle, out: *mut Cached
     unsafe { MXCreateCachedOpEx(handle, 0, std::ptr::null_mut(), std::ptr::null_mut(), out) }
 }
 
-/// Prepares a symbol to be called, from any number of threads at once. Flags such as `static_alloc` are checked,
-/// and change nothing: plans are always cached, and memory always comes from the pool.
+/// Prepares a symbol to be called, from any number of threads at once. With the flags `static_alloc` and
+/// `static_shape`, a custom operator keeps its instance from call to call. Flags change nothing else: plans are
+/// always cached, and memory always comes from the pool.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXCreateCachedOpEx(
     handle: SymbolHandle,

@@ -252,8 +252,24 @@ enum Place {
 
 struct Custom {
     property: Arc<Property>,
-    /// An executor keeps one instance for all its passes. Otherwise each call has its own, for its own gradient.
-    kept: Option<Lock<Option<Arc<Callbacks>>>>,
+    /// A stateful copy keeps one instance for all its calls. Otherwise each has its own, for its own gradient.
+    kept: Option<Lock<Option<Kept>>>,
+}
+
+/// An instance, and the specs of the arguments that it was made for.
+type Kept = (Arc<Callbacks>, Vec<Spec>);
+
+impl Custom {
+    fn instance(&self, arguments: &[Array], device: Device) -> Result<Arc<Callbacks>> {
+        let Some(kept) = &self.kept else { return self.property.create(arguments, device) };
+        let specs = arguments.iter().map(Array::spec);
+        if let Some((instance, _)) = kept.lock().as_ref().filter(|kept| kept.1.iter().eq(specs.clone())) {
+            return Ok(instance.clone());
+        }
+        let instance = self.property.create(arguments, device)?;
+        drop(kept.replace(Some((instance.clone(), heap::collect(specs.cloned())?))));
+        Ok(instance)
+    }
 }
 
 /// What the hidden last output carries to the gradient: the instance, and the auxiliary states themselves.
@@ -290,6 +306,10 @@ impl Operator for Custom {
 
     fn stateful(&self) -> Option<Box<dyn Operator>> {
         Some(Box::new(Self { property: self.property.clone(), kept: Some(Lock::default()) }))
+    }
+
+    fn is_state_in_use(&self) -> bool {
+        self.kept.iter().any(|kept| kept.lock().iter().any(|(instance, _)| Arc::strong_count(instance) > 1))
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -361,11 +381,7 @@ impl Operator for Custom {
     fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
         let property = &self.property;
         let (arguments, states) = inputs.split_at(property.arguments.len());
-        let instance = match self.kept.as_ref().and_then(|kept| kept.lock().clone()) {
-            Some(instance) => instance,
-            None => property.create(arguments, device)?,
-        };
-        self.kept.iter().for_each(|kept| drop(kept.replace(Some(instance.clone()))));
+        let instance = self.instance(arguments, device)?;
         let mut outputs = compute_by_callback(
             inputs,
             &kernel.outputs[..property.outputs.len()],

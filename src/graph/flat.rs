@@ -101,6 +101,12 @@ impl Graph {
         )
     }
 
+    /// Its operators keep their state from run to run, and share it with no other graph's.
+    pub fn with_own_state(mut self) -> Self {
+        self.vertices.iter_mut().for_each(|vertex| vertex.op = vertex.op.as_ref().map(Op::with_own_state));
+        self
+    }
+
     pub fn entry_count(&self) -> usize {
         self.producers.len()
     }

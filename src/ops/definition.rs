@@ -257,8 +257,8 @@ impl Op {
         Self(Arc::new(Instance { name, definition: None, pairs: String::new(), operator }))
     }
 
-    /// The operator as one executor runs it.
-    pub fn for_executor(&self) -> Self {
+    /// The operator as one executor or predictor runs it, with a state that lasts from run to run.
+    pub fn with_own_state(&self) -> Self {
         self.stateful().map_or_else(|| self.clone(), |operator| self.replaced(operator))
     }
 

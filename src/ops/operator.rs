@@ -110,6 +110,11 @@ pub trait Operator: Any + Send + Sync {
         None
     }
 
+    /// Whether a tape still needs the state of a [`Operator::stateful`] copy.
+    fn is_state_in_use(&self) -> bool {
+        false
+    }
+
     /// Adds to the shapes of inputs and outputs whatever follows from those that are known, and checks them.
     /// Any of them may be partly or wholly unknown. Once all inputs are known, all outputs must become so.
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {

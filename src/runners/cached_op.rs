@@ -10,12 +10,14 @@ use crate::error::{Result, quoted};
 use crate::graph::{Graph, Inputs, Monitor, PlanCache, Purpose, Symbol};
 use crate::memory::heap;
 use crate::mode::Mode;
-use crate::ops::{Pairs, Parameters, Tuple};
+use crate::ops::{Op, Pairs, Parameters, Tuple};
+use crate::shape::Spec;
 use crate::sync::Lock;
 
 parameters! {
-    /// All are hints about memory and scheduling. Plans are always cached, and memory always comes from the
-    /// pool, so a call is as fast as a static one and an oversized call leaves nothing behind.
+    /// Plans are always cached, and memory always comes from the pool, so a call is as fast as a static one and an
+    /// oversized call leaves nothing behind. The flags only decide how long operators keep their state, and
+    /// monitors their values.
     struct Flags {
         static_alloc: bool = false,
         static_shape: bool = false,
@@ -30,19 +32,74 @@ parameters! {
 
 /// It keeps no arrays between calls, so any number of threads may call it at once.
 pub struct CachedOp {
+    symbol: Symbol,
     graph: Arc<Graph>,
     plans: PlanCache,
+    /// Nothing unless the graph has operators that keep their state from call to call.
+    instances: Option<Lock<Vec<Arc<Instance>>>>,
     pub monitor: Lock<Option<Arc<Monitor>>>,
+}
+
+/// A copy of the graph whose operators have their own state, and the calls that this was made for.
+struct Instance {
+    graph: Arc<Graph>,
+    plans: PlanCache,
+    stateful: Vec<Op>,
+    device: Device,
+    inputs: Vec<Spec>,
+    recording: bool,
+}
+
+fn stateful(graph: &Graph) -> impl Iterator<Item = &Op> {
+    graph.vertices.iter().flat_map(|vertex| &vertex.op).filter(|op| op.stateful().is_some())
 }
 
 impl CachedOp {
     pub fn new(symbol: &Symbol, flags: Pairs) -> Result<Self> {
-        Flags::parse(flags).map_err(|error| error.during("CachedOp"))?;
+        let flags = Flags::parse(flags).map_err(|error| error.during("CachedOp"))?;
+        let graph = Arc::new(Graph::new(symbol)?);
+        let mut ops = graph.vertices.iter().flat_map(|vertex| &vertex.op);
+        let is_dynamic = flags.is_dynamic || ops.any(|op| op.is_data_dependent() && op.subgraph_count() == 0);
+        let is_static = flags.static_alloc && flags.static_shape && !is_dynamic;
+        let instances = (is_static && stateful(&graph).next().is_some()).then(Lock::default);
         Ok(Self {
-            graph: Arc::new(Graph::new(symbol)?),
+            symbol: symbol.clone(),
+            graph,
             plans: PlanCache::default(),
+            instances,
             monitor: Lock::default(),
         })
+    }
+
+    /// The device's first instance that no call or tape is using. It starts afresh for another kind of call.
+    fn instance(&self, inputs: &[Traced], device: Device, recording: bool) -> Result<Option<Arc<Instance>>> {
+        let Some(instances) = &self.instances else { return Ok(None) };
+        let (mut instances, specs) = (instances.lock(), inputs.iter().map(|input| input.array.spec()));
+        let idle = instances.iter().position(|instance| {
+            instance.device == device
+                && Arc::strong_count(instance) == 1
+                && !instance.stateful.iter().any(|op| op.is_state_in_use())
+        });
+        if let Some(instance) = idle.map(|idle| &instances[idle])
+            && instance.recording == recording
+            && instance.inputs.iter().eq(specs.clone())
+        {
+            return Ok(Some(instance.clone()));
+        }
+        let graph = Arc::new(Graph::new(&self.symbol)?.with_own_state());
+        let (stateful, inputs) = (heap::collect(stateful(&graph).cloned())?, heap::collect(specs.cloned())?);
+        let new =
+            Arc::new(Instance { graph, plans: PlanCache::default(), stateful, device, inputs, recording });
+        match idle {
+            None => heap::push(&mut instances, new.clone())?,
+            Some(idle) => {
+                // Dropping a state calls back into the program.
+                let old = std::mem::replace(&mut instances[idle], new.clone());
+                drop(instances);
+                drop(old);
+            }
+        }
+        Ok(Some(new))
     }
 
     /// `inputs` are arguments and auxiliary states together, in the graph's order. With no `targets` it
@@ -74,7 +131,9 @@ impl CachedOp {
         }
         let (keep, monitor) = (mode.recording.then_some(Keep::Value), self.monitor.lock().clone());
         let purpose = Purpose { mode, may_fuse: monitor.is_none() && !device.is_gpu() };
-        let plan = self.plans.for_arrays(graph, inputs.iter().map(|input| &input.array), purpose)?;
+        let instance = self.instance(inputs, device, mode.recording)?;
+        let (graph, plans) = instance.as_ref().map_or((graph, &self.plans), |own| (&own.graph, &own.plans));
+        let plan = plans.for_arrays(graph, inputs.iter().map(|input| &input.array), purpose)?;
         let runner = Runner {
             plan: &plan,
             device: &|_| device,

@@ -69,7 +69,7 @@ impl Executor {
         graph
             .vertices
             .iter_mut()
-            .for_each(|vertex| vertex.op = vertex.op.as_ref().map(ops::Op::for_executor));
+            .for_each(|vertex| vertex.op = vertex.op.as_ref().map(ops::Op::with_own_state));
         let recording = bindings.iter().any(|binding| binding.gradient.is_some());
         let mode = Mode { train: recording, recording, numpy: Mode::current().numpy };
         let (graph, plans) = (Arc::new(graph), PlanCache::default());
