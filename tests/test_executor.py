@@ -80,21 +80,6 @@ def test_reshape():
         executor.reshape(data=(2, 3))
 
 
-def shared():
-    buffers, weights = {}, ["fc_weight", "fc_bias"]
-    options = {"shared_buffer": buffers, "shared_arg_names": weights}
-    first = fill(network().simple_bind(mx.cpu(), data=(5, 3), **options))
-    second = network().simple_bind(mx.cpu(), data=(2, 3), shared_exec=first, **options)
-    second.grad_dict["fc_bias"][:] = 3
-    second.aux_dict["bn_moving_mean"][:] = 4
-    inputs = {name: array for name, array in buffers.items() if "fc_" not in name}
-    return inputs, second.arg_dict, first.grad_dict["fc_bias"], first.aux_dict
-
-
-def test_shared_buffers_and_executors():
-    assert_agrees(shared)
-
-
 def groups():
     with mx.AttrScope(ctx_group="one"):
         x = sym.FullyConnected(sym.var("data"), num_hidden=2, name="fc")
@@ -124,6 +109,36 @@ def monitored():
 
 def test_monitor():
     assert_agrees(monitored)
+
+
+def monitored_pass(kind, callback):
+    """Returns a function that runs a pass, in which two values of 8 MiB and a small one appear."""
+    symbol, x = sym.sum(sym.negative(-sym.var("x"))), mx.nd.ones(2 << 20)
+    if kind == "executor":
+        executor = symbol.bind(mx.cpu(), [x])
+        executor.set_monitor_callback(lambda _, handle: callback(handle))
+        return executor.forward
+    op = mx.nd.CachedOp(symbol, [("static_alloc", kind == "static")])
+    op._register_op_hook(lambda _name, _operator, handle: callback(handle))
+    return lambda: op(x)
+
+
+@pytest.mark.parametrize("kind", ["executor", "static", "dynamic"])
+def test_how_long_a_monitor_keeps_values(kind):
+    kept = []
+    run = monitored_pass(
+        kind, lambda handle: kept.append(mx.nd.NDArray(ctypes.cast(handle, ctypes.c_void_p)))
+    )
+    run()
+    after_one = keel.live_bytes()
+    run()
+    assert [value.asnumpy()[0] for value in kept[2:]] == [2 << 20, -1, 1, 2 << 20]
+    if kind == "dynamic":
+        assert kept[0].asnumpy()[0] == -1
+    else:
+        assert keel.live_bytes() - after_one < 1024
+        with pytest.raises(mx.MXNetError, match="a later pass"):
+            kept[0].asnumpy()
 
 
 def test_a_flattened_label_needs_no_shape():

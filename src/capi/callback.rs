@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::prelude::*;
-use crate::array::Array;
 use crate::fork;
-use crate::graph::Monitor;
+use crate::runners::Monitor;
 
 /// Set once the program says that it is shutting down. Its interpreter may have freed its callbacks by the
 /// time it frees our handles, so from then on objects are dropped without telling it.
@@ -45,12 +44,12 @@ pub fn monitor(
     sees_inputs: bool,
     callback: impl Fn(*const c_char, *const c_char, NDArrayHandle) + Send + Sync + 'static,
 ) -> Arc<Monitor> {
-    let callback = move |name: &str, operator: &str, array: &Array| {
-        let (name, operator, handle) = (c_text(name)?, c_text(operator)?, NDArrayHandle::new(array.clone())?);
+    let callback = move |name: &str, operator: &str, array: NDArray| {
+        let (name, operator, handle) = (c_text(name)?, c_text(operator)?, NDArrayHandle::new(array)?);
         call_out(|| callback(name.as_ptr(), operator.as_ptr(), handle));
         Ok(())
     };
-    Arc::new(Monitor { callback: Box::new(callback), sees_inputs })
+    Arc::new(Monitor::new(Box::new(callback), sees_inputs))
 }
 
 /// The monitor of an executor or a predictor, or none if `callback` is null.

@@ -17,6 +17,6 @@ pub use attributes::Attributes;
 pub use flat::{Graph, Inputs};
 pub use inference::Inference;
 pub use nested::Nested;
-pub use plan::{Monitor, Plan, PlanCache, Purpose};
+pub use plan::{Plan, PlanCache, Purpose};
 pub use precision::{Condition, Precision};
 pub use symbol::{Entry, Node, Symbol};

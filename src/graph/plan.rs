@@ -90,13 +90,3 @@ impl PlanCache {
         Ok(plan)
     }
 }
-
-/// Gets a value's name, its operator's name, and the value.
-type Watcher = dyn Fn(&str, &str, &Array) -> Result<()> + Send + Sync;
-
-/// Is shown the values of a run as they appear.
-pub struct Monitor {
-    pub callback: Box<Watcher>,
-    /// Whether it is shown each operator's inputs too.
-    pub sees_inputs: bool,
-}

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::Monitor;
 use super::run::Runner;
 use crate::array::Array;
 use crate::autograd::{Keep, NDArray, Traced};
 use crate::device::Device;
 use crate::error::{Result, quoted};
-use crate::graph::{Graph, Inputs, Monitor, PlanCache, Purpose, Symbol};
+use crate::graph::{Graph, Inputs, PlanCache, Purpose, Symbol};
 use crate::memory::heap;
 use crate::mode::Mode;
 use crate::ops::{Op, Pairs, Parameters, Tuple};
@@ -35,6 +36,7 @@ pub struct CachedOp {
     symbol: Symbol,
     graph: Arc<Graph>,
     plans: PlanCache,
+    is_static_alloc: bool,
     /// Nothing unless the graph has operators that keep their state from call to call.
     instances: Option<Lock<Vec<Arc<Instance>>>>,
     pub monitor: Lock<Option<Arc<Monitor>>>,
@@ -66,6 +68,7 @@ impl CachedOp {
             symbol: symbol.clone(),
             graph,
             plans: PlanCache::default(),
+            is_static_alloc: flags.static_alloc,
             instances,
             monitor: Lock::default(),
         })
@@ -130,6 +133,7 @@ impl CachedOp {
             targets.iter().try_for_each(|target| target.check_recordable())?;
         }
         let (keep, monitor) = (mode.recording.then_some(Keep::Value), self.monitor.lock().clone());
+        monitor.iter().for_each(|monitor| monitor.begin_pass(self.is_static_alloc));
         let purpose = Purpose { mode, may_fuse: monitor.is_none() && !device.is_gpu() };
         let instance = self.instance(inputs, device, mode.recording)?;
         let (graph, plans) = instance.as_ref().map_or((graph, &self.plans), |own| (&own.graph, &own.plans));

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::Placement;
+use super::{Monitor, Placement};
 use super::outputs::Outputs;
 use super::run::Runner;
 use crate::array::Array;
 use crate::autograd::{Backward, Keep, Origin, Request, Traced, Variable};
 use crate::device::Device;
 use crate::error::{Result, quoted};
-use crate::graph::{Graph, Inputs, Monitor, Plan, PlanCache, Purpose, Symbol};
+use crate::graph::{Graph, Inputs, Plan, PlanCache, Purpose, Symbol};
 use crate::memory::heap;
 use crate::mode::Mode;
 use crate::ops;
@@ -106,6 +106,7 @@ impl Executor {
     pub fn forward(&self, train: bool) -> Result<()> {
         drop(self.tape.replace(None));
         let monitor = self.monitor.lock().clone();
+        monitor.iter().for_each(|monitor| monitor.begin_pass(true));
         let plan = self.plan(train, monitor.is_some())?;
         let (device, keep) =
             (&|vertex| self.devices[vertex], self.purpose.mode.recording.then_some(Keep::Reference));

@@ -1,10 +1,12 @@
 //! The three fronts over a compiled plan: CachedOp, the executor and the predictor.
 
 mod binding;
+mod budget;
 mod cached_op;
 mod control;
 mod estimate;
 mod executor;
+mod monitor;
 mod outputs;
 mod predictor;
 mod run;
@@ -13,4 +15,5 @@ pub use binding::{Placement, Sharing};
 pub use cached_op::CachedOp;
 pub use estimate::estimate;
 pub use executor::{Binding, Executor};
+pub use monitor::Monitor;
 pub use predictor::Predictor;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::Monitor;
 use super::outputs::Outputs;
 use super::run::Runner;
 use crate::array::Array;
@@ -12,7 +13,7 @@ use crate::autograd::Traced;
 use crate::device::Device;
 use crate::dtype::DType;
 use crate::error::{Result, listed, quoted};
-use crate::graph::{Graph, Inputs, Monitor, Plan, PlanCache, Purpose, Symbol};
+use crate::graph::{Graph, Inputs, Plan, PlanCache, Purpose, Symbol};
 use crate::memory::heap;
 use crate::mode::Mode;
 use crate::ops::Run;
@@ -172,6 +173,7 @@ impl Predictor {
             "the .params data has no {}; do the two files belong together?",
             listed(missing.map(|((_, vertex), _)| quoted(&vertex.node.name)))
         );
+        self.monitor.lock().iter().for_each(|monitor| monitor.begin_pass(true));
         plan.program.start(|input| Ok(self.inputs[input].array.clone().into()))
     }
 

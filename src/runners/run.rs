@@ -1,11 +1,12 @@
 //! Running a plan's steps, on the tape or not, and under a monitor or not.
 
+use super::Monitor;
 use super::control::Control;
 use crate::array::Array;
 use crate::autograd::{self, Keep, Traced, Traceds};
 use crate::device::Device;
 use crate::error::Result;
-use crate::graph::{Monitor, Plan};
+use crate::graph::Plan;
 use crate::ops::Step;
 use crate::profiler::Watch;
 
@@ -33,11 +34,10 @@ impl Runner<'_> {
             for input in inputs.iter_mut().filter(|input| !input.array.device().shares_memory_with(device)) {
                 input.array = input.array.copy_to(device)?;
             }
-            if self.monitor.is_some_and(|monitor| monitor.sees_inputs) {
-                inputs
-                    .iter()
-                    .enumerate()
-                    .try_for_each(|(position, input)| self.show_input(step, position, &input.array))?;
+            if let Some(monitor) = self.monitor.filter(|monitor| monitor.sees_inputs) {
+                inputs.iter().enumerate().try_for_each(|(position, input)| {
+                    self.show_input(monitor, step, position, &input.array)
+                })?;
             }
             let (op, keep) = (step.op(), self.keep);
             let outputs = if let Some(flow) = op.downcast() {
@@ -48,10 +48,15 @@ impl Runner<'_> {
             } else {
                 autograd::apply(&step.kernel, inputs, device, keep)?
             };
+            let Some(monitor) = self.monitor else { return Ok(outputs) };
             // An output without elements only carries state to the gradient.
-            for (position, output) in outputs.iter().enumerate().filter(|_| self.monitor.is_some()) {
+            for (position, output) in outputs.iter().enumerate() {
                 if position < step.op().outputs().visible || output.array.shape().size() > 0 {
-                    self.show(step, &step.op().name_of_output(position), &output.array)?;
+                    monitor.show(
+                        &self.name(step, &op.name_of_output(position))?,
+                        op.name(),
+                        &output.array,
+                    )?;
                 }
             }
             Ok(outputs)
@@ -59,16 +64,18 @@ impl Runner<'_> {
         run().map_err(|error| self.plan.blame(step, error))
     }
 
-    fn show_input(&self, step: &Step, position: usize, array: &Array) -> Result<()> {
+    fn show_input(&self, monitor: &Monitor, step: &Step, position: usize, array: &Array) -> Result<()> {
         let source = &self.plan.graph.vertices[step.tag].node.inputs[position].node;
-        if let Some(monitor) = self.monitor.filter(|_| self.shows_variables && source.op().is_none()) {
-            (monitor.callback)(&source.name, "null", array)?;
+        let (name, operator) = (self.name(step, &step.op().name_of_input(position))?, step.op().name());
+        if source.op().is_some() {
+            return monitor.show(&name, operator, array);
+        } else if self.shows_variables {
+            monitor.show_variable(&source.name, "null", array)?;
         }
-        self.show(step, &step.op().name_of_input(position), array)
+        monitor.show_variable(&name, operator, array)
     }
 
-    fn show(&self, step: &Step, part: &str, array: &Array) -> Result<()> {
-        let name = self.plan.graph.vertices[step.tag].node.qualified(part)?;
-        self.monitor.map_or(Ok(()), |monitor| (monitor.callback)(&name, step.op().name(), array))
+    fn name(&self, step: &Step, part: &str) -> Result<String> {
+        self.plan.graph.vertices[step.tag].node.qualified(part)
     }
 }
