@@ -9,6 +9,7 @@ from mxnet import autograd, nd
 
 from harness import keel, models
 from harness.oracle import assert_agrees
+from harness.predictor import Predictor
 from harness.process import run_snippet
 
 
@@ -107,6 +108,117 @@ def test_custom_operator(program):
     assert_agrees(program)
 
 
+class Counter(mx.operator.CustomOp):
+    """Both passes give the number of the instance's forward calls."""
+
+    def __init__(self, shape):
+        self.shape, self.calls = shape, 0
+
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.calls += 1
+        self.assign(out_data[0], req[0], nd.full(self.shape, self.calls))
+
+    def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+        self.assign(in_grad[0], req[0], nd.full(self.shape, self.calls))
+
+
+@mx.operator.register("counter")
+class CounterProperty(mx.operator.CustomOpProp):
+    def __init__(self, **_):
+        super().__init__()
+
+    def create_operator(self, ctx, shapes, dtypes):
+        return Counter(shapes[0])
+
+
+def counter(x):
+    return mx.sym.Custom(x * 1, op_type="counter") * 1
+
+
+def counted(flags, script, layer=counter):
+    """Each word is a kind of call, or the backward pass of the oldest recorded one."""
+    symbol = mx.sym.broadcast_add(layer(mx.sym.var("x")), mx.sym.var("other"))
+    op, recorded, counts = nd.CachedOp(symbol, [(flag, True) for flag in flags]), [], []
+    for word in script.split():
+        if word == "backward":
+            x, y = recorded.pop(0)
+            y.backward()
+            counts.append(x.grad.asnumpy())
+            continue
+        device = mx.cpu(int(word == "device"))
+        x = nd.ones((2, 3 if word == "wider" else 2), device)
+        other = nd.zeros((2 if word == "other" else 1, 1), device)
+        x.attach_grad()
+        if word == "record":
+            with autograd.record():
+                y = op(x, other)
+            recorded.append((x, y))
+        else:
+            with autograd.train_mode() if word == "train" else autograd.predict_mode():
+                y = op(x, other)
+        counts.append(y.asnumpy())
+        nd.waitall()
+    return counts
+
+
+STATIC = ["static_alloc", "static_shape"]
+
+
+@pytest.mark.parametrize("flags", [[], STATIC[:1], STATIC])
+@pytest.mark.parametrize(
+    "script",
+    [
+        "call train call wider wider call call other other call",
+        "call device call device",
+        "call call record backward record backward call call",
+        "record record backward backward record record backward backward record backward",
+        "record backward record call call backward call record backward",
+    ],
+)
+def test_when_a_cached_op_keeps_an_instance(flags, script):
+    assert_agrees(counted, flags, script)
+
+
+def in_a_loop(x):
+    return mx.sym.contrib.foreach(lambda row, _: (counter(row), []), x, [])[0]
+
+
+def after_a_loop(x):
+    return counter(mx.sym.contrib.foreach(lambda row, _: (row * 1, []), x, [])[0])
+
+
+def before_a_mask(x):
+    return mx.sym.contrib.boolean_mask(counter(x), mx.sym.ones(2))
+
+
+@pytest.mark.parametrize("layer", [in_a_loop, after_a_loop, before_a_mask])
+def test_instances_and_control_flow(layer):
+    assert_agrees(counted, STATIC, "call call call", layer)
+
+
+def counted_by_each():
+    symbol = counter(mx.sym.var("x"))
+    executor, predictor = symbol.simple_bind(mx.cpu(), x=(2,)), Predictor.create(symbol, {}, x=(2,))
+    executors, predictors = [executor, executor.reshape(x=(2,))], [predictor.reshaped(x=(2,))]
+    predictors.append(predictor)
+    return [
+        (executors[which].forward(is_train=turn == 1)[0].asnumpy(), predictors[which](x=[0, 0]))
+        for turn, which in enumerate([0, 0, 1, 0, 1])
+    ]
+
+
+def test_each_executor_and_predictor_keeps_an_instance():
+    assert_agrees(counted_by_each)
+
+
+def test_an_instance_serves_only_the_shapes_that_it_was_made_for():
+    x = mx.sym.var("x")
+    executor = counter(mx.sym.contrib.boolean_mask(x, x)).bind(mx.cpu(), [nd.ones(3)])
+    masks = [1, 1, 0], [0, 1, 1], [1, 1, 1]
+    counts = [executor.forward(x=nd.array(mask))[0].asnumpy().tolist() for mask in masks]
+    assert counts == [[1, 1], [2, 2], [1, 1, 1]]
+
+
 def test_custom_operators_may_call_each_other():
     assert nd.Custom(nd.zeros(1), op_type="nested", depth=40).asscalar() == 41
 
@@ -156,6 +268,8 @@ def test_nothing_is_left_behind():
     before = count()
     imperative()
     symbolic()
+    counted(STATIC, "call wider record record backward")
+    counted_by_each()
     assert count() == before
 
 

@@ -117,6 +117,13 @@ def test_a_predictor_sheds_a_large_batch_and_goes_on(model):
         assert_same(each(data=data.asnumpy()), [net(data)])
 
 
+def test_a_predictor_notices_an_empty_file(model, tmp_path):
+    (tmp_path / "empty").touch()
+    predictor = mxkeel.Predictor(model[0], tmp_path / "empty", {"data": (1, 3, 8, 8)})
+    with pytest.raises(mxkeel.MXNetError, match="conv0_weight"):
+        predictor(data=np.zeros((1, 3, 8, 8)))
+
+
 @pytest.mark.parametrize("name", ["recurrence", "while", "mask"])
 def test_a_predictor_follows_control_flow(name, tmp_path):
     as_symbol(name).save(str(tmp_path / "graph"))

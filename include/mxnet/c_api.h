@@ -87,8 +87,9 @@ int MXAutogradGetSymbol(NDArrayHandle handle, SymbolHandle *out);
 int MXCreateCachedOp(SymbolHandle handle, CachedOpHandle *out);
 
 /**
- * Prepares a symbol to be called, from any number of threads at once. Flags such as `static_alloc` are checked,
- * and change nothing: plans are always cached, and memory always comes from the pool.
+ * Prepares a symbol to be called, from any number of threads at once. With the flags `static_alloc` and
+ * `static_shape`, a custom operator keeps its instance from call to call. Flags change nothing else: plans are
+ * always cached, and memory always comes from the pool.
  */
 int MXCreateCachedOpEx(SymbolHandle handle, int num_flags, const char **keys, const char **vals,
     CachedOpHandle *out);
@@ -265,8 +266,8 @@ int MXExecutorBindX(SymbolHandle symbol, int dev_type, int dev_id, uint32_t num_
 
 /**
  * Binds a symbol to arrays. Each argument has a gradient, which may be null, and a request: 0 (null), 1 (write)
- * or 3 (add). A node whose `ctx_group` is among `groups` runs on that group's device. All executors share the
- * pool's memory, so `shared_exec` changes nothing.
+ * or 3 (add). A node whose `ctx_group` is among `groups` runs on that group's device. Unless `shared_exec` is
+ * null, the two take their memory in turns: a forward pass of one may end the other's outputs and backward pass.
  */
 int MXExecutorBindEX(SymbolHandle symbol, int dev_type, int dev_id, uint32_t num_groups, const char **groups,
     const int *group_types, const int *group_ids, uint32_t len, NDArrayHandle *in_args,
@@ -326,8 +327,9 @@ int MXExecutorSetMonitorCallbackEX(ExecutorHandle handle, ExecutorMonitorCallbac
  * The caller must free the handles that it gets; a gradient's is null if its request is.
  *
  * Requests are one word for all arguments (`grad_req_len` 0), one for each (`grad_req_names` null), or by name.
- * From `shared_exec`, unless it is null, come the auxiliary states and the arguments in `shared_arg_names`.
- * Unless `*buffer_len` is -1, the other arguments reuse the named buffers, and the updated list comes back.
+ * `shared_exec` is as for `MXExecutorBindEX`. If `*buffer_len` is -1, no array is shared. Otherwise the auxiliary
+ * states and the arguments in `shared_arg_names` come from `shared_exec`, or are new without it; the other
+ * arguments reuse the named buffers, and the updated list comes back.
  */
 int MXExecutorSimpleBindEx64(SymbolHandle symbol, int dev_type, int dev_id, uint32_t num_groups,
     const char **groups, const int *group_types, const int *group_ids, uint32_t grad_req_len,
@@ -366,9 +368,9 @@ int MXExecutorSimpleBind(SymbolHandle symbol, int dev_type, int dev_id, uint32_t
     NDArrayHandle **aux_states, ExecutorHandle shared_exec, ExecutorHandle *out);
 
 /**
- * Makes an executor like `shared_exec` for other input shapes, whose arrays are views of the old ones. An array
- * may grow, into new memory, only with `allow_up_sizing`, and one that is not named may change its shape only
- * with `partial_shaping`.
+ * Makes an executor like `shared_exec` for other input shapes, whose arrays and outputs are views of the old ones
+ * if they fit. An array may grow, into new memory, only with `allow_up_sizing`, and one that is not named may
+ * change its shape only with `partial_shaping`.
  */
 int MXExecutorReshapeEx(int partial_shaping, int allow_up_sizing, int dev_type, int dev_id,
     uint32_t num_groups, const char **groups, const int *group_types, const int *group_ids,

@@ -23,6 +23,7 @@ const char *MXGetLastError(void);
 /**
  * Loads a model from the text of its symbol and the bytes of its .params file. Input `i` is named `input_keys[i]`,
  * and its shape is `shape_data[shape_indptr[i]]` up to `shape_indptr[i + 1]`. Device types: 1 cpu, 2 gpu.
+ * If `param_bytes` is null, all weights are zeros. Otherwise a forward pass needs each to be in the file, or set.
  */
 int MXPredCreate(const char *symbol_json_str, const void *param_bytes, int param_size, int dev_type,
     int dev_id, uint32_t num_inputs, const char **input_keys, const uint32_t *shape_indptr,
@@ -45,13 +46,17 @@ int MXPredCreatePartialOut(const char *symbol_json_str, const void *param_bytes,
 
 /**
  * As `MXPredCreate`, but fills `out` with `num_threads` predictors that share their weights, one for each thread.
+ * Each has its own inputs, but uses what another last set for an input that it has never set itself.
  */
 int MXPredCreateMultiThread(const char *symbol_json_str, const void *param_bytes, int param_size,
     int dev_type, int dev_id, uint32_t num_inputs, const char **input_keys, const uint32_t *shape_indptr,
     const uint32_t *shape_data, int num_threads, PredictorHandle *out);
 
 /**
- * Makes a predictor with the same weights for other input shapes. The old one stays valid.
+ * Makes a predictor with the same weights for other input shapes. The old one stays valid. The inputs that are named
+ * are the new one's own, and keep their values unless they grow. The two share any other whose shape stays the same.
+ * A large output that has been read may give its memory to the other's passes. With no names, they share only the
+ * weights.
  */
 int MXPredReshape(uint32_t num_inputs, const char **input_keys, const uint32_t *shape_indptr,
     const uint32_t *shape_data, PredictorHandle handle, PredictorHandle *out);

@@ -65,8 +65,8 @@ pub unsafe extern "C" fn MXExecutorBindX(
 }
 
 /// Binds a symbol to arrays. Each argument has a gradient, which may be null, and a request: 0 (null), 1 (write)
-/// or 3 (add). A node whose `ctx_group` is among `groups` runs on that group's device. All executors share the
-/// pool's memory, so `shared_exec` changes nothing.
+/// or 3 (add). A node whose `ctx_group` is among `groups` runs on that group's device. Unless `shared_exec` is
+/// null, the two take their memory in turns: a forward pass of one may end the other's outputs and backward pass.
 #[unsafe(no_mangle)]
 #[rustfmt::skip]
 pub unsafe extern "C" fn MXExecutorBindEX(
@@ -76,7 +76,7 @@ pub unsafe extern "C" fn MXExecutorBindEX(
     aux_len: u32, aux_states: *mut NDArrayHandle, shared_exec: ExecutorHandle, out: *mut ExecutorHandle,
 ) -> c_int {
     boundary(|| {
-        shared_exec.get_optional()?;
+        let shared = shared_exec.get_optional()?;
         // SAFETY: the C API's promise.
         let placement = unsafe { placement((dev_type, dev_id, num_groups, groups, group_types, group_ids)) }?;
         let gradients = optional_arrays(list!(arg_grads, len))?.into_iter().zip(list!(grad_reqs, len));
@@ -87,7 +87,7 @@ pub unsafe extern "C" fn MXExecutorBindEX(
         let states = objects!(aux_states, aux_len).into_iter();
         let states = states.map(|value| Ok(Binding { value: value.array()?, gradient: None }));
         let (arguments, states) = (heap::try_collect(arguments)?, heap::try_collect(states)?);
-        out!(out).set(ExecutorHandle::new(bind(symbol, &placement, arguments, states)?)?)
+        out!(out).set(ExecutorHandle::new(bind(symbol, &placement, arguments, states, shared.as_deref())?)?)
     })
 }
 
@@ -96,6 +96,7 @@ fn bind(
     placement: &Placement,
     arguments: Vec<Binding>,
     states: Vec<Binding>,
+    shared: Option<&Executor>,
 ) -> Result<Executor> {
     let symbol = symbol.symbol()?;
     let graph = Graph::new(&symbol)?;
@@ -111,7 +112,7 @@ fn bind(
         .inputs(Inputs::All)
         .filter_map(|(_, vertex)| if vertex.is_auxiliary { states.next() } else { arguments.next() });
     let bindings = heap::collect(bindings)?;
-    Executor::bind(symbol, graph, placement, bindings)
+    Executor::bind(symbol, graph, placement, bindings, shared)
 }
 
 /// Frees the executor. Its arrays live on while they have handles.
@@ -157,12 +158,10 @@ pub unsafe extern "C" fn MXExecutorOutputs(
     out: *mut *mut NDArrayHandle,
 ) -> c_int {
     boundary(|| {
-        let outputs = &handle.get()?.outputs;
-        out!(out_size).set_count(outputs.iter().len())?;
-        out!(out).set(
-            Returned::new(Slot::Arrays)
-                .list(NDArrayHandle::new_all(outputs.iter().map(|output| Some(output.into())))?),
-        )
+        let executor = handle.get()?;
+        let outputs = executor.outputs().iter().map(|output| Some(NDArray::lent_by(output)));
+        out!(out_size).set_count(outputs.len())?;
+        out!(out).set(Returned::new(Slot::Arrays).list(NDArrayHandle::new_all(outputs)?))
     })
 }
 

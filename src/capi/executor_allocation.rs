@@ -159,8 +159,9 @@ unsafe fn simple_bind<D: Into<i64> + Copy>(call: SimpleBind<D>) -> Result<()> {
 /// The caller must free the handles that it gets; a gradient's is null if its request is.
 ///
 /// Requests are one word for all arguments (`grad_req_len` 0), one for each (`grad_req_names` null), or by name.
-/// From `shared_exec`, unless it is null, come the auxiliary states and the arguments in `shared_arg_names`.
-/// Unless `*buffer_len` is -1, the other arguments reuse the named buffers, and the updated list comes back.
+/// `shared_exec` is as for `MXExecutorBindEX`. If `*buffer_len` is -1, no array is shared. Otherwise the auxiliary
+/// states and the arguments in `shared_arg_names` come from `shared_exec`, or are new without it; the other
+/// arguments reuse the named buffers, and the updated list comes back.
 #[unsafe(no_mangle)]
 #[rustfmt::skip]
 pub unsafe extern "C" fn MXExecutorSimpleBindEx64(
@@ -275,9 +276,9 @@ unsafe fn reshape<D: Into<i64> + Copy>(
     }
 }
 
-/// Makes an executor like `shared_exec` for other input shapes, whose arrays are views of the old ones. An array
-/// may grow, into new memory, only with `allow_up_sizing`, and one that is not named may change its shape only
-/// with `partial_shaping`.
+/// Makes an executor like `shared_exec` for other input shapes, whose arrays and outputs are views of the old ones
+/// if they fit. An array may grow, into new memory, only with `allow_up_sizing`, and one that is not named may
+/// change its shape only with `partial_shaping`.
 #[unsafe(no_mangle)]
 #[rustfmt::skip]
 pub unsafe extern "C" fn MXExecutorReshapeEx(

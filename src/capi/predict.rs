@@ -14,7 +14,7 @@ use crate::array::format::ArrayList;
 use crate::dtype::DType;
 use crate::graph::Symbol;
 use crate::runners::Predictor;
-use crate::shape::PartialShape;
+use crate::shape::{PartialShape, Shape};
 use crate::sync::Lock;
 
 pub struct PredictorObject {
@@ -23,13 +23,13 @@ pub struct PredictorObject {
     shapes: Lock<Vec<Vec<u32>>>,
 }
 
-fn dims(array: &Array) -> Result<Vec<u32>> {
-    heap::try_collect(array.shape().iter().map(|&dim| narrow(dim)))
+fn dims(shape: &Shape) -> Result<Vec<u32>> {
+    heap::try_collect(shape.iter().map(|&dim| narrow(dim)))
 }
 
 impl PredictorObject {
     fn new(predictor: Predictor) -> Result<Self> {
-        let shapes = Lock::new(heap::filled(Vec::new(), predictor.outputs.iter().len())?);
+        let shapes = Lock::new(heap::filled(Vec::new(), predictor.outputs().iter().len())?);
         Ok(Self { predictor, shapes })
     }
 }
@@ -57,8 +57,10 @@ unsafe fn create(
     let (symbol_json_str, param_bytes, param_size, dev_type, dev_id) = model;
     let (symbol, param_bytes) =
         (Symbol::from_json(c_string!(symbol_json_str), Mode::current().numpy)?, param_bytes.cast::<u8>());
-    let weights =
-        (param_size != 0).then(|| ArrayList::from_bytes(list!(param_bytes, param_size))).transpose()?;
+    let weights = match param_size {
+        0 => (!param_bytes.is_null()).then(|| ArrayList { arrays: Vec::new(), names: Vec::new() }),
+        _ => Some(ArrayList::from_bytes(list!(param_bytes, param_size))?),
+    };
     // SAFETY: the caller's promise.
     Predictor::new(
         &symbol,
@@ -72,6 +74,7 @@ unsafe fn create(
 
 /// Loads a model from the text of its symbol and the bytes of its .params file. Input `i` is named `input_keys[i]`,
 /// and its shape is `shape_data[shape_indptr[i]]` up to `shape_indptr[i + 1]`. Device types: 1 cpu, 2 gpu.
+/// If `param_bytes` is null, all weights are zeros. Otherwise a forward pass needs each to be in the file, or set.
 #[unsafe(no_mangle)]
 #[rustfmt::skip]
 pub unsafe extern "C" fn MXPredCreate(
@@ -124,6 +127,7 @@ pub unsafe extern "C" fn MXPredCreatePartialOut(
 }
 
 /// As `MXPredCreate`, but fills `out` with `num_threads` predictors that share their weights, one for each thread.
+/// Each has its own inputs, but uses what another last set for an input that it has never set itself.
 #[unsafe(no_mangle)]
 #[rustfmt::skip]
 pub unsafe extern "C" fn MXPredCreateMultiThread(
@@ -137,8 +141,7 @@ pub unsafe extern "C" fn MXPredCreateMultiThread(
         ensure!(!out.is_null(), "the argument out is null");
         // SAFETY: the C API's promise.
         let first = unsafe { create(model, (num_inputs, input_keys, shape_indptr, shape_data), &[], &[]) }?;
-        let others = heap::try_collect((1..num_threads).map(|_| first.reshaped(&[])))?;
-        let all = heap::try_collect([first].into_iter().chain(others).map(PredictorObject::new))?;
+        let all = heap::try_collect(first.for_threads(num_threads as usize)?.into_iter().map(PredictorObject::new))?;
         PredictorHandle::new_all(all.into_iter().map(Some))?.into_iter().enumerate().try_for_each(|(thread, handle)| {
             let out = out.wrapping_add(thread);
             out!(out).set(handle)
@@ -146,7 +149,10 @@ pub unsafe extern "C" fn MXPredCreateMultiThread(
     })
 }
 
-/// Makes a predictor with the same weights for other input shapes. The old one stays valid.
+/// Makes a predictor with the same weights for other input shapes. The old one stays valid. The inputs that are named
+/// are the new one's own, and keep their values unless they grow. The two share any other whose shape stays the same.
+/// A large output that has been read may give its memory to the other's passes. With no names, they share only the
+/// weights.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXPredReshape(
     num_inputs: u32,
@@ -175,7 +181,7 @@ pub unsafe extern "C" fn MXPredGetOutputShape(
 ) -> c_int {
     boundary(|| {
         let object = handle.get()?;
-        let present = dims(&object.predictor.outputs.get(index as usize)?)?;
+        let present = dims(&object.predictor.outputs().get(index as usize)?.spec.shape)?;
         let kept = &mut object.shapes.lock()[index as usize];
         if *kept != present {
             *kept = present;
@@ -192,7 +198,9 @@ pub unsafe extern "C" fn MXPredGetOutputType(
     out_index: u32,
     out_dtype: *mut c_int,
 ) -> c_int {
-    boundary(|| out!(out_dtype).set(handle.get()?.predictor.outputs.get(out_index as usize)?.dtype().code()))
+    boundary(|| {
+        out!(out_dtype).set(handle.get()?.predictor.outputs().get(out_index as usize)?.spec.dtype.code())
+    })
 }
 
 /// Copies `size` elements, which must be all, to an input. They have the input's own type, whatever `data`'s is.
@@ -238,7 +246,7 @@ pub unsafe extern "C" fn MXPredGetOutput(
 ) -> c_int {
     boundary(|| {
         let object = handle.get()?;
-        let output = &object.predictor.outputs.get(index as usize)?;
+        let output = &object.predictor.output(index as usize)?;
         // SAFETY: the caller promises room for `size` elements at `data`.
         let target = unsafe { bytes_mut("data", data.cast(), checked_bytes(output, size as usize)?) }?;
         output.read(|tensor| tensor.copy_to_host(target))
@@ -290,7 +298,7 @@ pub unsafe extern "C" fn MXNDListCreate(
         let entries = heap::try_collect(arrays.into_iter().enumerate().map(|(index, array)| {
             let Some(array) = array else { bail!("array {index} has no shape") };
             let name = c_text(names.get(index).map_or("", String::as_str))?;
-            Ok((name, dims(&array)?, crate::ops::cast(array.usable_on(Device::CPU)?, DType::Float32)?))
+            Ok((name, dims(array.shape())?, crate::ops::cast(array.usable_on(Device::CPU)?, DType::Float32)?))
         }))?;
         out!(out).set(NDListHandle::new(FloatArrays(entries))?)
     })

@@ -14,7 +14,7 @@ mod symbol;
 mod upgrade;
 
 pub use attributes::Attributes;
-pub use flat::{Graph, Inputs};
+pub use flat::{Graph, Inputs, Vertex};
 pub use inference::Inference;
 pub use nested::Nested;
 pub use plan::{Plan, PlanCache, Purpose};

@@ -1,6 +1,6 @@
 //! Choosing the devices and the arrays that an executor is bound to.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use super::{Binding, Executor};
 use crate::array::Array;
@@ -9,7 +9,7 @@ use crate::autograd::Request;
 use crate::device::Device;
 use crate::dtype::DType;
 use crate::error::{Result, quoted};
-use crate::graph::{Graph, Inputs, Symbol};
+use crate::graph::{Graph, Inputs, Symbol, Vertex};
 use crate::memory::heap;
 use crate::mode::Mode;
 use crate::shape::{PartialShape, Spec};
@@ -38,29 +38,35 @@ impl Placement<'_> {
     }
 }
 
-/// The arrays that a new executor may use in place of its own.
+/// What a new executor may use in place of its own memory.
 pub struct Sharing<'a> {
-    /// Gives its auxiliary states, and the arguments in `parameters` with their gradients.
+    /// The two take their memory in turns. If there are `buffers`, it also gives its auxiliary states, and the
+    /// arguments in `parameters` with their dense gradients.
     pub executor: Option<&'a Executor>,
     pub parameters: &'a [&'a str],
-    /// Memory for the other arguments, by name. An array that is missing or too small is replaced.
+    /// Memory for the other arguments, by name. An array that is missing or doesn't fit is replaced.
     pub buffers: Option<&'a mut BTreeMap<String, Array>>,
 }
 
 impl Sharing<'_> {
     fn buffer(&mut self, key: String, spec: &Spec, format: Format, device: Device) -> Result<Array> {
-        let Some(buffers) = self.buffers.as_mut().filter(|_| format == Format::Dense) else {
+        let Some(buffers) = self.buffers.as_mut().filter(|_| format != Format::Csr) else {
             return Array::zeros(spec.clone(), format, device);
         };
-        let fits = |old: &&Array| {
-            !old.is_sparse() && old.dtype() == spec.dtype && old.shape().size() >= spec.shape.size()
+        let is_alike = |old: &&Array| {
+            (old.format(), old.dtype()) == (format, spec.dtype) && old.device().shares_memory_with(device)
         };
-        if let Some(old) = buffers.get(&key).filter(fits) {
-            return old.reshaped(spec.shape.clone());
+        match buffers.get(&key).filter(is_alike) {
+            Some(old) if old.spec() == spec => Ok(old.clone()),
+            Some(old) if !old.is_sparse() && old.shape().size() >= spec.shape.size() => {
+                old.reshaped(spec.shape.clone())
+            }
+            _ => {
+                let new = Array::zeros(spec.clone(), format, device)?;
+                buffers.insert(key, new.clone());
+                Ok(new)
+            }
         }
-        let new = Array::filled(spec.clone(), device, 0.0)?;
-        buffers.insert(key, new.clone());
-        Ok(new)
     }
 }
 
@@ -78,16 +84,13 @@ impl Executor {
         let (specs, devices) =
             (graph.specs(shapes, types, Mode::current().numpy)?, placement.devices(&graph)?);
         let formats = graph.formats(&specs, formats.into_iter())?;
-        let mut donated = HashMap::new();
-        if let Some(donor) = sharing.executor {
-            let parameters = heap::collect_map(sharing.parameters.iter().map(|&name| (name, ())))?;
-            let variables = donor.graph.inputs(Inputs::All).map(|(_, vertex)| vertex).zip(&donor.bindings);
-            let shared = variables.filter(|(vertex, _)| {
-                vertex.is_auxiliary || parameters.contains_key(vertex.node.name.as_str())
-            });
-            donated =
-                heap::collect_map(shared.map(|(vertex, binding)| (vertex.node.name.as_str(), binding)))?;
-        }
+        let parameters = heap::collect_map(sharing.parameters.iter().map(|&name| (name, ())))?;
+        let is_parameter =
+            |vertex: &Vertex| vertex.is_auxiliary || parameters.contains_key(vertex.node.name.as_str());
+        let donor = sharing.executor.filter(|_| sharing.buffers.is_some());
+        let donated = heap::collect_map(donor.into_iter().flat_map(|donor| {
+            donor.graph.inputs(Inputs::All).map(|(_, vertex)| vertex.node.name.as_str()).zip(&donor.bindings)
+        }))?;
         let mut requests = requests.into_iter();
         let bindings = heap::try_collect(graph.variables.iter().map(|&position| {
             let vertex = &graph.vertices[position];
@@ -100,35 +103,36 @@ impl Executor {
                 let zeros = |format| Array::zeros(spec.clone(), format, device);
                 let [format, gradient_format] =
                     [&formats.values, &formats.gradients].map(|all| all[vertex.outputs.start]);
-                let (value, gradient) = match donated.get(name.as_str()) {
-                    Some(Binding { value, gradient }) => {
-                        ensure!(
-                            value.spec() == spec,
-                            "it is {spec}, but {} in the shared executor",
-                            value.spec()
-                        );
-                        let gradient = || {
-                            gradient
-                                .as_ref()
-                                .map_or_else(|| zeros(gradient_format), |(gradient, _)| Ok(gradient.clone()))
-                        };
-                        (value.clone(), request.map(|_| gradient()))
-                    }
-                    None if vertex.is_auxiliary => (zeros(format)?, None),
-                    None => {
-                        let value = sharing.buffer(heap::string(name)?, spec, format, device)?;
-                        let key = heap::format(format_args!("grad of {name}"))?;
-                        (value, request.map(|_| sharing.buffer(key, spec, gradient_format, device)))
-                    }
+                let is_dense = gradient_format == Format::Dense;
+                let (value, gradient) = if is_parameter(vertex) {
+                    let given = donated.get(name.as_str());
+                    let value = given.map_or_else(|| zeros(format), |given| Ok(given.value.clone()))?;
+                    ensure!(
+                        value.spec() == spec,
+                        "it is {spec}, but {} in the shared executor",
+                        value.spec()
+                    );
+                    let gradient =
+                        given.and_then(|given| given.gradient.clone()).map(|(gradient, _)| gradient);
+                    let gradient = gradient.filter(|gradient| is_dense && !gradient.is_sparse());
+                    (value, request.map(|_| gradient.map_or_else(|| zeros(gradient_format), Ok)))
+                } else {
+                    let value = sharing.buffer(heap::string(name)?, spec, format, device)?;
+                    let key = heap::format(format_args!("grad of {name}"))?;
+                    let gradient = |_| match is_dense {
+                        true => sharing.buffer(key, spec, gradient_format, device),
+                        false => zeros(gradient_format),
+                    };
+                    (value, request.map(gradient))
                 };
                 Ok(Binding { value, gradient: gradient.transpose()?.zip(request) })
             };
             bind().map_err(|error| vertex.blame(error))
         }))?;
-        Self::bind(symbol, graph, placement, bindings)
+        Self::bind(symbol, graph, placement, bindings, sharing.executor)
     }
 
-    /// An executor for other input shapes, whose arrays are views of this one's unless they must grow.
+    /// An executor for other input shapes, whose arrays and outputs are views of this one's unless they must grow.
     pub fn reshaped<'a>(
         &self,
         placement: &Placement,
@@ -137,10 +141,12 @@ impl Executor {
         allow_growth: bool,
     ) -> Result<Self> {
         let graph = Graph::new(&self.symbol)?;
-        let given = graph.by_name(shapes)?;
+        // Frontends describe all of a batch, of which the symbol may use a part.
+        let shapes = heap::collect_map(shapes)?;
+        let given = heap::collect(graph.input_names(Inputs::All)?.into_iter().map(|name| shapes.get(name)))?;
         let types = self.bindings.iter().map(|binding| Some(binding.value.dtype()));
         let specs = graph.specs(
-            given.iter().map(|shape| shape.clone().unwrap_or_default()),
+            given.iter().map(|shape| shape.cloned().unwrap_or_default()),
             types,
             Mode::current().numpy,
         )?;
@@ -172,6 +178,8 @@ impl Executor {
                 .map(|(gradient, request)| resize(gradient).map(|gradient| (gradient, *request)));
             Ok(Binding { value: resize(value)?, gradient: gradient.transpose()? })
         }))?;
-        Self::bind(self.symbol.clone(), graph, placement, bindings)
+        let executor = Self::bind(self.symbol.clone(), graph, placement, bindings, Some(self))?;
+        executor.outputs().share(self.outputs())?;
+        Ok(executor)
     }
 }

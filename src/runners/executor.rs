@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Monitor, Placement};
+use super::Monitor;
+use super::Placement;
 use super::outputs::Outputs;
+use super::results::Results;
 use super::run::Runner;
 use crate::array::Array;
-use crate::autograd::{Backward, Keep, Origin, Request, Traced, Variable};
+use crate::autograd::{Backward, Keep, Lender, Origin, Request, Traced, Variable};
 use crate::device::Device;
 use crate::error::{Result, quoted};
 use crate::graph::{Graph, Inputs, Plan, PlanCache, Purpose, Symbol};
@@ -28,7 +30,6 @@ pub struct Executor {
     pub graph: Arc<Graph>,
     /// One for each variable of the graph.
     pub bindings: Vec<Binding>,
-    pub outputs: Outputs,
     pub monitor: Lock<Option<Arc<Monitor>>>,
     inputs: Vec<Traced>,
     /// One for each vertex.
@@ -36,16 +37,17 @@ pub struct Executor {
     /// Whether passes go on the tape, and the shape rules at the time of binding.
     purpose: Purpose,
     plans: PlanCache,
-    /// The outputs' places on the tape of the last forward pass.
-    tape: Lock<Option<Arc<Vec<Origin>>>>,
+    results: Arc<Results>,
 }
 
 impl Executor {
+    /// It takes its memory in turns with `shared`, and with all that share that one's.
     pub fn bind(
         symbol: Symbol,
-        mut graph: Graph,
+        graph: Graph,
         placement: &Placement,
         bindings: Vec<Binding>,
+        shared: Option<&Self>,
     ) -> Result<Self> {
         let devices = placement.devices(&graph)?;
         let inputs = heap::try_collect(graph.variables.iter().zip(&bindings).map(|(&vertex, binding)| {
@@ -66,31 +68,34 @@ impl Executor {
                 origin: variable.map_or_else(Origin::constant, Origin::Variable),
             })
         }))?;
-        graph
-            .vertices
-            .iter_mut()
-            .for_each(|vertex| vertex.op = vertex.op.as_ref().map(ops::Op::with_own_state));
         let recording = bindings.iter().any(|binding| binding.gradient.is_some());
         let mode = Mode { train: recording, recording, numpy: Mode::current().numpy };
-        let (graph, plans) = (Arc::new(graph), PlanCache::default());
+        let (graph, plans) = (Arc::new(graph.with_own_state()), PlanCache::default());
         let purpose = Purpose { mode, may_fuse: !devices.iter().any(|device| device.is_gpu()) };
         let plan = plans.for_arrays(&graph, inputs.iter().map(|input| &input.array), purpose)?;
         let formats =
             graph.formats(&plan.specs, inputs.iter().map(|input| Some(input.array.format())))?.values;
         let output = |&entry: &usize| (&plan.specs[entry], formats[entry], devices[graph.producer(entry)]);
         let outputs = Outputs::zeros(graph.outputs.iter().map(output))?;
+        let computed = graph.vertices.iter().filter(|vertex| vertex.op.is_some());
+        let size = (computed.flat_map(|vertex| &plan.specs[vertex.outputs.clone()]))
+            .fold(0usize, |size, spec| size.saturating_add(spec.bytes()));
+        let results = Results::new(outputs, size, shared.map(|shared| &*shared.results));
         Ok(Self {
             symbol,
             graph,
             bindings,
-            outputs,
             monitor: Lock::default(),
             inputs,
             devices,
             purpose,
             plans,
-            tape: Lock::default(),
+            results,
         })
+    }
+
+    pub fn outputs(&self) -> &Outputs {
+        &self.results.outputs
     }
 
     pub fn bindings_of(&self, which: Inputs) -> impl Iterator<Item = &Binding> {
@@ -104,7 +109,7 @@ impl Executor {
     }
 
     pub fn forward(&self, train: bool) -> Result<()> {
-        drop(self.tape.replace(None));
+        self.results.begin_pass()?;
         let monitor = self.monitor.lock().clone();
         monitor.iter().for_each(|monitor| monitor.begin_pass(true));
         let plan = self.plan(train, monitor.is_some())?;
@@ -113,8 +118,8 @@ impl Executor {
         let runner = Runner { plan: &plan, device, keep, monitor: monitor.as_deref(), shows_variables: true };
         let results = runner.run(|input| Ok(self.inputs[input].clone()))?;
         let origins = (results.into_iter().enumerate())
-            .map(|(index, result)| self.outputs.set(index, result.array).map(|()| result.origin));
-        drop(self.tape.replace(Some(Arc::new(heap::try_collect(origins)?))));
+            .map(|(index, result)| self.outputs().set(index, result.array, false).map(|()| result.origin));
+        self.results.keep_tape(heap::try_collect(origins)?, train);
         Ok(())
     }
 
@@ -125,20 +130,18 @@ impl Executor {
         if !self.purpose.mode.recording {
             return Ok(());
         }
-        let Some(origins) = self.tape.lock().clone() else {
-            bail!("backward needs a forward pass that succeeded")
-        };
+        let origins = self.results.origins()?;
         let gradients = head_gradients.into_iter().chain(std::iter::repeat(None));
         let heads = self
-            .outputs
+            .outputs()
             .iter()
             .zip(origins.iter())
             .zip(gradients)
             .filter(|((_, origin), _)| origin.is_on_tape());
         let heads = heap::try_collect(heads.map(|((output, origin), gradient)| {
             let gradient =
-                gradient.map(|gradient| ops::cast(gradient.array, output.dtype()).map(Traced::from));
-            Ok((Traced { array: output, origin: origin.clone() }, gradient.transpose()?))
+                gradient.map(|gradient| ops::cast(gradient.array, output.spec.dtype).map(Traced::from));
+            Ok((Traced { array: output.array()?, origin: origin.clone() }, gradient.transpose()?))
         }))?;
         Backward { retain_graph: true, create_graph: false, train }.run(heads)
     }

@@ -9,6 +9,8 @@ mod executor;
 mod monitor;
 mod outputs;
 mod predictor;
+mod results;
+mod roles;
 mod run;
 
 pub use binding::{Placement, Sharing};

@@ -1,50 +1,108 @@
 //! A model with its weights, for inference from C.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Monitor;
 use super::outputs::Outputs;
+use super::results::Results;
+use super::roles::{Role, dependent_outputs, roles};
 use super::run::Runner;
 use crate::array::Array;
 use crate::array::format::ArrayList;
 use crate::array::sparse::Format;
-use crate::autograd::Traced;
+use crate::autograd::{Lender, Traced};
 use crate::device::Device;
 use crate::dtype::DType;
-use crate::error::{Result, listed, quoted};
-use crate::graph::{Graph, Inputs, Plan, PlanCache, Purpose, Symbol};
+use crate::error::{Error, Result, listed, quoted};
+use crate::graph::{Graph, Inputs, Plan, PlanCache, Purpose, Symbol, Vertex};
 use crate::memory::heap;
 use crate::mode::Mode;
 use crate::ops::Run;
-use crate::shape::PartialShape;
+use crate::shape::{PartialShape, Spec};
 use crate::sync::Lock;
 
-/// A variable whose name ends like this is a weight. Others that the file lacks, such as labels, are zeros.
-const WEIGHT_ENDINGS: [&str; 6] = ["_weight", "_bias", "_gamma", "_beta", "_mean", "_var"];
-
-struct Input {
-    array: Array,
-    /// It came from the file, and predictors made from this one share it.
-    is_weight: bool,
-    /// It looks like a weight that the file should have had, and nobody has set it.
-    is_missing: AtomicBool,
+/// What a predictor has in common with all that are made from it.
+struct Model {
+    symbol: Symbol,
+    device: Device,
+    variables: Vec<Variable>,
+    /// The positions of the variables, sorted by name.
+    by_name: Vec<usize>,
 }
 
+struct Variable {
+    role: Role,
+    is_in_file: bool,
+    /// The caller gave its shape when it loaded the model.
+    is_named: bool,
+}
+
+/// The value of a variable. Predictors may share one.
+struct Input {
+    array: Array,
+    /// By the file or by the caller.
+    is_set: AtomicBool,
+    /// Whether the caller expects zeros until then.
+    may_be_unset: bool,
+    /// What was last set in any of the predictors that were made together. It serves those that were not set.
+    latest: Option<Arc<Lock<Option<Array>>>>,
+}
+
+impl Input {
+    fn set(array: Array) -> Self {
+        Self { array, is_set: true.into(), may_be_unset: false, latest: None }
+    }
+
+    fn unset(spec: &Spec, device: Device, may_be_unset: bool) -> Result<Self> {
+        let array = Array::filled(spec.clone(), device, 0.0)?;
+        Ok(Self { array, is_set: false.into(), may_be_unset, latest: None })
+    }
+
+    /// Nothing if it has not been set.
+    fn value(&self) -> Option<Array> {
+        if self.is_set.load(Relaxed) {
+            Some(self.array.clone())
+        } else {
+            self.latest.as_ref()?.lock().clone()
+        }
+    }
+
+    fn copy(&self) -> Result<Self> {
+        match self.value() {
+            Some(value) => value.snapshot().map(Self::set),
+            None => Self::unset(self.array.spec(), self.array.device(), self.may_be_unset),
+        }
+    }
+}
+
+/// A forward pass that is under way.
+struct Pass {
+    plan: Arc<Plan>,
+    run: Run<Traced>,
+    withheld: Option<Withheld>,
+}
+
+/// For each output, whether it depends on a variable that has no value, and the error that says so.
+type Withheld = (Vec<bool>, Error);
+
 pub struct Predictor {
+    model: Arc<Model>,
     graph: Arc<Graph>,
     plans: PlanCache,
     mode: Mode,
-    device: Device,
-    inputs: Vec<Input>,
-    pub outputs: Outputs,
+    inputs: Vec<Arc<Input>>,
+    results: Arc<Results>,
+    withheld: Lock<Option<Withheld>>,
     pub monitor: Lock<Option<Arc<Monitor>>>,
     /// The pass that [`Predictor::advance`] is partway through.
-    partial: Lock<Option<Run<Traced>>>,
+    partial: Lock<Option<Pass>>,
 }
 
 impl Predictor {
-    /// `output_nodes` names the nodes whose outputs are wanted, if not the symbol's own.
+    /// `output_nodes` names the nodes whose outputs are wanted, if not the symbol's own. With no file of `weights`,
+    /// they are all zeros.
     pub fn new(
         symbol: &Symbol,
         output_nodes: &[&str],
@@ -55,11 +113,11 @@ impl Predictor {
     ) -> Result<Self> {
         crate::memory::pool(device)?;
         // A name is checked against the whole model, which may have inputs that the chosen outputs don't need.
-        let whole = Graph::new(symbol)?;
-        whole.by_name(
+        Graph::new(symbol)?.by_name(
             shapes.iter().map(|(name, _)| (*name, ())).chain(types.iter().map(|(name, _)| (*name, ()))),
         )?;
-        let graph = if output_nodes.is_empty() { whole } else { Graph::new(&select(symbol, output_nodes)?)? };
+        let symbol = if output_nodes.is_empty() { symbol.clone() } else { select(symbol, output_nodes)? };
+        let (graph, has_file) = (Graph::new(&symbol)?, weights.is_some());
 
         let ArrayList { arrays, names } =
             weights.unwrap_or(ArrayList { arrays: Vec::new(), names: Vec::new() });
@@ -69,152 +127,233 @@ impl Predictor {
         let weights = heap::collect_map(keys.zip(arrays).filter_map(|(key, array)| Some((key, array?))))?;
         let (shapes, types) =
             (heap::collect_map(shapes.iter().cloned())?, heap::collect_map(types.iter().copied())?);
-        let variables = heap::try_collect(graph.inputs(Inputs::All).map(|(_, vertex)| {
-            let name = vertex.node.name.as_str();
-            let (shape, dtype) = (shapes.get(name), types.get(name).copied().flatten());
-            let is_input = |weight: &&Array| shape.is_some_and(|shape| *shape != weight.shape().into());
-            Ok(match weights.get(name).filter(|weight| !is_input(weight)) {
-                Some(weight) => Source::Weight(
-                    crate::ops::cast(weight.clone(), dtype.unwrap_or(weight.dtype()))?.usable_on(device)?,
-                ),
-                None => {
-                    let is_missing = shape.is_none()
-                        && !weights.is_empty()
-                        && WEIGHT_ENDINGS.iter().any(|end| name.ends_with(end));
-                    Source::Zeros { shape: shape.cloned().unwrap_or_default(), dtype, is_missing }
-                }
-            })
+        let names = graph.input_names(Inputs::All)?;
+        let given = heap::collect(names.iter().map(|name| {
+            let shape = shapes.get(*name);
+            let fits = |weight: &&Array| shape.is_none_or(|shape| *shape == weight.shape().into());
+            (weights.get(*name).filter(fits), shape, types.get(*name).copied().flatten())
         }))?;
-        Self::assemble(Arc::new(graph), device, variables)
-    }
+        let specs = graph.specs(
+            given.iter().map(|(weight, shape, _)| match weight {
+                Some(weight) => weight.shape().into(),
+                None => shape.cloned().unwrap_or_default(),
+            }),
+            given.iter().map(|(weight, _, dtype)| dtype.or(weight.map(Array::dtype))),
+            Mode::current().numpy,
+        )?;
 
-    /// A predictor with the same weights and inputs of its own. With no `shapes`, those have the same shapes.
-    pub fn reshaped(&self, shapes: &[(&str, PartialShape)]) -> Result<Self> {
-        let graph = &self.graph;
-        let sources =
-            self.inputs.iter().zip(graph.by_name(shapes.iter().cloned())?).map(
-                |(input, shape)| match shape {
-                    None if input.is_weight => Source::Weight(input.array.clone()),
-                    shape => Source::Zeros {
-                        shape: shape
-                            .or(shapes.is_empty().then(|| input.array.shape().into()))
-                            .unwrap_or_default(),
-                        dtype: Some(input.array.dtype()),
-                        is_missing: input.is_missing.load(Relaxed),
-                    },
-                },
-            );
-        Self::assemble(graph.clone(), self.device, heap::collect(sources)?)
-    }
-
-    fn assemble(graph: Arc<Graph>, device: Device, sources: Vec<Source>) -> Result<Self> {
-        let mode = Mode { numpy: Mode::current().numpy, ..Mode::default() };
-        let facts = sources.iter().map(|source| match source {
-            Source::Weight(weight) => (weight.shape().into(), Some(weight.dtype())),
-            Source::Zeros { shape, dtype, .. } => (shape.clone(), *dtype),
-        });
-        let specs = graph.specs(facts.clone().map(|fact| fact.0), facts.map(|fact| fact.1), mode.numpy)?;
-        let inputs = heap::try_collect(graph.inputs(Inputs::All).zip(sources).map(
-            |((_, vertex), source)| match source {
-                Source::Weight(array) => Ok(Input { array, is_weight: true, is_missing: false.into() }),
-                Source::Zeros { is_missing, .. } => {
-                    let array = Array::filled(specs[vertex.outputs.start].clone(), device, 0.0)
-                        .map_err(|error| vertex.blame(error))?;
-                    Ok(Input { array, is_weight: false, is_missing: is_missing.into() })
+        let roles =
+            roles(&graph, given.iter().map(|(weight, shape, _)| weight.is_none() && shape.is_none()))?;
+        let variables = heap::collect(roles.into_iter().zip(&given).map(|(role, (weight, shape, _))| {
+            Variable { role, is_in_file: weight.is_some(), is_named: shape.is_some() }
+        }))?;
+        let mut by_name = heap::collect(0..names.len())?;
+        by_name.sort_unstable_by_key(|&position| names[position]);
+        let model = Arc::new(Model { symbol, device, variables, by_name });
+        Self::assemble(model, graph, &specs, None, |position, spec| {
+            Ok(Arc::new(match given[position] {
+                (Some(weight), ..) => {
+                    Input::set(crate::ops::cast(weight.clone(), spec.dtype)?.usable_on(device)?)
                 }
-            },
-        ))?;
+                (None, shape, _) => Input::unset(spec, device, shape.is_some() || !has_file)?,
+            }))
+        })
+    }
+
+    /// A predictor for other shapes. The inputs that are named are its own, and keep the values that fit. It shares
+    /// the others, unless their shapes change. With no `shapes`, it shares only the weights.
+    pub fn reshaped(&self, shapes: &[(&str, PartialShape)]) -> Result<Self> {
+        let (graph, Model { device, variables, .. }) = (Graph::new(&self.model.symbol)?, &*self.model);
+        let named = graph.by_name(shapes.iter().cloned())?;
+        let known = self.inputs.iter().zip(variables).zip(&named).map(|((input, variable), named)| {
+            let kept = || (variable.is_in_file || shapes.is_empty()).then(|| input.array.shape().into());
+            named.clone().or_else(kept).unwrap_or_default()
+        });
+        let types = self.inputs.iter().map(|input| Some(input.array.dtype()));
+        let specs = graph.specs(known, types, Mode::current().numpy)?;
+        let shared = (!shapes.is_empty()).then_some(&*self.results);
+        Self::assemble(self.model.clone(), graph, &specs, shared, |position, spec| {
+            let (old, variable) = (&self.inputs[position], &variables[position]);
+            let (is_named, is_same) = (named[position].is_some(), old.array.spec() == spec);
+            let is_own = is_named || shapes.is_empty() && !variable.is_weight();
+            Ok(Arc::new(match old.value() {
+                _ if is_same && !is_own => return Ok(old.clone()),
+                _ if is_same => old.copy()?,
+                Some(value) if is_named && !variable.is_weight() && spec.bytes() <= value.spec().bytes() => {
+                    Input::set(value.dense()?.reshaped(spec.shape.clone())?.copy_to(*device)?)
+                }
+                Some(_) => Input::unset(spec, *device, is_named && !variable.is_weight())?,
+                None => Input::unset(spec, *device, is_named || old.may_be_unset)?,
+            }))
+        })
+    }
+
+    /// Predictors that share only the weights. An input that one of them never sets is what another last set it to.
+    pub fn for_threads(&self, count: usize) -> Result<Vec<Self>> {
+        let latest = heap::try_collect(self.inputs.iter().map(|_| heap::check().map(|()| Arc::default())))?;
+        heap::try_collect((0..count).map(|_| {
+            let mut predictor = self.reshaped(&[])?;
+            for (input, latest) in predictor.inputs.iter_mut().zip(&latest) {
+                if let Some(own) = Arc::get_mut(input) {
+                    own.latest = Some(Arc::clone(latest));
+                }
+            }
+            Ok(predictor)
+        }))
+    }
+
+    /// `input` gets each variable's position and spec.
+    fn assemble(
+        model: Arc<Model>,
+        graph: Graph,
+        specs: &[Spec],
+        shared: Option<&Results>,
+        input: impl Fn(usize, &Spec) -> Result<Arc<Input>>,
+    ) -> Result<Self> {
+        let inputs = heap::try_collect(graph.inputs(Inputs::All).map(|(position, vertex)| {
+            heap::check()?;
+            input(position, &specs[vertex.outputs.start]).map_err(|error| vertex.blame(error))
+        }))?;
         let outputs =
-            Outputs::zeros(graph.outputs.iter().map(|&entry| (&specs[entry], Format::Dense, device)))?;
-        let (plans, monitor, partial) = Default::default();
-        Ok(Self { graph, plans, mode, device, inputs, outputs, monitor, partial })
+            Outputs::zeros(graph.outputs.iter().map(|&entry| (&specs[entry], Format::Dense, model.device)))?;
+        let results = Results::new(outputs, 0, shared);
+        let mode = Mode { numpy: Mode::current().numpy, ..Mode::default() };
+        let (graph, (plans, withheld, monitor, partial)) =
+            (Arc::new(graph.with_own_state()), Default::default());
+        Ok(Self { model, graph, plans, mode, inputs, results, withheld, monitor, partial })
+    }
+
+    fn vertex(&self, variable: usize) -> &Vertex {
+        &self.graph.vertices[self.graph.variables[variable]]
     }
 
     /// Lets `write` set the variable of that name.
     pub fn set_input(&self, name: &str, write: impl Fn(&Array) -> Result<()>) -> Result<()> {
-        let graph = &self.graph;
-        let mut named = graph.inputs(Inputs::All).filter(|(_, vertex)| vertex.node.name == name).peekable();
-        if named.peek().is_none() {
-            graph.by_name([(name, ())])?;
+        let (sorted, name_of) =
+            (&self.model.by_name, |&position: &usize| self.vertex(position).node.name.as_str());
+        let rest = &sorted[sorted.partition_point(|position| name_of(position) < name)..];
+        let named = &rest[..rest.partition_point(|position| name_of(position) == name)];
+        if named.is_empty() {
+            self.graph.by_name([(name, ())])?;
         }
-        named.try_for_each(|(position, vertex)| {
-            write(&self.inputs[position].array).map_err(|error| vertex.blame(error))?;
-            self.inputs[position].is_missing.store(false, Relaxed);
+        named.iter().try_for_each(|&position| {
+            let Input { array, is_set, latest, .. } = &*self.inputs[position];
+            write(array).map_err(|error| self.vertex(position).blame(error))?;
+            is_set.store(true, Relaxed);
+            latest.iter().for_each(|latest| drop(latest.replace(Some(array.clone()))));
             Ok(())
         })
     }
 
+    pub fn outputs(&self) -> &Outputs {
+        &self.results.outputs
+    }
+
+    /// From now on, passes of the predictors that share this one's memory may take it.
+    pub fn output(&self, index: usize) -> Result<Array> {
+        let output = self.outputs().get(index)?;
+        match &*self.withheld.lock() {
+            Some((is_withheld, error)) if is_withheld[index] => {
+                Err(error.clone().during(format_args!("output {index}")))
+            }
+            _ => output.array().inspect(|_| output.is_awaited.store(false, Relaxed)),
+        }
+    }
+
     pub fn forward(&self) -> Result<()> {
-        self.with_runner(false, |runner| self.finish(runner, self.start(runner.plan)?))
+        drop(self.partial.replace(None));
+        let monitor = self.monitor.lock().clone();
+        self.finish(self.start(monitor.is_none())?, monitor.as_deref())
     }
 
     /// Runs one more operator, or the first if `restart`, and returns how many remain.
     pub fn advance(&self, restart: bool) -> Result<usize> {
-        self.with_runner(true, |runner| {
-            let mut run = match (restart, self.partial.replace(None)) {
-                (true, _) => self.start(runner.plan)?,
-                (false, Some(run)) => run,
-                (false, None) => bail!("no pass is under way; start with step 0"),
-            };
-            let left = runner.plan.program.advance(&mut run, |step, inputs| runner.step(step, inputs))?;
-            match left {
-                0 => self.finish(runner, run)?,
-                _ => drop(self.partial.replace(Some(run))),
-            }
-            Ok(left)
-        })
+        let mut pass = match self.partial.replace(None).filter(|_| !restart) {
+            Some(pass) => pass,
+            None if restart => self.start(false)?,
+            None => bail!("no pass is under way; start with step 0"),
+        };
+        let (monitor, Pass { plan, run, .. }) = (self.monitor.lock().clone(), &mut pass);
+        let left = self.with_runner(plan, monitor.as_deref(), |runner| {
+            plan.program.advance(run, |step, inputs| runner.step(step, inputs))
+        })?;
+        match left {
+            0 => self.finish(pass, monitor.as_deref())?,
+            _ => drop(self.partial.replace(Some(pass))),
+        }
+        Ok(left)
     }
 
-    fn start(&self, plan: &Plan) -> Result<Run<Traced>> {
-        let variables = self.graph.inputs(Inputs::All).zip(&self.inputs);
-        let mut missing = variables.filter(|(_, input)| input.is_missing.load(Relaxed)).peekable();
-        ensure!(
-            missing.peek().is_none(),
-            "the .params data has no {}; do the two files belong together?",
-            listed(missing.map(|((_, vertex), _)| quoted(&vertex.node.name)))
-        );
+    fn start(&self, may_fuse: bool) -> Result<Pass> {
+        let withheld = self.check_inputs()?;
+        self.results.begin_pass()?;
         self.monitor.lock().iter().for_each(|monitor| monitor.begin_pass(true));
-        plan.program.start(|input| Ok(self.inputs[input].array.clone().into()))
+        let purpose = Purpose { mode: self.mode, may_fuse: may_fuse && !self.model.device.is_gpu() };
+        let plan =
+            self.plans.for_arrays(&self.graph, self.inputs.iter().map(|input| &input.array), purpose)?;
+        let value = |input: &Input| input.value().unwrap_or_else(|| input.array.clone());
+        let run = plan.program.start(|input| Ok(value(&self.inputs[input]).into()))?;
+        Ok(Pass { plan, run, withheld })
     }
 
-    fn finish(&self, runner: &Runner, run: Run<Traced>) -> Result<()> {
-        let results = runner.plan.program.finish(run, |step, inputs| runner.step(step, inputs))?;
+    /// Fails if a weight has no value, or if every output depends on a variable that has none.
+    fn check_inputs(&self) -> Result<Option<Withheld>> {
+        let role = |position: usize| self.model.variables[position].role;
+        let missing = heap::collect((0..self.inputs.len()).filter(|&position| {
+            let input = &self.inputs[position];
+            !input.is_set.load(Relaxed)
+                && !input.may_be_unset
+                && role(position) != Role::Optional
+                && input.value().is_none()
+        }))?;
+        if missing.is_empty() {
+            return Ok(None);
+        }
+        let error = Error::invalid(format!(
+            "the .params data has no {}, and no such input has been set; do the two files belong together?",
+            listed(missing.iter().map(|&position| quoted(&self.vertex(position).node.name)))
+        ));
+        let is_withheld = dependent_outputs(&self.graph, &missing)?;
+        let is_fatal =
+            missing.iter().any(|&position| role(position) == Role::Weight) || !is_withheld.contains(&false);
+        if is_fatal { Err(error) } else { Ok(Some((is_withheld, error))) }
+    }
+
+    fn finish(&self, Pass { plan, run, withheld }: Pass, monitor: Option<&Monitor>) -> Result<()> {
+        let results = self.with_runner(&plan, monitor, |runner| {
+            plan.program.finish(run, |step, inputs| runner.step(step, inputs))
+        })?;
+        drop(self.withheld.replace(withheld));
         results
             .into_iter()
             .enumerate()
-            .try_for_each(|(index, result)| self.outputs.set(index, result.array.dense()?))
+            .try_for_each(|(index, result)| self.outputs().set(index, result.array.dense()?, true))
     }
 
-    fn with_runner<T>(&self, is_stepwise: bool, work: impl FnOnce(&Runner) -> Result<T>) -> Result<T> {
-        let monitor = self.monitor.lock().clone();
-        let purpose = Purpose {
-            mode: self.mode,
-            may_fuse: !(is_stepwise || monitor.is_some() || self.device.is_gpu()),
-        };
-        let plan =
-            self.plans.for_arrays(&self.graph, self.inputs.iter().map(|input| &input.array), purpose)?;
-        work(&Runner {
-            plan: &plan,
-            device: &|_| self.device,
-            keep: None,
-            monitor: monitor.as_deref(),
-            shows_variables: true,
-        })
+    fn with_runner<T>(&self, plan: &Plan, monitor: Option<&Monitor>, work: impl FnOnce(&Runner) -> T) -> T {
+        work(&Runner { plan, device: &|_| self.model.device, keep: None, monitor, shows_variables: true })
     }
 }
 
-/// Where a variable's array comes from.
-enum Source {
-    Weight(Array),
-    Zeros { shape: PartialShape, dtype: Option<DType>, is_missing: bool },
+impl Variable {
+    fn is_weight(&self) -> bool {
+        self.is_in_file && !self.is_named
+    }
 }
 
 fn select(symbol: &Symbol, nodes: &[&str]) -> Result<Symbol> {
     let internals = symbol.internals()?;
     let names = internals.output_names()?;
+    // Of two with one name, the first wins.
+    let positions: HashMap<&str, usize> =
+        heap::collect_map(names.iter().enumerate().rev().flat_map(|(position, name)| {
+            [Some(name.as_str()), name.strip_suffix("_output")]
+                .into_iter()
+                .flatten()
+                .map(move |name| (name, position))
+        }))?;
     let find = |node: &&str| {
-        let is_named = |name: &String| name == node || name.strip_suffix("_output") == Some(node);
-        let Some(position) = names.iter().position(is_named) else {
+        let Some(&position) = positions.get(node) else {
             bail!("the model has no node named {}", quoted(node))
         };
         Ok(internals.outputs[position].clone())

@@ -7,6 +7,7 @@
 `native`   compiles and runs C programs
 `keel`     limits, statistics and injected faults
 `models`   networks and data that are the same on both libraries
+`predictor` the predict API, on either library
 `gpu`      steers the simulated GPU
 `sparse`   calls on sparse arrays
 `sweeps`   fails each driver call of a training step in turn

@@ -35,13 +35,14 @@ class Predictor:
         device: Device = CPU,
     ) -> None:
         graph = Path(symbol).read_bytes()
-        weights = b"" if parameters is None else Path(parameters).read_bytes()
-        if len(weights) >= 2**31:
+        weights = None if parameters is None else Path(parameters).read_bytes()
+        size = len(weights or b"")
+        if size >= 2**31:
             raise ValueError(f"{parameters} is too large: the predict API takes less than 2 GiB")
         self._shapes = {name: tuple(shape) for name, shape in inputs.items()}
         self._dtypes = dict.fromkeys(inputs, "float32") | dict(dtypes or {})
         codes = c_array(c_int, map(dtype_code, self._dtypes.values()))
-        model = graph, weights or None, len(weights), *device
+        model = graph, weights, size, *device
         types = len(codes), texts(self._dtypes), codes
         handle = get(
             c_void_p, "MXPredCreateEx", *model, *named_shapes(self._shapes, c_uint32), *types
