@@ -58,8 +58,7 @@ def check(random):
     y.backward(mx.nd.array(head))
     results = zip((y, x.grad, w.grad), by_definition(data, weight, head, **window), strict=True)
     for actual, expected in results:
-        # They are whole numbers, so a wrong term is off by at least 1. Winograd's method rounds.
-        assert np.abs(actual.asnumpy() - expected).max() < 0.1, (data.shape, weight.shape, window)
+        assert np.array_equal(actual.asnumpy(), expected), (data.shape, weight.shape, window)
 
 
 @pytest.mark.parametrize("seed", range(20))

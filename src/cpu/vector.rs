@@ -87,6 +87,7 @@ pub trait Vector<T: Float>: Pod {
     fn add(self, other: Self) -> Self;
     fn sub(self, other: Self) -> Self;
     fn mul(self, other: Self) -> Self;
+    fn abs(self) -> Self;
     /// `self * factor + addend`, fused where the processor can.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     /// The greater of each pair of lanes, or `other`'s if either is NaN.
@@ -197,6 +198,11 @@ where
     }
 
     #[inline(always)]
+    fn abs(self) -> Self {
+        Self(std::array::from_fn(|lane| self.0[lane].abs()))
+    }
+
+    #[inline(always)]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
         if cfg!(target_arch = "aarch64") {
             Self(std::array::from_fn(|lane| T::FUSED(self.0[lane], factor.0[lane], addend.0[lane])))
@@ -271,7 +277,7 @@ mod x86 {
     macro_rules! vector {
         (
             $name:ident($register:ty = [$element:ty; $lanes:literal]) * $registers:literal,
-            $splat:ident, $mul_add:ident, $($method:ident = $operation:ident),+;
+            $splat:ident, $mul_add:ident, $and_not:ident, $($method:ident = $operation:ident),+;
             if_equal($left:ident, $right:ident, $then:ident, $otherwise:ident) = $select:expr,
             unzip($first:ident, $second:ident) = $unzip:expr,
             masked($pointer:ident, $count:ident, $value:ident) = $load:expr, $store:expr
@@ -304,6 +310,11 @@ mod x86 {
                         intrinsic!($operation(self.register(), other.register()))
                     }
                 )+
+
+                #[inline(always)]
+                fn abs(self) -> Self {
+                    intrinsic!($and_not($splat(-0.0), self.register()))
+                }
 
                 #[inline(always)]
                 fn if_equal(self, other: Self, then: Self, otherwise: Self) -> Self {
@@ -381,7 +392,7 @@ mod x86 {
 
     vector! {
         Single512(__m512 = [f32; 16]) * 32,
-        _mm512_set1_ps, _mm512_fmadd_ps,
+        _mm512_set1_ps, _mm512_fmadd_ps, _mm512_andnot_ps,
         add = _mm512_add_ps, sub = _mm512_sub_ps, mul = _mm512_mul_ps, max = _mm512_max_ps, min = _mm512_min_ps;
         if_equal(a, b, yes, no) = _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_EQ_OQ>(a, b), no, yes),
         unzip(a, b) = [_mm512_permutex2var_ps(a, EVEN_OF_32, b), _mm512_permutex2var_ps(a, ODD_OF_32, b)],
@@ -391,7 +402,7 @@ mod x86 {
 
     vector! {
         Double512(__m512d = [f64; 8]) * 32,
-        _mm512_set1_pd, _mm512_fmadd_pd,
+        _mm512_set1_pd, _mm512_fmadd_pd, _mm512_andnot_pd,
         add = _mm512_add_pd, sub = _mm512_sub_pd, mul = _mm512_mul_pd, max = _mm512_max_pd, min = _mm512_min_pd;
         if_equal(a, b, yes, no) = _mm512_mask_blend_pd(_mm512_cmp_pd_mask::<_CMP_EQ_OQ>(a, b), no, yes),
         unzip(a, b) = [_mm512_permutex2var_pd(a, EVEN_OF_16, b), _mm512_permutex2var_pd(a, ODD_OF_16, b)],
@@ -401,7 +412,7 @@ mod x86 {
 
     vector! {
         Single256(__m256 = [f32; 8]) * 16,
-        _mm256_set1_ps, _mm256_fmadd_ps,
+        _mm256_set1_ps, _mm256_fmadd_ps, _mm256_andnot_ps,
         add = _mm256_add_ps, sub = _mm256_sub_ps, mul = _mm256_mul_ps, max = _mm256_max_ps, min = _mm256_min_ps;
         if_equal(a, b, yes, no) = _mm256_blendv_ps(no, yes, _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b)),
         unzip(a, b) = [
@@ -435,7 +446,7 @@ mod x86 {
 
     vector! {
         Double256(__m256d = [f64; 4]) * 16,
-        _mm256_set1_pd, _mm256_fmadd_pd,
+        _mm256_set1_pd, _mm256_fmadd_pd, _mm256_andnot_pd,
         add = _mm256_add_pd, sub = _mm256_sub_pd, mul = _mm256_mul_pd, max = _mm256_max_pd, min = _mm256_min_pd;
         if_equal(a, b, yes, no) = _mm256_blendv_pd(no, yes, _mm256_cmp_pd::<_CMP_EQ_OQ>(a, b)),
         unzip(a, b) = [

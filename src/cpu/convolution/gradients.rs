@@ -32,13 +32,12 @@ impl Convolution {
             input_gradient.fill(T::ZERO);
             return Ok(());
         }
-        if let Some(winograd) = Winograd::data_gradient::<T>(self) {
-            return winograd.run(
-                output_gradient,
-                Weights::plain(weight),
-                input_gradient,
-                Target::Planes(&|_, _, _| {}),
-            );
+        let (weights, planes) = (Weights::plain(weight), Target::Planes(&|_, _, _| {}));
+        let winograd = Winograd::data_gradient::<T>(self);
+        if let Some(outcome) =
+            winograd.and_then(|plan| plan.run(output_gradient, weights, input_gradient, planes))
+        {
+            return outcome;
         }
         if let Some(phases) = Phases::new(self) {
             return phases.run(output_gradient, weight, input_gradient);
@@ -112,8 +111,10 @@ impl Convolution {
             let correlate = |images: &mut [T]| planes.correlate(input, output_gradient, images);
             return sum_of_parts(self.batch, weight_gradient, &correlate);
         }
-        if let Some(winograd) = Winograd::forward::<T>(self) {
-            return winograd.weight_gradient(input, output_gradient, weight_gradient);
+        if let Some(winograd) = Winograd::forward::<T>(self)
+            && winograd.weight_gradient(input, output_gradient, weight_gradient)?
+        {
+            return Ok(());
         }
         if let Some(direct) = self.direct() {
             let correlate = |parts: &mut [T]| direct.weight_gradient(input, output_gradient, parts);

@@ -1,8 +1,9 @@
 //! Convolution and its two gradients. Unless a function says otherwise, the channels come before the spatial axes.
 //!
 //! The general method is a matrix product with the input's [`patches`]. Depthwise filters, 3x3 filters, small groups
-//! and windows that overlap have faster ones. Which method runs, and the order of its sums, depend on the shape alone.
-//! A function that fails has not touched its output.
+//! and windows that overlap have faster ones. Which method runs, and the order of its sums, depend on the shape alone,
+//! except that [`winograd`] declines some values. A function that fails has not touched its output, unless that is the
+//! weight's gradient.
 
 mod direct;
 mod gradients;
@@ -42,7 +43,6 @@ pub struct Convolution {
 }
 
 enum Method {
-    Winograd(Winograd),
     Staged(Staged),
     Planes(Planes),
     Direct(Direct),
@@ -71,13 +71,16 @@ impl Convolution {
             epilogue.apply_to_planes(output, channels, positions);
             return Ok(());
         }
-        match self.method::<T>() {
+        let winograd = Winograd::forward::<T>(self);
+        if let Some(outcome) =
+            winograd.and_then(|plan| plan.run(input, weights, output, Target::Planes(finish)))
+        {
+            return outcome;
+        }
+        match self.method() {
             Method::Staged(staged) => return staged.forward(input, weights, output, epilogue),
             Method::Planes(planes) => {
                 return planes.reduce(Reduction::Weighted(weight), input, output, finish);
-            }
-            Method::Winograd(winograd) => {
-                return winograd.run(input, weights, output, Target::Planes(finish));
             }
             Method::Direct(direct) => return direct.forward(input, weight, output, finish),
             Method::Patches => {}
@@ -122,10 +125,11 @@ impl Convolution {
         output: &mut [f32],
         epilogue: &Epilogue<f32>,
     ) -> Result<()> {
-        match Winograd::forward::<f32>(self) {
-            Some(winograd) => winograd.run(input, weights, output, Target::Pixels(epilogue)),
-            None => self.pixels().prepare().map(|mut plan| plan.run(input, weights, output, epilogue)),
-        }
+        Winograd::forward::<f32>(self)
+            .and_then(|plan| plan.run(input, weights, output, Target::Pixels(epilogue)))
+            .unwrap_or_else(|| {
+                self.pixels().prepare().map(|mut plan| plan.run(input, weights, output, epilogue))
+            })
     }
 
     pub fn forward_channels_last_scratch(&self) -> usize {
@@ -139,10 +143,12 @@ impl Convolution {
         if self.batch * positions * self.filter_len() == 0 || self.window.inputs() == 0 {
             return 0;
         }
-        match self.method::<f32>() {
+        if let Some(winograd) = Winograd::forward::<f32>(self) {
+            return winograd.scratch_bytes::<f32>();
+        }
+        match self.method() {
             Method::Staged(staged) => return staged.scratch_bytes::<f32>(),
             Method::Planes(_) => return 0,
-            Method::Winograd(winograd) => return winograd.scratch_bytes::<f32>(),
             Method::Direct(direct) => return direct.scratch_bytes::<f32>(),
             Method::Patches => {}
         }
@@ -158,10 +164,9 @@ impl Convolution {
         product.crew_bytes() + if shared > 1 { shared * channels * positions * size_of::<f32>() } else { 0 }
     }
 
-    /// The fastest for a forward pass that is not empty.
-    fn method<T: Real>(&self) -> Method {
-        (Winograd::forward::<T>(self).map(Method::Winograd))
-            .or_else(|| self.suits_staging().then(|| Staged::new(self.pixels()))?.map(Method::Staged))
+    /// The fastest after Winograd's, for a forward pass that is not empty.
+    fn method(&self) -> Method {
+        (self.suits_staging().then(|| Staged::new(self.pixels())).flatten().map(Method::Staged))
             .or_else(|| self.depthwise().map(Method::Planes))
             .or_else(|| self.direct().map(Method::Direct))
             .unwrap_or(Method::Patches)

@@ -5,8 +5,9 @@
 //! transformed a cache-sized block at a time and never kept: they would be four times the weights, and slower to
 //! fetch than to make.
 //!
-//! The rounding error is about 1e-5 of the largest output, and an infinity or NaN spoils its whole tile. Therefore
-//! float64 never comes here.
+//! The rounding error of an output is about 1e-5 of the greatest in its tile, so float64 never comes here. Nor do
+//! sparse filters. An output is summed directly if its window is far weaker than its tile, if its terms are exact,
+//! or if the tile gives no finite value. That depends only on the weights and on the rows of its own strip.
 
 #![allow(clippy::needless_range_loop)]
 
@@ -17,13 +18,20 @@ macro_rules! for_tile {
     };
 }
 
+mod direct;
+mod exactness;
 mod lines;
+mod peaks;
 mod tiles;
 mod weight_gradient;
 
 use std::ops::Range;
 
-use self::tiles::{Source, store_pixels, transform_filters, transform_input, transform_output};
+use self::direct::{Correction, correct};
+use self::peaks::{Mark, mark_outputs};
+use self::tiles::{
+    Band, FilterSource, Source, store_pixels, transform_filters, transform_input, transform_output,
+};
 use super::Convolution;
 use crate::cpu::disjoint::Disjoint;
 use crate::cpu::epilogue::{Epilogue, Place};
@@ -32,7 +40,7 @@ use crate::cpu::gemm::kernel::Strip;
 use crate::cpu::pixels::{Filters, Weights};
 use crate::cpu::simd::prefetch_far;
 use crate::cpu::strided::{Block, transpose_to_shared};
-use crate::cpu::tasks::{self, Crew, share};
+use crate::cpu::tasks::{self, Crew, pieces, share};
 use crate::cpu::vector::{Real, dispatch, lanes};
 use crate::cpu::window::{Axis, Window};
 use crate::dtype::DType;
@@ -128,6 +136,24 @@ impl Winograd {
         (strip / down, strip % down * self.tile)
     }
 
+    fn band(&self, strip: usize) -> Band {
+        let (image, top) = self.place(strip);
+        let rows = Axis { kernel: self.tile + 2, ..self.height }.taps_of(top);
+        let first = self.height.input_of(top, rows.start) * self.width.input;
+        Band { image, pixels: first..first + rows.len() * self.width.input, rows }
+    }
+
+    /// Where a strip's outputs are in their plane.
+    fn outputs_of(&self, strip: usize) -> Range<usize> {
+        let (_, top) = self.place(strip);
+        top * self.width.output..self.height.output.min(top + self.tile) * self.width.output
+    }
+
+    fn source<'a, T>(&self, values: &'a [T], has_channels_last: bool) -> Source<'a, T> {
+        let plane_len = self.height.input * self.width.input;
+        Source { values, channels: self.input_channels, plane_len, has_channels_last }
+    }
+
     fn strips(&self) -> usize {
         self.batch * self.height.output.div_ceil(self.tile)
     }
@@ -158,12 +184,14 @@ impl Winograd {
         (self.tile + 2) * self.width.output.max(self.width.input) * lanes::<T>()
     }
 
+    /// Also calls `examine` with each strip and scratch, while the strip's inputs are in that thread's cache.
     fn transform_inputs<T: Real>(
         &self,
         input: Source<T>,
         strips: &Range<usize>,
         crew: &mut Crew<T>,
         target: &mut Transformed<T>,
+        examine: &(dyn Fn(usize, &mut [T]) + Sync),
     ) {
         let point_stride = target.point_stride;
         target.fill(strips, crew, &|strip, stage, staged, target| {
@@ -171,6 +199,9 @@ impl Winograd {
             unsafe {
                 dispatch!(transform_input::<T>(self, input, strip, stage, staged, target, point_stride))
             };
+            if stage == 0 {
+                examine(strip, staged);
+            }
         });
     }
 
@@ -184,8 +215,8 @@ impl Winograd {
         let sums_stride = task_strips.min(strips) * across * breadth + lanes;
         let lengths = [
             points * sums_stride,
-            points * filter_stride(lanes),
-            self.staged_len::<T>().max(9 * DEPTH * lanes),
+            (points * filter_stride(lanes)).max(self.correction_lens::<T>(lanes).iter().sum()),
+            self.staged_len::<T>().max(9 * DEPTH * lanes).max(self.peaks_len()),
         ];
         (work / self.rounds(self.input_channels), lengths)
     }
@@ -197,91 +228,128 @@ impl Winograd {
         transformed * size_of::<T>() + Crew::<T>::bytes(work, lengths.iter().sum())
     }
 
+    /// Gives nothing, having done nothing, if the weights are not for this method.
     pub fn run<T: Real>(
         &self,
         input: &[T],
         weights: Weights<T>,
         output: &mut [T],
         target: Target<T>,
+    ) -> Option<Result<()>> {
+        let input = self.source(input, matches!(target, Target::Pixels(_)));
+        self.spare_digits(weights)
+            .map(|spare_digits| self.convolve(input, weights, spare_digits, output, target))
+    }
+
+    fn convolve<T: Real>(
+        &self,
+        input: Source<T>,
+        weights: Weights<T>,
+        spare_digits: u32,
+        output: &mut [T],
+        target: Target<T>,
     ) -> Result<()> {
-        let input = Source { values: input, has_channels_last: matches!(target, Target::Pixels(_)) };
-        let (lanes, across, points) = (lanes::<T>(), self.tiles_across(), self.points());
+        let (lanes, across, strip_len) = (lanes::<T>(), self.tiles_across(), self.tile * self.width.output);
         let (strips, rounds) = (self.strips(), self.rounds(self.input_channels));
         let mut transformed = self.transformed(rounds, self.input_channels, DEPTH)?;
+        let mut marks = Scratch::<Mark>::new(strips.div_ceil(rounds) * strip_len)?;
         let (breadth, task_strips) = (VECTORS * lanes, (TASK_TILES / across).max(1));
         let channel_blocks = self.output_channels.div_ceil(breadth);
         let (work, [sums_len, filters_len, staged]) = self.task_sizes::<T>();
-        let sums_stride = sums_len / points;
+        let sums_stride = sums_len / self.points();
         let mut crew = Crew::new(work, sums_len + filters_len + staged)?;
         let kept = self.packed(weights);
+        let weights = FilterSource { values: weights.values, packed: kept.as_deref() };
         let output = Disjoint::new(output);
         for round in 0..rounds {
             let strips = share(strips, rounds, round);
-            self.transform_inputs(input, &strips, &mut crew, &mut transformed);
+            let unmarked = Disjoint::new(&mut marks);
+            self.transform_inputs(input, &strips, &mut crew, &mut transformed, &|strip, scratch| {
+                // SAFETY: each strip is examined once.
+                let marks = unsafe {
+                    unmarked.part((strip - strips.start) * strip_len, self.outputs_of(strip).len())
+                };
+                dispatch!(mark_outputs::<T>(self, input, strip, spare_digits, scratch, marks));
+            });
+            let marks_of =
+                |index: usize| &marks[index * strip_len..][..self.outputs_of(strips.start + index).len()];
             let mut strip_blocks = strips.len().div_ceil(task_strips);
             while strip_blocks * channel_blocks < tasks::threads_for(work) && strip_blocks < strips.len() {
                 strip_blocks += 1;
             }
             crew.run(strip_blocks * channel_blocks, &|task, scratch| {
                 let (sums, scratch) = scratch.split_at_mut(sums_len);
-                let (filters, staged) = scratch.split_at_mut(filters_len);
+                let (spare, staged) = scratch.split_at_mut(filters_len);
                 let own = share(strips.len(), strip_blocks, task / channel_blocks);
                 let first = task % channel_blocks * breadth;
                 let channels = first..self.output_channels.min(first + breadth);
-                for stage in 0..transformed.blocks {
-                    let depth = stage * DEPTH..self.input_channels.min((stage + 1) * DEPTH);
-                    dispatch!(transform_filters::<T>(
-                        self,
-                        weights.values,
-                        kept.as_deref(),
-                        &channels,
-                        &depth,
-                        staged,
-                        filters
-                    ));
-                    // The next stage's weights arrive meanwhile, a little before each product.
-                    let (source, together) =
-                        kept.as_deref().map_or((weights.values, 1), |kept| (kept, lanes));
-                    let mut upcoming = channels.clone().step_by(together).flat_map(|filter| {
-                        let start = (filter * self.input_channels + depth.end * together) * 9;
-                        (start..start + DEPTH * together * 9).step_by(16)
-                    });
-                    for point in 0..points {
-                        let lines = upcoming.by_ref().take(if self.turned {
-                            0
-                        } else {
-                            DEPTH * breadth * 9 / 16 / points
-                        });
-                        lines.for_each(|at| prefetch_far(source.as_ptr().wrapping_add(at)));
-                        let strip = Strip {
-                            rows: own.len() * across,
-                            columns: channels.len().next_multiple_of(lanes),
-                            depth: depth.len(),
-                            left: &transformed.tiles(stage, point)[own.start * across * DEPTH..],
-                            left_step: 1,
-                            left_stride: DEPTH,
-                            panel: &filters[point * filter_stride(lanes)..],
-                            upcoming: &[],
-                            output: sums[point * sums_stride..][..own.len() * across * breadth].as_mut_ptr(),
-                            output_stride: breadth,
-                            accumulate: stage > 0,
-                        };
-                        // SAFETY: the output is this task's scratch, with a row for each tile.
-                        unsafe { strip.multiply() };
-                    }
+                let needs_tiles = !own.clone().all(|index| Mark::DIRECT.are_all(marks_of(index)));
+                if needs_tiles {
+                    self.multiply(&transformed, &own, weights, &channels, [sums, spare, staged]);
                 }
-                for (index, strip) in own.enumerate() {
-                    for first in channels.clone().step_by(lanes) {
-                        let sums = &sums[index * across * breadth + first - channels.start..];
-                        dispatch!(transform_output::<T>(self, sums, sums_stride, staged));
-                        let channels = first..channels.end.min(first + lanes);
+                for (place, index) in own.enumerate() {
+                    let (strip, marks) = (strips.start + index, marks_of(index));
+                    let is_marked = !Mark::TILE.are_all(marks);
+                    for filters in pieces(channels.clone(), lanes) {
+                        let sums = &sums[place * across * breadth + filters.start - channels.start..];
+                        let is_finite =
+                            needs_tiles && dispatch!(transform_output::<T>(self, sums, sums_stride, staged));
+                        if is_marked || !is_finite {
+                            let filters = filters.clone();
+                            let correction =
+                                Correction { plan: self, input, weights, strip, filters, marks, is_finite };
+                            dispatch!(correct::<T>(&correction, staged, spare));
+                        }
                         // SAFETY: this strip of these channels belongs to this task.
-                        unsafe { self.store(staged, strips.start + strip, channels, &output, target) };
+                        unsafe { self.store(staged, strip, filters, &output, target) };
                     }
                 }
             });
         }
         Ok(())
+    }
+
+    /// Sums the products of some of a round's strips with some filters, as `[point][tile][filter]`.
+    fn multiply<T: Real>(
+        &self,
+        transformed: &Transformed<T>,
+        strips: &Range<usize>,
+        weights: FilterSource<T>,
+        channels: &Range<usize>,
+        [sums, filters, staged]: [&mut [T]; 3],
+    ) {
+        let (lanes, across, points) = (lanes::<T>(), self.tiles_across(), self.points());
+        let (breadth, sums_stride) = (VECTORS * lanes, sums.len() / points);
+        for stage in 0..transformed.blocks {
+            let depth = stage * DEPTH..self.input_channels.min((stage + 1) * DEPTH);
+            dispatch!(transform_filters::<T>(self, weights, channels, &depth, staged, filters));
+            // The next stage's weights arrive meanwhile, a little before each product.
+            let (source, together) = weights.packed.map_or((weights.values, 1), |packed| (packed, lanes));
+            let mut upcoming = channels.clone().step_by(together).flat_map(|filter| {
+                let start = (filter * self.input_channels + depth.end * together) * 9;
+                (start..start + DEPTH * together * 9).step_by(16)
+            });
+            for point in 0..points {
+                let lines =
+                    upcoming.by_ref().take(if self.turned { 0 } else { DEPTH * breadth * 9 / 16 / points });
+                lines.for_each(|at| prefetch_far(source.as_ptr().wrapping_add(at)));
+                let strip = Strip {
+                    rows: strips.len() * across,
+                    columns: channels.len().next_multiple_of(lanes),
+                    depth: depth.len(),
+                    left: &transformed.tiles(stage, point)[strips.start * across * DEPTH..],
+                    left_step: 1,
+                    left_stride: DEPTH,
+                    panel: &filters[point * filter_stride(lanes)..],
+                    upcoming: &[],
+                    output: sums[point * sums_stride..][..strips.len() * across * breadth].as_mut_ptr(),
+                    output_stride: breadth,
+                    accumulate: stage > 0,
+                };
+                // SAFETY: the output is borrowed, and has a row for each tile.
+                unsafe { strip.multiply() };
+            }
+        }
     }
 
     /// The weights as `[vector of filters][input channel][tap]`, if there is room to keep them so.
@@ -303,9 +371,8 @@ impl Winograd {
         output: &Disjoint<T>,
         target: Target<T>,
     ) {
-        let (image, top) = self.place(strip);
-        let (first, plane_len) = (top * self.width.output, self.height.output * self.width.output);
-        let len = (self.tile * self.width.output).min(plane_len - first);
+        let ((image, _), outputs) = (self.place(strip), self.outputs_of(strip));
+        let (first, len, plane_len) = (outputs.start, outputs.len(), self.height.output * self.width.output);
         let finish = match target {
             Target::Planes(finish) => finish,
             Target::Pixels(epilogue) => {

@@ -8,12 +8,68 @@ use crate::cpu::disjoint::Disjoint;
 use crate::cpu::epilogue::{Epilogue, Place};
 use crate::cpu::strided::{Block, gather, holds, transpose};
 use crate::cpu::vector::{Real, Vector};
-use crate::cpu::window::Axis;
 
+/// A batch of images.
 #[derive(Clone, Copy)]
 pub struct Source<'a, T> {
     pub values: &'a [T],
+    pub channels: usize,
+    pub plane_len: usize,
     pub has_channels_last: bool,
+}
+
+/// The rows of an image that a strip reads.
+pub struct Band {
+    pub image: usize,
+    /// Which rows of the strip's tiles they are. The others are padding.
+    pub rows: Range<usize>,
+    pub pixels: Range<usize>,
+}
+
+impl<'a, T> Source<'a, T> {
+    /// The values from this channel of the band's first pixel onwards.
+    #[inline(always)]
+    pub fn from(&self, band: &Band, channel: usize) -> &'a [T] {
+        let (pixel, image) = (band.pixels.start, &self.values[band.image * self.channels * self.plane_len..]);
+        &image[if self.has_channels_last {
+            pixel * self.channels + channel
+        } else {
+            channel * self.plane_len + pixel
+        }..]
+    }
+
+    /// All the band's values.
+    pub fn runs(self, band: &Band) -> impl Iterator<Item = &'a [T]> {
+        let count = if self.has_channels_last { 1 } else { self.channels };
+        (0..count).map(move |channel| &self.from(band, channel)[..band.pixels.len() * self.channels / count])
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct FilterSource<'a, T> {
+    pub values: &'a [T],
+    pub packed: Option<&'a [T]>,
+}
+
+impl<'a, T: Real> FilterSource<'a, T> {
+    /// A vector of `filters` for each channel of `depth` and each tap.
+    #[inline(always)]
+    pub fn taps<V: Vector<T>>(
+        self,
+        plan: &Winograd,
+        filters: Range<usize>,
+        depth: &Range<usize>,
+        staged: &'a mut [T],
+    ) -> &'a [V] {
+        let taps = match self.packed {
+            Some(packed) => &packed[(filters.start * plan.input_channels + depth.start * V::LANES) * 9..],
+            None => {
+                stage_filters(plan, self.values, filters, depth, V::LANES, staged);
+                staged
+            }
+        };
+        bytemuck::cast_slice(&taps[..9 * depth.len() * V::LANES])
+    }
 }
 
 /// Writes one stage of a strip as `[point][tile][channel]`.
@@ -30,17 +86,13 @@ pub unsafe fn transform_input<T: Real, V: Vector<T>>(
     target: *mut T,
     point_stride: usize,
 ) {
-    let (image, top) = plan.place(strip);
-    let rows = Axis { kernel: plan.tile + 2, ..plan.height }.taps_of(top);
-    let (first_row, width) = (plan.height.input_of(top, rows.start), plan.width.input);
-    let plane_len = plan.height.input * width;
+    let band = plan.band(strip);
     for channel in (stage * DEPTH..plan.input_channels).take(DEPTH).step_by(V::LANES) {
-        let (channels, positions) = (V::LANES.min(plan.input_channels - channel), rows.len() * width);
+        let (channels, positions) = (V::LANES.min(plan.input_channels - channel), band.pixels.len());
         let (source, mut stride): (&[T], _);
         stride = V::LANES;
         if input.has_channels_last {
-            let pixels =
-                &input.values[(image * plane_len + first_row * width) * plan.input_channels + channel..];
+            let pixels = input.from(&band, channel);
             if channels == V::LANES {
                 (source, stride) = (pixels, plan.input_channels);
             } else {
@@ -51,16 +103,18 @@ pub unsafe fn transform_input<T: Real, V: Vector<T>>(
                 source = staged;
             }
         } else {
-            let planes =
-                &input.values[(image * plan.input_channels + channel) * plane_len + first_row * width..];
-            let block =
-                Block { rows: channels, columns: positions, source_stride: plane_len, target_stride: stride };
-            transpose(planes, staged, block);
+            let block = Block {
+                rows: channels,
+                columns: positions,
+                source_stride: input.plane_len,
+                target_stride: stride,
+            };
+            transpose(input.from(&band, channel), staged, block);
             source = staged;
         }
         let target = target.wrapping_add(channel % DEPTH);
         // SAFETY: the caller's promise is passed on.
-        unsafe { for_tile!(plan, input_tiles(plan, source, stride, &rows, target, point_stride)) };
+        unsafe { for_tile!(plan, input_tiles(plan, source, stride, &band.rows, target, point_stride)) };
     }
 }
 
@@ -109,8 +163,7 @@ unsafe fn input_tiles<T: Real, V: Vector<T>, const TILE: usize>(
 #[inline(always)]
 pub fn transform_filters<T: Real, V: Vector<T>>(
     plan: &Winograd,
-    weight: &[T],
-    packed: Option<&[T]>,
+    weights: FilterSource<T>,
     channels: &Range<usize>,
     depth: &Range<usize>,
     staged: &mut [T],
@@ -118,21 +171,7 @@ pub fn transform_filters<T: Real, V: Vector<T>>(
 ) {
     let vectors = channels.len().div_ceil(V::LANES);
     for (vector, first) in channels.clone().step_by(V::LANES).enumerate() {
-        let taps = match packed {
-            Some(packed) => &packed[(first * plan.input_channels + depth.start * V::LANES) * 9..],
-            None => {
-                stage_filters(
-                    plan,
-                    weight,
-                    first..channels.end.min(first + V::LANES),
-                    depth,
-                    V::LANES,
-                    staged,
-                );
-                &*staged
-            }
-        };
-        let taps = bytemuck::cast_slice::<T, V>(&taps[..9 * depth.len() * V::LANES]);
+        let taps = weights.taps::<V>(plan, first..channels.end.min(first + V::LANES), depth, staged);
         for_tile!(
             plan,
             filter_tiles(taps, plan.turned, &mut bytemuck::cast_slice_mut(filters)[vector..], vectors)
@@ -140,7 +179,6 @@ pub fn transform_filters<T: Real, V: Vector<T>>(
     }
 }
 
-/// Writes a vector of `filters` for each channel of `depth` and each tap.
 fn stage_filters<T: Real>(
     plan: &Winograd,
     weight: &[T],
@@ -193,16 +231,16 @@ fn filter_tiles<T: Real, V: Vector<T>, const TILE: usize>(
     }
 }
 
-/// Turns one vector of channels of a strip's sums into its rows of outputs.
+/// Turns one vector of channels of a strip's sums into its rows of outputs, and says whether all are finite.
 #[inline(always)]
 pub fn transform_output<T: Real, V: Vector<T>>(
     plan: &Winograd,
     sums: &[T],
     point_stride: usize,
     staged: &mut [T],
-) {
+) -> bool {
     let (sums, staged) = (bytemuck::cast_slice::<T, V>(sums), bytemuck::cast_slice_mut(staged));
-    for_tile!(plan, output_tiles(plan, sums, point_stride / V::LANES, staged));
+    for_tile!(plan, output_tiles(plan, sums, point_stride / V::LANES, staged))
 }
 
 #[inline(always)]
@@ -211,8 +249,8 @@ fn output_tiles<T: Real, V: Vector<T>, const TILE: usize>(
     sums: &[V],
     point_stride: usize,
     staged: &mut [V],
-) {
-    let width = plan.width.output;
+) -> bool {
+    let (width, mut zeros) = (plan.width.output, V::zero());
     for tile in 0..plan.tiles_across() {
         let mut rows = [[V::zero(); 6]; 4];
         for x in 0..TILE + 2 {
@@ -227,6 +265,10 @@ fn output_tiles<T: Real, V: Vector<T>, const TILE: usize>(
         }
         for y in 0..TILE {
             let (line, row) = (output_line::<T, V, TILE>(rows[y]), &mut staged[y * width..][..width]);
+            // Each sum reaches a corner, and nothing overflows on the way to another output alone.
+            if y == 0 || y == TILE - 1 {
+                zeros = line[0].add(line[TILE - 1]).mul_add(V::zero(), zeros);
+            }
             for x in 0..TILE {
                 if let Some(slot) = row.get_mut(tile * TILE + x) {
                     *slot = line[x];
@@ -234,6 +276,7 @@ fn output_tiles<T: Real, V: Vector<T>, const TILE: usize>(
             }
         }
     }
+    !zeros.sum().is_nan()
 }
 
 /// # Safety

@@ -1,6 +1,10 @@
 //! The gradient of the weights: the forward pass's output and filter transforms, each transposed.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::exactness::have_exact_products;
 use super::lines::{filter_gradient_line, output_gradient_line};
+use super::peaks::{Terms, greatest_terms};
 use super::tiles::Source;
 use super::{DEPTH, VECTORS, Winograd};
 use crate::cpu::disjoint::Disjoint;
@@ -9,13 +13,20 @@ use crate::cpu::strided::{Block, transpose, transpose_to_shared};
 use crate::cpu::tasks::{Crew, pieces, share};
 use crate::cpu::vector::{Real, Vector, dispatch, lanes};
 use crate::error::Result;
+use crate::memory::Scratch;
 
 /// The tiles that are summed at a time, so that both operands stay in the first-level cache.
 const STRETCH: usize = 128;
 
 impl Winograd {
-    /// Overwrites `target`. The plan is the forward pass's.
-    pub fn weight_gradient<T: Real>(&self, input: &[T], gradient: &[T], target: &mut [T]) -> Result<()> {
+    /// Overwrites `target`. The plan is the forward pass's. Returns false if the values call for direct sums, and
+    /// `target` is then arbitrary.
+    pub fn weight_gradient<T: Real>(&self, input: &[T], gradient: &[T], target: &mut [T]) -> Result<bool> {
+        if have_exact_products([input, gradient]) {
+            return Ok(false);
+        }
+        let (input, plane_len) = (self.source(input, false), self.height.output * self.width.output);
+        let heads = Source { values: gradient, channels: self.output_channels, plane_len, ..input };
         let (lanes, points, breadth) = (lanes::<T>(), self.points(), VECTORS * lanes::<T>());
         let rounds = self.rounds(self.input_channels.max(self.output_channels));
         let mut inputs = self.transformed(rounds, self.input_channels, DEPTH)?;
@@ -25,16 +36,20 @@ impl Winograd {
         let (sums_stride, taps_len) = (height * breadth + lanes, 9 * height * lanes);
         let work =
             (self.strips() * self.tiles_across() * points).saturating_mul(target.len() / 9 / lanes) / rounds;
-        let mut crew = Crew::new(work, self.staged_len::<T>().max(points * sums_stride + 2 * taps_len))?;
+        let mut crew = Crew::new(
+            work,
+            self.staged_len::<T>().max(points * sums_stride + 2 * taps_len).max(self.peaks_len()),
+        )?;
+        let (mut terms, is_finite) = (Scratch::<Terms>::new(self.strips())?, AtomicBool::new(true));
         let (target, row_len) = (Disjoint::new(target), 9 * self.input_channels);
         for round in 0..rounds {
             let (strips, stride) = (share(self.strips(), rounds, round), gradients.point_stride);
-            self.transform_inputs(
-                Source { values: input, has_channels_last: false },
-                &strips,
-                &mut crew,
-                &mut inputs,
-            );
+            let terms = Disjoint::new(&mut terms);
+            self.transform_inputs(input, &strips, &mut crew, &mut inputs, &|strip, scratch| {
+                let own = dispatch!(greatest_terms::<T>(self, input, heads, strip, scratch));
+                // SAFETY: each strip is examined once.
+                unsafe { terms.part(strip, 1)[0] = own };
+            });
             gradients.fill(&strips, &mut crew, &|strip, block, staged, target| {
                 // SAFETY: `fill` gives each task room of its own for a strip.
                 unsafe {
@@ -69,12 +84,14 @@ impl Winograd {
                 let own = block * breadth..self.output_channels.min((block + 1) * breadth);
                 for filters in pieces(own.clone(), lanes) {
                     let (taps, corner) = (&mut taps[..9 * rows * lanes], filters.start * row_len + 9 * first);
-                    dispatch!(transform_sums::<T>(
+                    if !dispatch!(transform_sums::<T>(
                         self,
                         &sums[filters.start - own.start..],
                         sums_stride,
                         taps
-                    ));
+                    )) {
+                        is_finite.store(false, Relaxed);
+                    }
                     let block = Block {
                         rows: 9 * rows,
                         columns: filters.len(),
@@ -94,8 +111,11 @@ impl Winograd {
                     }
                 }
             });
+            if !is_finite.load(Relaxed) {
+                return Ok(false);
+            }
         }
-        Ok(())
+        Ok(!terms.iter().fold(Terms::default(), Terms::join).swamp_a_tap())
     }
 }
 
@@ -170,15 +190,25 @@ unsafe fn gradient_tiles<T: Real, V: Vector<T>, const TILE: usize>(
     }
 }
 
-/// Turns the sums for one vector of filters into nine taps for each input channel.
+/// Turns the sums for one vector of filters into nine taps for each input channel, and says whether all are finite.
 #[inline(always)]
-fn transform_sums<T: Real, V: Vector<T>>(plan: &Winograd, sums: &[T], point_stride: usize, taps: &mut [T]) {
+fn transform_sums<T: Real, V: Vector<T>>(
+    plan: &Winograd,
+    sums: &[T],
+    point_stride: usize,
+    taps: &mut [T],
+) -> bool {
     let (sums, taps) = (bytemuck::cast_slice::<T, V>(sums), bytemuck::cast_slice_mut(taps));
-    for_tile!(plan, sum_tiles(sums, point_stride / V::LANES, taps));
+    for_tile!(plan, sum_tiles(sums, point_stride / V::LANES, taps))
 }
 
 #[inline(always)]
-fn sum_tiles<T: Real, V: Vector<T>, const TILE: usize>(sums: &[V], point_stride: usize, taps: &mut [V]) {
+fn sum_tiles<T: Real, V: Vector<T>, const TILE: usize>(
+    sums: &[V],
+    point_stride: usize,
+    taps: &mut [V],
+) -> bool {
+    let mut zeros = V::zero();
     for (channel, taps) in taps.chunks_exact_mut(9).enumerate() {
         let mut rows = [[V::zero(); 6]; 3];
         for x in 0..TILE + 2 {
@@ -191,5 +221,8 @@ fn sum_tiles<T: Real, V: Vector<T>, const TILE: usize>(sums: &[V], point_stride:
         for y in 0..3 {
             taps[3 * y..][..3].copy_from_slice(&filter_gradient_line::<T, V, TILE>(rows[y]));
         }
+        // Each sum reaches a corner.
+        zeros = taps[0].add(taps[2]).add(taps[6].add(taps[8])).mul_add(V::zero(), zeros);
     }
+    !zeros.sum().is_nan()
 }

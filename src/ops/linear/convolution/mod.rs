@@ -326,10 +326,6 @@ impl Pass {
 }
 
 impl Operator for Pass {
-    fn writes(&self, _: Mode) -> Writes {
-        Writes::Direct
-    }
-
     fn cpu(&self, call: &mut Call) -> Result<()> {
         call.widened(|call| with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call)))
     }
