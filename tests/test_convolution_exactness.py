@@ -1,11 +1,12 @@
 """A fast 3x3 convolution is as accurate for each output as the sum of that output's own window."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import mxnet as mx
 import numpy as np
 import pytest
 
 from harness import library
-from harness.process import run_snippet
 from test_convolution import by_definition
 
 # The batch, the channels, the filters, the height, the width and the padding: both sizes of tile.
@@ -176,7 +177,7 @@ def test_each_result_is_the_sum_of_its_own_terms(kind, shape):
         np.testing.assert_array_equal(y.asnumpy(), sums[0])
 
 
-def compare_alone_and_together():
+def test_no_bit_depends_on_other_samples_or_threads_or_the_weight_cache():
     kinds = noise, holed, mask, spoiled(1e9), spoiled(np.nan)
     random = np.random.default_rng(0)
     samples = [mx.nd.array(kind(random, (1, 16, 12, 12))) for kind in kinds]
@@ -189,13 +190,9 @@ def compare_alone_and_together():
             y = mx.nd.Convolution(data, weight, kernel=(3, 3), pad=(1, 1), num_filter=20, no_bias=True)
         return y.asnumpy()
 
-    together = convolve(samples, 3, train=False)
-    for sample, expected in zip(samples, together, strict=True):
-        np.testing.assert_array_equal(convolve([sample] * len(samples), 1, train=True)[0], expected)
-
-
-def test_no_bit_depends_on_other_samples_or_threads_or_the_weight_cache():
-    run_snippet("""
-        from test_convolution_exactness import compare_alone_and_together
-        compare_alone_and_together()
-    """)
+    # The count belongs to the thread that sets it, so other tests keep theirs.
+    with ThreadPoolExecutor(1) as pool:
+        together = pool.submit(convolve, samples, 3, train=False).result()
+        for sample, expected in zip(samples, together, strict=True):
+            alone = pool.submit(convolve, [sample] * len(samples), 1, train=True).result()
+            np.testing.assert_array_equal(alone[0], expected)

@@ -122,12 +122,20 @@ enum Density {
     Dense,
 }
 
-fn density<'a, T: Real>(kernels: impl Iterator<Item = &'a [T; 9]>) -> Density {
-    let (mut taps, mut read) = (0u32, 0);
-    for (channel, kernel) in kernels.enumerate() {
-        let own = (0..9).fold(0, |own, tap| own | u32::from(kernel[tap] != T::ZERO) << tap);
+/// A filter that reads its last channel and most of its first few is taken to be dense, without reading the rest.
+fn density<'a, T: Real>(
+    kernels: impl DoubleEndedIterator<Item = &'a [T; 9]> + ExactSizeIterator + Clone,
+) -> Density {
+    let taps_of =
+        |kernel: &[T; 9]| (0..9).fold(0u32, |taps, tap| taps | u32::from(kernel[tap] != T::ZERO) << tap);
+    let reads_last = kernels.clone().next_back().is_some_and(|last| taps_of(last) != 0);
+    let (mut taps, mut read, count) = (0, 0, kernels.len());
+    for (channel, own) in kernels.map(taps_of).enumerate() {
         (taps, read) = (taps | own, read + usize::from(own != 0));
-        if taps.count_ones() == 9 && read > FEW_CHANNELS && 2 * read > channel + 1 {
+        if taps == (1 << 9) - 1
+            && read > FEW_CHANNELS
+            && 2 * read > if reads_last { channel + 1 } else { count }
+        {
             return Density::Dense;
         }
     }
