@@ -41,6 +41,14 @@ def into(target, source):
     return target
 
 
+def gradient(function, array):
+    array.attach_grad(stype=array.stype)
+    with mx.autograd.record():
+        result = function(array)
+    result.backward()
+    return array.grad
+
+
 def store():
     kv = mx.kv.create("local")
     kv.init("w", a("row_sparse"))
@@ -117,6 +125,12 @@ CALLS = {
     "retain": lambda: nd.sparse.retain(a(R), nd.array([0, 2, 5])),
     "like": lambda: nd._internal._identity_with_attr_like_rhs(a(R), b(R)),
     "embedding": lambda: nd.Embedding(nd.array([[1, 0], [5, 1]]), a(R), 6, 4, sparse_grad=True),
+    "deterministic embedding": lambda: gradient(
+        lambda weight: nd.contrib.SparseEmbedding(
+            nd.array([[1, 0], [5, 1]]), weight, 6, 4, deterministic=True
+        ),
+        a(R),
+    ),
     "dot csr": lambda: [nd.dot(a(C), b(D, (4, 3))), nd.dot(a(C), b(R, (4, 3)))],
     "dot csr.T": lambda: [
         nd.dot(a(C, (2, 9)), b(D, (2, 3)), transpose_a=True),

@@ -148,6 +148,7 @@ ROWS = [
     row("clip", SHAPE, a_min=-0.5, a_max=0.5).second_order(),
     row("clip", SPECIAL, a_min=3, a_max=1),
     row("smooth_l1", uniform(SHAPE, -2, 2), scalar=1.5).types(FLOATS),
+    row("smooth_l1", uniform(SHAPE, -2, 2), scalar=1.5, is_int=True),
     # Other numbers of inputs
     *(row("add_n", *[SHAPE] * count).types(SOME) for count in (1, 2, 5)),
     row("add_n", LARGE, LARGE, LARGE),

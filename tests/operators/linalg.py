@@ -98,12 +98,15 @@ ROWS = [
         for name in ("_linalg_potrf", "_npi_cholesky")
         for each in [
             real(name, symmetric((2, 4, 4))).without("finite differences", SYMMETRIC),
+            real(name, regular((2, 4, 4)), lower=False).without("finite differences", SYMMETRIC),
             row(name, [[1, 2], [2, 1]]).fails("not positive definite"),
+            row(name, [[1, 2], [0, 1]], lower=False).fails("not positive definite"),
             row(name, (2, 3)).fails("square"),
             row(name, (2, 0, 0)).expect(lambda a: a),
         ]
     ),
     real("_linalg_potri", regular((2, 4, 4))).second_order(),
+    real("_linalg_potri", regular((2, 4, 4)), lower=False).second_order(),
     row("_linalg_potri", [[0, 0], [1, 2]]).fails("singular"),
     *(real("_linalg_gelqf", shape) for shape in [(2, 3, 5), (4, 4), (1, 1)]),
     row("_linalg_gelqf", (3, 2)).fails("no more rows"),
@@ -177,6 +180,8 @@ ROWS = [
     ),
     *(norm((4, 2, 3), axis=axis, flag=2) for axis in [(1, 2), (2, 0)]),
     norm((4, 2, 3), axis=(2, 0), flag=0).without("reference gradient", WRONG),
+    norm((4, 3), ord=1, axis=0, flag=1),
+    norm((4, 3), ord=1, axis=(0, 1), flag=2).without("reference gradient", WRONG),
     norm((4, 3), flag=2).expect(lambda x: np.linalg.norm(x, "nuc")),
     *(
         norm((2, 3, 4), ord=order, axis=axis).expect(

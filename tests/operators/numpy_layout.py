@@ -119,6 +119,8 @@ ROWS = [
     row("_npi_hsplit", (2, 4), indices=(0, 1, 3)),
     row("_npi_hsplit", (4,), indices=(), sections=2),
     row("_npi_dsplit", (2, 1, 4), indices=(), axis=2, sections=2),
+    row("_npi_dstack", (2, 3), (2, 3), dim=0),
+    row("_npi_hstack", (2, 1), (2, 3), dim=0),
     # Diagonals
     *(
         row(name, shape, k=k).types(NUMBERS if k == 0 else "float32")

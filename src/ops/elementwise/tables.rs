@@ -138,6 +138,8 @@ parameters! {
     struct SmoothL1 {
         /// Sigma: the function is quadratic where `abs(x) < 1 / sigma^2`.
         scalar: f64 = 1.0 => "float",
+        /// It has no effect.
+        is_int: bool = true,
     }
 }
 
@@ -189,7 +191,8 @@ pub fn definitions() -> Vec<Definition> {
             "A loss that is quadratic near zero and linear beyond.",
             |loss: SmoothL1| Ok(Map::unary(&SMOOTH_L1, &[loss.scalar * loss.scalar])),
         )
-        .aliases(&["_npx_smooth_l1"]),
+        .aliases(&["_npx_smooth_l1"])
+        .relisting("is_int", None),
         Definition::new("_contrib_quadratic", "a * x^2 + b * x + c.", |Quadratic { a, b, c }| {
             Ok(Map::unary(&QUADRATIC, &[a, b, c].map(f64::from)))
         }),

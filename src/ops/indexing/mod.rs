@@ -20,6 +20,7 @@ use self::gpu::GpuSelection;
 pub use self::rows::Rows;
 pub use self::take::sum_at;
 use super::prelude::*;
+use super::sparse::EmbeddingGradient;
 use crate::cpu::indexed::Selection;
 
 pub fn definitions() -> Vec<Definition> {
@@ -57,8 +58,8 @@ trait Lookup: Send + Sync + 'static {
         types.same([0], [0]).map(drop)
     }
 
-    fn has_sparse_gradient(&self) -> bool {
-        false
+    fn sparse_gradient(&self) -> Option<EmbeddingGradient> {
+        None
     }
 
     fn is_data_dependent(&self) -> bool {
@@ -123,8 +124,8 @@ impl Operator for Gather {
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
-        if self.lookup.has_sparse_gradient() {
-            return super::sparse::embedding_gradient(g);
+        if let Some(sparse) = self.lookup.sparse_gradient() {
+            return sparse.emit(g);
         }
         let indices = self.lookup.has_indices().then(|| g.input(1 - self.source));
         pull_back(g, Scatter { lookup: self.lookup.clone(), sums: true }, indices, self.source)

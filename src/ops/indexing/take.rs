@@ -8,6 +8,7 @@ use crate::cuda::{Divisor, Grid, Kernel};
 use crate::ops::elementwise::GpuElements;
 use crate::ops::positions::{clipped, positions, within};
 use crate::ops::prelude::*;
+use crate::ops::sparse::EmbeddingGradient;
 
 pub fn definitions() -> Vec<Definition> {
     [
@@ -16,6 +17,7 @@ pub fn definitions() -> Vec<Definition> {
             .inputs(&["a", "indices"]),
         Definition::new("Embedding", "Looks up a vector for each index.", Embedding::operator)
             .aliases(&["_npx_embedding", "_sparse_Embedding"])
+            .relisting("deterministic", None)
             .inputs(&["data", "weight"]),
         Definition::new(
             "pick",
@@ -140,6 +142,8 @@ parameters! {
         dtype: DType = DType::Float32 => NUMERIC_TYPES,
         /// Whether the gradient of the weight is row_sparse. An index out of range then fails it.
         sparse_grad: bool = false,
+        /// Whether a GPU must add up a sparse gradient in the same order each time.
+        deterministic: bool = false,
     }
 }
 
@@ -152,8 +156,8 @@ impl Embedding {
 }
 
 impl Lookup for Embedding {
-    fn has_sparse_gradient(&self) -> bool {
-        self.sparse_grad
+    fn sparse_gradient(&self) -> Option<EmbeddingGradient> {
+        self.sparse_grad.then_some(EmbeddingGradient { is_deterministic: self.deterministic })
     }
 
     fn select(&self, whole: &Shape, indices: Option<Tensor>) -> Result<Selection> {

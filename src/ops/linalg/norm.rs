@@ -55,13 +55,13 @@ impl Norm {
         let mut order = moved_to_end(self.axis.iter().flatten().copied(), rank)?;
         let (spanned, ord, largest) = (self.axis.as_ref().map_or(rank, Tuple::len), self.ord, self.ord > 0.0);
         let kind = match (self.flag, spanned) {
-            (-2, _) | (1, 1 | 2) => Kind::Power(2.0),
-            (2, 2) => Kind::Nuclear,
-            (-1 | 0, 1) if ord == 0.0 => Kind::NonZeros,
-            (-1 | 0, 1 | 2) if ord.is_infinite() => Kind::Extreme { largest },
-            (-1 | 0, 1) => Kind::Power(ord),
+            (-2, _) | (1, 2) => Kind::Power(2.0),
+            (2, 2) if ord.abs() == 2.0 => Kind::Nuclear,
+            (-1..=1, 1) if ord == 0.0 => Kind::NonZeros,
+            (-1..=1, 1) | (-1..=2, 2) if ord.is_infinite() => Kind::Extreme { largest },
+            (-1..=1, 1) => Kind::Power(ord),
             (-1 | 0, 2) if ord.abs() == 2.0 => Kind::ExtremeSingularValue { largest },
-            (-1 | 0, 2) if ord.abs() == 1.0 => {
+            (-1..=2, 2) if ord.abs() == 1.0 => {
                 order.swap(rank - 2, rank - 1);
                 Kind::Extreme { largest }
             }

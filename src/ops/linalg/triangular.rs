@@ -4,20 +4,25 @@ use factorize::{Failure, Method, Outcome};
 
 use super::batch::{Batch, own_room};
 use super::formulas::Factor::{Plain, Transposed};
-use super::formulas::{divide, mirror_lower, plus_transpose, product};
+use super::formulas::{divide, mirror_lower, plus_transpose, product, transpose};
 use super::parts::Half;
 use super::{Matrices, squares_alike, unary};
 use crate::cpu::triangular::{self, Triangular};
 use crate::ops::elementwise::derive;
+use crate::ops::formula::{Formula, Steps, Values, expanded, only};
 use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
-    const CHOLESKY: &str = "The lower triangle L for which L L' is the positive definite A.";
+    const CHOLESKY: &str = "The lower triangle L for which L L' is the positive definite A, or else L'.";
     vec![
-        unary("_linalg_potrf", CHOLESKY, Cholesky).aliases(&["linalg_potrf"]),
-        unary("_npi_cholesky", CHOLESKY, Cholesky),
-        unary("_linalg_potri", "The inverse of a matrix, from its Cholesky factor.", CholeskyInverse)
-            .aliases(&["linalg_potri"]),
+        of_either_half("_linalg_potrf", CHOLESKY, Cholesky).aliases(&["linalg_potrf"]),
+        of_either_half("_npi_cholesky", CHOLESKY, Cholesky),
+        of_either_half(
+            "_linalg_potri",
+            "The inverse of a matrix, from its Cholesky factor.",
+            CholeskyInverse,
+        )
+        .aliases(&["linalg_potri"]),
         unary("_linalg_gelqf", "Q with orthonormal rows, and the lower triangle L, for which L Q is A.", Lq)
             .aliases(&["linalg_gelqf"]),
         Definition::new("_linalg_trsm", "Divides B by a triangle of A.", |p: Parameters| {
@@ -26,6 +31,40 @@ pub fn definitions() -> Vec<Definition> {
         .inputs(&["A", "B"])
         .aliases(&["linalg_trsm"]),
     ]
+}
+
+parameters! {
+    struct Side {
+        /// Whether the triangle is the lower half, or the upper.
+        lower: bool = true,
+    }
+}
+
+/// `operator` is for the lower half.
+fn of_either_half(name: &'static str, summary: &'static str, operator: impl Operator + Copy) -> Definition {
+    let build = move |Side { lower }| -> Result<Box<dyn Operator>> {
+        Ok(if lower { Box::new(operator) } else { Box::new(expanded(Upper(name))?) })
+    };
+    Definition::choosing(name, summary, build).inputs(&["A"]).listing(&[])
+}
+
+/// The named operator, between two transpositions.
+struct Upper(&'static str);
+
+impl Formula for Upper {
+    fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
+        squares_alike(shapes)
+    }
+
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        types.all_same_float()
+    }
+
+    fn emit(&self, s: &mut Steps, inputs: &[Value]) -> Result<Values> {
+        let lower = transpose(s, inputs[0])?;
+        let result = s.apply(self.0, &[lower], &[])?;
+        transpose(s, result).map(only)
+    }
 }
 
 /// How a triangular matrix meets another one.

@@ -7,11 +7,16 @@ use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     const WITH_DIM: &[(&str, &str)] = &[("num_args", "int, required"), ("dim", "int, optional, default='1'")];
+    fn build(num_args: i32, lift: Lift, axis: Option<usize>) -> Result<impl Operator> {
+        expanded(Lifted { count: array_count("num_args", num_args)?, lift, axis })
+    }
     let lifted = |name, lift, axis, summary| {
-        Definition::new(name, summary, move |Count { num_args }| {
-            expanded(Lifted { count: array_count("num_args", num_args)?, lift, axis })
-        })
-        .variadic(if axis.is_some() { "data" } else { "arys" }, "num_args")
+        Definition::new(name, summary, move |Count { num_args }| build(num_args, lift, axis))
+            .variadic(if axis.is_some() { "data" } else { "arys" }, "num_args")
+    };
+    let with_dim = |name, lift, axis, summary| {
+        Definition::new(name, summary, move |given: CountAndDim| build(given.num_args, lift, Some(axis)))
+            .variadic("data", "num_args")
     };
     [
         Definition::choosing(
@@ -28,15 +33,14 @@ pub fn definitions() -> Vec<Definition> {
         .variadic("data", "num_args")
         .listing(WITH_DIM),
         lifted("_npi_vstack", Lift::Rows, Some(0), "Joins arrays along axis 0; a vector is a row."),
-        lifted("_npi_hstack", Lift::Vector, Some(1), "Joins arrays along axis 1, or vectors end to end.")
-            .listing(WITH_DIM),
+        with_dim("_npi_hstack", Lift::Vector, 1, "Joins arrays along axis 1, or vectors end to end."),
         lifted(
             "_npi_column_stack",
             Lift::Columns,
             Some(1),
             "Joins arrays along axis 1; a vector is a column.",
         ),
-        lifted("_npi_dstack", Lift::Volume, Some(2), "Joins arrays along axis 2.").listing(WITH_DIM),
+        with_dim("_npi_dstack", Lift::Volume, 2, "Joins arrays along axis 2."),
         lifted("_np_atleast_1d", Lift::Vector, None, "Gives each array at least one axis."),
         lifted("_np_atleast_2d", Lift::Rows, None, "Gives each array at least two axes."),
         lifted("_np_atleast_3d", Lift::Volume, None, "Gives each array at least three axes."),
@@ -56,6 +60,15 @@ parameters! {
     struct Count {
         /// The number of inputs.
         num_args: i32,
+    }
+}
+
+parameters! {
+    struct CountAndDim {
+        /// The number of inputs.
+        num_args: i32,
+        /// It has no effect.
+        dim: i32 = 1,
     }
 }
 

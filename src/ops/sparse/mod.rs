@@ -11,7 +11,7 @@ mod update;
 
 use smallvec::SmallVec;
 
-pub use self::operators::{StorageType, definitions, embedding_gradient, retain};
+pub use self::operators::{EmbeddingGradient, StorageType, definitions, retain};
 use self::rules::{Compute, Method, rule};
 pub use self::rules::{has_sparse_gradient, result_format};
 use super::{Kernel, Writes};

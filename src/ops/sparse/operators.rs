@@ -202,13 +202,18 @@ impl Operator for SquareSum {
 }
 
 /// Gives the weight of an `Embedding` a gradient that has only the rows that were looked up.
-pub fn embedding_gradient(g: &mut Gradient) -> Result<()> {
-    let (inputs, output) = ([g.head(0), g.input(0)], g.spec(g.input(1)));
-    let gradient = g.custom("_backward_contrib_SparseEmbedding", EmbeddingGradient, &inputs, &[output])?;
-    g.set(1, gradient[0])
+pub struct EmbeddingGradient {
+    /// A GPU adds atomically, so the host adds instead.
+    pub is_deterministic: bool,
 }
 
-struct EmbeddingGradient;
+impl EmbeddingGradient {
+    pub fn emit(self, g: &mut Gradient) -> Result<()> {
+        let (inputs, output) = ([g.head(0), g.input(0)], g.spec(g.input(1)));
+        let gradient = g.custom("_backward_contrib_SparseEmbedding", self, &inputs, &[output])?;
+        g.set(1, gradient[0])
+    }
+}
 
 impl Operator for EmbeddingGradient {
     fn writes(&self, _: Mode) -> Writes {
@@ -219,13 +224,14 @@ impl Operator for EmbeddingGradient {
         Some(Format::RowSparse)
     }
 
-    fn compose(&self, kernel: &Kernel, inputs: &[Array], _: Device) -> Result<Arrays> {
+    fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
         let weight = &kernel.outputs[0];
         let rows = rows_in("data", &inputs[1], weight.shape[0])?;
         let keys = sorted_keys(rows.iter().copied())?;
         let head = inputs[0].clone().dense()?.reshaped(Shape::new([rows.len(), weight.shape[1]])?)?;
-        let values =
-            Rows::new(rows.iter().map(|row| keys.partition_point(|key| key < row)))?.sum(head, keys.len())?;
+        let head = if self.is_deterministic { head.usable_on(Device::CPU)? } else { head };
+        let places = Rows::new(rows.iter().map(|row| keys.partition_point(|key| key < row)))?;
+        let values = places.sum(head, keys.len())?.usable_on(device)?;
         Ok(Arrays::from_iter([Array::from_entries(
             weight.clone(),
             Format::RowSparse,
