@@ -142,7 +142,7 @@ functions! { |h, y|
     exact MINIMUM(a, b) = if a < b || is_nan(a) { a } else { b }
         => [h * b.with(&GREATER_EQUAL, &[a]), h * b.with(&LESSER, &[a])];
     scalar POWER(a, b) = a.powf(b) => [h * b * a.with(&POWER, &[b - 1.0]), h * y * a.map(&LOG)];
-    scalar HYPOT(a, b) = a.hypot(b) => [h * a / y, h * b / y];
+    scalar HYPOT(a, b) = a.hypot(b) => [h * a / a.with(&HYPOT, &[b]), h * b / a.with(&HYPOT, &[b])];
     scalar REMAINDER(a, b) = if b == 0.0 { T::NAN } else { modulo(a, b) } => [h, -h * (a / b).map(&FLOOR)];
     scalar ARCTAN2(a, b) = a.atan2(b) => [h * b / (a * a + b * b), -h * a / (a * a + b * b)];
     vector COPYSIGN(a, b) = a.copysign(b) => [h * h.constant(1.0).with(&COPYSIGN, &[a]) * h.constant(1.0).with(&COPYSIGN, &[b])];
@@ -153,7 +153,7 @@ functions! { |h, y|
     whole BIT_OR(a, b) = whole(a, b, |a, b| a | b);
     whole BIT_XOR(a, b) = whole(a, b, |a, b| a ^ b);
     whole LCM(a, b) = whole(a, b, lcm);
-    whole WHOLE_POWER(a, b) = whole(a, b, whole_power);
+    whole WHOLE_POWER(a, b) = whole(a, b, whole_power) => [h * b * a.with(&POWER, &[b - 1.0]), h * y * a.map(&LOG)];
 
     exact EQUAL(a, b) = truth(a == b);
     exact NOT_EQUAL(a, b) = truth(a != b);

@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::term::{Node, record};
+use super::functions::{DIVIDE, MODULO, WHOLE_POWER};
+use super::term::{Node, derive, record};
 use super::{Function, MOST_OPERANDS, Operand, evaluate};
 use crate::ops::prelude::*;
 use crate::shape::Tupled;
@@ -78,22 +79,47 @@ impl Map {
     }
 
     /// Emits the gradient of the function's result, given the values that stand for the inputs.
+    ///
+    /// For integers it follows 1.9.1: the head is multiplied by the whole part of the slope, and a remainder has none.
     pub fn differentiate(&self, g: &mut Gradient, inputs: &[Value]) -> Result<()> {
-        let Some(partial) = self.function.partial else { return Ok(()) };
-        let dtype = g.spec(g.output(0)).dtype;
+        self.differentiate_but(g, inputs, None)
+    }
+
+    /// Likewise, leaving out one input.
+    pub fn differentiate_but(
+        &self,
+        g: &mut Gradient,
+        inputs: &[Value],
+        constant: Option<usize>,
+    ) -> Result<()> {
+        let (dtype, is) = (g.spec(g.output(0)).dtype, |function| std::ptr::eq(self.function, function));
+        let Some(partial) = self.function.partial.filter(|_| dtype.is_float() || !is(&MODULO)) else {
+            return Ok(());
+        };
+        let is_truncated =
+            !dtype.is_float() && (self.function.integer.is_none() || is(&DIVIDE) || is(&WHOLE_POWER));
+        let real =
+            |g: &mut Gradient, value| if is_truncated { g.cast(value, DType::Float64) } else { Ok(value) };
+        let result = real(g, g.output(0))?;
+        let head = if is_truncated { g.apply("ones_like", &[result], &[])? } else { g.head(0) };
         let operands = self.slots.iter().map(|slot| match *slot {
-            Slot::Input(input) => Node::Value(inputs[input]),
-            Slot::Constant(value) => Node::Constant(self.constant(value, dtype)),
+            Slot::Input(input) => real(g, inputs[input]).map(Node::Value),
+            Slot::Constant(value) => Ok(Node::Constant(self.constant(value, dtype))),
         });
         let nodes: Vec<Node> =
-            [g.head(0), g.output(0)].map(Node::Value).into_iter().chain(operands).collect();
+            [head, result].map(Node::Value).map(Ok).into_iter().chain(operands).collect::<Result<_>>()?;
         for (operand, slot) in self.slots.iter().enumerate() {
             if let Slot::Input(input) = *slot
                 && input < g.input_count()
                 && g.wants(input)
-                && let Some(value) =
+                && constant != Some(input)
+                && let Some(mut value) =
                     record(g, &nodes, &|terms| partial(operand, terms[0], terms[1], &terms[2..]))?
             {
+                if is_truncated {
+                    let slope = g.cast(value, dtype)?;
+                    value = derive(g, [g.head(0), slope], |[h, slope]| h * slope)?;
+                }
                 let gradient = sum_to(g, value, &g.shape(inputs[input]))?;
                 g.set(input, gradient)?;
             }

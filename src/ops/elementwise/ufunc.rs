@@ -346,6 +346,11 @@ impl Operator for Ufunc {
         let (function, slots) = self.bound(dtype);
         // Where integers are only copied, the function takes none of the constants.
         let count = if std::ptr::eq(function, &COPY) { 1 } else { MOST_OPERANDS };
-        Map::new(function, slots.take(count)).differentiate(g, &inputs)
+        // As in 1.9.1, an integer array beside a floating-point one gets no gradient.
+        let is_real = |input: usize| g.spec(g.input(input)).dtype.is_float();
+        let constant = (0..2).find(|&input| {
+            inputs.len() == 2 && !self.has_condition() && !is_real(input) && is_real(1 - input)
+        });
+        Map::new(function, slots.take(count)).differentiate_but(g, &inputs, constant)
     }
 }

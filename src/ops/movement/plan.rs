@@ -100,7 +100,10 @@ impl Operator for Plan {
             if !g.wants(input) {
                 continue;
             }
-            let spec = g.spec(g.input(input));
+            let mut spec = g.spec(g.input(input));
+            if self.spreads && spec.dtype == DType::Bool {
+                spec.dtype = DType::Int64;
+            }
             let is_covered = !self.spreads
                 && pieces.iter().map(|piece| piece.from.size()).sum::<usize>() == spec.shape.size();
             let (mut heads, mut back) = (Vec::new(), Self::default());
@@ -109,7 +112,7 @@ impl Operator for Plan {
                     let (from, to) = (piece.to.clone(), piece.from.clone());
                     heap::push_small(&mut back.pieces, Piece { input: heads.len(), from, output: 0, to })?;
                 }
-                heap::push(&mut heads, g.head(shared[0].output))?;
+                heap::push(&mut heads, g.cast(g.head(shared[0].output), spec.dtype)?)?;
             }
             (back.background, back.spreads, back.sums) =
                 ((!is_covered).then_some(0.0), self.sums, self.spreads);

@@ -63,8 +63,10 @@ impl Operator for Moments {
         let (kept, count) = (axes.kept(&shape)?, axes.count(&shape) as f64);
         let mean = g.reshape(g.output(0), &kept)?;
         let values = [g.input(0), mean, g.reshape(g.head(0), &kept)?, g.reshape(g.head(1), &kept)?];
-        let gradient = derive(g, values, |[x, mean, mean_head, variance_head]| {
-            (x - mean) * (variance_head * (2.0 / count)) + mean_head / count
+        let is_real = g.spec(mean).dtype.is_float();
+        let gradient = derive(g, values, |[x, mean, mean_head, variance_head]| match is_real {
+            true => (x - mean) * (variance_head * (2.0 / count)) + mean_head / count,
+            false => (x - mean) * variance_head * 2.0 / count + mean_head / count,
         })?;
         g.set(0, gradient)
     }

@@ -219,6 +219,9 @@ impl Operator for Reduction {
         let axes = self.axes(shape.rank())?;
         let (kept, count) = (axes.kept(&shape)?, axes.count(&shape) as f64);
         let (head, result) = (g.reshape(g.head(0), &kept)?, g.reshape(g.output(0), &kept)?);
+        // A head of integers would truncate each step.
+        let [own, given] = [data, head].map(|value| g.spec(value).dtype);
+        let head = if own.is_float() && !given.is_float() { g.cast(head, own)? } else { head };
         let gradient = match self.kind {
             Kind::Sum => head,
             Kind::Mean => derive(g, [head], |[h]| h / count)?,
