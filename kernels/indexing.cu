@@ -1,4 +1,5 @@
 // Moves between an array (outer, length, inner) and a selection (outer, positions, inner) of its rows.
+#include "lists.cuh"
 #include "words.cuh"
 
 // Clips or wraps indices, which can't fail. With `picks`, each selects one element of (outer, length, inner).
@@ -53,6 +54,7 @@ struct Move {
     }
 };
 STRUCT_KERNEL(move, Move)
+LIST_KERNEL(move_all, Move, job.run())
 
 // Where a position repeats, the order of the terms, and so the rounding, can differ from run to run.
 template <typename T>

@@ -1,4 +1,5 @@
 // Copies and sums between strided views. src/ops/movement/gpu.rs launches them.
+#include "lists.cuh"
 #include "words.cuh"
 
 // An axis of both views. Strides count elements.
@@ -13,19 +14,25 @@ struct Offsets {
 
 // The innermost axis comes first.
 struct Walk {
-    static constexpr int MOST_AXES = 6;
+    static constexpr int INNER_AXES = 6;
     int64 count, rank;
-    Axis axes[MOST_AXES];
+    Axis inner[INNER_AXES];
+    // Any others.
+    const Axis* outer;
 
     INLINE Offsets offsets(int64 index) const {
         Offsets sum = {};
+        const auto step = [&](const Axis& axis) {
+            const int64 position = axis.length.peel(index);
+            sum.from += position * axis.from;
+            sum.to += position * axis.to;
+        };
 #pragma unroll
-        for (int axis = 0; axis < MOST_AXES; ++axis) {
-            if (axis >= rank) break;
-            const int64 position = axes[axis].length.peel(index);
-            sum.from += position * axes[axis].from;
-            sum.to += position * axes[axis].to;
+        for (int axis = 0; axis < INNER_AXES; ++axis) {
+            if (axis >= rank) return sum;
+            step(inner[axis]);
         }
+        ROLLED for (int axis = INNER_AXES; axis < rank; ++axis) step(outer[axis - INNER_AXES]);
         return sum;
     }
 };
@@ -47,6 +54,7 @@ struct Copy {
     }
 };
 STRUCT_KERNEL(copy, Copy)
+LIST_KERNEL(copy_all, Copy, job.run())
 
 // Goes through squares in shared memory, so that both the reads and the writes coalesce.
 struct Transpose {

@@ -1,5 +1,5 @@
 // The updates of optimizers. Settings that are arrays are read here, so that no update waits for the device.
-#include "elements.cuh"
+#include "lists.cuh"
 
 constexpr int MOST_STATES = 3;
 
@@ -115,6 +115,7 @@ INLINE void update(const Job& job) {
 
 #define DEFINE(T) KERNEL update_##T(const __grid_constant__ Job job) { update<T>(job); }
 FOR_REALS(DEFINE)
+LIST_KERNEL(update_all, Job, job.weight.dtype == FLOAT64 ? update<float64>(job) : update<float32>(job))
 
 KERNEL lars(float* rates, int64 size, const float* lrs, const float* weights, const float* gradients,
             const float* wds, float eta, float eps, float rescale) {

@@ -3,6 +3,8 @@
 use bytemuck::Pod;
 
 use super::prelude::*;
+use crate::cuda::{Grid, Kernel};
+use crate::device::Device;
 
 impl Call<'_> {
     /// The addresses of the first inputs. Those that the call lacks are null.
@@ -21,10 +23,24 @@ impl Call<'_> {
 
     /// A copy of `values` on the call's device.
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer> {
-        let mut buffer = self.scratch(DType::Uint8, size_of_val(values))?;
-        buffer.view_mut().copy_from_host(bytemuck::cast_slice(values))?;
-        Ok(buffer)
+        upload(values, self.device)
     }
+
+    /// Queues a `LIST_KERNEL` of kernels/lists.cuh, with the grid of its largest job. Any launch can fail, so this is
+    /// how a call writes several of the caller's arrays.
+    pub fn launch_all<T: Pod>(&self, kernel: Kernel, largest: Grid, jobs: &[T]) -> Result<()> {
+        /// Enough to fill a GPU. The smaller jobs get as many, and leave them idle.
+        const MOST_BLOCKS: u32 = 1024;
+        let blocks = [largest.blocks[0].min(MOST_BLOCKS), jobs.len().min(u16::MAX.into()) as u32, 1];
+        let list = self.upload(jobs)?;
+        kernel.launch(self.device.id, Grid { blocks, ..largest }, &[&list.view().address(), &jobs.len()])
+    }
+}
+
+pub fn upload<T: Pod>(values: &[T], device: Device) -> Result<Buffer> {
+    let mut buffer = Buffer::new(Spec::new(Shape::new([size_of_val(values)])?, DType::Uint8), device)?;
+    buffer.view_mut().copy_from_host(bytemuck::cast_slice(values))?;
+    Ok(buffer)
 }
 
 /// The bits of `value` as an element of this type.

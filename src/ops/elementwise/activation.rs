@@ -97,7 +97,7 @@ impl Operator for Leaky {
     }
 
     fn writes(&self, _: Mode) -> Writes {
-        Writes::ElementWise
+        if self.act_type == Leak::Random { Writes::InSteps } else { Writes::ElementWise }
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {

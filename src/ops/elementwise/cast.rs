@@ -104,7 +104,7 @@ impl Operator for MultiCast {
     }
 
     fn writes(&self, _: Mode) -> Writes {
-        Writes::Direct
+        Writes::InSteps
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {

@@ -1,7 +1,10 @@
 //! A selection of rows on a GPU, and the launches of kernels/indexing.cu that move them.
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::cpu::indexed::Selection;
-use crate::cuda::{Argument, Divisor, Grid, Kernel};
+use crate::cuda::{Divisor, Grid, Kernel};
+use crate::memory::heap;
 use crate::ops::on_gpu::widest_word;
 use crate::ops::prelude::*;
 
@@ -10,6 +13,25 @@ pub struct GpuSelection {
     pub length: usize,
     pub inner: usize,
     pub positions: Buffer,
+}
+
+/// `Selection` in the kernels.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Selected {
+    positions: usize,
+    size: usize,
+    length: usize,
+    divisors: [Divisor; 2],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Move {
+    arrays: [usize; 2],
+    word: usize,
+    gathers: usize,
+    selected: Selected,
 }
 
 impl GpuSelection {
@@ -31,30 +53,34 @@ impl GpuSelection {
         Self::upload(call, selection)
     }
 
-    /// Launches a kernel over `size` selected elements, `per_word` at a time. It takes two arrays, then `options`.
-    fn launch(
-        &self,
-        kernel: Kernel,
-        arrays: [usize; 2],
-        options: &dyn Argument,
-        size: usize,
-        per_word: usize,
-    ) -> Result<()> {
-        let (positions, size) = (self.positions.view(), size / per_word);
-        let count = positions.spec().bytes() / size_of::<usize>();
-        let divisors = [count, self.inner / per_word].map(Divisor::new);
-        kernel.launch_struct(
-            positions.device().id,
-            Grid::elements(size),
-            &[&arrays, options, &positions.address(), &size, &self.length, &divisors],
-        )
+    /// For a kernel over `size` selected elements, `per_word` at a time.
+    fn selected(&self, size: usize, per_word: usize) -> Selected {
+        let positions = self.positions.view();
+        let divisors =
+            [positions.spec().bytes() / size_of::<usize>(), self.inner / per_word].map(Divisor::new);
+        Selected { positions: positions.address(), size: size / per_word, length: self.length, divisors }
     }
 
-    fn move_rows(&self, source: Tensor, target: &TensorMut, gathers: bool) -> Result<()> {
+    fn job(&self, source: Tensor, target: &TensorMut, gathers: bool) -> Move {
         let (arrays, element) = ([source.address(), target.address()], source.dtype.size());
         let word = widest_word([arrays[0], arrays[1], self.inner * element]);
         let size = if gathers { target.size() } else { source.size() };
-        self.launch(Kernel::new("indexing", "move"), arrays, &[word, gathers.into()], size, word / element)
+        Move { arrays, word, gathers: gathers.into(), selected: self.selected(size, word / element) }
+    }
+
+    fn move_rows(&self, source: Tensor, target: &TensorMut, gathers: bool) -> Result<()> {
+        let job = self.job(source, target, gathers);
+        Kernel::new("indexing", "move").launch(source.device().id, Grid::elements(job.selected.size), &[&job])
+    }
+
+    /// Scatters the second of each pair of the call's inputs to its output, in one launch.
+    pub fn scatter_all(selections: &[Self], call: &Call) -> Result<()> {
+        let parts = selections.iter().zip(call.inputs.chunks(2)).zip(&call.outputs);
+        let parts = parts.filter(|((_, pair), _)| pair[1].size() > 0);
+        let jobs =
+            heap::collect(parts.map(|((selection, pair), whole)| selection.job(pair[1], whole, false)))?;
+        let largest = jobs.iter().map(|job| job.selected.size).max().unwrap_or(0);
+        call.launch_all(Kernel::new("indexing", "move_all"), Grid::elements(largest), &jobs)
     }
 
     pub fn gather(&self, whole: Tensor, selected: &mut TensorMut) -> Result<()> {
@@ -68,6 +94,7 @@ impl GpuSelection {
     /// For float32 and float64.
     pub fn scatter_add(&self, selected: Tensor, whole: &mut TensorMut) -> Result<()> {
         let kernel = Kernel::new("indexing", "scatter_add").of(selected.dtype);
-        self.launch(kernel, [selected.address(), whole.address()], &(), selected.size(), 1)
+        let (arrays, size) = ([selected.address(), whole.address()], selected.size());
+        kernel.launch_struct(selected.device().id, Grid::elements(size), &[&arrays, &self.selected(size, 1)])
     }
 }

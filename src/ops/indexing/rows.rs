@@ -83,12 +83,6 @@ impl Operator for Rows {
 
     fn gpu(&self, call: &mut Call) -> Result<()> {
         let uploads = self.selections(call).map(|selection| GpuSelection::upload(call, selection?));
-        for (at, selection) in heap::try_collect(uploads)?.into_iter().enumerate() {
-            let values = call.inputs[2 * at + 1];
-            if values.size() > 0 {
-                selection.scatter(values, &mut call.outputs[at])?;
-            }
-        }
-        Ok(())
+        GpuSelection::scatter_all(&heap::try_collect(uploads)?, call)
     }
 }

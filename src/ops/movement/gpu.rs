@@ -1,14 +1,17 @@
-//! Launches kernels/movement.cu: copies and sums between views of tensors on a GPU.
+//! Launches kernels/movement.cu: copies and sums between views of tensors on a GPU. Each is one launch, so one that
+//! fails has written nothing.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::cpu::movement::{Axis, View, simplified};
 use crate::cuda::{Divisor, Grid, Kernel};
-use crate::ops::on_gpu::{widest_word, word};
+use crate::device::Device;
+use crate::memory::heap;
+use crate::ops::on_gpu::{upload, widest_word, word};
 use crate::ops::prelude::*;
 
-/// How many axes a kernel walks. Views with more take several launches.
-const MOST_AXES: usize = 6;
+/// How many axes a kernel takes as arguments. It reads any others from memory.
+const INNER_AXES: usize = 6;
 /// The side of a transposition's squares.
 const SQUARE: usize = 32;
 
@@ -31,19 +34,31 @@ impl From<Axis> for DeviceAxis {
 struct Walk {
     count: usize,
     rank: usize,
-    axes: [DeviceAxis; MOST_AXES],
+    inner: [DeviceAxis; INNER_AXES],
+    outer: usize,
 }
 
 impl Walk {
-    fn new(axes: &[Axis]) -> Self {
-        let mut walk = Self { count: count(axes), rank: axes.len(), ..Self::zeroed() };
-        walk.axes.iter_mut().zip(axes.iter().rev()).for_each(|(slot, &axis)| *slot = axis.into());
-        walk
+    /// The buffer must live until the launch is queued.
+    fn new(axes: &[Axis], device: Device) -> Result<(Self, Option<Buffer>)> {
+        let mut walk =
+            Self { count: axes.iter().map(|axis| axis.len).product(), rank: axes.len(), ..Self::zeroed() };
+        let mut axes = axes.iter().rev().map(|&axis| DeviceAxis::from(axis));
+        walk.inner.iter_mut().zip(&mut axes).for_each(|(slot, axis)| *slot = axis);
+        let outer = (axes.len() > 0).then(|| upload(&heap::collect(axes)?, device)).transpose()?;
+        Ok((Self { outer: outer.as_ref().map_or(0, |outer| outer.view().address()), ..walk }, outer))
     }
 }
 
-fn count(axes: &[Axis]) -> usize {
-    axes.iter().map(|axis| axis.len).product()
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct CopyJob {
+    /// Without one, every element becomes `word`.
+    source: usize,
+    word: u64,
+    target: usize,
+    size: usize,
+    walk: Walk,
 }
 
 /// Where the first elements of two views are, and the bytes in an element.
@@ -65,17 +80,6 @@ impl Ends {
         }
     }
 
-    /// Calls `launch` with the innermost axes, at each position of those that a kernel has no room for.
-    fn for_each_walk(self, axes: &[Axis], launch: impl Fn(Self, Walk) -> Result<()>) -> Result<()> {
-        let (outer, inner) = axes.split_at(axes.len().saturating_sub(MOST_AXES));
-        (0..count(outer)).try_for_each(|index| {
-            let (from, to) = crate::cpu::movement::distances(outer, index);
-            let moved = |address: usize, by: isize| address.wrapping_add_signed(by * self.size as isize);
-            let ends = Self { source: moved(self.source, from), target: moved(self.target, to), ..self };
-            launch(ends, Walk::new(inner))
-        })
-    }
-
     /// Joins neighbouring elements into words, as far as the innermost axis is contiguous and all is aligned.
     fn widen(&mut self, axes: &mut [Axis]) {
         let [outer @ .., Axis { len, from: 1, to: 1 }] = axes else { return };
@@ -88,23 +92,38 @@ impl Ends {
         }
     }
 
-    fn copy(self, gpu: u32, word: u64, axes: &[Axis]) -> Result<()> {
-        self.for_each_walk(axes, |Self { source, target, size }, walk| {
-            let grid = Grid::elements(walk.count);
-            Kernel::new("movement", "copy").launch_struct(gpu, grid, &[&source, &word, &target, &size, &walk])
-        })
+    fn copy(self, device: Device, word: u64, axes: &[Axis]) -> Result<()> {
+        let (Self { source, target, size }, (walk, _outer)) = (self, Walk::new(axes, device)?);
+        let job = CopyJob { source, word, target, size, walk };
+        Kernel::new("movement", "copy").launch(device.id, Grid::elements(walk.count), &[&job])
     }
 
-    fn transpose(self, gpu: u32, contiguous: [Axis; 2], others: &[Axis]) -> Result<()> {
+    fn transpose(self, device: Device, contiguous: [Axis; 2], others: &[Axis]) -> Result<()> {
+        let (Self { source, target, size }, (walk, _outer)) = (self, Walk::new(others, device)?);
         let squares = contiguous.map(|axis| Divisor::new(axis.len.div_ceil(SQUARE)));
-        self.for_each_walk(others, |Self { source, target, size }, walk| {
-            Kernel::new("movement", "transpose").launch_struct(
-                gpu,
-                Grid::blocks(walk.count * squares[0].value * squares[1].value, 256),
-                &[&source, &target, &size, &contiguous.map(DeviceAxis::from), &squares, &walk],
-            )
-        })
+        Kernel::new("movement", "transpose").launch_struct(
+            device.id,
+            Grid::blocks(walk.count * squares[0].value * squares[1].value, 256),
+            &[&source, &target, &size, &contiguous.map(DeviceAxis::from), &squares, &walk],
+        )
     }
+}
+
+/// Queues overwriting whole tensors, each with its source or else with zeros.
+pub fn overwrite_all<'a>(
+    call: &Call,
+    pairs: impl Iterator<Item = (Option<Tensor<'a>>, Tensor<'a>)>,
+) -> Result<()> {
+    let jobs = heap::try_collect(pairs.map(|(source, whole)| {
+        let (source, target, bytes) =
+            (source.map_or(0, Tensor::address), whole.address(), whole.spec().bytes());
+        let size = widest_word([source, target, bytes, size_of::<u64>()]);
+        let axes = [Axis { len: (bytes / size).max(1), from: 1, to: 1 }];
+        let walk = Walk { count: bytes / size, ..Walk::new(&axes, call.device)?.0 };
+        Ok(CopyJob { source, word: 0, target, size, walk })
+    }))?;
+    let largest = jobs.iter().map(|job| job.walk.count).max().unwrap_or(0);
+    call.launch_all(Kernel::new("movement", "copy_all"), Grid::elements(largest), &jobs)
 }
 
 /// Queues a copy between views with the same dimensions.
@@ -112,8 +131,8 @@ pub fn copy(source: Tensor, from: &View, target: &mut TensorMut, to: &View) -> R
     if from.size() == 0 {
         return Ok(());
     }
-    let (gpu, mut ends, mut axes) =
-        (source.device().id, Ends::new(source, from, target, to), simplified(from, to));
+    let (device, mut ends, mut axes) =
+        (source.device(), Ends::new(source, from, target, to), simplified(from, to));
     let is_long = |axis: &Axis| axis.len >= SQUARE / 4;
     if let [others @ .., written @ Axis { to: 1, from: 2.., .. }] = &axes[..]
         && let Some(read) = others.iter().position(|axis| axis.from == 1 && is_long(axis))
@@ -121,10 +140,10 @@ pub fn copy(source: Tensor, from: &View, target: &mut TensorMut, to: &View) -> R
     {
         let contiguous = [others[read], *written];
         axes.remove(read);
-        return ends.transpose(gpu, contiguous, &axes[..axes.len() - 1]);
+        return ends.transpose(device, contiguous, &axes[..axes.len() - 1]);
     }
     ends.widen(&mut axes);
-    ends.copy(gpu, 0, &axes)
+    ends.copy(device, 0, &axes)
 }
 
 /// Queues setting a view to one value.
@@ -135,7 +154,7 @@ pub fn fill(target: &mut TensorMut, to: &View, value: f64) -> Result<()> {
     let mut axes = simplified(to, to);
     axes.iter_mut().for_each(|axis| axis.from = 0);
     let ends = Ends { source: 0, ..Ends::new(target.view(), to, target, to) };
-    ends.copy(target.view().device().id, word(value, target.dtype), &axes)
+    ends.copy(target.view().device(), word(value, target.dtype), &axes)
 }
 
 /// Queues adding one view to another, in which an element may appear more than once. Not for float16.
@@ -145,10 +164,7 @@ pub fn add(source: Tensor, from: &View, target: &mut TensorMut, to: &View) -> Re
     }
     let (kernel, axes) = (Kernel::new("movement", "add").of(source.dtype), simplified(from, to));
     let (terms, places) = axes.split_at(axes.partition_point(|axis| axis.to == 0));
-    Ends::new(source, from, target, to).for_each_walk(terms, |ends, terms| {
-        ends.for_each_walk(places, |ends, walk| {
-            let grid = Grid::elements(walk.count);
-            kernel.launch_struct(source.device().id, grid, &[&ends.source, &ends.target, &walk, &terms])
-        })
-    })
+    let (ends, device) = (Ends::new(source, from, target, to), source.device());
+    let ((terms, _outer_terms), (walk, _outer)) = (Walk::new(terms, device)?, Walk::new(places, device)?);
+    kernel.launch_struct(device.id, Grid::elements(walk.count), &[&ends.source, &ends.target, &walk, &terms])
 }

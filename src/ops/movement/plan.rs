@@ -56,7 +56,7 @@ impl Plan {
 
 impl Operator for Plan {
     fn writes(&self, _: Mode) -> Writes {
-        Writes::Direct
+        Writes::InSteps
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

@@ -1,5 +1,8 @@
 //! The AdaGrad updates that frontends use for sparse gradients.
 
+use smallvec::smallvec;
+
+use crate::ops::movement::gpu::overwrite_all;
 use crate::ops::prelude::*;
 
 hyperparameters! {
@@ -71,5 +74,20 @@ impl Operator for AdaGrad {
             }
         });
         Ok(())
+    }
+
+    /// Results come back from the host one at a time, so they go to copies first.
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        let targets = [call.outputs[0].view(), call.states[0].view()];
+        let mut copies =
+            [Buffer::copy_of(targets[0], call.device)?, Buffer::copy_of(targets[1], call.device)?];
+        {
+            let [weight, history] = copies.each_mut().map(Buffer::view_mut);
+            let in_place = |at: usize, copy| Tensor::in_place_of(targets[at].shape, targets[at].dtype, copy);
+            let inputs = smallvec![in_place(0, &weight), call.inputs[1], in_place(1, &history)];
+            Call { inputs, outputs: smallvec![weight], states: smallvec![history], ..*call }
+                .on_host(|call| self.cpu(call))?;
+        }
+        overwrite_all(call, copies.iter().map(|copy| Some(copy.view())).zip(targets))
     }
 }

@@ -127,6 +127,11 @@ impl<'a> GpuTargets<'a> {
     }
 }
 
+pub fn run_all(call: &Call, jobs: &[Job]) -> Result<()> {
+    let largest = jobs.iter().map(|job| job.size).max().unwrap_or(0);
+    call.launch_all(Kernel::new("optimizer", "update_all"), Grid::quads(largest), jobs)
+}
+
 impl Job {
     pub fn trusting(self, norms: [Tensor; 2], Bounds(least, most): Bounds) -> Self {
         Self { norms: norms.map(Into::into), bounds: [least, most], ..self }

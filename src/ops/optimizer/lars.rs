@@ -1,6 +1,7 @@
 //! `multi_lars`, which gives each layer a learning rate, and `reset_arrays`, which clears gradients.
 
 use crate::cuda::{Grid, Kernel};
+use crate::ops::movement::gpu::overwrite_all;
 use crate::ops::prelude::*;
 
 hyperparameters! {
@@ -78,6 +79,6 @@ impl Operator for Reset {
     }
 
     fn gpu(&self, call: &mut Call) -> Result<()> {
-        self.cpu(call)
+        overwrite_all(call, call.states.iter().map(|array| (None, array.view())))
     }
 }

@@ -3,7 +3,7 @@
 //! Its inputs are a group for each weight (the weight, its gradient, its states and, in mixed precision, its float32
 //! copy), followed by any settings that are arrays.
 
-use super::gpu::GpuTargets;
+use super::gpu::{GpuTargets, run_all};
 use super::lamb::{Bounds, Norms};
 use super::rules::{Rule, Step};
 use super::sweep::Targets;
@@ -181,7 +181,7 @@ impl Operator for Update {
             let (targets, gradient) = arrays(at);
             Some(targets.measure(Step { rule: Rule::LambDirection(moments), ..self.step(at) }, gradient))
         }))?;
-        (0..self.weights()).try_for_each(|at| {
+        let job = |at: usize| {
             let (targets, gradient) = arrays(at);
             let mut job = targets.job(self.step(at), gradient);
             match self.settings {
@@ -192,7 +192,11 @@ impl Operator for Update {
                     job = job.trusting(norms[at].each_ref().map(Buffer::view), bounds)
                 }
             }
-            targets.run(&job)
-        })
+            job
+        };
+        match self.weights() {
+            1 => arrays(0).0.run(&job(0)),
+            count => run_all(call, &heap::collect((0..count).map(job))?),
+        }
     }
 }
