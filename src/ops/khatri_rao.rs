@@ -2,6 +2,7 @@
 
 use super::elementwise::evaluate;
 use super::elementwise::functions::MULTIPLY;
+use super::formula::only;
 use super::prelude::*;
 use crate::memory::heap;
 
@@ -66,6 +67,13 @@ impl Operator for KhatriRao {
 
     /// A factor's is the sum of the head times the product with ones in that factor's place.
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        if self.0 > 2 {
+            // Two at a time, so that the work doesn't grow with the square of their number.
+            return g.chain(|s, factors| {
+                let join = |so_far, &factor| s.apply("khatri_rao", &[so_far, factor], &[]);
+                factors[1..].iter().try_fold(factors[0], join).map(only)
+            });
+        }
         let (result, mut before) = (g.shape(g.output(0)), 1);
         for input in (0..self.0).filter(|_| result.size() > 0) {
             let (rows, mut factors) =
