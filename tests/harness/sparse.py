@@ -78,6 +78,8 @@ CALLS = {
     "assign": lambda: [into(a(R), b(R)), into(a(C), b(D)), b(C).copyto(a(D)), into(a(R), 2)],
     "add rows": lambda: [a(R) + b(R), a(R) - b(R), nd.add_n(a(R), b(R), a(R)), a(D) + b(R)],
     "add csr": lambda: [a(C) + b(C), a(C) - b(D)],
+    "add zero": lambda: [a(R) + 0, a(C) - 0, nd.contrib.quadratic(a(C), a=2, b=1)],
+    "add in place": lambda: [a(D).__iadd__(b(R)), a(D).__isub__(b(C))],
     "add nothing": lambda: [a(R) + nd.zeros((6, 4), stype=R), nd.zeros((6, 4), stype=C) + a(C)],
     "multiply": lambda: [a(R) * b(R), a(R) * b(D), a(D) * b(C)],
     "broadcast": lambda: [

@@ -25,7 +25,7 @@ pub use chain::Chain;
 pub use elements::{Elements, Staging, store};
 pub use evaluate::{Operand, evaluate};
 pub use gpu::{GpuElements, arithmetic, launch_code};
-pub use map::{Map, broadcast, sum_to};
+pub use map::{Map, Slot, broadcast, rounded, sum_to};
 pub use special::is_nan;
 pub use term::{Term, derive};
 

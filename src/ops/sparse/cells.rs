@@ -6,6 +6,7 @@ use super::rules::parameter;
 use crate::array::Array;
 use crate::array::sparse::{Entries, Format, Keys, collect_keys, merged_keys};
 use crate::memory::heap;
+use crate::ops::identity::cast;
 use crate::ops::indexing::Rows;
 use crate::ops::positions::{clipped, positions, within};
 use crate::ops::prelude::*;
@@ -63,8 +64,11 @@ fn map(kernel: &Kernel, inputs: &[Array], format: Format, keys: Keys) -> Result<
         let (shape, width) = (input.shape(), output.shape[1]);
         let columns = shape.last().copied().unwrap_or(1);
         let rows = if shape.rank() == 2 { shape[0] } else { 1 };
+        if format == Format::RowSparse {
+            return if rows == 1 { input.clone().dense() } else { cells_at(input, format, &keys) };
+        }
         let positions = keys.iter().map(|key| key / width % rows * columns + key % width % columns);
-        Rows::new(positions)?.take(input.reshaped(Shape::new([shape.size()])?)?)
+        Rows::new(positions)?.take(input.clone().dense()?.reshaped(Shape::new([shape.size()])?)?)
     }))?;
     let values = kernel.op.run_to(&operands, Spec::new(operands[0].shape().clone(), output.dtype))?;
     Array::from_entries(output.clone(), format, Entries { keys, values })
@@ -86,6 +90,28 @@ fn union(arrays: &[Array]) -> Result<Keys> {
 
 pub fn map_union(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
     map(kernel, inputs, inputs[0].format(), union(inputs)?)
+}
+
+/// The sum of sparse arrays of one format. It goes by halves, so that each is not spread over the keys of all.
+fn total(terms: &[Array]) -> Result<Array> {
+    match terms.split_at(terms.len() / 2) {
+        ([], only) => only[0].snapshot(),
+        (first, rest) => Op::named("elemwise_add", &[], 2)?.run_on(&[total(first)?, total(rest)?]),
+    }
+}
+
+pub fn add_alike(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+    if inputs.len() > 8 { total(inputs) } else { map_union(kernel, inputs) }
+}
+
+/// Only the sum of each sparse format is made dense.
+pub fn add_mixed(_: &Kernel, inputs: &[Array]) -> Result<Array> {
+    let of = |format| heap::collect(inputs.iter().filter(|input| input.format() == format).cloned());
+    let mut terms = of(Format::Dense)?;
+    for alike in [of(Format::RowSparse)?, of(Format::Csr)?].iter().filter(|alike| !alike.is_empty()) {
+        heap::push(&mut terms, total(alike)?)?;
+    }
+    Op::named("add_n", &[], terms.len())?.run_on(&terms)
 }
 
 /// Whether a reduction of a matrix takes each of its axes.
@@ -115,24 +141,48 @@ pub fn sum(matrix: &Array, axes: [bool; 2], output: &Spec) -> Result<Array> {
     sums.reshaped(output.shape.clone())
 }
 
-/// `sum` and `mean`.
-pub fn reduce(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
-    let (matrix, output) = (&inputs[0], &kernel.outputs[0]);
-    // Narrow types would overflow or round on the way to a mean.
-    if !matches!(matrix.dtype(), DType::Float32 | DType::Float64) {
-        return kernel.op.run_to(&[matrix.clone().dense()?], output.clone());
+/// The dense result of a reduction that sums `prepare` of the elements and then applies `finish`. Narrow types would
+/// overflow or round on the way, so both work in `dtype`.
+fn reduce_in(
+    dtype: DType,
+    kernel: &Kernel,
+    matrix: &Array,
+    prepare: Option<&str>,
+    finish: Option<Op>,
+) -> Result<Array> {
+    let (output, mut terms) = (&kernel.outputs[0], cast(matrix.clone(), dtype)?);
+    if let Some(name) = prepare {
+        terms = Op::named(name, &[], 1)?.run_on(&[terms])?;
     }
-    let sums = sum(matrix, reduced_axes(&kernel.op), output)?;
-    if kernel.op.name() == "sum" {
-        return Ok(sums);
+    let mut sums = sum(&terms, reduced_axes(&kernel.op), &Spec::new(output.shape.clone(), dtype))?;
+    if let Some(finish) = finish {
+        sums = finish.run_on(&[sums.dense()?])?;
     }
-    let count = matrix.shape().size() / output.shape.size().max(1);
-    Op::named("_div_scalar", &[("scalar", &count)], 1)?.run_on(&[sums.dense()?])
+    cast(sums, output.dtype)
 }
 
-/// The norm of all the elements.
+/// `sum` and `mean`.
+pub fn reduce(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+    let dtype = match inputs[0].dtype() {
+        DType::Float16 => DType::Float32,
+        dtype if dtype.is_float() => dtype,
+        _ => DType::Int64,
+    };
+    let count = inputs[0].shape().size() / kernel.outputs[0].shape.size().max(1);
+    let mean = (kernel.op.name() == "mean").then(|| Op::named("_div_scalar", &[("scalar", &count)], 1));
+    reduce_in(dtype, kernel, &inputs[0], None, mean.transpose()?)
+}
+
+/// The norm of all the elements, or along an axis of a matrix.
 pub fn norm(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
-    kernel.op.run_on(&[inputs[0].entries()?.values])?.reshaped(kernel.outputs[0].shape.clone())
+    let (array, output) = (&inputs[0], &kernel.outputs[0]);
+    if parameter::<Tuple<i64>>(&kernel.op, "axis").is_none_or(|axes| axes.is_empty()) {
+        return kernel.op.run_on(&[array.entries()?.values])?.reshaped(output.shape.clone());
+    }
+    match parameter(&kernel.op, "ord") {
+        Some(1) => reduce_in(DType::Float64, kernel, array, Some("abs"), None),
+        _ => reduce_in(DType::Float64, kernel, array, Some("square"), Some(Op::named("sqrt", &[], 1)?)),
+    }
 }
 
 /// Some rows of a `csr` matrix, each with its place in the result, cut to a range of columns.

@@ -5,6 +5,7 @@ use crate::array::sparse::{Entries, Format, sorted_keys};
 use crate::array::{Array, Arrays};
 use crate::device::Device;
 use crate::memory::heap;
+use crate::ops::elementwise::derive;
 use crate::ops::identity::Identity;
 use crate::ops::indexing::Rows;
 use crate::ops::prelude::*;
@@ -194,9 +195,7 @@ impl Operator for SquareSum {
         let (shape, axes) = (g.shape(g.input(0)), reduced_axes(&self.0));
         let head =
             g.reshape(g.head(0), &Shape::new([0, 1].map(|axis| if axes[axis] { 1 } else { shape[axis] }))?)?;
-        let doubled = g.apply("_mul_scalar", &[g.input(0)], &[("scalar", &2)])?;
-        let head = g.apply("broadcast_to", &[head], &[("shape", &shape)])?;
-        let gradient = g.apply("elemwise_mul", &[doubled, head], &[])?;
+        let gradient = derive(g, [g.input(0), head], |[x, h]| x * h * 2.0)?;
         g.set(0, gradient)
     }
 }

@@ -3,8 +3,9 @@
 use super::{cells, product};
 use crate::array::Array;
 use crate::array::sparse::Format::{self, Csr, Dense, RowSparse};
-use crate::dtype::{DType, Element};
+use crate::dtype::DType;
 use crate::error::Result;
+use crate::ops::elementwise::{Map, Slot, rounded};
 use crate::ops::{Kernel, Op, Parse, Tuple, Writes};
 use crate::shape::Spec;
 
@@ -13,7 +14,7 @@ pub type Compute = fn(&Kernel, &[Array]) -> Result<Array>;
 pub enum Method {
     /// The operator runs on dense copies.
     Dense,
-    /// An optimizer runs on the rows that its gradient has.
+    /// It changes its first input only where its second has cells, as an optimizer does.
     Lazy,
     Zeros,
     /// The result may be in any format, and is then converted.
@@ -34,29 +35,38 @@ pub fn parameter<T: Parse>(op: &Op, key: &str) -> Option<T> {
     T::parse(op.pairs().filter(|pair| pair.0 == key).last()?.1)
 }
 
-fn keeps_zero(op: &Op) -> bool {
-    let number = |key| parameter(op, key).unwrap_or(1.0f64);
+/// Whether it does so with its scalar as `dtype` holds it.
+fn keeps_zero(op: &Op, dtype: DType) -> bool {
+    let (scalar, given) =
+        (rounded(parameter(op, "scalar").unwrap_or(1.0), dtype), |key| parameter(op, key).unwrap_or(0.0));
     match op.name() {
-        "_equal_scalar" => number("scalar") != 0.0,
-        "_not_equal_scalar" => number("scalar") == 0.0,
-        "_greater_scalar" => number("scalar") >= 0.0,
-        "_greater_equal_scalar" => number("scalar") > 0.0,
-        "_lesser_scalar" => number("scalar") <= 0.0,
-        "_lesser_equal_scalar" => number("scalar") < 0.0,
-        "clip" => number("a_min") <= 0.0 && 0.0 <= number("a_max"),
+        "_equal_scalar" => scalar != 0.0,
+        "_not_equal_scalar" | "_plus_scalar" | "_minus_scalar" => scalar == 0.0,
+        "_greater_scalar" => scalar >= 0.0,
+        "_greater_equal_scalar" => scalar > 0.0,
+        "_lesser_scalar" => scalar <= 0.0,
+        "_lesser_equal_scalar" => scalar < 0.0,
+        "clip" => given("a_min") <= 0.0 && 0.0 <= given("a_max"),
+        "_contrib_quadratic" => given("c") == 0.0,
         name => KEEP_ZERO.contains(&name),
     }
 }
 
-/// Whether a scalar is still on the same side of zero once it has the type of the elements.
-fn keeps_sign(op: &Op, dtype: DType) -> bool {
-    parameter(op, "scalar").is_none_or(|given: f64| {
-        let converted = with_type!(any dtype, T => match dtype.is_float() {
-            true => T::from_f64(given).to_f64(),
-            false => T::from_i64(given as i64).to_f64(),
-        });
-        KEEP_ZERO.contains(&op.name()) || converted.partial_cmp(&0.0) == given.partial_cmp(&0.0)
-    })
+/// The type that an operator gives its scalar, beside elements of `dtype`.
+fn scalar_type(op: &Op, dtype: DType) -> DType {
+    match dtype {
+        _ if !dtype.is_float() && parameter(op, "is_int") == Some(false) => DType::Float64,
+        DType::Bool => DType::Int64,
+        _ => dtype,
+    }
+}
+
+/// Whether it is a step of a gradient that is zero wherever its first input is.
+fn scales_first(op: &Op) -> bool {
+    let is_first = |map: &Map| matches!(map.bound(DType::Float64).1.next(), Some(Slot::Input(0)));
+    matches!(op.name(), "MULTIPLY" | "DIVIDE" | "NEGATE" | "SIGN" | "RELU_BACKWARD")
+        && op.downcast().is_some_and(is_first)
+        && (op.name() != "DIVIDE" || op.arity() == 1)
 }
 
 pub fn transposed(op: &Op) -> [bool; 2] {
@@ -86,7 +96,19 @@ pub fn rule(op: &Op, specs: &[&Spec], formats: &[Format]) -> (Format, Method) {
         }
         ("_scatter_plus_scalar" | "_scatter_minus_scalar", [RowSparse | Csr])
         | ("_scatter_elemwise_div", [RowSparse, _]) => sparse(first, cells::map_first),
-        (_, [RowSparse | Csr]) if keeps_zero(op) && keeps_sign(op, specs[0].dtype) => {
+        (_, [RowSparse | Csr])
+            if keeps_zero(op, DType::Float64)
+                && keeps_zero(op, scalar_type(op, specs[0].dtype))
+                && (first == Csr || op.name() != "_contrib_quadratic") =>
+        {
+            sparse(first, cells::map_first)
+        }
+        (_, [RowSparse | Csr, ..])
+            if scales_first(op)
+                && specs[1..].iter().all(|spec| {
+                    spec.shape == specs[0].shape || (rank(0) == 2 && cells::spreads_over(spec, specs[0]))
+                }) =>
+        {
             sparse(first, cells::map_first)
         }
         ("_random_uniform_like" | "_random_normal_like", [RowSparse]) => (RowSparse, Method::Dense),
@@ -96,7 +118,14 @@ pub fn rule(op: &Op, specs: &[&Spec], formats: &[Format]) -> (Format, Method) {
             | "_hypot",
             _,
         ) if are_alike => sparse(first, cells::map_union),
-        ("add_n", [RowSparse, ..]) if are_alike => sparse(first, cells::map_union),
+        ("add_n", [RowSparse, ..]) if are_alike => sparse(first, cells::add_alike),
+        ("add_n", _) if formats.iter().filter(|&&format| format != Dense).count() > 2 => {
+            sparse(Dense, cells::add_mixed)
+        }
+        (
+            "elemwise_add" | "elemwise_sub" | "broadcast_add" | "broadcast_sub" | "_grad_add" | "add_n",
+            [Dense, RowSparse | Csr],
+        ) if specs[0] == specs[1] => (Dense, Method::Lazy),
         ("elemwise_mul", &[format, Dense] | &[Dense, format]) if format != Dense => {
             sparse(format, cells::map_first)
         }
@@ -105,7 +134,9 @@ pub fn rule(op: &Op, specs: &[&Spec], formats: &[Format]) -> (Format, Method) {
         }
 
         ("sum" | "mean", [RowSparse | Csr]) if rank(0) == 2 => sparse(Dense, cells::reduce),
-        ("norm", [RowSparse | Csr]) if parameter::<Tuple<i64>>(op, "axis").is_none() => {
+        ("norm", [RowSparse | Csr])
+            if rank(0) == 2 || parameter::<Tuple<i64>>(op, "axis").is_none_or(|axes| axes.is_empty()) =>
+        {
             sparse(Dense, cells::norm)
         }
         ("slice", [Csr]) if parameter(op, "step").is_none_or(is_unit) => sparse(Csr, cells::slice),
@@ -150,6 +181,6 @@ pub fn has_sparse_gradient(op: &Op, input: usize, formats: &[Format]) -> bool {
         ("Embedding", 1) => parameter(op, "sparse_grad") == Some(true),
         ("_contrib_SparseEmbedding", 1) | ("_sparse_retain", 0) => true,
         ("dot", 1) => formats[0] == Csr && transposed(op) == [false; 2],
-        (name, _) => formats == [RowSparse] && (name == "_square_sum" || keeps_zero(op)),
+        (name, _) => formats == [RowSparse] && (name == "_square_sum" || keeps_zero(op, DType::Float64)),
     }
 }

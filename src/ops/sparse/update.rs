@@ -1,4 +1,4 @@
-//! Lazy updates: an optimizer's dense code, on only the rows that its gradient has.
+//! Lazy updates: the dense code of an optimizer or a sum, on only the cells that its sparse operand has.
 
 use crate::array::{Array, Arrays};
 use crate::device::Device;
@@ -12,7 +12,9 @@ pub fn lazily(kernel: &Kernel, inputs: &[Array], targets: &[Array], device: Devi
     let update = || {
         let is_in_place = targets.first().is_some_and(|target| target.coincides(&inputs[0]));
         let weight = if is_in_place { inputs[0].clone() } else { inputs[0].snapshot()? };
-        let written = heap::try_collect([&weight].into_iter().chain(&inputs[2..]).map(Array::completed))?;
+        let (format, shape) = (inputs[1].format(), inputs[1].shape());
+        let mut written = heap::try_collect([&weight].into_iter().chain(&inputs[2..]).map(Array::completed))?;
+        written[0] = written[0].reshaped(format.values_shape(shape, format.cells(shape)?.0)?)?;
         let gradient = inputs[1].entries()?;
         let rows = || Rows(gradient.keys.clone());
         let mut operands = heap::try_collect(written.iter().map(|whole| rows().take(whole.clone())))?;
