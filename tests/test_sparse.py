@@ -348,6 +348,18 @@ def test_threads_lose_no_update():
     assert (weight.asnumpy() == 2000).all()
 
 
+def test_a_dense_write_by_another_thread_is_not_lost():
+    weight, gradient = nd.zeros((4, 1000)), nd.ones((4, 1000)).tostype("row_sparse")
+    writes = [
+        lambda: nd.sgd_update(weight, gradient, lr=-1, out=weight),
+        lambda: weight.__iadd__(1),
+        lambda: weight.__iadd__(gradient),
+    ]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda write: write(), writes * 700))
+    assert (weight.asnumpy() == 2100).all()
+
+
 def test_copies_do_not_share_their_values():
     weight = nd.ones((3, 2)).tostype("row_sparse")
     copies = [

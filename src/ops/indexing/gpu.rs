@@ -73,12 +73,13 @@ impl GpuSelection {
         Kernel::new("indexing", "move").launch(source.device().id, Grid::elements(job.selected.size), &[&job])
     }
 
-    /// Scatters the second of each pair of the call's inputs to its output, in one launch.
-    pub fn scatter_all(selections: &[Self], call: &Call) -> Result<()> {
-        let parts = selections.iter().zip(call.inputs.chunks(2)).zip(&call.outputs);
-        let parts = parts.filter(|((_, pair), _)| pair[1].size() > 0);
+    /// Does several scatters in one launch.
+    pub fn scatter_all<'a, 'b: 'a>(
+        call: &Call,
+        parts: impl Iterator<Item = ((&'a Self, Tensor<'a>), &'a TensorMut<'b>)>,
+    ) -> Result<()> {
         let jobs =
-            heap::collect(parts.map(|((selection, pair), whole)| selection.job(pair[1], whole, false)))?;
+            heap::collect(parts.map(|((selection, selected), whole)| selection.job(selected, whole, false)))?;
         let largest = jobs.iter().map(|job| job.selected.size).max().unwrap_or(0);
         call.launch_all(Kernel::new("indexing", "move_all"), Grid::elements(largest), &jobs)
     }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::{GpuSelection, Lookup, Scatter, gather};
-use crate::array::Array;
 use crate::array::sparse::Keys;
+use crate::array::{Array, TensorsMut};
 use crate::cpu::indexed::Selection;
 use crate::memory::heap;
 use crate::ops::prelude::*;
-use crate::ops::{Kernel, Op};
+use crate::ops::{Kernel, Op, Specs};
 
 /// Positions along the first axis, which are in range.
 pub struct Rows(pub Keys);
@@ -39,16 +39,13 @@ impl Rows {
         Self::apply(Scatter { lookup: Arc::new(self), sums: true }, values, length)
     }
 
-    /// Writes to these rows of several arrays, or, if anything fails, of none. They must not repeat.
-    pub fn put(self, targets: &[Array], values: &[Array]) -> Result<()> {
-        let inputs = heap::collect(targets.iter().zip(values).flat_map(|pair| [pair.0, pair.1]).cloned())?;
-        let outputs = heap::collect_small(targets.iter().map(|target| target.spec().clone()))?;
-        let kernel = Kernel::new(Op::unregistered("_rows", self), outputs, Mode::default());
-        kernel.run_into(&inputs, targets, targets[0].device().for_results()).map(drop)
-    }
-
-    fn selections(&self, call: &Call) -> impl Iterator<Item = Result<Selection>> {
-        call.outputs.iter().map(|whole| self.select(whole.shape, None))
+    /// Runs `op` in place on these rows alone, which must not repeat. Its second input has only those rows. The first
+    /// and any states that follow are whole, and are read and written under one lock.
+    pub fn update(self, op: &Op, inputs: &[Array]) -> Result<()> {
+        let outputs = Specs::from_iter([inputs[0].spec().clone()]);
+        let operator = Op::unregistered("_rows", Update { rows: self, op: op.clone() });
+        let device = inputs[0].device().for_results();
+        Kernel::new(operator, outputs, Mode::default()).run_into(inputs, &inputs[..1], device).map(drop)
     }
 }
 
@@ -67,22 +64,72 @@ impl Lookup for Rows {
     }
 }
 
-/// [`Rows::put`].
-impl Operator for Rows {
+/// [`Rows::update`].
+struct Update {
+    rows: Rows,
+    op: Op,
+}
+
+impl Update {
+    /// For the first input and each state, the selection and room for its rows.
+    fn prepare(&self, call: &Call) -> Result<(Vec<Selection>, Vec<Buffer>)> {
+        let wholes = call.outputs.iter().chain(&call.states);
+        let room = |whole: &TensorMut| {
+            let shape = Shape::new([self.rows.0.len()].iter().chain(&whole.shape[1..]).copied())?;
+            Buffer::new(Spec::new(shape, whole.dtype), call.device.for_results())
+        };
+        let selections = heap::try_collect(wholes.clone().map(|whole| self.rows.select(whole.shape, None)))?;
+        Ok((selections, heap::try_collect(wholes.map(room))?))
+    }
+
+    fn apply(&self, call: &Call, parts: &mut [Buffer]) -> Result<()> {
+        let mut states: TensorsMut = heap::collect_small(parts.iter_mut().map(Buffer::view_mut))?;
+        let in_place = states.iter().map(|part| Tensor::in_place_of(part.shape, part.dtype, part));
+        let inputs =
+            heap::collect_small(in_place.clone().take(1).chain([call.inputs[1]]).chain(in_place.skip(1)))?;
+        let call = &mut Call { inputs, outputs: smallvec::smallvec![states.remove(0)], states, ..*call };
+        if call.device.is_gpu() { self.op.gpu(call) } else { self.op.cpu(call) }
+    }
+}
+
+impl Operator for Update {
+    fn mutates(&self, input: usize, _: Mode) -> bool {
+        input >= 2
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::Update { stride: 2 }
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        for (at, selection) in heap::try_collect(self.selections(call))?.into_iter().enumerate() {
-            let values = call.inputs[2 * at + 1];
-            selection.scatter(values.dtype.size(), values.bytes(), call.outputs[at].bytes_mut());
+        if call.inputs[1].size() == 0 {
+            return Ok(());
+        }
+        let (selections, mut parts) = self.prepare(call)?;
+        let wholes = call.outputs.iter().chain(&call.states);
+        for ((selection, part), whole) in selections.iter().zip(&mut parts).zip(wholes) {
+            selection.gather(whole.dtype.size(), whole.view().bytes(), part.view_mut().bytes_mut());
+        }
+        self.apply(call, &mut parts)?;
+        let wholes = call.outputs.iter_mut().chain(&mut call.states);
+        for ((selection, part), whole) in selections.iter().zip(&parts).zip(wholes) {
+            selection.scatter(whole.dtype.size(), part.view().bytes(), whole.bytes_mut());
         }
         Ok(())
     }
 
     fn gpu(&self, call: &mut Call) -> Result<()> {
-        let uploads = self.selections(call).map(|selection| GpuSelection::upload(call, selection?));
-        GpuSelection::scatter_all(&heap::try_collect(uploads)?, call)
+        if call.inputs[1].size() == 0 {
+            return Ok(());
+        }
+        let ((selections, mut parts), wholes) =
+            (self.prepare(call)?, call.outputs.iter().chain(&call.states));
+        let selections =
+            heap::try_collect(selections.into_iter().map(|own| GpuSelection::upload(call, own)))?;
+        for ((selection, part), whole) in selections.iter().zip(&mut parts).zip(wholes.clone()) {
+            selection.gather(whole.view(), &mut part.view_mut())?;
+        }
+        self.apply(call, &mut parts)?;
+        GpuSelection::scatter_all(call, selections.iter().zip(parts.iter().map(Buffer::view)).zip(wholes))
     }
 }
