@@ -33,7 +33,9 @@ def whole(random, shape):
 
 
 def half_holed(random, shape):
-    return np.where(np.arange(shape[1])[:, None, None] < 8, holed(random, shape), noise(random, shape))
+    return np.where(
+        np.arange(shape[1])[:, None, None] < 8, holed(random, shape), noise(random, shape)
+    )
 
 
 def one_pixel(random, shape):
@@ -170,7 +172,10 @@ def test_each_result_is_the_sum_of_its_own_terms(kind, shape):
     ]
     # Whether infinity times the padding counts is left open for these.
     if np.isfinite(arrays[1]).all():
-        results += [(1, x.grad), (1, mx.nd.Deconvolution(head, w, num_filter=shape[1], **parameters))]
+        results += [
+            (1, x.grad),
+            (1, mx.nd.Deconvolution(head, w, num_filter=shape[1], **parameters)),
+        ]
     for role, actual in results:
         assert_is_the_sum(actual, sums[role], magnitudes[role], fractions[role] < 1e9)
     if kind == "identity":
@@ -187,7 +192,9 @@ def test_no_bit_depends_on_other_samples_or_threads_or_the_weight_cache():
         library.call("MXSetNumOMPThreads", threads)
         with mx.autograd.train_mode() if train else mx.autograd.predict_mode():
             data = mx.nd.concat(*samples, dim=0)
-            y = mx.nd.Convolution(data, weight, kernel=(3, 3), pad=(1, 1), num_filter=20, no_bias=True)
+            y = mx.nd.Convolution(
+                data, weight, kernel=(3, 3), pad=(1, 1), num_filter=20, no_bias=True
+            )
         return y.asnumpy()
 
     # The count belongs to the thread that sets it, so other tests keep theirs.

@@ -65,7 +65,9 @@ def prepared(case, likes, in_place):
         for at, (target, source) in enumerate(zip(targets, inputs[::stride], strict=False)):
             if (target.shape, target.dtype) == (source.shape, source.dtype):
                 targets[at] = source
-    return inputs + targets, lambda: calls.invoke(case.operator, inputs, case.parameters, targets or None)
+    return inputs + targets, lambda: calls.invoke(
+        case.operator, inputs, case.parameters, targets or None
+    )
 
 
 def test_operator(operator, thorough):
@@ -97,9 +99,15 @@ def test_a_slice_assignment_over_many_axes(is_scalar):
 def test_an_update_with_a_gradient_of_either_format(name, stype):
     def prepare():
         with mx.gpu():
-            weight, gradient, *states = sparse.a("default"), sparse.b(stype), *(mx.nd.ones((6, 4)) for _ in range(2))
+            weight, gradient, *states = (
+                sparse.a("default"),
+                sparse.b(stype),
+                *(mx.nd.ones((6, 4)) for _ in range(2)),
+            )
         arguments = (weight, gradient, *states[: 1 + (name == "adam")])
-        return arguments, lambda: getattr(mx.nd.sparse, f"{name}_update")(*arguments, lr=1, out=weight)
+        return arguments, lambda: getattr(mx.nd.sparse, f"{name}_update")(
+            *arguments, lr=1, out=weight
+        )
 
     assert_all_or_nothing(prepare)
 
