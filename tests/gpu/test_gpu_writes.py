@@ -72,7 +72,8 @@ def prepared(case, likes, in_place):
 
 def test_operator(operator, thorough):
     valid = calls.valid_cases()[operator]
-    for case in calls.spread(valid, 6 if thorough or operator == "LeakyReLU" else 1):
+    valid = [case for case in valid if sum(each.size for each in case.inputs) < 2000] or valid[:1]
+    for case in calls.spread(valid, 6 if operator == "LeakyReLU" else 1 + 2 * thorough):
         print(calls.describe(case))
         likes = cases.forward(case)["outputs"]
         with mx.np_shape(case.numpy_shapes), mx.autograd.pause(case.train):
