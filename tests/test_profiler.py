@@ -19,7 +19,7 @@ WORK = """
 
 def profile(tmp_path, code, **options):
     path = tmp_path / "trace.json"
-    output = run_snippet(f"{WORK}\n        path = {str(path)!r}\n{code}", **options)
+    output = run_snippet(f"{WORK}\n        path = {str(path)!r}\n{code}", cwd=tmp_path, **options)
     return output, json.loads(path.read_text())["traceEvents"] if path.exists() else None
 
 

@@ -16,15 +16,17 @@ library.assert_loaded(ours=not library.REHEARSAL)
 """
 
 
-def run_snippet(code, *, environment=None, status=0, quiet=True, launcher=()):
+def run_snippet(code, *, environment=None, status=0, quiet=True, launcher=(), cwd=None):
     """Runs `code` with `mx` and `np` imported, and returns what it printed to standard output.
 
     The process must end with `status` and, if `quiet`, print nothing to standard error.
     """
-    path = os.pathsep.join(filter(None, [str(library.TESTS), os.environ.get("PYTHONPATH")]))
+    folders = library.TESTS, library.ROOT / "bindings/python", os.environ.get("PYTHONPATH")
+    path = os.pathsep.join(str(folder) for folder in folders if folder)
     finished = subprocess.run(
         [*launcher, sys.executable, "-c", _PRELUDE + textwrap.dedent(code)],
         env={**os.environ, "PYTHONPATH": path, **(environment or {})},
+        cwd=cwd,
         capture_output=True,
         text=True,
         timeout=600,
