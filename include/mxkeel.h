@@ -73,6 +73,12 @@ typedef enum MXKeelErrorKind {
 enum MXKeelErrorKind MXKeelGetLastErrorKind(void);
 
 /**
+ * As `MXNDArrayWaitToRead`, but an array that has failed raises its error every time. Call it before sending an
+ * array's elements elsewhere.
+ */
+int MXKeelCheckArray(NDArrayHandle handle);
+
+/**
  * Limits the memory of a device's arrays and scratch. `limit` reads like `512MiB`, `8G` or `80%`; the empty
  * string removes the limit. Arrays that exist stay valid under a lower one.
  */

@@ -240,7 +240,7 @@ int MXEnginePushAsyncND(EngineAsyncFunc async_func, void *func_param, EngineFunc
     int priority DEFAULT(0), const char *opr_name DEFAULT(NULL), bool wait DEFAULT(false));
 
 /**
- * Waits for the arrays, raising their failures, and then runs the function on this thread with a `RunContext`.
+ * Waits for the arrays, raising their failures, and then runs the function with a `RunContext`.
  * `ctx_handle` points to a device type and number in host memory. The function may call the library, and must not
  * throw. `deleter`, unless it is null, is called once before this returns, even if it fails.
  */
@@ -548,7 +548,8 @@ int MXKVStorePushPullEx(KVStoreHandle handle, mx_uint vnum, const char **vkeys, 
 int MXKVStoreSetUpdater(KVStoreHandle handle, MXKVStoreUpdater updater, void *updater_handle);
 
 /**
- * Sets the functions that a push calls, on the pushing thread, to update a stored value.
+ * Sets the functions that a push calls to update a stored value. The push fails if one of them returns after a call
+ * of its own has failed, or after `NNAPISetLastError`, without having run an operator since.
  */
 int MXKVStoreSetUpdaterEx(KVStoreHandle handle, MXKVStoreUpdater updater, MXKVStoreStrUpdater str_updater,
     void *updater_handle);

@@ -21,7 +21,7 @@ extern "C" {
 const char *NNGetLastError(void);
 
 /**
- * Sets the calling thread's last error.
+ * Sets the calling thread's last error. Within a callback, that fails the call which the callback serves.
  */
 void NNAPISetLastError(const char *msg);
 

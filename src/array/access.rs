@@ -1,16 +1,16 @@
 //! One operator's hold on its arrays: their locks, their elements and their failure marks.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-use super::{Array, Buffer, Tensor, TensorMut};
-use crate::dtype::DType;
-use crate::engine::{Contents, Failure, Locks, Mark};
+use super::{Array, Buffer, Disjoint, Tensor, TensorMut, saved};
+use crate::engine::{Intent, Locks, Provenance, Status};
 use crate::error::Result;
 use crate::memory::derived::Origin;
 use crate::memory::heap;
-use crate::shape::{Shape, Spec};
 
 pub type Tensors<'a> = SmallVec<[Tensor<'a>; 5]>;
 pub type TensorsMut<'a> = SmallVec<[TensorMut<'a>; 3]>;
@@ -47,16 +47,17 @@ impl<'a> Access<'a> {
     }
 
     fn address(&self, array: &Array) -> usize {
-        self.0.contents(&array.storage).block.address() + array.offset
+        self.0.contents(&array.storage).block().address() + array.offset
     }
 
     #[inline]
     pub fn read<'b>(&'b self, array: &'b Array) -> Tensor<'b> {
-        let Contents { block, pinned, .. } = self.0.contents(&array.storage);
+        let contents = self.0.contents(&array.storage);
+        let block = contents.block();
         // SAFETY: an array lies within its storage, whose lock is held; writing needs `&mut self`.
         let mut tensor = unsafe { Tensor::new(&array.spec, array.device(), block.address() + array.offset) };
         // Whoever has the address may write at any time.
-        tensor.origin = (!pinned).then_some(&block.origin);
+        tensor.origin = (!contents.pinned).then_some(&block.origin);
         tensor
     }
 
@@ -66,42 +67,34 @@ impl<'a> Access<'a> {
         Ok(unsafe { TensorMut::new(&array.spec, array.device(), self.address(array)) })
     }
 
-    /// Borrows several arrays at once. None of `writes` may overlap any other of the arrays.
+    /// Borrows several arrays at once. None of `reads` may overlap any of `writes`.
     pub fn split<'b>(
         &'b mut self,
         reads: &[&'b Array],
-        writes: &[&'b Array],
+        writes: &'b Disjoint,
     ) -> Result<(Tensors<'b>, TensorsMut<'b>)> {
-        for (index, written) in writes.iter().enumerate() {
-            assert!(!reads.iter().any(|read| read.overlaps(written)), "an input overlaps an output");
-            ensure!(
-                !writes[..index].iter().any(|other| other.overlaps(written)),
-                "two of the arrays to write share memory; pass separate ones"
-            );
-            self.make_writable(written)?;
-        }
+        assert!(!reads.iter().any(|read| writes.overlaps(read)), "an input overlaps an output");
+        let writes = writes.arrays();
+        writes.iter().try_for_each(|written| self.make_writable(written))?;
         let this = &*self;
         // SAFETY: as in `write`, and no other tensor that is made here overlaps this one.
         let write =
-            |array: &&'b Array| unsafe { TensorMut::new(&array.spec, array.device(), this.address(array)) };
+            |array: &'b &Array| unsafe { TensorMut::new(&array.spec, array.device(), this.address(array)) };
         let reads = heap::collect_small(reads.iter().map(|array| this.read(array)))?;
         Ok((reads, heap::collect_small(writes.iter().map(write))?))
     }
 
-    /// Gives the array a block of its own if a snapshot shares the present one, and else drops what was derived from it.
+    /// Gives the array a block that nothing shares, and drops what was derived from it.
+    #[inline]
     fn make_writable(&mut self, array: &Array) -> Result<()> {
-        let block = &mut self.0.contents_mut(&array.storage).block;
-        if let Some(own) = Arc::get_mut(block) {
-            own.origin = Origin::default();
-        } else {
-            let whole = Spec::new(Shape::new([block.len()])?, DType::Uint8);
-            // SAFETY: nobody writes to a shared block, and `block` keeps it alive.
-            let shared = unsafe { Tensor::new(&whole, array.device(), block.address()) };
-            let copy = Buffer::copy_of(shared, array.device())
-                .map_err(|error| error.during("keeping the old value of an array for its gradient"))?;
-            *block = Arc::new(copy.block);
+        let contents = self.0.contents_mut(&array.storage);
+        loop {
+            if let Some(own) = contents.own_block() {
+                own.origin = Origin::default();
+                return Ok(());
+            }
+            saved::unshare(contents, array.device())?;
         }
-        Ok(())
     }
 
     /// Whether the array can take over another block instead of a copy of its elements.
@@ -116,16 +109,14 @@ impl<'a> Access<'a> {
 
     /// Makes `buffer`'s elements the array's.
     pub fn replace(&mut self, array: &Array, buffer: Buffer) -> Result<()> {
-        if self.can_swap(array) && array.device().shares_memory_with(buffer.device) {
-            let block = &mut self.0.contents_mut(&array.storage).block;
-            match Arc::get_mut(block) {
-                Some(own) => *own = buffer.block,
-                None => *block = Arc::new(buffer.block),
-            }
-        } else {
-            self.write(array)?.copy_from(buffer.view())?;
+        if !(self.can_swap(array) && array.device().shares_memory_with(buffer.device)) {
+            return self.write(array)?.copy_from(buffer.view());
         }
-        self.note_written(array);
+        let contents = self.0.contents_mut(&array.storage);
+        match contents.own_block() {
+            Some(own) => *own = buffer.block,
+            None => contents.set_block(Arc::new(buffer.block)),
+        }
         Ok(())
     }
 
@@ -136,60 +127,65 @@ impl<'a> Access<'a> {
             && source.is_whole()
             && array.device().shares_memory_with(source.device())
         {
-            self.0.contents_mut(&array.storage).block = self.0.contents(&source.storage).block.clone();
+            let block = self.0.contents(&source.storage).block().clone();
+            self.0.contents_mut(&array.storage).set_block(block);
+            Ok(())
         } else if source.overlaps(array) {
             let copy = Buffer::copy_of(self.read(source), source.device().for_results())?;
-            return self.replace(array, copy);
+            self.replace(array, copy)
         } else {
-            let (reads, mut writes) = self.split(&[source], &[array])?;
-            writes[0].copy_from(reads[0])?;
+            let written = Disjoint::new([array])?;
+            let (reads, mut writes) = self.split(&[source], &written)?;
+            writes[0].copy_from(reads[0])
         }
-        self.note_written(array);
-        Ok(())
     }
 
-    /// The failure that anything computed from the array inherits.
     #[inline]
-    pub fn failure(&self, array: &Array) -> Option<Arc<Failure>> {
-        self.0.contents(&array.storage).mark.as_ref()?.failure().cloned()
+    pub fn status(&self, array: &Array) -> &Status {
+        &self.0.contents(&array.storage).status
     }
 
-    /// The mark for a copy of the array.
-    pub(super) fn mark(&self, array: &Array) -> Option<Box<Mark>> {
-        self.0.contents(&array.storage).mark.as_ref().map(|mark| mark.duplicate())
+    /// What a value that is computed from these arrays inherits.
+    #[inline]
+    pub fn provenance<'b>(&self, inputs: impl IntoIterator<Item = &'b Array>) -> Result<Provenance> {
+        let inputs = inputs.into_iter().map(|input| (self.status(input), input.marked()));
+        let inputs: SmallVec<[_; 5]> = heap::collect_small(inputs)?;
+        Provenance::of(inputs.iter().cloned())
     }
 
     /// Raises the array's failure, unless this thread has already been told.
     pub fn report(&self, array: &Array) -> Result<()> {
-        self.0.contents(&array.storage).mark.as_ref().map_or(Ok(()), |mark| mark.report())
+        self.status(array).report(&array.marked())
     }
 
-    /// Overwriting all of a storage clears its failure.
-    pub fn note_written(&mut self, array: &Array) {
-        if array.is_whole() {
-            self.0.contents_mut(&array.storage).mark = None;
-        }
-    }
-
-    /// Records that `failure` kept a result from being written to the array. If the write would have kept
-    /// or used some of the old elements, they all stay; otherwise they are blanked.
-    pub fn note_failed(&mut self, array: &Array, failure: &Arc<Failure>, is_update: bool) -> Result<()> {
-        if array.is_whole() && !is_update {
+    /// Ends a write. A sound value must be in place by now. A failed one blanks the array, unless it was to update it.
+    #[inline]
+    pub fn note(&mut self, array: &Array, value: &Provenance, intent: Intent) -> Result<()> {
+        if value.is_failed() {
+            if self.status(array).is_updated_by(value, intent) {
+                return self.0.contents_mut(&array.storage).status.note_skipped(
+                    array.marked(),
+                    value,
+                    intent,
+                );
+            }
             self.write(array)?.blank()?;
-            self.0.contents_mut(&array.storage).mark = Some(Mark::lost(failure));
-            return Ok(());
         }
-        let mark = &mut self.0.contents_mut(&array.storage).mark;
-        if !mark.as_ref().is_some_and(|mark| mark.is_lost()) {
-            *mark = Some(Mark::skipped(failure));
-            failure.blame_this_thread()?;
-        }
+        self.0.contents_mut(&array.storage).status.note_written(array.marked(), value, intent);
         Ok(())
+    }
+
+    /// Ends the assignment of a sound value to a part of the array, which includes all the elements of `covered`.
+    pub fn note_assigned(&mut self, array: &Array, covered: Range<usize>, value: &Provenance) {
+        let [start, end] = [covered.start, covered.end].map(|at| array.offset + at * array.dtype().size());
+        self.0.contents_mut(&array.storage).status.note_assigned(array.marked(), start..end, value);
     }
 
     pub(super) fn pin(&mut self, array: &Array) -> Result<usize> {
         self.make_writable(array)?;
-        self.0.contents_mut(&array.storage).pinned = true;
+        let contents = self.0.contents_mut(&array.storage);
+        contents.pinned = true;
+        array.storage.pinned_at.store(contents.block().address(), Relaxed);
         Ok(self.address(array))
     }
 }

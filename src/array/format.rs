@@ -43,7 +43,7 @@ impl ArrayList {
 
     pub fn save(&self, path: &Path, numpy: bool) -> Result<()> {
         // Other threads may go on writing to the arrays while the file is slowly written.
-        let settled = |array: &Array| array.wait().and_then(|()| array.snapshot());
+        let settled = |array: &Array| array.require_sound().and_then(|()| array.snapshot());
         let arrays =
             heap::try_collect(self.arrays.iter().map(|array| array.as_ref().map(settled).transpose()))?;
         files::save(path, |sink| {
@@ -59,7 +59,7 @@ impl ArrayList {
 
 /// One array as it stands in a file.
 pub fn array_to_bytes(array: Option<&Array>, numpy: bool) -> Result<Vec<u8>> {
-    array.map(Array::wait).transpose()?;
+    array.map(Array::require_sound).transpose()?;
     let mut bytes = Vec::new();
     write_array(array, numpy, &mut |piece| {
         heap::reserve(&mut bytes, piece.len())?;

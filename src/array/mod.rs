@@ -2,6 +2,8 @@
 
 mod access;
 pub mod format;
+mod overlap;
+mod saved;
 pub mod sparse;
 mod tensor;
 
@@ -11,15 +13,17 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 
 pub use access::{Access, Tensors, TensorsMut};
+pub use overlap::Disjoint;
+pub use saved::Saved;
 use smallvec::SmallVec;
 pub use tensor::{Buffer, Tensor, TensorMut};
 
 use crate::cuda;
 use crate::device::{Device, DeviceKind};
 use crate::dtype::DType;
-use crate::engine::{Contents, Failure, Mark, Storage};
+use crate::engine::{Contents, Id, Intent, Provenance, Role, Status, Storage};
 use crate::error::{Error, Result};
-use crate::memory::Block;
+use crate::memory::{Block, heap};
 use crate::shape::{Shape, Spec};
 
 /// A clone is another view of the same elements.
@@ -45,10 +49,16 @@ impl Deref for Array {
 
 pub type Arrays = SmallVec<[Array; 3]>;
 
+/// The range by which failures know some bytes of a storage of `len`. An empty storage can fail too, so it has one byte.
+#[inline]
+fn marked(range: Range<usize>, len: usize) -> Range<usize> {
+    if len == 0 { 0..1 } else { range }
+}
+
 impl From<Buffer> for Array {
     #[inline]
     fn from(buffer: Buffer) -> Self {
-        Self::over(buffer.block, buffer.spec, buffer.device)
+        Self::holding_value(buffer, &Provenance::default())
     }
 }
 
@@ -57,11 +67,31 @@ impl Array {
         Self(Arc::new(View { storage, offset, spec, sparse: None }))
     }
 
+    /// An array over a block that nothing else has.
     #[inline]
-    fn over(block: Block, spec: Spec, device: Device) -> Self {
+    fn over(block: Block, spec: Spec, device: Device, status: Status) -> Self {
         let pinned = matches!(device.kind, DeviceKind::CpuShared | DeviceKind::CpuPinned);
-        let contents = Contents { block: Arc::new(block), mark: None, pinned };
-        Self::new(Storage::new(device, contents), 0, spec)
+        Self::new(Storage::new(device, block.len(), Contents::new(Arc::new(block), status, pinned)), 0, spec)
+    }
+
+    /// An array with a storage of its own, over a part of a block that others may have too.
+    fn sharing(block: Arc<Block>, offset: usize, spec: Spec, device: Device, status: Status) -> Self {
+        Self::new(Storage::new(device, block.len(), Contents::new(block, status, false)), offset, spec)
+    }
+
+    #[inline]
+    fn holding_value(Buffer { block, spec, device }: Buffer, provenance: &Provenance) -> Self {
+        let status = Status::new(provenance, marked(0..block.len(), block.len()));
+        Self::over(block, spec, device, status)
+    }
+
+    /// An operator's result. If that has failed, blanks stand in for it.
+    #[inline]
+    pub fn result(mut buffer: Buffer, provenance: &Provenance) -> Result<Self> {
+        if provenance.is_failed() {
+            buffer.view_mut().blank()?;
+        }
+        Ok(Self::holding_value(buffer, provenance))
     }
 
     /// The elements are arbitrary.
@@ -75,18 +105,10 @@ impl Array {
         Ok(buffer.into())
     }
 
-    /// What stands in for a result that `failure` kept from being computed.
-    pub fn failed(mut buffer: Buffer, failure: &Arc<Failure>) -> Result<Self> {
-        buffer.view_mut().blank()?;
-        let array = Self::from(buffer);
-        array.storage.write().mark = Some(Mark::lost(failure));
-        Ok(array)
-    }
-
     /// Maps another process's shared memory, and takes the descriptor over.
     pub fn from_shared(descriptor: RawFd, spec: Spec) -> Result<Self> {
         let device = Device { kind: DeviceKind::CpuShared, id: 0 };
-        Ok(Self::over(Block::from_shared(descriptor, spec.bytes())?, spec, device))
+        Ok(Buffer { block: Block::from_shared(descriptor, spec.bytes())?, spec, device }.into())
     }
 
     /// The spec of an array made by [`Array::holding`].
@@ -96,11 +118,11 @@ impl Array {
 
     /// An array with no elements that keeps `object` alive: state that an operator saves for its gradient.
     pub fn holding(object: impl Any + Send + Sync, device: Device) -> Self {
-        Self::over(Block::holding(object), Self::holder_spec(), device)
+        Buffer { block: Block::holding(object), spec: Self::holder_spec(), device }.into()
     }
 
     pub fn held<T: Any + Clone>(&self) -> Option<T> {
-        self.storage.read().block.object().cloned()
+        self.storage.read().block().object().cloned()
     }
 
     pub fn spec(&self) -> &Spec {
@@ -123,6 +145,11 @@ impl Array {
         self.offset..self.offset + self.spec.bytes()
     }
 
+    #[inline]
+    fn marked(&self) -> Range<usize> {
+        marked(self.range(), self.storage.len)
+    }
+
     /// Whether the array covers all of its storage.
     pub fn is_whole(&self) -> bool {
         self.spec.bytes() == self.storage.len || self.is_sparse()
@@ -130,13 +157,6 @@ impl Array {
 
     pub fn shares_storage(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.storage, &other.storage)
-    }
-
-    pub fn overlaps(&self, other: &Self) -> bool {
-        self.shares_storage(other) && {
-            let (ours, theirs) = (self.range(), other.range());
-            ours.start.max(theirs.start) < ours.end.min(theirs.end)
-        }
     }
 
     /// Whether both arrays are the same bytes.
@@ -154,7 +174,7 @@ impl Array {
     }
 
     fn is_private_in(&self, contents: &Contents) -> bool {
-        self.is_only_view() && Arc::strong_count(&contents.block) == 1 && !contents.pinned
+        self.is_only_view() && Arc::strong_count(contents.block()) == 1 && !contents.pinned
     }
 
     #[inline]
@@ -214,9 +234,8 @@ impl Array {
             drop(contents);
             return self.copy_to(self.device().for_results());
         }
-        let mark = contents.mark.as_ref().map(|mark| mark.duplicate());
-        let copy = Contents { block: contents.block.clone(), mark, pinned: false };
-        Ok(Self::new(Storage::new(self.device(), copy), self.offset, self.spec.clone()))
+        let status = contents.status.of_copy(self.marked(), self.marked());
+        Ok(Self::sharing(contents.block().clone(), self.offset, self.spec.clone(), self.device(), status))
     }
 
     pub fn copy_to(&self, device: Device) -> Result<Self> {
@@ -241,17 +260,13 @@ impl Array {
         self.copy_to(self.device().for_results())
     }
 
-    /// Sets the elements to those of an array of the same type and size, on any device.
+    /// Sets the elements to those of an array of the same type and size, on any device. If that has failed, so has this.
     pub fn assign(&self, source: Self) -> Result<()> {
-        self.copy_from(source, false)
+        self.write(source, Intent::Replace)
     }
 
-    /// As [`Array::assign`], but if `source` has failed, the elements stay as an optimizer would leave them.
-    pub fn update(&self, source: Self) -> Result<()> {
-        self.copy_from(source, true)
-    }
-
-    fn copy_from(&self, source: Self, is_update: bool) -> Result<()> {
+    /// As [`Array::assign`], but `intent` says whether the old elements stay if `source` has failed.
+    pub fn write(&self, source: Self, intent: Intent) -> Result<()> {
         ensure!(
             source.dtype() == self.dtype() && source.shape().size() == self.shape().size(),
             "an array of {} can't be copied to one of {}",
@@ -261,19 +276,65 @@ impl Array {
         if source.coincides(self) {
             return Ok(());
         } else if self.is_sparse() {
-            return self.assign_sparse(source, is_update);
+            return self.write_sparse(source, intent);
         }
         let source = source.dense()?;
         let mut access = Access::lock([&source], [self])?;
-        match access.failure(&source) {
-            Some(failure) => access.note_failed(self, &failure, is_update || source.overlaps(self)),
-            None => access.take_elements(self, &source),
+        let mut provenance = access.provenance([&source])?;
+        access.status(self).check_step(&mut provenance, intent);
+        if !provenance.is_failed() {
+            access.take_elements(self, &source)?;
+        }
+        access.note(self, &provenance, intent)
+    }
+
+    /// Does to the array what a write of a failed value would.
+    pub fn write_failed(&self, provenance: &Provenance, intent: Intent) -> Result<()> {
+        let values = self.values();
+        Access::lock([], [&values])?.note(&values, provenance, intent)
+    }
+
+    /// What a value that is computed from these arrays, of any format, inherits.
+    pub fn provenance(inputs: &[Self]) -> Result<Provenance> {
+        let values: Arrays = heap::collect_small(inputs.iter().map(Self::values))?;
+        Access::lock(&values, [])?.provenance(&values)
+    }
+
+    /// Gives a new array the provenance that it lacks because it was not computed by operators, unless it has failed.
+    pub fn inherit(&self, provenance: &Provenance) {
+        let values = self.values();
+        let status = &mut values.storage.write().status;
+        if !status.is_lost(&values.marked()) {
+            status.note_written(values.marked(), provenance, Intent::Replace);
         }
     }
 
-    /// The failure that anything computed from the array inherits.
-    pub fn failure(&self) -> Option<Arc<Failure>> {
-        self.values().storage.read().mark.as_ref()?.failure().cloned()
+    /// What provenance knows the array by.
+    pub fn id(&self) -> Id {
+        self.values().storage.read().status.id()
+    }
+
+    /// The same elements, as the gradient of the array that has this id.
+    pub fn into_gradient(self, variable: Id) -> Result<Self> {
+        let gradient = if self.is_only_view() && !self.is_sparse() { self } else { self.snapshot()? };
+        let provenance = Self::provenance(std::slice::from_ref(&gradient))?.into_gradient(variable)?;
+        let values = gradient.values();
+        values.storage.write().status.note_written(values.marked(), &provenance, Intent::Replace);
+        Ok(gradient)
+    }
+
+    /// A part of a storage has no role of its own, since the rest may hold anything.
+    pub fn set_role(&self, role: Role) {
+        if self.is_whole() {
+            self.values().storage.write().status.role = role;
+        }
+    }
+
+    /// Raises the array's failure, however often that has been done. For an array that is about to leave the process.
+    pub fn require_sound(&self) -> Result<()> {
+        let values = self.values();
+        values.storage.read().status.require_sound(&values.marked())?;
+        self.wait()
     }
 
     /// Shows the elements to `reader`, or raises the array's failure if this thread has not been told yet.
@@ -289,7 +350,7 @@ impl Array {
             return self.values().wait();
         }
         let device = self.device();
-        self.storage.read().mark.as_ref().map_or(Ok(()), |mark| mark.report())?;
+        self.storage.read().status.report(&self.marked())?;
         if device.is_gpu() { cuda::synchronize(device.id) } else { Ok(()) }
     }
 
@@ -297,8 +358,7 @@ impl Array {
     pub fn overwrite(&self, writer: impl FnOnce(TensorMut) -> Result<()>) -> Result<()> {
         let mut access = Access::lock([], [self])?;
         writer(access.write(self)?)?;
-        access.note_written(self);
-        Ok(())
+        access.note(self, &Provenance::default(), Intent::Infer)
     }
 
     /// The address of the first element, which from now on stays the same for the life of the storage.
@@ -308,6 +368,6 @@ impl Array {
 
     /// The descriptor of the shared memory that starts with this array's elements.
     pub fn shared_descriptor(&self) -> Option<RawFd> {
-        self.storage.read().block.shared_descriptor().filter(|_| self.offset == 0)
+        self.storage.read().block().shared_descriptor().filter(|_| self.offset == 0)
     }
 }

@@ -10,12 +10,14 @@ use smallvec::SmallVec;
 use super::tape::{
     Keep, Node, Origin, Request, Traced, Traceds, Variable, Visited, apply, reachable, record,
 };
-use crate::array::Array;
+use crate::array::sparse::Format;
+use crate::array::{Array, Saved};
 use crate::device::Device;
+use crate::engine::{self, Intent, Role};
 use crate::error::{Error, Result};
 use crate::memory::heap;
 use crate::mode::Mode;
-use crate::ops::{Kernel, Op, Specs, registry};
+use crate::ops::{Compiled, Kernel, Op, Specs, registry};
 
 /// An output to differentiate, and the gradient with respect to it; ones if there is none.
 pub type Head = (Traced, Option<Traced>);
@@ -48,7 +50,7 @@ impl Backward {
         sums.clear();
         heap::try_collect(variables.iter().zip(gradients).map(|(variable, gradient)| {
             let gradient = match gradient {
-                Some(gradient) => gradient.map(Array::into_distinct),
+                Some(gradient) => gradient.map(|array| array.into_distinct()?.into_gradient(variable.id)),
                 None => Array::zeros(
                     variable.gradient.spec().clone(),
                     variable.gradient.format(),
@@ -74,6 +76,7 @@ impl Backward {
             }
         }
         let mut pass = Pass::plan(self, &heads, chosen)?;
+        engine::begin_backward_pass();
         let mode = Mode { train: self.train, recording: false, ..Mode::current() };
         let outcome = mode.during(|| pass.run(heads));
         if !self.retain_graph {
@@ -91,6 +94,18 @@ fn on_tape(gradient: Traced, variable: &Arc<Variable>) -> Result<Traced> {
         (Kernel::new(flat, Specs::from_iter([array.spec().clone()]), Mode::current()), array.device());
     let inputs = Traceds::from_iter([Traced { array, origin: Origin::Variable(variable.clone()) }]);
     Ok(record(&kernel, inputs, device, Some(Keep::Value), |same| Ok(same.into()))?.remove(0))
+}
+
+/// What the pass starts from. No gradient of an output that has failed means anything, even one that would not read it.
+fn head_gradient(output: Array, given: Option<Traced>) -> Result<Traced> {
+    let (spec, device) = (output.spec().clone(), output.device().for_results());
+    match (Array::provenance(&[output])?, given) {
+        (provenance, _) if provenance.is_failed() => {
+            Array::lost(spec, Format::Dense, device, &provenance).map(Traced::from)
+        }
+        (_, Some(given)) => given.map(|array| array.snapshot()),
+        (_, None) => Array::filled(spec, device, 1.0).map(Traced::from),
+    }
 }
 
 fn key(variable: &Arc<Variable>) -> usize {
@@ -115,6 +130,24 @@ struct Pass {
     /// Whether gradients go to the variables' own buffers.
     delivers: bool,
     add: Op,
+    /// They move once all the gradients are in, in the order of the forward calls.
+    averages: Vec<MovingAverage>,
+}
+
+/// An auxiliary state, such as one of BatchNorm's, and what a batch does to it.
+struct MovingAverage {
+    state: Array,
+    momentum: f64,
+    term: Array,
+}
+
+impl MovingAverage {
+    fn update(self, add: &Op) -> Result<()> {
+        let Self { state, momentum, term } = self;
+        let (decay, spec) = (Op::named("_mul_scalar", &[("scalar", &momentum)], 1)?, state.spec());
+        let kept = decay.run_to(&[state.clone().usable_on(term.device())?], spec.clone())?;
+        state.write(add.run_to(&[kept, term], spec.clone())?, Intent::Update)
+    }
 }
 
 impl Pass {
@@ -142,7 +175,8 @@ impl Pass {
         }
         let add = registry::find("elemwise_add")?.instantiate(&[], None)?;
         let heads = heap::with_capacity(nodes.len())?;
-        let mut pass = Self { options, nodes, heads, variables, delivers: chosen.is_none(), add };
+        let mut pass =
+            Self { options, nodes, heads, variables, delivers: chosen.is_none(), add, averages: Vec::new() };
         for position in 0..pass.nodes.len() {
             let (node, inputs) = &pass.nodes[position];
             ensure!(
@@ -180,12 +214,11 @@ impl Pass {
     }
 
     fn run(&mut self, heads: Vec<Head>) -> Result<()> {
-        for (Traced { array, origin }, gradient) in heads {
-            let ones =
-                || Array::filled(array.spec().clone(), array.device().for_results(), 1.0).map(Traced::from);
-            let gradient = self.matters(&origin).then(|| gradient.map_or_else(ones, Ok)).transpose()?;
-            self.contribute(&origin, gradient)?;
-        }
+        // All are taken before any gradient is written, since one may be that gradient's array.
+        let heads = heap::try_collect(heads.into_iter().map(|(Traced { array, origin }, gradient)| {
+            Ok((self.matters(&origin).then(|| head_gradient(array, gradient)).transpose()?, origin))
+        }))?;
+        heads.into_iter().try_for_each(|(gradient, origin)| self.contribute(&origin, gradient))?;
         while let Some(((node, inputs), heads)) = self.nodes.pop().zip(self.heads.pop()) {
             let inputs = inputs.unwrap_or_default();
             let gradients = self.differentiate(&node, &inputs, heads.unwrap_or_default())?;
@@ -195,21 +228,24 @@ impl Pass {
                 self.contribute(origin, gradient.map(|(_, gradient)| gradient))?;
             }
         }
-        Ok(())
+        self.averages.drain(..).rev().try_for_each(|average| average.update(&self.add))
     }
 
     /// The gradients of a node's inputs, in their order, each with its input's position.
     fn differentiate(
-        &self,
+        &mut self,
         node: &Arc<Node>,
         inputs: &[Origin],
         mut heads: Vec<Option<Traced>>,
     ) -> Result<SmallVec<[(usize, Traced); 2]>> {
+        let restore = |saved: &[(usize, Saved)]| {
+            let needed = saved.iter().filter(|_| !heads.is_empty());
+            heap::try_collect(needed.map(|(argument, saved)| Ok((*argument, saved.restore()?))))
+        };
         let body = if self.options.retain_graph {
-            let body = node.body.lock();
-            body.as_ref().map(|body| (body.recipe.clone(), heap::collect(body.saved.iter().cloned())))
+            node.body.lock().as_ref().map(|body| (body.recipe.clone(), restore(&body.saved)))
         } else {
-            node.body.replace(None).map(|body| (body.recipe, Ok(body.saved)))
+            node.body.replace(None).map(|body| (body.recipe, restore(&body.saved)))
         };
         if heads.is_empty() {
             return Ok(SmallVec::new());
@@ -217,8 +253,12 @@ impl Pass {
         let Some((Some(recipe), saved)) = body else {
             bail!("another thread's backward pass has freed the graph")
         };
-        let (program, owners) = recipe.compiled()?;
-        let (mut saved, first_head) = (saved?.into_iter(), inputs.len() + node.outputs.len());
+        let during = |error: Error| error.during(format_args!("the gradient of {}", node.op.name()));
+        let (Compiled { program, owners, momenta }, saved) = (recipe.compiled()?, saved.map_err(during)?);
+        let head_arrays = || heap::collect(heads.iter().flatten().map(|head| head.array.clone()));
+        let moves_averages =
+            !momenta.is_empty() && self.options.train && !Array::provenance(&head_arrays()?)?.is_failed();
+        let (mut saved, first_head) = (saved.into_iter(), inputs.len() + node.outputs.len());
         let run = program.start(|argument| {
             if let Some(output) = argument.checked_sub(first_head) {
                 let zeros =
@@ -230,11 +270,17 @@ impl Pass {
             Ok(Traced { array, origin: inputs.get(argument).cloned().unwrap_or_else(output) })
         });
         drop(heads);
-        let gradients = run
+        let mut gradients = run
             .and_then(|run| {
                 program.finish(run, |step, inputs| apply(&step.kernel, inputs, node.device, self.keep()))
             })
-            .map_err(|error| error.during(format_args!("the gradient of {}", node.op.name())))?;
+            .map_err(during)?;
+        let mut averages = gradients.drain(owners.len()..).map(|traced| traced.array);
+        for &momentum in momenta.iter().filter(|_| moves_averages) {
+            let (state, term) = averages.next().zip(averages.next()).expect("the program gives both");
+            heap::push(&mut self.averages, MovingAverage { state, momentum, term })?;
+        }
+        drop(averages);
         heap::collect_small(owners.iter().copied().zip(gradients))
     }
 
@@ -289,8 +335,9 @@ fn accumulate(
 }
 
 fn deliver(pending: &mut Pending, add: &Op) -> Result<()> {
-    let Variable { request, gradient: target, is_fresh } = &*pending.variable;
-    match (pending.sum.take().map(|sum| sum.array), request) {
+    let Variable { request, gradient: target, id, is_fresh } = &*pending.variable;
+    target.set_role(if *request == Request::Add { Role::GradientSum } else { Role::Gradient });
+    match (pending.sum.take().map(|sum| sum.array.into_gradient(*id)).transpose()?, request) {
         (Some(sum), Request::Add) => {
             let inputs = [target.clone(), sum];
             adding(add, target).run_into(&inputs, &inputs[..1], target.device().for_results())?;

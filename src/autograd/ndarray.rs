@@ -6,6 +6,7 @@ use super::tape::{Origin, Request, Traced, Variable};
 use crate::array::Array;
 use crate::array::sparse::Format;
 use crate::device::Device;
+use crate::engine::Intent;
 use crate::error::{Error, Result};
 use crate::shape::Spec;
 use crate::sync::Lock;
@@ -117,7 +118,7 @@ impl NDArray {
         };
         let (expected, given) = (result.array.spec(), array.spec());
         ensure!(expected == given, "the output array is {given}, but the result is {expected}");
-        array.assign(result.array)?;
+        array.write(result.array, Intent::Infer)?;
         if is_recorded {
             self.set(Traced { array, origin: result.origin });
         }

@@ -5,8 +5,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 
-use crate::array::{Array, Arrays};
+use crate::array::{Array, Arrays, Saved};
 use crate::device::Device;
+use crate::engine::Id;
 use crate::error::Result;
 use crate::memory::heap;
 use crate::ops::{Kernel, Op, Recipe, Specs};
@@ -47,6 +48,8 @@ impl Request {
 pub struct Variable {
     pub request: Request,
     pub gradient: Array,
+    /// What provenance knows the array itself by.
+    pub(super) id: Id,
     /// Whether a backward pass has reached it since an optimizer last said otherwise.
     pub is_fresh: AtomicBool,
 }
@@ -59,7 +62,7 @@ impl Variable {
             gradient.spec(),
             value.spec()
         );
-        Ok(Arc::new(Self { request, gradient, is_fresh: AtomicBool::new(false) }))
+        Ok(Arc::new(Self { request, gradient, id: value.id(), is_fresh: AtomicBool::new(false) }))
     }
 }
 
@@ -133,7 +136,7 @@ pub(super) struct Body {
     pub inputs: SmallVec<[Origin; 2]>,
     pub recipe: Option<Arc<Recipe>>,
     /// The inputs and outputs that the recipe names, each with its number as an argument of the recipe.
-    pub saved: Vec<(usize, Array)>,
+    pub saved: Vec<(usize, Saved)>,
 }
 
 /// A tape may be a million nodes deep, so dropping it must neither recurse nor allocate.
@@ -240,23 +243,23 @@ pub(super) fn record_into(
         *used_up = Origin::constant();
     }
     let wanted: SmallVec<[bool; 16]> = heap::collect_small(origins.iter().map(Origin::needs_gradient))?;
-    let recipe = kernel.recipe(arrays, &wanted)?;
+    let recipe = kernel.recipe(arrays, &wanted, device)?;
     let is_named = |argument: &usize| recipe.as_ref().is_some_and(|recipe| recipe.needs(*argument));
 
     let named_outputs = (arrays.len()..arrays.len() + kernel.outputs.len()).filter(is_named);
     let mut saved =
         heap::with_capacity((0..arrays.len()).filter(is_named).chain(named_outputs.clone()).count())?;
     for input in (0..arrays.len()).filter(is_named) {
-        let by_reference = keep == Keep::Reference
-            && !matches!(origins[input], Origin::Output(..))
-            && !kernel.op.mutates(input, kernel.mode);
-        saved.push((input, if by_reference { arrays[input].clone() } else { arrays[input].snapshot()? }));
+        let by_reference = kernel.op.is_auxiliary(input)
+            || keep == Keep::Reference && !matches!(origins[input], Origin::Output(..));
+        let array = &arrays[input];
+        saved.push((input, if by_reference { Saved::reference(array) } else { Saved::value(array)? }));
         heap::check()?;
     }
     let specs = heap::collect_small(kernel.outputs.iter().cloned())?;
     let results = run(arrays)?;
     for argument in named_outputs {
-        saved.push((argument, results[argument - arrays.len()].snapshot()?));
+        saved.push((argument, Saved::value(&results[argument - arrays.len()])?));
     }
 
     let node = Arc::new(Node {
@@ -308,7 +311,7 @@ pub fn tape_bytes(roots: &[Origin]) -> Result<usize> {
             let is_computed = |argument| matches!(inputs.get(argument), None | Some(Origin::Output(..)));
             saved.iter().filter(move |(argument, _)| is_computed(*argument))
         });
-        size_of::<Node>() + values.map(|(_, array)| array.values().spec().bytes()).sum::<usize>()
+        size_of::<Node>() + values.map(|(_, saved)| saved.bytes()).sum::<usize>()
     };
     Ok(reachable(roots.iter())?.into_iter().map(bytes).sum())
 }

@@ -62,8 +62,11 @@ fn check_settings() -> Result<()> {
 pub fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
     fork::inside(|| {
         let outcome = fault::catch(body);
-        super::dlpack::settle_debts();
-        outcome.map_or_else(fail, |()| 0)
+        let deleted = fault::catch(|| {
+            super::dlpack::run_pending_deleters();
+            Ok(())
+        });
+        outcome.and(deleted).map_or_else(fail, |()| 0)
     })
 }
 
@@ -73,14 +76,19 @@ fn fail(error: Error) -> c_int {
         // The caller must hear of the shortage, whatever becomes of the snapshot.
         _ = fault::catch(|| history::save_if_environment_says(false));
     }
-    set_last_error(error.kind(), error.to_string().into_bytes());
+    KIND.set(Some(error.kind()));
+    _ = fault::catch(|| {
+        set_last_error(&error, error.to_string().into_bytes());
+        Ok(())
+    });
     -1
 }
 
-pub fn set_last_error(kind: Kind, mut message: Vec<u8>) {
-    KIND.set(Some(kind));
+pub fn set_last_error(error: &Error, mut message: Vec<u8>) {
+    KIND.set(Some(error.kind()));
     message.retain(|&byte| byte != 0);
     MESSAGE.with(|last| *last = CString::new(message).unwrap_or_default());
+    super::callback::note_outcome(Some(error));
 }
 
 pub fn last_message() -> *const c_char {

@@ -1,23 +1,104 @@
 //! Calling back into the program.
 
+use std::cell::Cell;
 use std::ffi::CString;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::callback_thread;
 use super::prelude::*;
-use crate::fork;
+use crate::error::Kind;
 use crate::runners::Monitor;
 
 /// Set once the program says that it is shutting down. Its interpreter may have freed its callbacks by the
 /// time it frees our handles, so from then on objects are dropped without telling it.
 pub static IS_SHUTTING_DOWN: AtomicBool = AtomicBool::new(false);
 
-/// Runs a callback, on this thread. It may call the library, wait for other threads or fork, so no lock may be held.
-pub fn call_out<T>(callback: impl FnOnce() -> T) -> T {
-    let result = fork::outside(callback);
+thread_local! {
+    /// Where the callback that this thread is in keeps the failure of its own calls, or null.
+    static FAILURE: Cell<*mut Option<Error>> = const { Cell::new(std::ptr::null_mut()) };
+}
+
+/// Keeps the error of a call, if a callback has made it. Most callbacks have no way to pass one on. `None` says that the
+/// callback has gone on to compute or write something, and so has dealt with its error.
+#[inline]
+pub fn note_outcome(error: Option<&Error>) {
+    // SAFETY: the pointer is to a local of the `call_out` that is running on this thread, which leaves it alone meanwhile.
+    if let Some(failure) = unsafe { FAILURE.get().as_mut() } {
+        *failure = error.cloned();
+    }
+}
+
+/// Runs a callback, and gives the error of its own calls unless it has dealt with that. It may call the library, wait
+/// for other threads or fork, so no lock may be held.
+pub fn call_out(mut callback: impl FnMut()) -> Result<()> {
+    let mut failure = None;
+    let mut work = || {
+        let outer = FAILURE.replace(&raw mut failure);
+        park_on_thread_exit(&mut callback);
+        FAILURE.set(outer);
+    };
+    if IS_SHUTTING_DOWN.load(Relaxed) {
+        crate::fork::outside(work)
+    } else {
+        callback_thread::run(&mut work)
+    }
     // The callback's own calls have dealt with any shortage of heap that they met.
-    heap::forget_shortage();
-    result
+    heap::take_shortage();
+    failure.map_or(Ok(()), Err)
+}
+
+/// When Python ends, it calls `pthread_exit` on any daemon thread that is in a callback. That would unwind into the
+/// library's guard, which aborts. So such a thread sleeps instead, holding no lock, until the process has ended.
+///
+/// The handler runs as this frame is left, so it must be a frame of its own with nothing to drop.
+#[inline(never)]
+fn park_on_thread_exit(callback: &mut dyn FnMut()) {
+    type Cleanup = std::mem::MaybeUninit<[usize; 4]>;
+    unsafe extern "C" {
+        fn _pthread_cleanup_push(
+            buffer: *mut Cleanup,
+            routine: extern "C" fn(*mut c_void),
+            argument: *mut c_void,
+        );
+        fn _pthread_cleanup_pop(buffer: *mut Cleanup, execute: c_int);
+    }
+    extern "C" fn park(_: *mut c_void) {
+        loop {
+            // SAFETY: it has no preconditions.
+            unsafe { libc::pause() };
+        }
+    }
+    let mut cleanup = Cleanup::uninit();
+    // SAFETY: the buffer has the size of a `_pthread_cleanup_buffer`, and stays here until it is popped.
+    unsafe { _pthread_cleanup_push(&raw mut cleanup, park, std::ptr::null_mut()) };
+    callback();
+    // SAFETY: as above.
+    unsafe { _pthread_cleanup_pop(&raw mut cleanup, 0) };
+}
+
+/// Runs a callback that returns nonzero for success. If it fails, the error is that of its own calls, if there was one.
+pub fn call_with_status(mut callback: impl FnMut() -> c_int) -> Result<(), Option<Error>> {
+    /// A ctypes callback that an exception escapes from returns whatever lay on the stack, so that had better be 0.
+    #[inline(never)]
+    fn clear_stack() {
+        std::hint::black_box(&mut [0u8; 2048]);
+    }
+    let mut status = 0;
+    let outcome = call_out(|| {
+        clear_stack();
+        status = callback();
+    });
+    if status == 0 { Err(outcome.err()) } else { Ok(()) }
+}
+
+/// The error for a callback that has reported failure, from the `cause` within it. A shortage stays what it is.
+pub fn callback_failed(subject: std::fmt::Arguments, cause: Option<Error>) -> Error {
+    match cause {
+        Some(cause) if cause.kind() == Kind::OutOfMemory => cause.during(subject),
+        Some(cause) => Error::invalid(format!("{subject} failed: {cause}")),
+        None => Error::invalid(format!("{subject} failed")),
+    }
 }
 
 /// A pointer that the library only hands back to its owner.
@@ -46,8 +127,8 @@ pub fn monitor(
 ) -> Arc<Monitor> {
     let callback = move |name: &str, operator: &str, array: NDArray| {
         let (name, operator, handle) = (c_text(name)?, c_text(operator)?, NDArrayHandle::new(array)?);
-        call_out(|| callback(name.as_ptr(), operator.as_ptr(), handle));
-        Ok(())
+        call_out(|| callback(name.as_ptr(), operator.as_ptr(), handle))
+            .map_err(|error| error.during("the monitor"))
     };
     Arc::new(Monitor::new(Box::new(callback), sees_inputs))
 }
@@ -96,31 +177,35 @@ impl Callbacks {
         })
     }
 
-    /// Lets the program fill in a list. `create` says whether it succeeded.
+    /// Lets the program fill in a list.
     pub unsafe fn created(
         deleter: usize,
-        create: impl FnOnce(*mut MXCallbackList) -> c_int,
-    ) -> Result<Option<Self>> {
+        create: impl FnOnce(*mut MXCallbackList) -> Result<()>,
+    ) -> Result<Self> {
         let mut list = MXCallbackList {
             num_callbacks: 0,
             callbacks: std::ptr::null_mut(),
             contexts: std::ptr::null_mut(),
         };
         // SAFETY: the caller's promise.
-        (call_out(|| create(&mut list)) != 0).then(|| unsafe { Self::new(&list, deleter) }).transpose()
+        create(&mut list).and_then(|()| unsafe { Self::new(&list, deleter) })
     }
 
     pub fn has(&self, index: usize) -> bool {
         self.entries.get(index).is_some_and(|(function, _)| function.is_some())
     }
 
-    /// Gives `call` one function, whose type must be `F`, and its pointer. Returns whether it succeeded.
-    pub unsafe fn call<F: Copy>(&self, index: usize, call: impl FnOnce(F, *mut c_void) -> c_int) -> bool {
+    /// Gives `call` one function, whose type must be `F`, and its pointer. It fails as [`call_with_status`] does.
+    pub unsafe fn call<F: Copy>(
+        &self,
+        index: usize,
+        mut call: impl FnMut(F, *mut c_void) -> c_int,
+    ) -> Result<(), Option<Error>> {
         const { assert!(size_of::<F>() == size_of::<MXGenericCallback>()) };
-        let Some(&(Some(function), data)) = self.entries.get(index) else { return false };
+        let Some(&(Some(function), data)) = self.entries.get(index) else { return Err(None) };
         // SAFETY: the caller names the function's real type.
         let function: F = unsafe { std::mem::transmute_copy(&function) };
-        call_out(|| call(function, data.pointer())) != 0
+        call_with_status(|| call(function, data.pointer()))
     }
 }
 
@@ -128,7 +213,7 @@ impl Drop for Callbacks {
     fn drop(&mut self) {
         if !IS_SHUTTING_DOWN.load(Relaxed) {
             // SAFETY: every deleter has this type.
-            unsafe {
+            _ = unsafe {
                 self.call(self.deleter, |delete: CustomOpDelFunc, state| {
                     delete.map_or(0, |delete| delete(state))
                 })

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::callback::{Callbacks, MXCallbackList};
+use super::callback::{Callbacks, MXCallbackList, callback_failed};
 use super::prelude::*;
 use crate::array::{Array, Arrays, Buffer};
 use crate::autograd::{self, Keep};
-use crate::engine::Failure;
+use crate::error::Kind;
 use crate::ops::{Gradient, Kernel, Op, Operator, Outputs, Writes};
 use crate::shape::Spec;
 
@@ -64,8 +64,8 @@ pub unsafe extern "C" fn MXCustomFunctionRecord(
     })
 }
 
-/// Lets `callback` write to new arrays of zeros, unrecorded. If an input has failed, it is not called; if it
-/// returns a deferred error, the arrays fail with that.
+/// Lets `callback` write to new arrays of zeros, unrecorded. If an input has failed, it is not called. Its own
+/// errors are deferred, as in 1.9.1, except for running out of memory.
 pub fn compute_by_callback(
     inputs: &[Array],
     specs: &[Spec],
@@ -73,19 +73,25 @@ pub fn compute_by_callback(
     train: bool,
     callback: impl FnOnce(&[Array]) -> Result<()>,
 ) -> Result<Arrays> {
-    let failure = match inputs.iter().find_map(Array::failure) {
-        Some(failure) => failure,
-        None => {
-            let results: Arrays =
-                heap::try_collect_small(specs.iter().map(|spec| Array::filled(spec.clone(), device, 0.0)))?;
-            match (Mode { train, recording: false, ..Mode::current() }).during(|| callback(&results)) {
-                Err(error) if error.is_deferred() => Failure::new(error)?,
-                outcome => return outcome.map(|()| results),
+    let mut provenance = Array::provenance(inputs)?;
+    if !provenance.is_failed() {
+        let results: Arrays =
+            heap::try_collect_small(specs.iter().map(|spec| Array::filled(spec.clone(), device, 0.0)))?;
+        match (Mode { train, recording: false, ..Mode::current() }).during(|| callback(&results)) {
+            Err(error) if error.kind() == Kind::OutOfMemory => return Err(error),
+            Err(error) => provenance.fail(error, inputs.iter().map(Array::id))?,
+            // A write that was skipped has left zeros, which are no result.
+            Ok(()) => {
+                provenance = Array::provenance(&heap::collect(inputs.iter().chain(&results).cloned())?)?
             }
         }
-    };
+        if !provenance.is_failed() {
+            results.iter().for_each(|result| result.inherit(&provenance));
+            return Ok(results);
+        }
+    }
     heap::try_collect_small(
-        specs.iter().map(|spec| Array::failed(Buffer::new(spec.clone(), device)?, &failure)),
+        specs.iter().map(|spec| Array::result(Buffer::new(spec.clone(), device)?, &provenance)),
     )
 }
 
@@ -123,7 +129,7 @@ impl Operator for Backward {
                 heads.iter().chain(gradients).map(|array| Some(array.clone().into())),
             )?;
             // SAFETY: the API gives the callback this type and these arrays.
-            let succeeded = unsafe {
+            let outcome = unsafe {
                 self.0.call(
                     CustomFunctionCallbacks::kCustomFunctionBackward as usize,
                     |backward: CustomFunctionBwdFunc, state| {
@@ -138,11 +144,8 @@ impl Operator for Backward {
                     },
                 )
             };
-            if succeeded {
-                Ok(())
-            } else {
-                Err(Error::invalid("the backward of an autograd.Function failed").deferred())
-            }
+            outcome
+                .map_err(|cause| callback_failed(format_args!("the backward of an autograd.Function"), cause))
         })
     }
 }

@@ -1,11 +1,11 @@
-//! Operators that the program supplies as callbacks. They run on the calling thread with no lock held, so they
-//! may call the library, other custom operators included, and can't deadlock it.
+//! Operators that the program supplies as callbacks. They run within the call that needs them, with no lock held, so
+//! they may call the library, other custom operators included, and can't deadlock it.
 
 use std::ptr::null_mut;
 use std::sync::Arc;
 
 use super::arguments::narrow;
-use super::callback::{Callbacks, MXCallbackList, c_text};
+use super::callback::{Callbacks, MXCallbackList, c_text, call_with_status, callback_failed};
 use super::custom_function::compute_by_callback;
 use super::prelude::*;
 use crate::array::{Array, Arrays};
@@ -117,8 +117,8 @@ struct Property {
     auxiliary: Vec<String>,
 }
 
-fn callback_failed(name: &str, callback: &str) -> Error {
-    Error::invalid(format!("the {callback} of custom operator {} failed", quoted(name)))
+fn failed(name: &str, callback: &str, cause: Option<Error>) -> Error {
+    callback_failed(format_args!("the {callback} of custom operator {}", quoted(name)), cause)
 }
 
 // Each `unsafe` block below calls a function of the program with the type and the arrays that the API gives it.
@@ -131,20 +131,19 @@ impl Property {
         // SAFETY: see above.
         let callbacks = unsafe {
             Callbacks::created(kCustomOpPropDelete as usize, |list| {
-                creator.map_or(0, |creator| {
-                    creator(op_type.as_ptr(), count, keys.as_mut_ptr(), values.as_mut_ptr(), list)
-                })
+                let (op_type, keys, values) = (op_type.as_ptr(), keys.as_mut_ptr(), values.as_mut_ptr());
+                call_with_status(|| creator.map_or(0, |creator| creator(op_type, count, keys, values, list)))
+                    .map_err(|cause| failed(name, "constructor", cause))
             })
         }?;
-        let callbacks = callbacks.ok_or_else(|| callback_failed(name, "constructor"))?;
         let list = |index: CustomOpPropCallbacks, callback: &str| {
             let mut names = null_mut();
             // SAFETY: see above. The list that comes back ends with null.
             unsafe {
-                if !callbacks.call(index as usize, |list: CustomOpListFunc, state| list(&mut names, state))
-                    || names.is_null()
-                {
-                    return Err(callback_failed(name, callback));
+                let outcome =
+                    callbacks.call(index as usize, |list: CustomOpListFunc, state| list(&mut names, state));
+                if outcome.is_err() || names.is_null() {
+                    return Err(failed(name, callback, outcome.err().flatten()));
                 }
                 let names = (0..).map(|position| *names.add(position)).take_while(|name| !name.is_null());
                 heap::try_collect(names.map(|name| {
@@ -161,8 +160,8 @@ impl Property {
         Ok(Self { name: heap::string(name)?, callbacks, arguments, outputs, auxiliary })
     }
 
-    fn check(&self, succeeded: bool, callback: &str) -> Result<()> {
-        if succeeded { Ok(()) } else { Err(callback_failed(&self.name, callback)) }
+    fn check(&self, outcome: Result<(), Option<Error>>, callback: &str) -> Result<()> {
+        outcome.map_err(|cause| failed(&self.name, callback, cause))
     }
 
     /// The order in which the program lists facts: arguments, outputs, auxiliary states.
@@ -180,7 +179,7 @@ impl Property {
             [0, outputs, outputs + inputs].map(|start| numbers[start..].as_ptr());
         let (mut count, mut chosen) = (0, null_mut());
         // SAFETY: see above.
-        let succeeded = unsafe {
+        let outcome = unsafe {
             self.callbacks.call(
                 kCustomOpPropDeclareBackwardDependency as usize,
                 |declare: CustomOpBwdDepFunc, state| {
@@ -188,7 +187,7 @@ impl Property {
                 },
             )
         };
-        self.check(succeeded, "declare_backward_dependency")?;
+        self.check(outcome, "declare_backward_dependency")?;
         let chosen = list!(chosen, count);
         heap::collect((0..numbers.len()).filter(|&position| chosen.contains(&numbers[position])))
     }
@@ -215,10 +214,13 @@ impl Property {
                         state,
                     )
                 };
-                self.callbacks.call(kCustomOpPropCreateOperator as usize, create).into()
+                self.check(
+                    self.callbacks.call(kCustomOpPropCreateOperator as usize, create),
+                    "create_operator",
+                )
             })
         }?;
-        created.map(Arc::new).ok_or_else(|| callback_failed(&self.name, "create_operator"))
+        Ok(Arc::new(created))
     }
 
     /// Runs a pass on tagged arrays, of which `written` are to be overwritten.
@@ -235,12 +237,12 @@ impl Property {
         let mut handles = NDArrayHandle::new_all(arrays.into_iter().map(|(_, array)| Some(array.into())))?;
         let (count, train) = (handles.len() as c_int, Mode::current().train.into());
         // SAFETY: see above.
-        let succeeded = unsafe {
+        let outcome = unsafe {
             instance.call(pass as usize, |run: CustomOpFBFunc, state| {
                 run(count, handles.as_mut_ptr().cast(), tags.as_mut_ptr(), requests.as_ptr(), train, state)
             })
         };
-        self.check(succeeded, callback).map_err(Error::deferred)
+        self.check(outcome, callback)
     }
 }
 
@@ -331,7 +333,7 @@ impl Operator for Custom {
         let mut ranks = heap::collect(dims.iter().map(|dims| dims.len() as c_int))?;
         let mut pointers = heap::collect(dims.iter_mut().map(|dims| dims.as_mut_ptr()))?;
         // SAFETY: the API gives the callback this type and these arrays.
-        let succeeded = unsafe {
+        let outcome = unsafe {
             property.callbacks.call(
                 kCustomOpPropInferShape as usize,
                 |infer: CustomOpInferShapeFunc, state| {
@@ -339,7 +341,7 @@ impl Operator for Custom {
                 },
             )
         };
-        property.check(succeeded, "infer_shape")?;
+        property.check(outcome, "infer_shape")?;
         for (((place, rank), shape), known) in property.slots().zip(ranks).zip(pointers).zip(known) {
             let shape = PartialShape::decode(list!(shape, rank).iter().map(|&dim| dim.into()), shapes.numpy)?;
             match place {
@@ -366,12 +368,12 @@ impl Operator for Custom {
             Place::Output(output) => types.output(output).map_or(-1, DType::code),
         }))?;
         // SAFETY: the API gives the callback this type and this array.
-        let succeeded = unsafe {
+        let outcome = unsafe {
             property.callbacks.call(kCustomOpPropInferType as usize, |infer: CustomOpInferTypeFunc, state| {
                 infer(codes.len() as c_int, codes.as_mut_ptr(), state)
             })
         };
-        property.check(succeeded, "infer_type")?;
+        property.check(outcome, "infer_type")?;
         property.slots().zip(codes).try_for_each(|(place, code)| match place {
             Place::Input(input) => types.set_input(input, DType::from_optional_code(code)?),
             Place::Output(output) => types.set_output(output, DType::from_optional_code(code)?),

@@ -100,44 +100,44 @@ impl ManagedTensor {
 }
 
 /// A tensor that must go back to its owner.
-struct Debt {
+struct PendingDeleter {
     tensor: ManagedTensor,
     /// What the deleter gets, unless that is `tensor`, because the caller's own did not last.
     original: Option<UserData>,
-    next: Option<Box<Debt>>,
+    next: Option<Box<PendingDeleter>>,
 }
 
 /// Lives as long as the borrowed memory is in use. It is empty until the import has succeeded.
 #[derive(Default)]
-struct Loan(Lock<Option<Box<Debt>>>);
+struct Loan(Lock<Option<Box<PendingDeleter>>>);
 
 thread_local! {
     /// The tensors that this thread's call has let go of. A lock may have been held then, so their deleters wait.
-    static DUE: Cell<ManuallyDrop<Option<Box<Debt>>>> = const { Cell::new(ManuallyDrop::new(None)) };
+    static DUE: Cell<ManuallyDrop<Option<Box<PendingDeleter>>>> = const { Cell::new(ManuallyDrop::new(None)) };
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        if let Some(mut debt) = self.0.get_mut().take() {
-            debt.next = ManuallyDrop::into_inner(DUE.take());
-            DUE.set(ManuallyDrop::new(Some(debt)));
+        if let Some(mut pending) = self.0.get_mut().take() {
+            pending.next = ManuallyDrop::into_inner(DUE.take());
+            DUE.set(ManuallyDrop::new(Some(pending)));
         }
     }
 }
 
 /// Calls the deleters that are due. Every call ends with this, when it holds no lock.
 #[inline]
-pub fn settle_debts() {
+pub fn run_pending_deleters() {
     let mut due = ManuallyDrop::into_inner(DUE.take());
-    while let Some(mut debt) = due {
-        due = debt.next.take();
-        debt.settle();
+    while let Some(mut pending) = due {
+        due = pending.next.take();
+        pending.run();
     }
 }
 
-impl Debt {
+impl PendingDeleter {
     #[cold]
-    fn settle(&mut self) {
+    fn run(&mut self) {
         if self.tensor.device_type == DeviceKind::Gpu as c_int {
             // Queued work may still use the memory. A GPU that fails to finish it uses nothing any more.
             _ = cuda::synchronize(self.tensor.device_id as u32);
@@ -145,7 +145,7 @@ impl Debt {
         if let Some(deleter) = self.tensor.deleter.filter(|_| !IS_SHUTTING_DOWN.load(Relaxed)) {
             let tensor = self.original.map_or((&raw mut self.tensor).cast(), UserData::pointer);
             // SAFETY: the tensor is ours to delete, and is not used again.
-            call_out(|| unsafe { deleter(tensor) });
+            _ = call_out(|| unsafe { deleter(tensor) });
         }
     }
 }
@@ -184,7 +184,7 @@ pub unsafe extern "C" fn MXNDArrayToDLPack(
     boundary(|| {
         let (out_dlpack, array) = (out!(out_dlpack), handle.get()?.array()?);
         let (data, device) = (array.pin()?, array.device());
-        array.wait()?;
+        array.require_sound()?;
         let &(_, type_code, bits) =
             TYPES.iter().find(|row| row.0 == array.dtype()).expect("every type is listed");
         let shape = heap::collect(array.shape().iter().map(|&dim| dim as i64))?;
@@ -221,7 +221,7 @@ pub unsafe extern "C" fn MXNDArrayCallDLPackDeleter(dlpack: DLManagedTensorHandl
             .and_then(|tensor| tensor.deleter)
         {
             // SAFETY: the C API's promise.
-            call_out(|| unsafe { deleter(dlpack) });
+            _ = call_out(|| unsafe { deleter(dlpack) });
         }
         Ok(())
     })
@@ -261,7 +261,7 @@ pub unsafe extern "C" fn MXNDArrayFromDLPackEx(
         }
         out_handle.set(NDArrayHandle::new(array)?)?;
         let original = (!transient_handle).then(|| UserData::new(dlpack));
-        loan.0.replace(Some(Box::new(Debt { tensor, original, next: None })));
+        loan.0.replace(Some(Box::new(PendingDeleter { tensor, original, next: None })));
         Ok(())
     })
 }

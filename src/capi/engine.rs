@@ -51,12 +51,13 @@ unsafe extern "C" fn complete(_: usize, ticket: usize, error: *const Exception) 
 }
 
 /// Gives `start` the means to report completion, and waits until it has.
-fn run_to_completion(start: impl FnOnce(*mut c_void)) -> Result<()> {
+fn run_to_completion(mut start: impl FnMut(*mut c_void)) -> Result<()> {
     static TICKETS: AtomicUsize = AtomicUsize::new(0);
     let (ticket, generation) = (TICKETS.fetch_add(1, Relaxed), fork::generation());
     heap::push(&mut PENDING.lock(), (ticket, None))?;
     let mut on_complete = OnComplete { callback: complete, engine: 0, ticket };
-    call_out(|| start((&raw mut on_complete).cast()));
+    // It has its own way to report an error.
+    _ = call_out(|| start((&raw mut on_complete).cast()));
     let mut pause = Duration::from_micros(10);
     loop {
         // A child has none of the threads that would report.
@@ -98,7 +99,7 @@ unsafe fn push(
         let context = (&raw mut context).cast();
         match function {
             // SAFETY: the caller promises a function of this type.
-            Function::Sync(Some(function)) => call_out(|| unsafe { function(context, parameter) }),
+            Function::Sync(Some(function)) => call_out(|| unsafe { function(context, parameter) })?,
             Function::Async(Some(function)) => {
                 // SAFETY: likewise.
                 run_to_completion(|done| unsafe { function(context, done, parameter) })?
@@ -110,7 +111,7 @@ unsafe fn push(
     });
     if let Some(deleter) = deleter {
         // SAFETY: the caller promises a deleter for this parameter, which is not used again.
-        call_out(|| unsafe { deleter(parameter) });
+        _ = call_out(|| unsafe { deleter(parameter) });
     }
     status
 }
@@ -199,7 +200,7 @@ pub unsafe extern "C" fn MXEnginePushAsyncND(
     }
 }
 
-/// Waits for the arrays, raising their failures, and then runs the function on this thread with a `RunContext`.
+/// Waits for the arrays, raising their failures, and then runs the function with a `RunContext`.
 /// `ctx_handle` points to a device type and number in host memory. The function may call the library, and must not
 /// throw. `deleter`, unless it is null, is called once before this returns, even if it fails.
 #[unsafe(no_mangle)]

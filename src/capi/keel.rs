@@ -53,6 +53,13 @@ pub extern "C" fn MXKeelGetLastErrorKind() -> MXKeelErrorKind {
     })
 }
 
+/// As `MXNDArrayWaitToRead`, but an array that has failed raises its error every time. Call it before sending an
+/// array's elements elsewhere.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXKeelCheckArray(handle: NDArrayHandle) -> c_int {
+    boundary(|| handle.get()?.contents()?.map_or(Ok(()), |array| array.require_sound()))
+}
+
 /// Limits the memory of a device's arrays and scratch. `limit` reads like `512MiB`, `8G` or `80%`; the empty
 /// string removes the limit. Arrays that exist stay valid under a lower one.
 #[unsafe(no_mangle)]

@@ -286,7 +286,8 @@ pub unsafe extern "C" fn MXKVStoreSetUpdater(
     unsafe { MXKVStoreSetUpdaterEx(handle, updater, None, updater_handle) }
 }
 
-/// Sets the functions that a push calls, on the pushing thread, to update a stored value.
+/// Sets the functions that a push calls to update a stored value. The push fails if one of them returns after a call
+/// of its own has failed, or after `NNAPISetLastError`, without having run an operator since.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXKVStoreSetUpdaterEx(
     handle: KVStoreHandle,
@@ -301,16 +302,15 @@ pub unsafe extern "C" fn MXKVStoreSetUpdaterEx(
             (&Key::Number(key), Some(updater), _) => {
                 let handles = handles()?;
                 // SAFETY: the caller promises a function of this type that stays valid.
-                call_out(|| unsafe { updater(key, handles[0], handles[1], data.pointer()) });
+                call_out(|| unsafe { updater(key, handles[0], handles[1], data.pointer()) })
             }
             (Key::Name(key), _, Some(updater)) => {
                 let (key, handles) = (c_text(key)?, handles()?);
                 // SAFETY: as above.
-                call_out(|| unsafe { updater(key.as_ptr(), handles[0], handles[1], data.pointer()) });
+                call_out(|| unsafe { updater(key.as_ptr(), handles[0], handles[1], data.pointer()) })
             }
             _ => bail!("the store has no updater for a key like {key}"),
         }
-        Ok(())
     };
     boundary(|| {
         ensure!(updater.is_some() || str_updater.is_some(), "the argument updater is null");

@@ -7,6 +7,7 @@
 mod arguments;
 mod boundary;
 mod callback;
+mod callback_thread;
 mod handles;
 mod returned;
 mod types;

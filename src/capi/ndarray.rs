@@ -102,7 +102,9 @@ pub unsafe extern "C" fn MXNDArraySyncCopyFromCPU(
     boundary(|| {
         let (array, data) = (handle.get()?.array()?, data.cast::<u8>());
         let source = list!(data, checked_bytes(&array, size)?);
-        array.overwrite(|mut tensor| tensor.copy_from_host(source))
+        array.overwrite(|mut tensor| tensor.copy_from_host(source))?;
+        super::callback::note_outcome(None);
+        Ok(())
     })
 }
 
@@ -262,7 +264,7 @@ pub unsafe extern "C" fn MXNDArrayGetSharedMemHandle(
 ) -> c_int {
     boundary(|| {
         let mut array = handle.get()?.array()?.dense()?;
-        array.wait()?;
+        array.require_sound()?;
         if array.shared_descriptor().is_none() {
             array = array.copy_to(Device { kind: DeviceKind::CpuShared, id: 0 })?;
             Returned::new(Slot::SharedMemory).list(vec![array.clone()]);

@@ -4,7 +4,6 @@ use super::boundary::{last_message, set_last_error};
 use super::operators::*;
 use super::prelude::*;
 use super::symbol::*;
-use crate::error::Kind;
 use crate::graph::{Attributes, Graph, Inputs};
 use crate::ops::registry;
 
@@ -14,11 +13,13 @@ pub extern "C" fn NNGetLastError() -> *const c_char {
     last_message()
 }
 
-/// Sets the calling thread's last error.
+/// Sets the calling thread's last error. Within a callback, that fails the call which the callback serves.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn NNAPISetLastError(msg: *const c_char) {
     boundary(|| {
-        set_last_error(Kind::InvalidArgument, heap::collect(c_string!(msg).iter().copied().chain([0]))?);
+        let message = c_string!(msg);
+        let start = String::from_utf8_lossy(&message[..message.len().min(1000)]);
+        set_last_error(&Error::invalid(start), heap::collect(message.iter().copied().chain([0]))?);
         Ok(())
     });
 }

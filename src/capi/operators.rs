@@ -276,6 +276,7 @@ pub unsafe extern "C" fn MXImperativeInvokeEx(
         unsafe { arguments::add_pairs(texts, &mut pairs) }?;
         let mut results = Traceds::new();
         autograd::invoke(definition, &pairs, &mut given, &outputs.targets, &mut results)?;
+        super::callback::note_outcome(None);
         outputs.finish(results.drain(..))
     })
 }

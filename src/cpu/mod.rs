@@ -17,7 +17,7 @@ pub mod pooling;
 pub mod recurrent;
 pub mod simd;
 pub mod softmax;
-mod spawn;
+pub mod spawn;
 pub mod strided;
 mod tasks;
 #[cfg(test)]

@@ -16,7 +16,7 @@ use bytemuck::Pod;
 use super::disjoint::Disjoint;
 use super::spawn;
 use crate::error::{Error, Result, quoted};
-use crate::memory::Scratch;
+use crate::memory::{Scratch, heap};
 use crate::sync::thread::{self, Thread};
 use crate::sync::{AtomicBool, AtomicPtr, AtomicUsize, Instant, Lock, Once, spin_loop};
 use crate::{fault, fork};
@@ -132,6 +132,8 @@ struct Job<'a> {
     threads: usize,
     taken: [Taken; MOST_STRETCHES],
     panic: Lock<Option<Error>>,
+    /// A shortage of heap that a worker met. It belongs to the call, not to that worker's later jobs.
+    shortage: std::sync::atomic::AtomicUsize,
 }
 
 impl Job<'_> {
@@ -185,7 +187,7 @@ static BOARD: Board = Board {
 fn spread(tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
     let threads = count().min(tasks);
     let taken = std::array::from_fn(|_| Taken(AtomicUsize::new(0)));
-    let job = Job { task, tasks, threads, taken, panic: Lock::new(None) };
+    let job = Job { task, tasks, threads, taken, panic: Lock::new(None), shortage: 0.into() };
     if threads <= 1 || BOARD.taken.swap(true, Acquire) {
         job.work(0);
     } else {
@@ -199,6 +201,7 @@ fn spread(tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
             thread::yield_now();
         }
         BOARD.taken.store(false, Release);
+        heap::note_shortage(job.shortage.load(Relaxed));
     }
     if let Some(error) = job.panic.replace(None) {
         fault::resume(error);
@@ -231,6 +234,7 @@ fn serve(worker: usize) {
             let wanted = worker < job.threads;
             if wanted {
                 job.work(worker);
+                job.shortage.fetch_max(heap::take_shortage(), Relaxed);
             }
             BOARD.door.fetch_sub(JOINED, Release);
             if !wanted {
@@ -284,6 +288,27 @@ mod tests {
                 });
             }
         });
+    }
+
+    #[test]
+    fn a_workers_shortage_fails_its_own_call_and_no_later_one() {
+        set_count(2);
+        let on_a_worker = |task: &(dyn Fn() + Sync)| {
+            let is_done = AtomicBool::new(false);
+            while !is_done.load(Relaxed) {
+                for_each(64, |_, worker| {
+                    if worker > 0 {
+                        task();
+                        is_done.store(true, Relaxed);
+                    }
+                    thread::yield_now();
+                });
+            }
+        };
+        on_a_worker(&|| heap::note_shortage(5));
+        assert_eq!(heap::take_shortage(), 5);
+        on_a_worker(&|| heap::check().unwrap());
+        heap::check().unwrap();
     }
 
     #[test]

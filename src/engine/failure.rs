@@ -1,143 +1,137 @@
 //! Deferred failures: errors that belong to an operator's outputs, and are raised when those are read.
 
-use std::cell::Cell;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-
-use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
 use crate::memory::{PerThread, heap};
 use crate::sync::Lock;
 
-/// Numbers threads and marks, in the order in which they appear.
-static CLOCK: AtomicU64 = AtomicU64::new(1);
-
-thread_local! {
-    static THREAD: Cell<u64> = const { Cell::new(0) };
+/// Orders threads, marks, skipped updates and backward passes. It is never 0.
+pub(super) fn now() -> u64 {
+    static CLOCK: AtomicU64 = AtomicU64::new(1);
+    CLOCK.fetch_add(1, Relaxed)
 }
 
-/// The failures that this thread's work caused, each with how often it had been raised by then.
-static CAUSED: PerThread<Vec<(Weak<Failure>, u64)>> = PerThread::new();
+/// A thread's part in deferred failures.
+pub struct ThreadFailures {
+    /// What failures and marks know the thread by.
+    number: u64,
+    caused: Vec<Entry>,
+}
 
-fn this_thread() -> u64 {
-    if THREAD.get() == 0 {
-        THREAD.set(CLOCK.fetch_add(1, Relaxed));
+static THIS_THREAD: PerThread<ThreadFailures> = PerThread::new();
+
+impl Default for ThreadFailures {
+    fn default() -> Self {
+        Self { number: now(), caused: Vec::new() }
     }
-    THREAD.get()
+}
+
+impl ThreadFailures {
+    /// Exchanges these for the calling thread's, so that one thread can act for another.
+    pub fn swap(&mut self) {
+        THIS_THREAD.with(|own| std::mem::swap(self, own));
+    }
+}
+
+pub(super) fn this_thread() -> u64 {
+    THIS_THREAD.with(|thread| thread.number).unwrap_or_else(now)
 }
 
 /// One operator's late error. It lives as long as some array is marked with it.
-pub struct Failure {
+pub(super) struct Failure {
     error: Error,
-    raised: AtomicU64,
+    since: u64,
+    is_raised: AtomicBool,
+    /// Other failures that have met this one in an operator. Raising it stands for them too.
+    merged: Lock<Vec<Entry>>,
     /// Threads that [`wait_all`] has told, and when. That covers every array marked until then.
     waited: Lock<Vec<(u64, u64)>>,
 }
 
+/// A failure that may be gone, with the time at which it began.
+type Entry = (u64, Weak<Failure>);
+
+/// Adds to a list of failures that have yet to be raised.
+fn remember(list: &mut Vec<Entry>, failure: &Arc<Failure>) -> Result<()> {
+    if list.len() == list.capacity() {
+        list.retain(|entry| unraised(entry).is_some());
+        list.sort_unstable_by_key(|(since, _)| *since);
+        list.dedup_by_key(|(since, _)| *since);
+        heap::reserve(list, list.len())?;
+    }
+    heap::push(list, (failure.since, Arc::downgrade(failure)))
+}
+
+fn unraised((_, failure): &Entry) -> Option<Arc<Failure>> {
+    failure.upgrade().filter(|failure| !failure.is_raised())
+}
+
 impl Failure {
     pub fn new(error: Error) -> Result<Arc<Self>> {
-        let failure = Arc::new(Self { error, raised: AtomicU64::new(0), waited: Lock::default() });
-        failure.blame_this_thread()?;
+        let (merged, waited) = Default::default();
+        let failure =
+            Arc::new(Self { error, since: now(), is_raised: AtomicBool::new(false), merged, waited });
+        failure.charge_to_this_thread()?;
         Ok(failure)
     }
 
     /// Makes this thread's next [`wait_all`] raise the failure, unless something else does first.
-    pub fn blame_this_thread(self: &Arc<Self>) -> Result<()> {
-        let entry = (Arc::downgrade(self), self.raised.load(Relaxed));
-        let remember = |caused: &mut Vec<(Weak<Self>, u64)>| {
-            if caused.last().is_some_and(|last| last.0.ptr_eq(&entry.0) && last.1 == entry.1) {
-                return Ok(());
-            }
-            if caused.len() == caused.capacity() {
-                caused.retain(|entry| unreported(entry).is_some());
-            }
-            heap::push(caused, entry)
-        };
-        CAUSED.with(remember).unwrap_or_else(|| Err(heap::exhausted(size_of::<usize>())))
+    pub fn charge_to_this_thread(self: &Arc<Self>) -> Result<()> {
+        let charged = THIS_THREAD.with(|thread| remember(&mut thread.caused, self));
+        charged.unwrap_or_else(|| Err(heap::exhausted(size_of::<usize>())))
     }
 
-    fn raise(&self) -> Error {
-        self.raised.fetch_add(1, Relaxed);
+    pub fn merge(self: &Arc<Self>, other: &Arc<Self>) -> Result<()> {
+        if Arc::ptr_eq(self, other) || other.is_raised() {
+            return Ok(());
+        }
+        remember(&mut self.merged.lock(), other)
+    }
+
+    pub fn error(&self) -> Error {
         self.error.clone()
     }
-}
 
-fn unreported((failure, raised): &(Weak<Failure>, u64)) -> Option<Arc<Failure>> {
-    failure.upgrade().filter(|failure| failure.raised.load(Relaxed) == *raised)
+    pub fn is_raised(&self) -> bool {
+        self.is_raised.load(Relaxed)
+    }
+
+    pub fn raise(&self) -> Error {
+        self.is_raised.store(true, Relaxed);
+        let mut pending = self.merged.replace(Vec::new());
+        while let Some(next) = pending.pop() {
+            let Some(next) = unraised(&next) else { continue };
+            next.is_raised.store(true, Relaxed);
+            let more = next.merged.replace(Vec::new());
+            if heap::grants(|| pending.try_reserve(more.len())) {
+                pending.extend(more);
+            }
+        }
+        self.error()
+    }
+
+    /// Whether [`wait_all`] has told `thread` of it since that time.
+    pub fn was_waited_for(&self, thread: u64, since: u64) -> bool {
+        self.waited.lock().iter().any(|&(other, when)| other == thread && when > since)
+    }
 }
 
 /// Raises the first unreported failure that this thread caused and that some array still has. That
 /// counts as telling the thread about all such failures, and all the arrays that have them.
 pub fn wait_all() -> Result<()> {
-    let caused = CAUSED.with(std::mem::take).unwrap_or_default();
-    let (thread, mut first) = (this_thread(), None);
-    for failure in caused.iter().filter_map(unreported) {
+    let Some((thread, mut caused)) = THIS_THREAD.with(|own| (own.number, std::mem::take(&mut own.caused)))
+    else {
+        return Ok(());
+    };
+    caused.retain(|failure| unraised(failure).is_some());
+    let mut first = None;
+    for failure in caused.iter().filter_map(|(_, failure)| failure.upgrade()) {
         first.get_or_insert(failure.raise());
         let mut waited = failure.waited.lock();
         waited.retain(|&(other, _)| other != thread);
-        waited.push((thread, CLOCK.fetch_add(1, Relaxed)));
+        waited.push((thread, now()));
     }
     first.map_or(Ok(()), Err)
-}
-
-/// What a failure did to one array.
-pub struct Mark {
-    failure: Arc<Failure>,
-    effect: Effect,
-}
-
-enum Effect {
-    /// The contents are NaN or 0 in place of a result. Each thread is told once.
-    Lost { since: u64, told: Lock<SmallVec<[u64; 2]>> },
-    /// An update did not happen. The contents are sound, so the mark lapses at the next raise.
-    Skipped { raised: u64 },
-}
-
-impl Mark {
-    pub fn lost(failure: &Arc<Failure>) -> Box<Self> {
-        let effect = Effect::Lost { since: CLOCK.fetch_add(1, Relaxed), told: Lock::default() };
-        Box::new(Self { failure: failure.clone(), effect })
-    }
-
-    pub fn skipped(failure: &Arc<Failure>) -> Box<Self> {
-        let effect = Effect::Skipped { raised: failure.raised.load(Relaxed) };
-        Box::new(Self { failure: failure.clone(), effect })
-    }
-
-    /// The failure that anything computed from the array inherits.
-    pub fn failure(&self) -> Option<&Arc<Failure>> {
-        match self.effect {
-            Effect::Skipped { raised } if raised != self.failure.raised.load(Relaxed) => None,
-            _ => Some(&self.failure),
-        }
-    }
-
-    pub fn is_lost(&self) -> bool {
-        matches!(self.effect, Effect::Lost { .. })
-    }
-
-    /// The same mark for a copy of the array.
-    pub fn duplicate(&self) -> Box<Self> {
-        match self.effect {
-            Effect::Lost { .. } => Self::lost(&self.failure),
-            Effect::Skipped { raised } => {
-                Box::new(Self { failure: self.failure.clone(), effect: Effect::Skipped { raised } })
-            }
-        }
-    }
-
-    /// Raises the failure, unless this thread has already been told.
-    pub fn report(&self) -> Result<()> {
-        if let Effect::Lost { since, told } = &self.effect {
-            let (thread, mut told) = (this_thread(), told.lock());
-            let waited =
-                self.failure.waited.lock().iter().any(|&(other, when)| other == thread && when > *since);
-            if waited || told.contains(&thread) {
-                return Ok(());
-            }
-            told.push(thread);
-        }
-        self.failure().map_or(Ok(()), |failure| Err(failure.raise()))
-    }
 }

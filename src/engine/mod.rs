@@ -3,8 +3,17 @@
 //! There is no queue. An operator runs inside the call that asks for it, holding a read or write lock on
 //! each [`Storage`] that it uses; on a GPU, "runs" means that it is put on the device's one stream.
 
+mod contents;
 mod failure;
+mod lineage;
+mod mark;
+mod skips;
+mod status;
 mod storage;
 
-pub use failure::{Failure, Mark, wait_all};
-pub use storage::{Contents, Locks, Storage};
+pub use contents::{Contents, Lease};
+pub use failure::{ThreadFailures, wait_all};
+pub use lineage::Id;
+pub use skips::begin_backward_pass;
+pub use status::{Intent, Provenance, Role, Status};
+pub use storage::{Locks, Storage};

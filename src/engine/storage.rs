@@ -4,31 +4,25 @@ use std::sync::{Arc, PoisonError};
 
 use smallvec::SmallVec;
 
-use super::Mark;
+use super::Contents;
 use crate::device::Device;
 use crate::error::Result;
-use crate::memory::{Block, heap};
+use crate::memory::heap;
 use crate::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 pub struct Storage {
     pub device: Device,
     /// The size in bytes, which never changes.
     pub len: usize,
+    /// The block's address once it has been given out, and until then 0. Another storage may then be the same memory.
+    pub pinned_at: std::sync::atomic::AtomicUsize,
     contents: RwLock<Contents>,
-}
-
-pub struct Contents {
-    /// Snapshots share the block; a writer that doesn't own it alone copies it first.
-    pub block: Arc<Block>,
-    pub mark: Option<Box<Mark>>,
-    /// Someone outside knows the address, so the block is never replaced or shared.
-    pub pinned: bool,
 }
 
 impl Storage {
     #[inline]
-    pub fn new(device: Device, contents: Contents) -> Arc<Self> {
-        Arc::new(Self { device, len: contents.block.len(), contents: RwLock::new(contents) })
+    pub fn new(device: Device, len: usize, contents: Contents) -> Arc<Self> {
+        Arc::new(Self { device, len, pinned_at: 0.into(), contents: RwLock::new(contents) })
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, Contents> {

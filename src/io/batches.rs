@@ -158,8 +158,8 @@ where
         if is_first(&first_error.lock(), index)
             && let Err(error) = task(example).and_then(|()| heap::check())
         {
-            // A worker of the pool starts no calls, so nothing else would clear its shortage.
-            heap::forget_shortage();
+            // An earlier example on this thread may still have an error of its own to report.
+            heap::take_shortage();
             let mut first = first_error.lock();
             if is_first(&first, index) {
                 *first = Some((index, error));

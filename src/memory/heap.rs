@@ -192,13 +192,22 @@ pub fn exhausted(bytes: usize) -> Error {
 /// might not finish, and the heap is still exhausted.
 #[inline]
 pub fn begin_call() -> Result<()> {
-    forget_shortage();
+    take_shortage();
     if RESERVE.units_in_use.load(Ordering::Relaxed) > UNITS / 4 { require(UNITS * UNIT / 4) } else { Ok(()) }
 }
 
+/// Clears this thread's shortage, and returns the size of the request, or 0 if there was none.
 #[inline]
-pub fn forget_shortage() {
-    REFUSED.set(0);
+pub fn take_shortage() -> usize {
+    REFUSED.replace(0)
+}
+
+/// Leaves a shortage of `bytes`, unless that is 0, for this thread's next [`check`] to report.
+#[inline]
+pub fn note_shortage(bytes: usize) {
+    if bytes > 0 {
+        REFUSED.set(bytes);
+    }
 }
 
 /// Fails if this call has had to use the reserve. Call it in every loop that allocates once for
@@ -226,7 +235,7 @@ pub fn attempt<E>(bytes: usize, try_reserve: impl FnOnce() -> Result<(), E>) -> 
 
 /// For code that can't return an error: leaves the shortage for the next [`check`] to report.
 pub fn or_defer<T>(outcome: Result<T>, bytes: usize) -> Option<T> {
-    outcome.inspect_err(|_| REFUSED.set(bytes.max(1))).ok()
+    outcome.inspect_err(|_| note_shortage(bytes.max(1))).ok()
 }
 
 /// Fails unless the heap can give `bytes` now. For use before code that allocates infallibly.

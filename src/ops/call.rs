@@ -88,16 +88,20 @@ impl Call<'_> {
             Ok(Some(buffer))
         };
         // Which of the outputs and states each input is, if it is passed in place.
+        let mut by_address =
+            heap::collect(self.outputs.iter().chain(&self.states).map(TensorMut::address).zip(0..))?;
+        by_address.sort_unstable();
         let position = |input: &Tensor| {
-            let mut written = self.outputs.iter().chain(&self.states);
-            input.is_in_place().then(|| written.position(|tensor| tensor.address() == input.address()))?
+            let first = by_address.partition_point(|&(address, _)| address < input.address());
+            by_address.get(first).filter(|_| input.is_in_place()).map(|&(_, position): &(_, usize)| position)
         };
         let positions = heap::collect(self.inputs.iter().map(position))?;
+        let mut is_read = heap::filled(false, by_address.len())?;
+        positions.iter().flatten().for_each(|&position| is_read[position] = true);
         let read_proxies = heap::try_collect(self.inputs.iter().map(|&input| proxy(input, true)))?;
         let written = self.outputs.iter().chain(&self.states).enumerate();
-        let mut written_proxies = heap::try_collect(
-            written.map(|(at, tensor)| proxy(tensor.view(), positions.contains(&Some(at)))),
-        )?;
+        let mut written_proxies =
+            heap::try_collect(written.map(|(at, tensor)| proxy(tensor.view(), is_read[at])))?;
 
         let output_count = self.outputs.len();
         let mut originals = heap::collect(self.outputs.iter_mut().chain(&mut self.states))?;

@@ -1,27 +1,17 @@
 //! Runs an operator's code on arrays, keeping rules 3 to 5 of the failure contract on its behalf.
 
-use std::sync::Arc;
-
 use smallvec::SmallVec;
 
 use super::call::Call;
 use super::{Kernel, Writes};
-use crate::array::{Access, Array, Arrays, Buffer, Tensor, TensorsMut};
+use crate::array::{Access, Array, Arrays, Buffer, Disjoint, Tensor, TensorsMut};
 use crate::device::Device;
-use crate::engine::Failure;
+use crate::engine::{Intent, Provenance};
 use crate::error::Result;
 use crate::memory::{Block, heap};
 use crate::shape::Spec;
 
 type List<T> = SmallVec<[T; 5]>;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Destination {
-    /// The targets are the caller's arrays, whose old elements matter if the operator fails.
-    Caller,
-    /// Any target is an input that is no longer needed.
-    Temporary,
-}
 
 /// Where the operator finds an input.
 enum Source {
@@ -37,7 +27,7 @@ pub fn execute(
     kernel: &Kernel,
     inputs: &[Array],
     targets: &[Array],
-    destination: Destination,
+    intent: Intent,
     device: Device,
 ) -> Result<Arrays> {
     let (op, mode) = (&kernel.op, kernel.mode);
@@ -45,7 +35,7 @@ pub fn execute(
     {
         bail!("its arrays are on both {device} and {}; copy them to one device", stray.device());
     }
-    let mutated = inputs.iter().enumerate().filter(|&(input, _)| op.mutates(input, mode));
+    let mutated = inputs.iter().enumerate().filter(|&(input, _)| op.mutates(input, mode, device));
     let states: List<&Array> = heap::collect_small(mutated.map(|(_, array)| array))?;
     let mut access = Access::default();
     access.take(inputs, targets.iter().chain(states.iter().copied()))?;
@@ -68,27 +58,57 @@ pub fn execute(
     }
 
     let mut results: Arrays = heap::small_with_capacity(buffers.len())?;
-    let mut failure = inputs.iter().find_map(|input| access.failure(input));
-    if failure.is_none() {
-        match compute(kernel, &mut access, inputs, targets, &states, &mut buffers, device) {
-            Err(error) if error.is_deferred() => failure = Some(Failure::new(kernel.blame(error, inputs))?),
-            outcome => outcome?,
-        }
+    // An assignment in place doesn't read its target, so it works on one that has failed, and may mend it.
+    let is_in_place =
+        |target: &&Array| matches!(writes, Writes::Update { .. }) && target.coincides(&inputs[0]);
+    let assigned = targets.first().filter(is_in_place).and_then(|target| op.assigns(target.shape()));
+    let mut provenance = access.provenance(&inputs[usize::from(assigned.is_some())..])?;
+    targets.iter().for_each(|target| access.status(target).check_step(&mut provenance, intent));
+    if !provenance.is_failed() {
+        let outcome = compute(kernel, &mut access, inputs, targets, &states, &mut buffers, device);
+        defer(outcome, kernel, &access, inputs, &mut provenance)?;
     }
-    if let Some(failure) = &failure {
-        states.iter().try_for_each(|state| access.note_failed(state, failure, true))?;
+    if assigned.is_some() && provenance.is_failed() {
+        provenance = provenance.with_source(access.status(&targets[0]).id())?;
     }
-    let is_update = |target: &Array| {
-        destination == Destination::Caller && inputs.iter().any(|input| input.overlaps(target))
-    };
+    states.iter().try_for_each(|state| access.note(state, &provenance, Intent::Update))?;
     for (output, buffer) in buffers.into_iter().enumerate() {
         // Each new array takes some heap, and until the caller's arrays have changed the call may still fail.
         if targets.is_empty() && states.is_empty() {
             heap::check()?;
         }
-        results.push(deliver(&mut access, buffer, targets.get(output), failure.as_ref(), is_update)?);
+        let Some(target) = targets.get(output) else {
+            results
+                .push(Array::result(buffer.expect("an output without a target has a buffer"), &provenance)?);
+            continue;
+        };
+        if let Some(buffer) = buffer.filter(|_| !provenance.is_failed()) {
+            access.replace(target, buffer)?;
+        }
+        match assigned.clone().filter(|_| !provenance.is_failed()) {
+            Some(covered) => access.note_assigned(target, covered, &provenance),
+            None => access.note(target, &provenance, intent)?,
+        }
+        results.push(target.clone());
     }
     Ok(results)
+}
+
+/// Turns a deferred error into the failure of the results.
+#[inline(always)]
+fn defer(
+    outcome: Result<()>,
+    kernel: &Kernel,
+    access: &Access,
+    inputs: &[Array],
+    provenance: &mut Provenance,
+) -> Result<()> {
+    match outcome {
+        Err(error) if error.is_deferred() => {
+            provenance.fail(kernel.blame(error, inputs), inputs.iter().map(|input| access.status(input).id()))
+        }
+        outcome => outcome,
+    }
 }
 
 #[inline(always)]
@@ -110,7 +130,7 @@ fn compute<'a>(
     let (op, mode) = (&kernel.op, kernel.mode);
     let direct =
         targets.iter().zip(&*buffers).filter(|(_, buffer)| buffer.is_none()).map(|(target, _)| target);
-    let written: List<&Array> = heap::collect_small(direct.chain(states.iter().copied()))?;
+    let written = Disjoint::new(direct.chain(states.iter().copied()))?;
 
     let (writes, mut next_state) = (op.writes(mode), 0..);
     let sources: List<Source> = heap::try_collect_small(inputs.iter().enumerate().map(|(index, input)| {
@@ -120,7 +140,7 @@ fn compute<'a>(
                 .is_some_and(|first| first.coincides(input) && first.dtype().size() == input.dtype().size())
         };
         Ok(match writes {
-            _ if op.mutates(index, mode) => Source::State(next_state.next().unwrap_or_default()),
+            _ if op.mutates(index, mode, device) => Source::State(next_state.next().unwrap_or_default()),
             Writes::Update { stride } if index % stride == 0 && index / stride < buffers.len() => {
                 if let Some(buffer) = &mut buffers[index / stride] {
                     buffer.view_mut().copy_from(access.read(input))?;
@@ -128,7 +148,7 @@ fn compute<'a>(
                 Source::Output(index / stride)
             }
             Writes::ElementWise if is_first_target() => Source::Output(0),
-            _ if written.iter().any(|written| written.overlaps(input)) => {
+            _ if written.overlaps(input) => {
                 Source::Copy(Box::new(Buffer::copy_of(access.read(input), device.for_results())?))
             }
             _ => Source::Itself,
@@ -160,27 +180,7 @@ fn compute<'a>(
     if device.is_gpu() { op.gpu(&mut call) } else { op.cpu(&mut call) }
 }
 
-/// Turns one output into an array: a new one, or the target that now holds it.
-fn deliver(
-    access: &mut Access,
-    buffer: Option<Buffer>,
-    target: Option<&Array>,
-    failure: Option<&Arc<Failure>>,
-    is_update: impl Fn(&Array) -> bool,
-) -> Result<Array> {
-    let Some(target) = target else {
-        let buffer = buffer.expect("an output without a target has a buffer");
-        return if let Some(failure) = failure { Array::failed(buffer, failure) } else { Ok(buffer.into()) };
-    };
-    match (failure, buffer) {
-        (Some(failure), _) => access.note_failed(target, failure, is_update(target))?,
-        (None, Some(buffer)) => access.replace(target, buffer)?,
-        (None, None) => access.note_written(target),
-    }
-    Ok(target.clone())
-}
-
-/// The commonest call, with less bookkeeping than [`execute`]: one new output, from a few sound inputs that it
+/// The commonest call, with less bookkeeping than [`execute`]: one new output, from a few inputs that it
 /// only reads. Gives nothing, having done nothing, for any other.
 #[inline]
 pub fn execute_simply(
@@ -191,7 +191,7 @@ pub fn execute_simply(
 ) -> Result<Option<Array>> {
     let (op, mode) = (&kernel.op, kernel.mode);
     let is_plain = |(index, input): (usize, &Array)| {
-        input.device().shares_memory_with(device) && !op.mutates(index, mode)
+        input.device().shares_memory_with(device) && !op.mutates(index, mode, device)
     };
     let [spec] = &kernel.outputs[..] else { return Ok(None) };
     if matches!(writes, Writes::Update { .. }) || inputs.len() > 5 || !inputs.iter().enumerate().all(is_plain)
@@ -200,29 +200,24 @@ pub fn execute_simply(
     }
     let mut access = Access::default();
     access.take(inputs, [])?;
-    if inputs.iter().any(|input| access.failure(input).is_some()) {
-        return Ok(None);
-    }
+    let mut provenance = access.provenance(inputs)?;
     let mut buffer = result_buffer(spec, device)?;
-    let outcome = {
-        let call = &mut Call {
-            inputs: SmallVec::new(),
-            outputs: SmallVec::new(),
-            states: SmallVec::new(),
-            mode,
-            device,
+    if !provenance.is_failed() {
+        let outcome = {
+            let call = &mut Call {
+                inputs: SmallVec::new(),
+                outputs: SmallVec::new(),
+                states: SmallVec::new(),
+                mode,
+                device,
+            };
+            for input in inputs {
+                call.inputs.push(access.read(input));
+            }
+            call.outputs.push(buffer.view_mut());
+            if device.is_gpu() { op.gpu(call) } else { op.cpu(call) }
         };
-        for input in inputs {
-            call.inputs.push(access.read(input));
-        }
-        call.outputs.push(buffer.view_mut());
-        if device.is_gpu() { op.gpu(call) } else { op.cpu(call) }
-    };
-    match outcome {
-        Ok(()) => Ok(Some(buffer.into())),
-        Err(error) if error.is_deferred() => {
-            Array::failed(buffer, &Failure::new(kernel.blame(error, inputs))?).map(Some)
-        }
-        Err(error) => Err(error),
+        defer(outcome, kernel, &access, inputs, &mut provenance)?;
     }
+    Array::result(buffer, &provenance).map(Some)
 }

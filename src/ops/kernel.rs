@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::execute::{Destination, execute, execute_simply};
+use super::execute::{execute, execute_simply};
 use super::{Derivative, Facts, Op, Recipe, Writes, sparse};
 use crate::array::{Access, Array, Arrays};
 use crate::device::Device;
 use crate::dtype::DType;
+use crate::engine::Intent;
 use crate::error::{Error, Result, listed};
 use crate::memory::heap;
 use crate::mode::Mode;
@@ -116,11 +117,11 @@ impl Kernel {
             writes => match self.spare_input(inputs, writes, device) {
                 Some(spare) => {
                     let target = spare.viewed_as(self.outputs[0].clone())?;
-                    execute(self, inputs, &[target], Destination::Temporary, device)
+                    execute(self, inputs, &[target], Intent::Replace, device)
                 }
                 None => match execute_simply(self, inputs, writes, device)? {
                     Some(result) => Ok(smallvec::smallvec![result]),
-                    None => execute(self, inputs, &[], Destination::Temporary, device),
+                    None => execute(self, inputs, &[], Intent::Replace, device),
                 },
             },
         };
@@ -134,15 +135,13 @@ impl Kernel {
         device: Device,
     ) -> Result<Arrays> {
         if !matches!(self.op.writes(self.mode), Writes::View | Writes::Composite) {
-            let outputs = execute(self, inputs, targets, Destination::Caller, device);
+            let outputs = execute(self, inputs, targets, Intent::Infer, device);
             return outputs.map_err(|error| self.blame(error, inputs));
         }
         let mut outputs = self.run_dense(inputs, device)?;
         for (output, target) in outputs.iter_mut().zip(targets) {
-            let is_update = inputs.iter().any(|input| input.overlaps(target));
-            let write = if is_update { Array::update } else { Array::assign };
-            write(target, std::mem::replace(output, target.clone()))
-                .map_err(|error| self.blame(error, inputs))?;
+            let output = std::mem::replace(output, target.clone());
+            target.write(output, Intent::Infer).map_err(|error| self.blame(error, inputs))?;
         }
         Ok(outputs)
     }
@@ -169,14 +168,14 @@ impl Kernel {
     }
 
     /// How to compute the gradients of the `wanted` inputs, or nothing if they are all zero.
-    pub fn recipe(&self, inputs: &[Array], wanted: &[bool]) -> Result<Option<Arc<Recipe>>> {
+    pub fn recipe(&self, inputs: &[Array], wanted: &[bool], device: Device) -> Result<Option<Arc<Recipe>>> {
         if self.op.derivative() == Derivative::Zero || !wanted.contains(&true) {
             return Ok(None);
         }
-        if let Some(recipe) = self.recipe.lock().as_ref().filter(|recipe| recipe.serves(wanted)) {
+        if let Some(recipe) = self.recipe.lock().as_ref().filter(|recipe| recipe.serves(wanted, device)) {
             return Ok(Some(recipe.clone()));
         }
-        let recipe = Arc::new(Recipe::new(self, inputs, wanted)?);
+        let recipe = Arc::new(Recipe::new(self, inputs, wanted, device)?);
         self.recipe.replace(Some(recipe.clone()));
         Ok(Some(recipe))
     }

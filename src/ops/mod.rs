@@ -58,7 +58,7 @@ pub use control::{ControlFlow, Ends, Form, Subgraph};
 pub use definition::{Definition, Derivative, Op};
 pub use elementwise::Chain;
 pub use facts::{Fact, Facts, Shapes, Types};
-pub use gradient::{Gradient, Recipe};
+pub use gradient::{Compiled, Gradient, Recipe};
 pub use identity::{Identity, cast};
 pub use kernel::{Kernel, Specs};
 pub use linear::{FusedConvolution, FusedNorm};

@@ -1,6 +1,7 @@
 //! What an operator with parsed parameters can do.
 
 use std::any::Any;
+use std::ops::Range;
 
 use super::call::Call;
 use super::elementwise::Map;
@@ -11,7 +12,7 @@ use crate::device::Device;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::mode::Mode;
-use crate::shape::Spec;
+use crate::shape::{Shape, Spec};
 
 /// Hidden outputs follow the visible ones. They hold what the gradient needs, such as a dropout mask.
 #[derive(Clone, Copy, Debug)]
@@ -87,12 +88,18 @@ pub trait Operator: Any + Send + Sync {
 
     /// Whether the operator changes the input. Such inputs arrive in [`Call::states`], and must be changed
     /// only once nothing can fail any more.
-    fn mutates(&self, input: usize, _mode: Mode) -> bool {
+    fn mutates(&self, input: usize, _mode: Mode, _device: Device) -> bool {
         self.is_auxiliary(input)
     }
 
     fn writes(&self, _mode: Mode) -> Writes {
         Writes::Staged
+    }
+
+    /// If it is a [`Writes::Update`] that only replaces some elements of an array of this shape: a run of elements that
+    /// it is sure to replace, which may be empty.
+    fn assigns(&self, _whole: &Shape) -> Option<Range<usize>> {
+        None
     }
 
     /// Where an operator without inputs puts its result, if its parameters say.

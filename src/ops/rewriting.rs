@@ -85,7 +85,7 @@ impl Operator for Folded {
     }
 
     fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
-        let is_sound = |arrays: &[Array]| arrays.iter().all(|array| array.failure().is_none());
+        let is_sound = |arrays: &[Array]| Array::provenance(arrays).is_ok_and(|value| value.is_clean());
         // First the result, because the pool can't take back a copy that is in use.
         let mut result = Buffer::new(kernel.outputs[0].clone(), device)?;
         if let Some(copy) = self.origin.find::<u8>(Default::default()).filter(|_| is_sound(inputs)) {

@@ -127,14 +127,7 @@ impl Output {
         let mut values = self.values.lock();
         match &*values {
             Values::Own(array) if !array.is_private() => array.assign(result),
-            // A failure belongs to a whole storage, and a write to a part would neither set nor clear it.
-            Values::View { view, whole } => match result.failure() {
-                Some(failure) => {
-                    whole.assign(Array::lost(whole.spec().clone(), Format::Dense, self.device, &failure)?)
-                }
-                None if whole.failure().is_some() => whole.clear().and_then(|()| view.assign(result)),
-                None => view.assign(result),
-            },
+            Values::View { view, .. } => view.assign(result),
             _ => {
                 let result = result.in_format(self.format)?;
                 let is_there = result.device() == self.device;

@@ -35,7 +35,7 @@ pub mod threads;
 pub mod spawn;
 pub mod sync;
 
-pub struct Mark;
+pub type Contents = u32;
 
 pub mod device {
     pub struct Device;
@@ -45,8 +45,6 @@ pub mod memory {
     use std::ops::{Deref, DerefMut};
 
     use crate::error::Result;
-
-    pub type Block = Vec<u32>;
 
     pub struct Scratch<T>(Vec<T>);
 
@@ -70,6 +68,12 @@ pub mod memory {
     }
 
     pub mod heap {
+        pub fn take_shortage() -> usize {
+            0
+        }
+
+        pub fn note_shortage(_: usize) {}
+
         pub fn extend_small<T>(
             list: &mut impl Extend<T>,
             items: impl Iterator<Item = T>,

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use interleavings::device::Device;
-use interleavings::storage::{Contents, Locks, Storage};
+use interleavings::storage::{Locks, Storage};
 use interleavings::sync::step;
 use interleavings::{fork, spawn, threads};
 use shuttle::rand::{Rng, thread_rng};
@@ -39,9 +39,7 @@ fn together(count: usize, work: impl Fn(usize) + Send + Sync + 'static) {
 #[test]
 fn operators_neither_deadlock_nor_see_each_other_half_done() {
     explore(|| {
-        let new =
-            |_| Storage::new(Device, Contents { block: Arc::new(vec![100]), mark: None, pinned: false });
-        let storages: [_; 3] = std::array::from_fn(new);
+        let storages: [_; 3] = std::array::from_fn(|_| Storage::new(Device, 4, 100));
         together(3, move |_| {
             for _ in 0..2 {
                 let [from, to, first, second] = [(); 4].map(|()| &*storages[thread_rng().gen_range(0..3)]);
@@ -49,14 +47,14 @@ fn operators_neither_deadlock_nor_see_each_other_half_done() {
                 let mut locks = Locks::default();
                 locks.take(requests.into_iter()).unwrap();
                 for (storage, change) in [(from, -1), (to, 1)] {
-                    let block = &mut locks.contents_mut(storage).block;
-                    *block = Arc::new(vec![block[0].wrapping_add_signed(change)]);
+                    let count = locks.contents_mut(storage);
+                    *count = count.wrapping_add_signed(change);
                     step();
                 }
                 drop(locks);
                 let mut locks = Locks::default();
                 locks.take(storages.iter().rev().map(|storage| (&**storage, false))).unwrap();
-                assert_eq!(storages.iter().map(|storage| locks.contents(storage).block[0]).sum::<u32>(), 300);
+                assert_eq!(storages.iter().map(|storage| locks.contents(storage)).sum::<u32>(), 300);
             }
         });
     });

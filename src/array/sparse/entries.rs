@@ -63,18 +63,17 @@ impl Format {
 /// Rearranges `source` by code for the host. The result has the same mark, so the values that a skipped update
 /// kept are not lost.
 pub(super) fn derive(source: &Array, make: impl FnOnce(Tensor) -> Result<Buffer>) -> Result<Array> {
-    let access = Access::lock([source], [])?;
-    let (given, mark) = (access.read(source), access.mark(source));
-    let mut buffer = match source.device().is_gpu() {
+    let (access, device) = (Access::lock([source], [])?, source.device().for_results());
+    let (given, status) = (access.read(source), access.status(source));
+    let mut buffer = match device.is_gpu() {
         true => make(Buffer::copy_of(given, Device::CPU)?.view())?,
         false => make(given)?,
     };
-    drop(access);
-    if mark.as_ref().is_some_and(|mark| mark.is_lost()) {
+    if status.is_lost(&source.marked()) {
         buffer.view_mut().blank()?;
     }
-    let made = Array::from(buffer).usable_on(source.device().for_results())?;
-    made.storage.write().mark = mark;
+    let made = Array::from(buffer).usable_on(device)?;
+    made.storage.write().status = status.of_copy(source.marked(), made.marked());
     Ok(made)
 }
 

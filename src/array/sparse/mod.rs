@@ -9,9 +9,9 @@ use std::sync::Arc;
 pub use entries::{Entries, Keys, collect_keys, merged_keys, sorted_keys};
 pub use parts::Parts;
 
-use super::{Access, Array, View};
+use super::{Array, View};
 use crate::device::Device;
-use crate::engine::Failure;
+use crate::engine::{Intent, Provenance};
 use crate::error::{Error, Result};
 use crate::shape::Spec;
 use crate::sync::Lock;
@@ -98,15 +98,10 @@ impl Array {
         Self::with_state(spec, format, State::Sound(entries))
     }
 
-    /// As [`Array::failed`], in any format.
-    pub fn lost(spec: Spec, format: Format, device: Device, failure: &Arc<Failure>) -> Result<Self> {
+    /// What stands in for a result of any format that has failed.
+    pub fn lost(spec: Spec, format: Format, device: Device, provenance: &Provenance) -> Result<Self> {
         let array = Self::zeros(spec, format, device)?;
-        array.values().note_failed(failure, false)?;
-        Ok(array)
-    }
-
-    fn note_failed(&self, failure: &Arc<Failure>, is_update: bool) -> Result<()> {
-        Access::lock([], [self])?.note_failed(self, failure, is_update)
+        array.write_failed(provenance, Intent::Replace).map(|()| array)
     }
 
     pub fn format(&self) -> Format {
@@ -209,17 +204,27 @@ impl Array {
         Self::with_state(self.spec.clone(), self.format(), state.with_values(values?))
     }
 
-    pub(super) fn assign_sparse(&self, source: Self, is_update: bool) -> Result<()> {
+    pub(super) fn write_sparse(&self, source: Self, intent: Intent) -> Result<()> {
         ensure!(
             source.spec == self.spec,
             "an array of {} can't be copied to one of {}",
             source.spec,
             self.spec
         );
-        if is_update && let Some(failure) = source.failure() {
-            return self.values().note_failed(&failure, true);
+        let (mut provenance, old) = (Self::provenance(std::slice::from_ref(&source))?, self.values());
+        let is_update = {
+            let status = &old.storage.read().status;
+            status.check_step(&mut provenance, intent);
+            status.is_updated_by(&provenance, intent)
+        };
+        if is_update && provenance.is_failed() {
+            return self.write_failed(&provenance, intent);
         }
         let state = source.in_format(self.format())?.copy_sparse(self.device())?.state()?.lock().clone();
+        // The new values are the same array to the program, so they take the place of the old in its history.
+        let mut status = old.storage.read().status.successor();
+        status.note_written(state.values().marked(), &provenance, intent);
+        state.values().storage.write().status = status;
         drop(self.state()?.replace(state));
         Ok(())
     }

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use self::layout::Emitter;
 use super::{Graph, Inputs};
 use crate::array::sparse::Format;
+use crate::device::Device;
 use crate::error::Result;
 use crate::memory::heap;
 use crate::mode::Mode;
@@ -76,7 +77,9 @@ impl Work<'_> {
         let readers = self.readers()?;
         let disturbs = |task: &Task| {
             let mut inputs = task.inputs.iter().enumerate();
-            inputs.any(|(input, &entry)| task.op.mutates(input, self.mode) && readers[entry] == Readers::Many)
+            inputs.any(|(input, &entry)| {
+                task.op.mutates(input, self.mode, Device::CPU) && readers[entry] == Readers::Many
+            })
         };
         let dense = self.graph.inputs(Inputs::All).map(|_| Some(Format::Dense));
         Ok(!self.tasks.iter().flatten().any(disturbs)

@@ -100,6 +100,10 @@ impl Operator for Assign {
         Writes::Update { stride: 1 }
     }
 
+    fn assigns(&self, _: &Shape) -> Option<std::ops::Range<usize>> {
+        Some(0..0)
+    }
+
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.set_input(0, &self.0)?;
         let whole = shapes.same([0], [0])?;

@@ -6,6 +6,7 @@ use super::{GpuSelection, Lookup, Scatter, gather};
 use crate::array::sparse::Keys;
 use crate::array::{Array, TensorsMut};
 use crate::cpu::indexed::Selection;
+use crate::device::Device;
 use crate::memory::heap;
 use crate::ops::prelude::*;
 use crate::ops::{Kernel, Op, Specs};
@@ -93,7 +94,7 @@ impl Update {
 }
 
 impl Operator for Update {
-    fn mutates(&self, input: usize, _: Mode) -> bool {
+    fn mutates(&self, input: usize, _: Mode, _: Device) -> bool {
         input >= 2
     }
 

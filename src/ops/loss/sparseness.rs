@@ -1,5 +1,6 @@
 //! `IdentityAttachKLSparseReg`: penalises units whose mean activation strays from a target.
 
+use crate::device::Device;
 use crate::ops::elementwise::derive;
 use crate::ops::prelude::*;
 
@@ -27,19 +28,15 @@ impl Sparseness {
         Ok(self)
     }
 
-    fn compute<T: Float>(&self, call: &mut Call) -> Result<()> {
-        let ([data, moving], [output, averages]) = (*leading(&mut call.inputs), leading(&mut call.outputs));
-        let (kept, rows) = (self.momentum.cast::<T>(), T::from_i64(data.shape[0] as i64));
+    fn compute<T: Float>(call: &mut Call) -> Result<()> {
+        let (data, [output, means]) = (call.inputs[0], leading(&mut call.outputs));
         output.copy_from(data)?;
-        averages.copy_from(call.states.first().map_or(moving, TensorMut::view))?;
-        if data.size() > 0 {
-            let sums = averages.data_mut::<T>();
-            sums.iter_mut().for_each(|sum| *sum *= kept);
-            for row in data.data::<T>().chunks(sums.len()) {
-                sums.iter_mut().zip(row).for_each(|(sum, &x)| *sum += x * (T::ONE - kept) / rows);
-            }
+        means.fill(0)?;
+        let (sums, rows) = (means.data_mut::<T>(), T::from_i64(data.shape[0] as i64));
+        for row in data.data::<T>().chunks(sums.len().max(1)) {
+            sums.iter_mut().zip(row).for_each(|(sum, &x)| *sum += x / rows);
         }
-        call.states.first_mut().map_or(Ok(()), |moving| moving.copy_from(averages.view()))
+        Ok(())
     }
 }
 
@@ -52,7 +49,7 @@ impl Operator for Sparseness {
         (input == 1).then(|| "moving_avg".into())
     }
 
-    /// The hidden output is the moving average after this batch.
+    /// The hidden output is the mean of each column.
     fn outputs(&self) -> Outputs {
         Outputs { visible: 1, total: 2 }
     }
@@ -69,8 +66,9 @@ impl Operator for Sparseness {
         (input == 1).then_some(r#"["zero", {}]"#)
     }
 
-    fn mutates(&self, input: usize, mode: Mode) -> bool {
-        input == 1 && mode.train
+    /// As in 1.9.1, it is the backward pass that moves the average.
+    fn mutates(&self, _: usize, _: Mode, _: Device) -> bool {
+        false
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -85,12 +83,16 @@ impl Operator for Sparseness {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        call.widened(|call| with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call)))
+        call.widened(|call| with_type!(float call.inputs[0].dtype, T => Self::compute::<T>(call)))
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         let (target, penalty) = (f64::from(self.sparseness_target), f64::from(self.penalty));
-        let gradient = derive(g, [g.head(0), g.output(1)], |[head, average]| {
+        let kept = f64::from(self.momentum);
+        let average =
+            derive(g, [g.input(1), g.output(1)], |[moving, mean]| moving * kept + mean * (1.0 - kept))?;
+        g.update_average(1, g.output(1), kept)?;
+        let gradient = derive(g, [g.head(0), average], |[head, average]| {
             head + ((1.0 - target) / (1.0 - average) - target / average) * penalty
         })?;
         g.set(0, gradient)

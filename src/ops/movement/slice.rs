@@ -123,6 +123,24 @@ impl Operator for Assign {
         Writes::Update { stride: 1 }
     }
 
+    fn assigns(&self, whole: &Shape) -> Option<std::ops::Range<usize>> {
+        let part = self.ranges.view(whole);
+        let dims = part.dims();
+        let strided = (0..self.ranges.begin.len()).map(|axis| self.ranges.along(axis, whole[axis]));
+        let is_stepped = strided.into_iter().any(|(_, len, step)| len > 1 && step != 1);
+        let is_run = dims
+            .iter()
+            .zip(whole.iter())
+            .skip_while(|(len, _)| **len == 1)
+            .skip(1)
+            .all(|(len, all)| len == all);
+        Some(if is_run && !is_stepped && part.size() > 0 {
+            part.start()..part.start() + part.size()
+        } else {
+            0..0
+        })
+    }
+
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let part = self.ranges.shape_within(&shapes.same([0], [0])?)?;
         if self.scalar.is_none() { shapes.set_input(1, part) } else { Ok(()) }

@@ -3,6 +3,7 @@
 use super::batch::{BatchNorm, INPUTS, Parameters};
 use crate::array::{Array, Arrays};
 use crate::device::Device;
+use crate::engine::Intent;
 use crate::ops::prelude::*;
 use crate::ops::{Kernel, Op, Specs, registry};
 
@@ -50,7 +51,7 @@ impl Operator for Rectified {
 
     fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
         // The running statistics change only once both steps have succeeded.
-        let is_state = |input: &usize| self.norm.mutates(*input, kernel.mode);
+        let is_state = |input: &usize| self.norm.mutates(*input, kernel.mode, device);
         let mut staged = inputs.to_vec();
         for input in (0..inputs.len()).filter(is_state) {
             staged[input] = inputs[input].copy_to(inputs[input].device().for_results())?;
@@ -60,7 +61,7 @@ impl Operator for Rectified {
         let relu = Kernel::new(self.relu.clone(), Specs::from(&kernel.outputs[..1]), kernel.mode);
         outputs[0] = relu.run(&outputs[..1], device)?.remove(0);
         for (input, statistic) in staged.into_iter().enumerate().filter(|(input, _)| is_state(input)) {
-            inputs[input].update(statistic)?;
+            inputs[input].write(statistic, Intent::Update)?;
         }
         Ok(outputs)
     }

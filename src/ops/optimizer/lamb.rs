@@ -76,25 +76,23 @@ impl Bounds {
     }
 }
 
-/// Room for each task's sums of squares. It is taken before any weight changes.
-pub struct Norms(Scratch<[f64; 2]>);
-
-impl Norms {
-    pub fn new(most_elements: usize) -> Result<Self> {
-        Scratch::new(most_elements.div_ceil(TASK)).map(Self)
-    }
-
-    /// The norms of the weight and of what `step` would make of it. It works on copies of small blocks.
-    pub fn measure(&mut self, step: Step, targets: &Targets, gradient: Tensor) -> [f64; 2] {
-        let (sums, gradient) = (&mut self.0[..targets.len().div_ceil(TASK)], Elements::from(gradient));
+/// The norms of the weight and of what `step` would make of it. It works on copies of small blocks, on the stack, since
+/// an update must not run out of memory between two weights.
+pub fn norms(step: Step, targets: &Targets, gradient: Tensor) -> [f64; 2] {
+    const ROUND: usize = 256;
+    let (tasks, gradient, mut totals) = (targets.len().div_ceil(TASK), Elements::from(gradient), [0.0; 2]);
+    for first in (0..tasks).step_by(ROUND) {
+        let sums = &mut [[0.0; 2]; ROUND][..ROUND.min(tasks - first)];
         threads::for_each_chunk(sums, 1, |task, sums| {
             sums[0] = match targets.dtype() {
-                DType::Float64 => squares::<f64>(step, targets, gradient, task * TASK),
-                _ => squares::<f32>(step, targets, gradient, task * TASK),
+                DType::Float64 => squares::<f64>(step, targets, gradient, (first + task) * TASK),
+                _ => squares::<f32>(step, targets, gradient, (first + task) * TASK),
             };
         });
-        [0, 1].map(|which| sums.iter().map(|sums| sums[which]).sum::<f64>().sqrt())
+        totals =
+            sums.iter().fold(totals, |[weight, direction], sums| [weight + sums[0], direction + sums[1]]);
     }
+    totals.map(f64::sqrt)
 }
 
 fn squares<T: Float>(step: Step, targets: &Targets, gradient: Elements, start: usize) -> [f64; 2] {

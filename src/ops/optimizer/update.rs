@@ -4,7 +4,7 @@
 //! copy), followed by any settings that are arrays.
 
 use super::gpu::{GpuTargets, run_all};
-use super::lamb::{Bounds, Norms};
+use super::lamb::{Bounds, norms};
 use super::rules::{Rule, Step};
 use super::sweep::Targets;
 use crate::memory::heap;
@@ -141,25 +141,22 @@ impl Operator for Update {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let setting = |input: usize, at| Elements::from(call.inputs[self.grouped() + input]).get(at) as f32;
-        let mut norms = match self.settings {
-            Settings::Rescaled if setting(0, 0) == 0.0 || !setting(0, 0).is_finite() => return Ok(()),
-            Settings::Trusted(_) => {
-                Some(Norms::new(call.outputs.iter().map(TensorMut::size).max().unwrap_or(0))?)
-            }
-            _ => None,
-        };
+        if matches!(self.settings, Settings::Rescaled) && (setting(0, 0) == 0.0 || !setting(0, 0).is_finite())
+        {
+            return Ok(());
+        }
         let (width, mut rest) = (self.group.len(), &mut call.states[..]);
         for (at, weight) in call.outputs.iter_mut().enumerate() {
             let states = rest.split_off_mut(..width - 2).unwrap_or_default();
             let (targets, gradient) =
                 (Targets::new(weight, states, self.is_mixed()), call.inputs[at * width + 1]);
             let mut step = self.step(at);
-            match (self.settings, step.rule, &mut norms) {
+            match (self.settings, step.rule) {
                 (Settings::Preloaded, ..) => (step.lr, step.wd) = (setting(0, at), setting(1, at)),
                 (Settings::Rescaled, ..) => step.rescale = setting(0, 0),
-                (Settings::Trusted(bounds), Rule::Lamb(moments), Some(norms)) => {
+                (Settings::Trusted(bounds), Rule::Lamb(moments)) => {
                     let direction = Step { rule: Rule::LambDirection(moments), ..step };
-                    step.lr *= bounds.trust(norms.measure(direction, &targets, gradient));
+                    step.lr *= bounds.trust(norms(direction, &targets, gradient));
                 }
                 _ => {}
             }

@@ -18,7 +18,7 @@ use super::{Kernel, Writes};
 use crate::array::sparse::Format;
 use crate::array::{Array, Arrays};
 use crate::device::Device;
-use crate::engine::Failure;
+use crate::engine::Intent;
 use crate::error::Result;
 use crate::memory::heap;
 use crate::sync::Lock;
@@ -48,8 +48,7 @@ pub(super) fn run(kernel: &Kernel, inputs: &[Array], targets: &[Array], device: 
     }
     for (result, target) in results.iter_mut().zip(targets) {
         let result = std::mem::replace(result, target.clone());
-        let outcome = if is_update(target) { target.update(result) } else { target.assign(result) };
-        outcome.map_err(|error| kernel.blame(error, inputs))?;
+        target.write(result, Intent::Infer).map_err(|error| kernel.blame(error, inputs))?;
     }
     Ok(results)
 }
@@ -68,14 +67,14 @@ fn sparse(
         }
         compute(kernel, inputs)
     };
-    let failure = match inputs.iter().find_map(Array::failure) {
-        Some(failure) => failure,
-        None => match compute().map_err(|error| kernel.blame(error, inputs)) {
-            Err(error) if error.is_deferred() => Failure::new(error)?,
-            outcome => return outcome,
-        },
-    };
-    Array::lost(kernel.outputs[0].clone(), format, device, &failure)
+    let mut provenance = Array::provenance(inputs)?;
+    if !provenance.is_failed() {
+        match compute().map_err(|error| kernel.blame(error, inputs)) {
+            Err(error) if error.is_deferred() => provenance.fail(error, inputs.iter().map(Array::id))?,
+            outcome => return outcome.inspect(|result| result.inherit(&provenance)),
+        }
+    }
+    Array::lost(kernel.outputs[0].clone(), format, device, &provenance)
 }
 
 /// The dense view of an input that the call changes, or else a dense copy.
@@ -83,8 +82,11 @@ fn operand(kernel: &Kernel, inputs: &[Array], targets: &[Array], input: usize) -
     let (op, array) = (&kernel.op, &inputs[input]);
     let is_updated = matches!(op.writes(kernel.mode), Writes::Update { .. })
         && targets.iter().any(|target| target.coincides(array));
-    let operand =
-        if is_updated || op.mutates(input, kernel.mode) { array.completed() } else { array.clone().dense() };
+    let operand = if is_updated || op.mutates(input, kernel.mode, array.device()) {
+        array.completed()
+    } else {
+        array.clone().dense()
+    };
     operand.map_err(|error| kernel.blame(error, inputs))
 }
 

@@ -44,10 +44,9 @@ impl BatchNorm {
         let ([_, gamma, beta, moving @ ..], [_, found @ ..]) =
             (call.input_addresses::<5>(), call.output_addresses::<3>());
         let batch = self.uses_batch(call.mode).then(|| moments(call, extent)).transpose()?;
-        let (statistics, updated) = match batch.as_ref().map(|moments| moments.view().address()) {
-            Some(means) => ([means, means + extent.channels * real.size()], moving),
-            None => (moving, [0; 2]),
-        };
+        let means = batch.as_ref().map(|moments| moments.view().address());
+        let statistics = means.map_or(moving, |means| [means, means + extent.channels * real.size()]);
+        let updated = if call.states.is_empty() { [0; 2] } else { moving };
         let (gamma, momentum) = (if self.fix_gamma { 0 } else { gamma }, f64::from(self.momentum));
         let planes = Planes::new(extent, data, None, &call.outputs[0]);
         kernel("forward", real).launch_struct(

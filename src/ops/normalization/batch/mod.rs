@@ -5,8 +5,9 @@ mod variants;
 
 use crate::cpu::normalization::channels::{Affine, Channels};
 use crate::cpu::vector::Real;
+use crate::device::Device;
 use crate::ops::elementwise::derive;
-use crate::ops::elementwise::functions::RSQRT;
+use crate::ops::elementwise::functions::{RELU, RSQRT};
 use crate::ops::prelude::*;
 
 pub fn definitions() -> impl Iterator<Item = Definition> {
@@ -55,6 +56,8 @@ pub struct BatchNorm {
     gives_variance: bool,
     /// How many devices the program wants the batch's statistics to span.
     devices: i32,
+    /// Whether 1.9.1 gives it to cuDNN on a GPU.
+    has_cudnn_form: bool,
 }
 
 impl BatchNorm {
@@ -74,6 +77,7 @@ impl BatchNorm {
             axis,
             gives_variance: false,
             devices: 1,
+            has_cudnn_form: true,
         })
     }
 
@@ -113,6 +117,21 @@ impl BatchNorm {
         mode.train && !self.use_global_stats
     }
 
+    /// cuDNN updates the moving statistics in the forward pass, and 1.9.1's own code in the backward one. Programs rely
+    /// on that: predicting in training mode, for Monte Carlo dropout, doesn't alter a model on a CPU.
+    fn updates_in_forward(&self, mode: Mode, device: Device) -> bool {
+        self.uses_batch(mode) && self.has_cudnn_form && device.is_gpu()
+    }
+
+    fn update_in_backward(&self, g: &mut Gradient) -> Result<()> {
+        let mut variance = g.output(2);
+        if !self.gives_variance {
+            variance = derive(g, [variance], |[inverse]| (1.0 / (inverse * inverse) - self.eps).map(&RELU))?;
+        }
+        g.update_average(MOVING_MEAN, g.output(1), self.momentum.into())?;
+        g.update_average(MOVING_VARIANCE, variance, self.momentum.into())
+    }
+
     fn compute<T: Real>(&self, call: &mut Call) -> Result<()> {
         let [data, gamma, beta, moving_mean, moving_variance] = *leading(&mut call.inputs);
         let [output, means, inverses] = leading(&mut call.outputs);
@@ -138,12 +157,6 @@ impl BatchNorm {
             let [center, variance] = statistics(channel);
             let spread = if self.gives_variance { variance } else { self.inverse_deviation(variance) };
             (*mean, *inverse) = (center.cast(), spread.cast());
-        }
-        let kept = f64::from(self.momentum);
-        for (which, moving) in call.states.iter_mut().enumerate() {
-            for (moving, new) in moving.data_mut::<T>().iter_mut().zip(batch.as_deref().unwrap_or(&[])) {
-                *moving = T::from_f64(moving.to_f64() * kept + new[which] * (1.0 - kept));
-            }
         }
         Ok(())
     }
@@ -179,8 +192,8 @@ impl Operator for BatchNorm {
         }
     }
 
-    fn mutates(&self, input: usize, mode: Mode) -> bool {
-        self.is_auxiliary(input) && self.uses_batch(mode)
+    fn mutates(&self, input: usize, mode: Mode, device: Device) -> bool {
+        self.is_auxiliary(input) && self.updates_in_forward(mode, device)
     }
 
     fn writes(&self, _: Mode) -> Writes {
@@ -218,6 +231,10 @@ impl Operator for BatchNorm {
         let specs = [0, 1, 2].map(|input| g.spec(g.input(input)));
         let extent = BatchNorm::extent(&specs[0].shape, resolve_axis(self.axis, specs[0].shape.rank())?);
         let backward = Backward { extent, uses_batch: self.uses_batch(g.mode) };
+        if self.uses_batch(g.mode) && !self.updates_in_forward(g.mode, g.device) && specs[0].shape.size() > 0
+        {
+            self.update_in_backward(g)?;
+        }
         let mut inverse = g.output(2);
         if self.gives_variance {
             inverse = derive(g, [inverse], |[variance]| (variance + self.eps).map(&RSQRT))?;

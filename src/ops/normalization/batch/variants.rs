@@ -56,6 +56,7 @@ impl Parameters {
             axis: 1,
             gives_variance,
             devices: ndev,
+            has_cudnn_form: false,
         }
     }
 }

@@ -1,16 +1,19 @@
 //! A store of parameters within one process. It sums what several devices push, and updates or keeps the sum.
 
+mod sums;
+
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use self::sums::Workspace;
 use crate::array::Array;
 use crate::array::sparse::Format;
 use crate::device::Device;
+use crate::engine::{Id, Intent};
 use crate::error::{Error, Result, quoted};
 use crate::memory::heap;
-use crate::mode::Mode;
-use crate::ops::{self, Kernel, registry};
+use crate::ops;
 use crate::sync::Lock;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,7 +46,15 @@ pub type Updater = Arc<dyn Fn(&Key, Array, Array) -> Result<()> + Send + Sync>;
 pub struct KVStore {
     pub kind: String,
     pub updater: Lock<Option<Updater>>,
-    values: Lock<HashMap<Key, Array>>,
+    values: Lock<HashMap<Key, Stored>>,
+    workspace: Lock<Workspace>,
+}
+
+struct Stored {
+    value: Array,
+    /// The array that it is a copy of, until the first push. A trainer whose first step fails partway initializes all its
+    /// keys again, which is harmless until then.
+    source: Option<Id>,
 }
 
 impl KVStore {
@@ -61,7 +72,7 @@ impl KVStore {
             "there is no key-value store of type {}; use 'local' or 'device'",
             quoted(&kind)
         );
-        Ok(Self { kind, updater: Lock::default(), values: Lock::default() })
+        Ok(Self { kind, updater: Lock::default(), values: Lock::default(), workspace: Lock::default() })
     }
 
     /// Stores a copy of each value under a new key: on its own device for a `device` store, and else on the CPU.
@@ -69,13 +80,15 @@ impl KVStore {
         let home = |value: &Array| {
             if self.kind.contains("device") { value.device().for_results() } else { Device::CPU }
         };
-        let copies = heap::try_collect(
-            pairs.iter().map(|(key, value)| Ok((key.try_clone()?, value.copy_to(home(value))?))),
-        )?;
+        let copies = heap::try_collect(pairs.iter().map(|(key, value)| {
+            Ok((key.try_clone()?, Stored { value: value.copy_to(home(value))?, source: Some(value.id()) }))
+        }))?;
         let mut values = self.values.lock();
         let copies = heap::collect_map(copies)?;
         ensure!(copies.len() == pairs.len(), "a key is initialized twice in one call");
-        if let Some(key) = copies.keys().find(|key| values.contains_key(key)) {
+        let is_taken =
+            |(key, new): &(&Key, &Stored)| values.get(key).is_some_and(|old| old.source != new.source);
+        if let Some((key, _)) = copies.iter().find(is_taken) {
             bail!("{key} has already been initialized");
         }
         heap::attempt(copies.len(), || values.try_reserve(copies.len()))?;
@@ -91,7 +104,7 @@ impl KVStore {
     }
 
     fn stored(&self, key: &Key, like: &Array) -> Result<Array> {
-        let Some(stored) = self.values.lock().get(key).cloned() else {
+        let Some(stored) = self.values.lock().get(key).map(|stored| stored.value.clone()) else {
             bail!("{key} has not been initialized")
         };
         ensure!(
@@ -103,22 +116,41 @@ impl KVStore {
         Ok(stored)
     }
 
-    /// A key may come several times, once for each device. No value is updated unless all the sums could be made.
+    /// A key may come several times, once for each device. No value is updated unless there is memory for all the sums.
     pub fn push(&self, pairs: &[(Key, Array)]) -> Result<()> {
+        let mut workspace = self.workspace.replace(Workspace::default());
+        let outcome = self.push_with(pairs, &mut workspace);
+        drop(self.workspace.replace(workspace));
+        outcome
+    }
+
+    fn push_with(&self, pairs: &[(Key, Array)], workspace: &mut Workspace) -> Result<()> {
         let mut order = heap::collect(0..pairs.len())?;
         order.sort_unstable_by_key(|&position| (&pairs[position].0, position));
         let sums = heap::try_collect(order.chunk_by(|&a, &b| pairs[a].0 == pairs[b].0).map(|group| {
             let (key, first) = &pairs[group[0]];
             let stored = self.stored(key, first)?;
-            let terms = heap::try_collect(
-                group.iter().map(|&position| pairs[position].1.clone().usable_on(stored.device())),
-            )?;
-            Ok((key, sum(terms, stored.device()).map_err(|error| error.during(key))?, stored))
+            let terms = heap::collect(group.iter().map(|&position| pairs[position].1.clone()))?;
+            Ok((key, workspace.prepare(terms, stored.device()).map_err(|error| error.during(key))?, stored))
         }))?;
         let updater = self.updater.lock().clone();
-        sums.into_iter().try_for_each(|(key, sum, stored)| match &updater {
-            Some(updater) => updater(key, sum, stored),
-            None => stored.update(ops::cast(sum, stored.dtype())?),
+        sums.into_iter().try_for_each(|(key, terms, stored)| {
+            self.values.lock().get_mut(key).into_iter().for_each(|stored| stored.source = None);
+            let provenance = Array::provenance(&terms)?;
+            if provenance.is_failed() {
+                // Without an updater the store holds a step's gradient, which must not stand in for the next one's.
+                return stored.write_failed(
+                    &provenance,
+                    if updater.is_some() { Intent::Update } else { Intent::Replace },
+                );
+            }
+            let outcome = workspace.with_sum(terms, stored.device(), |sum| match &updater {
+                Some(updater) => {
+                    updater(key, sum, stored.clone()).map_err(|error| error.during("the updater"))
+                }
+                None => stored.assign(ops::cast(sum, stored.dtype())?),
+            });
+            outcome.map_err(|error| error.during(key))
         })
     }
 
@@ -149,16 +181,6 @@ impl KVStore {
             let value = choose(at, self.stored(key, target)?).map_err(|error| error.during(key))?;
             ops::cast(value, target.dtype())
         }))?;
-        pairs.iter().zip(values).try_for_each(|((_, target), value)| target.update(value))
+        pairs.iter().zip(values).try_for_each(|((_, target), value)| target.write(value, Intent::Infer))
     }
-}
-
-fn sum(mut terms: Vec<Array>, device: Device) -> Result<Array> {
-    if terms.len() > 1 {
-        let add = registry::find("add_n")?.instantiate(&[], Some(terms.len()))?;
-        return Ok(Kernel::prepare(add, terms.iter().map(Array::spec), [].iter(), Mode::default())?
-            .run(&terms, device)?
-            .remove(0));
-    }
-    Ok(terms.remove(0))
 }

@@ -1,0 +1,159 @@
+//! Which arrays a value was computed from. It tells an update, such as `v[:] = 0.9 * v + g`, from any other write.
+//!
+//! `0.9 * v` is sound, and may be computed before anything has failed, so every value keeps its nearest ancestors. That
+//! takes no allocation. A failed value keeps many more, as [`Sources`].
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::error::Result;
+use crate::memory::heap;
+
+/// Names a storage and all its views, and no other for the life of the process. Older ones sort first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Id(u64);
+
+impl Id {
+    const NONE: Self = Self(0);
+
+    #[inline]
+    pub(super) fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
+
+const NEAREST: usize = 8;
+
+/// Distinct ids, nearest first.
+#[derive(Clone, Copy, Default)]
+struct Nearest([Id; NEAREST]);
+
+impl Nearest {
+    /// Takes the parents, then the first of each one's ancestors, then the second, and so on.
+    #[inline]
+    fn of<'a>(parents: impl Iterator<Item = (Option<Id>, &'a Self)> + Clone) -> Self {
+        let (mut ids, mut len) = ([Id::NONE; NEAREST], 0);
+        for depth in 0..=NEAREST {
+            let mut has_more = depth == 0;
+            for (parent, ancestors) in parents.clone() {
+                let id = if depth == 0 { parent.unwrap_or(Id::NONE) } else { ancestors.0[depth - 1] };
+                has_more |= id != Id::NONE;
+                if id != Id::NONE && !ids[..len].contains(&id) {
+                    (ids[len], len) = (id, len + 1);
+                    if len == NEAREST {
+                        return Self(ids);
+                    }
+                }
+            }
+            if !has_more {
+                break;
+            }
+        }
+        Self(ids)
+    }
+}
+
+/// A value's nearest ancestors. Those that were loaded or written in place are the likely targets of an update, so they
+/// are kept apart, where a long formula's temporaries can't crowd them out.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Lineage {
+    stored: Nearest,
+    computed: Nearest,
+}
+
+impl Lineage {
+    /// From each parent's id, whether it is stored, and its own lineage.
+    #[inline]
+    pub fn of<'a>(parents: impl Iterator<Item = (Id, bool, &'a Self)> + Clone) -> Self {
+        let stored = parents.clone().map(|(id, is_stored, own)| (is_stored.then_some(id), &own.stored));
+        let computed = parents.map(|(id, is_stored, own)| ((!is_stored).then_some(id), &own.computed));
+        Self { stored: Nearest::of(stored), computed: Nearest::of(computed) }
+    }
+
+    pub fn only(stored: Id) -> Self {
+        Self::of([(stored, true, &Self::default())].into_iter())
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.stored.0[0] == Id::NONE && self.computed.0[0] == Id::NONE
+    }
+
+    #[inline]
+    pub fn contains(&self, id: Id) -> bool {
+        self.stored.0.contains(&id) || self.computed.0.contains(&id)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = Id> {
+        self.stored.0.into_iter().chain(self.computed.0).filter(|&id| id != Id::NONE)
+    }
+}
+
+/// The ancestors of a failed value, in order.
+#[derive(Clone, Default)]
+pub(super) struct Sources(Arc<Vec<Id>>);
+
+impl Sources {
+    /// A failed value can be computed on for ever, so there is a bound. The oldest ancestors stay, since weights and
+    /// states are older than the temporaries of a step.
+    const MAX_INHERITED: usize = 1024;
+
+    pub fn of<'a>(near: impl Iterator<Item = Id>, inherited: impl Iterator<Item = &'a Self>) -> Result<Self> {
+        let tidy = |ids: &mut Vec<Id>| {
+            ids.sort_unstable();
+            ids.dedup();
+        };
+        let mut ids = Vec::new();
+        for Self(more) in inherited {
+            heap::reserve(&mut ids, more.len())?;
+            ids.extend_from_slice(more);
+            if ids.len() > Self::MAX_INHERITED {
+                tidy(&mut ids);
+                ids.truncate(Self::MAX_INHERITED);
+            }
+        }
+        near.into_iter().try_for_each(|id| heap::push(&mut ids, id))?;
+        tidy(&mut ids);
+        Ok(Self(Arc::new(ids)))
+    }
+
+    pub fn contains(&self, id: Id) -> bool {
+        self.0.binary_search(&id).is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_ancestor_outlasts_any_number_of_temporaries() {
+        let (weight, mut temporaries) = (Id::new(), Vec::new());
+        let mut lineage = Lineage::only(weight);
+        for _ in 0..100 {
+            temporaries.push(Id::new());
+            lineage = Lineage::of([(temporaries[temporaries.len() - 1], false, &lineage)].into_iter());
+        }
+        assert!(lineage.contains(weight) && !lineage.contains(Id::new()));
+        assert_eq!(temporaries.iter().position(|&id| lineage.contains(id)), Some(100 - NEAREST));
+    }
+
+    #[test]
+    fn a_long_lineage_does_not_crowd_out_a_short_one() {
+        let (state, others) = (Id::new(), [(); 20].map(|()| Id::new()));
+        let none = Lineage::default();
+        let long = Lineage::of(others.iter().map(|&id| (id, true, &none)));
+        let both = [(Id::new(), false, &long), (Id::new(), false, &Lineage::only(state))];
+        assert!(Lineage::of(both.into_iter()).contains(state));
+    }
+
+    #[test]
+    fn sources_keep_the_oldest_and_the_nearest() {
+        let ids: Vec<Id> = (0..3 * Sources::MAX_INHERITED).map(|_| Id::new()).collect();
+        let grow = |sources, &id| Sources::of([id].into_iter(), [&sources].into_iter()).unwrap();
+        let sources = ids.iter().fold(Sources::default(), grow);
+        assert!(sources.contains(ids[0]) && sources.contains(ids[ids.len() - 1]));
+        assert_eq!(sources.0.len(), Sources::MAX_INHERITED + 1);
+    }
+}

@@ -1,0 +1,261 @@
+//! How a deferred failure passes from an operator's inputs to its results, and what becomes of a write that it spoils.
+
+use std::ops::Range;
+
+use super::failure::{Failure, now};
+use super::lineage::{Id, Lineage, Sources};
+use super::mark::{Cause, Effect, Mark, Marks};
+use super::skips;
+use crate::error::{Error, Result};
+
+/// What a storage has been used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// An operator's result.
+    Computed,
+    /// It was loaded, or made from nothing, or has been written in place.
+    Stored,
+    /// Each backward pass overwrites it. Its old elements belong to another batch, so no write to it is an update.
+    Gradient,
+    /// Backward passes add to it.
+    GradientSum,
+}
+
+/// What a write is to the array's old elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    /// They are of no more use, as in an executor's outputs.
+    Replace,
+    /// The program asked for the write. It is an update if its value was computed from them.
+    Infer,
+    /// They are state, which is as good without this write.
+    Update,
+}
+
+/// What is known of a storage's elements besides their values. Ranges are in bytes.
+pub struct Status {
+    id: Id,
+    pub role: Role,
+    lineage: Lineage,
+    marks: Marks,
+}
+
+/// What a value takes over from the arrays that it is computed from.
+#[derive(Clone, Default)]
+pub struct Provenance {
+    lineage: Lineage,
+    /// The effect is `Lost` or `Unreported`.
+    mark: Option<Box<(Effect, Cause)>>,
+}
+
+impl Provenance {
+    #[inline]
+    pub fn of<'a>(inputs: impl Iterator<Item = (&'a Status, Range<usize>)> + Clone) -> Result<Self> {
+        let parents =
+            inputs.clone().map(|(input, _)| (input.id, input.role != Role::Computed, &input.lineage));
+        let mut provenance = Self { lineage: Lineage::of(parents), mark: None };
+        if !inputs.clone().all(|(input, _)| input.marks.is_empty()) {
+            provenance.mark = Self::inherited(inputs)?;
+        }
+        Ok(provenance)
+    }
+
+    #[cold]
+    fn inherited<'a>(
+        inputs: impl Iterator<Item = (&'a Status, Range<usize>)> + Clone,
+    ) -> Result<Option<Box<(Effect, Cause)>>> {
+        let marks =
+            inputs.clone().flat_map(|(input, range)| input.marks.on(&range).map(move |mark| (input, mark)));
+        let urgency = |mark: &&Mark| (mark.effect == Effect::Unreported, mark.cause.failure.is_raised());
+        let Some(chosen) = marks.clone().map(|(_, mark)| mark).min_by_key(urgency) else { return Ok(None) };
+        let failure = chosen.cause.failure.clone();
+        marks.clone().try_for_each(|(_, other)| failure.merge(&other.cause.failure))?;
+        if chosen.effect == Effect::Unreported {
+            return Ok(Some(Box::new((Effect::Unreported, chosen.cause.clone()))));
+        }
+        let failed = marks.filter(|(_, mark)| mark.effect != Effect::Unreported);
+        let near = inputs.flat_map(|(input, _)| input.lineage.ids().chain([input.id]));
+        let renewed = |(input, mark): (&Status, &Mark)| match input.role {
+            Role::Computed | Role::Stored if mark.since < skips::step_start() => now(),
+            _ => mark.cause.renewed,
+        };
+        let cause = Cause {
+            failure,
+            sources: Sources::of(near, failed.clone().map(|(_, mark)| &mark.cause.sources))?,
+            is_of_gradient: failed.clone().any(|(_, mark)| mark.cause.is_of_gradient),
+            renewed: failed.map(renewed).max().unwrap_or(0),
+        };
+        Ok(Some(Box::new((Effect::Lost, cause))))
+    }
+
+    /// Makes the value a failed one, because its operator has met a deferred error in these inputs.
+    #[cold]
+    pub fn fail(&mut self, error: Error, inputs: impl Iterator<Item = Id>) -> Result<()> {
+        let failure = Failure::new(error)?;
+        self.mark.iter().try_for_each(|unreported| failure.merge(&unreported.1.failure))?;
+        let sources = Sources::of(self.lineage.ids().chain(inputs), [].into_iter())?;
+        let cause = Cause { failure, sources, is_of_gradient: false, renewed: 0 };
+        self.mark = Some(Box::new((Effect::Lost, cause)));
+        Ok(())
+    }
+
+    /// Makes a failed value count as computed from this array too.
+    pub fn with_source(mut self, source: Id) -> Result<Self> {
+        if let Some((_, cause)) = self.mark.as_deref_mut() {
+            cause.sources = Sources::of([source].into_iter(), [&cause.sources].into_iter())?;
+        }
+        Ok(self)
+    }
+
+    /// Makes the value a variable's gradient, which counts as computed from that variable and from nothing else.
+    /// Otherwise all the buffers of a training loop would descend from each other.
+    pub fn into_gradient(mut self, variable: Id) -> Result<Self> {
+        self.lineage = Lineage::only(variable);
+        if let Some((Effect::Lost, cause)) = self.mark.as_deref_mut() {
+            cause.sources = Sources::of([variable].into_iter(), [].into_iter())?;
+            (cause.is_of_gradient, cause.renewed) = (true, now());
+        }
+        Ok(self)
+    }
+
+    #[inline]
+    fn failure(&self) -> Option<&Cause> {
+        self.mark.as_ref().filter(|mark| mark.0 == Effect::Lost).map(|mark| &mark.1)
+    }
+
+    /// Whether the value can't be computed.
+    #[inline]
+    pub fn is_failed(&self) -> bool {
+        self.failure().is_some()
+    }
+
+    /// Whether reading the value would raise nothing.
+    pub fn is_clean(&self) -> bool {
+        self.mark.is_none()
+    }
+
+    #[inline]
+    fn new_mark(&self) -> Option<std::sync::Arc<Mark>> {
+        self.mark.as_ref().map(|mark| Mark::new(mark.0, mark.1.clone()))
+    }
+}
+
+impl Status {
+    /// That of a storage whose `range` holds a new value.
+    #[inline]
+    pub fn new(value: &Provenance, range: Range<usize>) -> Self {
+        let role = if value.lineage.is_empty() { Role::Stored } else { Role::Computed };
+        let mut status = Self { id: Id::new(), role, lineage: value.lineage, marks: Marks::default() };
+        status.marks.set(range, value.new_mark());
+        status
+    }
+
+    /// That of a storage whose bytes `to` are the same elements as `from`, perhaps in another order.
+    #[inline]
+    pub fn of_copy(&self, from: Range<usize>, to: Range<usize>) -> Self {
+        let lineage = Lineage::of([(self.id, self.role != Role::Computed, &self.lineage)].into_iter());
+        let mut copy = Self::new(&Provenance { lineage, mark: None }, 0..0);
+        copy.marks.set(to, self.gravest(&from).map(|mark| Mark::new(mark.effect, mark.cause.clone())));
+        copy
+    }
+
+    /// That of a storage that replaces this one under the same array.
+    pub fn successor(&self) -> Self {
+        Self { marks: Marks::default(), ..*self }
+    }
+
+    #[inline]
+    fn gravest(&self, range: &Range<usize>) -> Option<&Mark> {
+        (!self.marks.is_empty()).then(|| self.marks.on(range).min_by_key(|mark| mark.effect as u8))?
+    }
+
+    pub fn id(&self) -> Id {
+        self.id
+    }
+
+    pub fn is_lost(&self, range: &Range<usize>) -> bool {
+        self.gravest(range).is_some_and(|mark| mark.effect == Effect::Lost)
+    }
+
+    /// Raises the failures of these bytes, unless this thread has already been told.
+    #[inline]
+    pub fn report(&self, range: &Range<usize>) -> Result<()> {
+        if self.marks.is_empty() {
+            return Ok(());
+        }
+        self.marks.on(range).map(Mark::report).fold(Ok(()), Result::and)
+    }
+
+    /// As [`Status::report`], but bytes that are lost raise every time.
+    pub fn require_sound(&self, range: &Range<usize>) -> Result<()> {
+        self.report(range)?;
+        self.gravest(range).map_or(Ok(()), |mark| Err(mark.cause.failure.raise()))
+    }
+
+    #[inline]
+    pub fn is_updated_by(&self, value: &Provenance, intent: Intent) -> bool {
+        match intent {
+            Intent::Replace => false,
+            Intent::Update => true,
+            Intent::Infer if self.role == Role::Gradient => false,
+            Intent::Infer => {
+                value.lineage.contains(self.id)
+                    || value.failure().is_some_and(|cause| cause.sources.contains(self.id))
+            }
+        }
+    }
+
+    /// Fails a sound value that is about to be written here, if it is the rest of a step that has been skipped.
+    #[inline]
+    pub fn check_step(&self, value: &mut Provenance, intent: Intent) {
+        if intent == Intent::Infer
+            && !value.is_failed()
+            && self.is_updated_by(value, intent)
+            && let Some(cause) = skips::missed(&value.lineage, self.id)
+        {
+            value.mark = Some(Box::new((Effect::Lost, cause)));
+        }
+    }
+
+    /// Records that `range` now holds `value`, or blanks in its place.
+    #[inline]
+    pub fn note_written(&mut self, range: Range<usize>, value: &Provenance, intent: Intent) {
+        // A weight forgets its past, or every buffer that has ever fed it would count as updated by its results.
+        self.lineage = if self.is_updated_by(value, intent) { Lineage::default() } else { value.lineage };
+        if self.role == Role::Computed && intent != Intent::Replace {
+            self.role = Role::Stored;
+        }
+        self.marks.set(range, value.new_mark());
+    }
+
+    /// Records that `value` has been assigned to a part of `whole`, which includes all of `covered`.
+    pub fn note_assigned(&mut self, whole: Range<usize>, covered: Range<usize>, value: &Provenance) {
+        self.note_written(covered, &Provenance::default(), Intent::Update);
+        if !value.is_clean() && self.gravest(&whole).is_none() {
+            self.marks.set(whole, value.new_mark());
+        }
+    }
+
+    /// Records that `range` keeps its elements, because the `value` that would have updated them has failed.
+    #[cold]
+    pub fn note_skipped(&mut self, range: Range<usize>, value: &Provenance, intent: Intent) -> Result<()> {
+        let Some(mut cause) = value.failure().filter(|_| !self.is_lost(&range)).cloned() else {
+            return Ok(());
+        };
+        let is_stepped = cause.is_of_gradient && self.role != Role::GradientSum;
+        if skips::note(self.id, &cause, is_stepped) && cause.failure.is_raised() {
+            cause.failure = Failure::new(cause.failure.error().during(
+                "an update was skipped again, because it uses an array that failed in an earlier step; make that \
+                 array anew, and keep state by writing in place, as in v[:] = 0.9 * v + g. It failed in",
+            ))?;
+        }
+        if !cause.failure.is_raised() {
+            cause.failure.charge_to_this_thread()?;
+            self.marks.on(&range).try_for_each(|old| cause.failure.merge(&old.cause.failure))?;
+            let effect =
+                if is_stepped || intent == Intent::Update { Effect::Unreported } else { Effect::Skipped };
+            self.marks.set(range, Some(Mark::new(effect, cause)));
+        }
+        Ok(())
+    }
+}
