@@ -18,6 +18,7 @@ def activate() -> None:
         from . import frontend
 
         frontend.adopt(base)
+        frontend.protect(sys.modules["mxnet"])
     os.environ["MXKEEL_LIBRARY"] = os.environ["MXNET_LIBRARY_PATH"] = str(path)
     # The compiled form of the frontend is linked to the stock library.
     os.environ["MXNET_ENABLE_CYTHON"] = "0"

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from . import errors
+from . import callbacks, errors, training
 
 
 class _Overlay(ModuleType):
@@ -89,6 +89,15 @@ def finish(module: ModuleType) -> None:
         _spell_numbers_plainly(vars(module))
     elif module.__name__ == "mxnet.gluon.data.dataloader" and sys.version_info >= (3, 14):
         _keep_forking(vars(module))
+    elif module.__name__ == "mxnet":
+        protect(module)
+
+
+@functools.cache
+def protect(mx: ModuleType) -> None:
+    """Keeps the parts of the failure contract that lie in the frontend's Python code."""
+    callbacks.adapt(mx)
+    training.adapt(mx)
 
 
 def adopt(base: ModuleType) -> None:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,8 +14,55 @@ import numpy as np
 from mpi4py import MPI as mpi
 
 from .errors import MXNetError, OutOfMemoryError
+from .training import make_trainer_states
 
 _SHARED = "_mxkeel_shared"
+_END = "the end of its program"
+_PROCESS = os.getpid()
+
+_Vote = tuple[str, str | None, bool]
+"""Where a rank is, its error if it has one, and whether that is a shortage of memory."""
+
+_COMMUNICATORS: list[mpi.Intracomm] = []
+"""Those of all the stores. Another rank may still use one that this rank has dropped."""
+
+
+def _vote(ranks: mpi.Intracomm, vote: _Vote) -> list[_Vote]:
+    # A rank that is ending waits at the barriers of all its stores at once.
+    ranks.Ibarrier().Wait()
+    return ranks.allgather(vote)
+
+
+@atexit.register
+def _take_leave() -> None:
+    """Answers every vote until all ranks are ending, so that none waits for this one in vain."""
+    if mpi.Is_finalized() or os.getpid() != _PROCESS:
+        return
+    barriers = [ranks.Ibarrier() for ranks in _COMMUNICATORS]
+    while (index := mpi.Request.Waitany(barriers)) != mpi.UNDEFINED:
+        ranks = _COMMUNICATORS[index]
+        if any(place != _END for place, _, _ in ranks.allgather((_END, None, False))):
+            barriers[index] = ranks.Ibarrier()
+
+
+def _end_job(*exception: Any, report: Any = sys.excepthook) -> None:
+    """An exception that ends one rank ends them all, wherever the others are waiting."""
+    try:
+        report(*exception)
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        if not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1 and os.getpid() == _PROCESS:
+            mpi.COMM_WORLD.Abort(1)
+
+
+sys.excepthook = _end_job
+
+
+def _elements(array: Any) -> Any:
+    """An array that has failed raises here, however often it has been read."""
+    mx.base.check_call(mx.base._LIB.MXKeelCheckArray(array.handle))
+    return array.asnumpy()
 
 
 def _shared(error: Exception) -> Exception:
@@ -39,6 +89,7 @@ class MPI(mx.kv.KVStoreBase):
     def __init__(self, communicator: mpi.Intracomm = mpi.COMM_WORLD) -> None:
         self._ranks = communicator.Dup()
         self._trainer: Any = None
+        _COMMUNICATORS.append(self._ranks)
 
     @property
     def type(self) -> str:
@@ -72,7 +123,7 @@ class MPI(mx.kv.KVStoreBase):
         """Gives every rank the values of rank 0."""
         for name, values, targets in _by_key(key, value, out):
             with self._agreed(f"the broadcast of {name!r}, {values[0].shape}"):
-                buffer = values[0].asnumpy()
+                buffer = _elements(values[0])
             self._ranks.Bcast(buffer.reshape(-1).view(np.uint8))
             self._deliver(name, buffer, targets)
 
@@ -83,9 +134,9 @@ class MPI(mx.kv.KVStoreBase):
             with self._agreed(f"the sum of {name!r}, {dtype} {values[0].shape}"):
                 self._make_states()
                 # MPI has no float16.
-                buffer = values[0].asnumpy().astype("f4" if dtype == "f2" else dtype, copy=False)
+                buffer = _elements(values[0]).astype("f4" if dtype == "f2" else dtype, copy=False)
                 for other in values[1:]:
-                    buffer += other.asnumpy()
+                    buffer += _elements(other)
             self._ranks.Allreduce(mpi.IN_PLACE, buffer)
             self._deliver(name, buffer, targets)
 
@@ -97,12 +148,8 @@ class MPI(mx.kv.KVStoreBase):
     def _make_states(self) -> None:
         """`Trainer` would make them in its first update, when other ranks can no longer stop."""
         trainer, self._trainer = self._trainer, None
-        for device, updater in enumerate(trainer._updaters if trainer else []):
-            for index, parameter in enumerate(trainer._params):
-                if parameter.grad_req != "null" and index not in updater.states:
-                    make = updater.optimizer.create_state_multi_precision
-                    updater.states[index] = make(index, parameter.list_data()[device])
-                    updater.states_synced[index] = True
+        if trainer is not None:
+            make_trainer_states(trainer)
 
     @contextlib.contextmanager
     def _agreed(self, place: str) -> Iterator[None]:
@@ -112,10 +159,10 @@ class MPI(mx.kv.KVStoreBase):
         except Exception as error:
             if not getattr(error, _SHARED, False):
                 is_shortage = isinstance(error, MemoryError) or "OutOfMemoryError" in str(error)
-                self._ranks.allgather((place, str(error) or repr(error), is_shortage))
+                _vote(self._ranks, (place, str(error) or repr(error), is_shortage))
                 _shared(error)
             raise
-        votes = self._ranks.allgather((place, None, False))
+        votes = _vote(self._ranks, (place, None, False))
         for rank, (_, message, is_shortage) in enumerate(votes):
             if message is not None:
                 kind = OutOfMemoryError if is_shortage else MXNetError
