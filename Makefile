@@ -73,7 +73,7 @@ ecosystem-packages: $(VENV)/.gluonnlp
 
 # The long forms of the checks in docs/robustness.md.
 sweep: debug $(VENV)/.test build/exhaustion
-	$(BIN)/pytest -q --thorough $(PYTEST_ARGS) $(patsubst %,tests/test_%.py,allocation arguments functions mutations threads)
+	$(BIN)/pytest -q --thorough $(PYTEST_ARGS) $(patsubst %,tests/test_%.py,allocation arguments functions mutations threads training_faults)
 	build/exhaustion --thorough
 	SCHEDULES=200000 cargo test --locked --package interleavings
 

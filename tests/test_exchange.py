@@ -100,3 +100,10 @@ def test_a_pushed_function_is_done_before_later_work():
     assert array.asnumpy().tolist() == [10, 10]
     with pytest.raises(NotImplementedError, match="GPU"):
         push("Sync", print, array, device=2)
+
+
+def test_memory_that_is_lent_twice_is_known_to_overlap():
+    values = np.arange(1 << 16, dtype="f4")
+    source, target = (mx.nd.from_numpy(part) for part in (values[:-1], values[1:]))
+    mx.nd.negative(source, out=target)
+    assert (target.asnumpy() == -np.arange((1 << 16) - 1)).all()

@@ -4,7 +4,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 
-from harness import models
+from harness import keel, models
 from harness.compare import assert_same
 from harness.oracle import assert_agrees, oracle
 
@@ -155,3 +155,23 @@ def test_store_explains_mistakes():
     kept = mx.nd.zeros(2)
     kvstore.pull(1, kept)
     assert kept.asnumpy().all()
+
+
+def test_a_key_can_be_initialized_again_from_the_same_array_until_it_is_pushed():
+    kvstore, value = mx.kv.create(), mx.nd.ones(2)
+    for _ in range(2):
+        kvstore.init(1, value)
+    kvstore.push(1, value)
+    with pytest.raises(mx.MXNetError, match="already"):
+        kvstore.init(1, value)
+
+
+def test_the_sums_that_an_updater_keeps_stay_right_and_small():
+    kvstore, kept, sizes = mx.kv.create(), [], [1 << 20] + [4] * 20
+    kvstore.init(list(range(21)), [mx.nd.zeros(size) for size in sizes])
+    kvstore._set_updater(lambda key, total, stored: kept.append(total))
+    before = keel.live_bytes()
+    for key, size in enumerate(sizes):
+        kvstore.push(key, [mx.nd.ones(size), mx.nd.ones(size) * key])
+    assert [total[0].asscalar() for total in kept] == list(range(1, 22))
+    assert keel.live_bytes() - before < 5 << 20

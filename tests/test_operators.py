@@ -124,8 +124,6 @@ def test_forward(row, dtype, case):
         expected = reference(cases.forward, case)
     else:
         expected = {"outputs": stated(row.expected, case, dtype), "inputs": case.inputs}
-        if row.expected_inputs is not None:
-            expected["inputs"] = stated(row.expected_inputs, case, dtype)
     tolerance = row.tolerance_for(dtype)
     if row.checker:
         assert layouts(actual["outputs"]) == layouts(expected["outputs"])
@@ -135,7 +133,9 @@ def test_forward(row, dtype, case):
             assert_same(actual["outputs"], reference(cases.forward, case)["outputs"], tolerance)
     else:
         assert_same(actual["outputs"], expected["outputs"], tolerance, "outputs")
-    if "inputs" not in row.omitted:
+    if "inputs" not in row.omitted and (
+        case.device != "gpu" or "inputs on a GPU" not in row.omitted
+    ):
         assert_same(actual["inputs"], expected["inputs"], tolerance, "inputs")
 
     outputs = actual["outputs"]

@@ -220,3 +220,26 @@ def test_a_run_that_fails_leaves_a_snapshot_for_a_report(model, tmp_path):
     )
     assert "<img" not in page
     assert "not a memory snapshot" in command("memory-report", model[0], status=2)
+
+
+def test_saving_states_that_carry_a_failure_leaves_the_old_file(tmp_path):
+    program = """if True:
+        import mxnet as mx
+        from harness import loops
+        adam = loops.Recipe("adam")
+        gluon, module = loops.Gluon(adam, loops.ONE), loops.Module(adam, loops.ONE)
+        saves = gluon.trainer.save_states, module.module.save_optimizer_states
+        for loop, save in zip([gluon, module], saves):
+            words, label = loops.batch(0)
+            for scale in 1, -1:
+                loop.forward(words, mx.nd.random.normal(0, scale, label.shape))
+                loop.backward()
+                loop.update()
+                try:
+                    save("states")
+                    good = open("states", "rb").read()
+                except mx.MXNetError:
+                    print(open("states", "rb").read() == good)
+    """
+    path = os.pathsep.join([SOURCE, str(library.TESTS)])
+    assert command("run", "-c", program, cwd=tmp_path, PYTHONPATH=path) == "True\nTrue\n"

@@ -79,3 +79,18 @@ def test_a_failure_between_launches_leaves_the_target_alone():
         assert (target.asnumpy() == 99).all()
     """
     run_snippet(code)
+
+
+@pytest.mark.parametrize("name", ["BatchNorm", "SyncBatchNorm"])
+def test_running_statistics_move_in_the_pass_in_which_the_reference_moves_them(name):
+    data, gamma, beta, mean, variance = (
+        mx.nd.array(values, ctx=mx.gpu()) for values in ([[1], [3]], [5], [1], [4], [3])
+    )
+    operator = getattr(mx.nd.contrib if "Sync" in name else mx.nd, name)
+    parameters = {"key": "only"} if "Sync" in name else {}
+    data.attach_grad()
+    with mx.autograd.record():
+        output = operator(data, gamma, beta, mean, variance, eps=0, momentum=0.5, **parameters)
+    assert [mean.asscalar(), variance.asscalar()] == ([3, 2] if name == "BatchNorm" else [4, 3])
+    output.backward()
+    assert [mean.asscalar(), variance.asscalar()] == [3, 2]

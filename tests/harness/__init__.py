@@ -11,6 +11,8 @@
 `gpu`      steers the simulated GPU
 `sparse`   calls on sparse arrays
 `sweeps`   fails each driver call of a training step in turn
+`loops`    training loops in the usual styles
+`loop_faults` breaks those at each point of a step
 `rows`     the vocabulary of the tables in tests/operators
 `calls`    calls operators with no frontend in between, for the sweeps
 `trials`   runs a sweep in a forked process, and reports a crash or a hang

@@ -2,8 +2,11 @@
 
 import os
 import pickle
+import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from harness import library, native
 from harness.compare import assert_same
@@ -34,6 +37,42 @@ def test_two_ranks_equal_one_process_and_skip_steps_together(tmp_path):
     assert len(second[1]) > 30
     assert first[1][:-1] == [f"rank 1 failed: {message}" for message in second[1][:-1]]
     assert "rank 1 is at the sum of 'uneven', float32 (2,)" in first[1][-1]
+
+
+UNEVEN = """
+import sys
+import mxnet as mx
+import mxkeel.mpi
+
+store, gradient = mx.kv.create("mpi"), mx.nd.ones(2)
+for step in range(3):
+    if (store.rank, step) == (1, 1):
+        {fault}
+    with store.together():
+        store.pushpull(0, gradient)
+"""
+READ_FAILURE = (
+    "gradient = mx.nd.random.normal(0, -1, 2); mx.base._LIB.MXNDArrayWaitToRead(gradient.handle)"
+)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("raise OSError('a damaged shard')", "OSError: a damaged shard"),
+        ("sys.exit(3)", "rank 1 is at the end of its program"),
+        ("break", "rank 1 is at the end of its program"),
+        (READ_FAILURE, "scale"),
+    ],
+)
+def test_a_rank_that_stops_ends_the_job(tmp_path, fault, message):
+    (tmp_path / "program.py").write_text(UNEVEN.format(fault=fault))
+    command = "mpiexec", "-n", "2", sys.executable, "-m", "mxkeel", "run", tmp_path / "program.py"
+    job = subprocess.run(
+        command, env=os.environ | SETTINGS, capture_output=True, text=True, timeout=120
+    )
+    assert job.returncode != 0
+    assert message in job.stderr
 
 
 def test_the_example_learns():

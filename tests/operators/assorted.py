@@ -77,9 +77,6 @@ ROWS = [
     hawkes().types(WIDE),
     hawkes(constant(np.full((3, 5), 2, "int32"))).refused("marks"),
     hawkes(lengths=(6, 0, 0)).refused("valid_length"),
-    sparseness(uniform((4, 3), 0.1, 0.9), uniform((3,), 0.1, 0.9))
-    .train()
-    .without(*SURROGATE)
-    .without("inputs", "1.9.1 updates the average only in the backward pass"),
+    sparseness(uniform((4, 3), 0.1, 0.9), uniform((3,), 0.1, 0.9)).train().without(*SURROGATE),
     sparseness((4, 3, 2), (3,)).refused("data"),
 ]

@@ -5,7 +5,7 @@ from harness.rows import FLOATS, constant, positive, row, uniform
 IMAGE = (3, 4, 2, 5)
 WIDE = "float32", "float64"
 SYNC = "_contrib_SyncBatchNorm"
-EARLY_UPDATE = "inputs", "on a CPU, 1.9.1 updates the moving statistics only in the backward pass"
+EARLY_UPDATE = "inputs on a GPU", "there the forward pass updates the moving statistics"
 
 
 def batch_norm(data, channels, dtype=None, operator="BatchNorm", **parameters):
@@ -58,7 +58,8 @@ ROWS = [
         momentum=0.5,
     )
     .train()
-    .expect([[0], [1]], inputs=([[1], [3]], [5], [0], [3], [2])),
+    .expect([[0], [1]])
+    .without(*EARLY_UPDATE),
     training(IMAGE, 4, eps=0.1, momentum=0.5),
     batch_norm(IMAGE, 4, "float32", fix_gamma=False).types("float16"),
     training(IMAGE, 4, "float32", fix_gamma=False).types("float16"),
@@ -73,7 +74,8 @@ ROWS = [
     training((900, 70), 70, fix_gamma=False).tolerance(float32=2e-4),
     row("BatchNorm", [[1], [3]], [5], [1], constant([4]), constant([3]), eps=0, momentum=0.5)
     .train()
-    .expect([[0], [2]], inputs=([[1], [3]], [5], [1], [3], [2])),
+    .expect([[0], [2]])
+    .without(*EARLY_UPDATE),
     row("BatchNorm", (0, 1), [5], [1], constant([4]), constant([3]))
     .train()
     .expect(lambda data, *_: data),
