@@ -117,6 +117,16 @@ INLINE void update(const Job& job) {
 FOR_REALS(DEFINE)
 LIST_KERNEL(update_all, Job, job.weight.dtype == FLOAT64 ? update<float64>(job) : update<float32>(job))
 
+// A few jobs fit among the parameters, so that they need no memory. Each row of the grid takes one.
+struct FewJobs {
+    Job jobs[12];
+};
+
+KERNEL __launch_bounds__(BLOCK_THREADS) update_few(const __grid_constant__ FewJobs few) {
+    const Job& job = few.jobs[blockIdx.y];
+    job.weight.dtype == FLOAT64 ? update<float64>(job) : update<float32>(job);
+}
+
 KERNEL lars(float* rates, int64 size, const float* lrs, const float* weights, const float* gradients,
             const float* wds, float eta, float eps, float rescale) {
     FOR_EACH_ELEMENT(at, size) {

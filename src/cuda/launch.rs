@@ -59,6 +59,13 @@ impl Grid {
         Self::elements(size.div_ceil(Self::QUAD))
     }
 
+    /// A row of blocks for each of several jobs, of which this grid is the largest's.
+    pub fn for_each_of(self, jobs: usize) -> Self {
+        /// Enough to fill a GPU. The smaller jobs get as many, and leave them idle.
+        const MAX_BLOCKS: u32 = 1024;
+        Self { blocks: [self.blocks[0].min(MAX_BLOCKS), jobs.min(u16::MAX.into()) as u32, 1], ..self }
+    }
+
     /// For a kernel that uses `FOR_EACH_BLOCK(index, count)`.
     pub fn blocks(count: usize, threads: u32) -> Self {
         Self {

@@ -10,7 +10,6 @@ use smallvec::SmallVec;
 use super::identity::Identity;
 use super::{Builder, Derivative, Kernel, Op, Operator, Program, Value};
 use crate::array::Array;
-use crate::device::Device;
 use crate::dtype::DType;
 use crate::error::{Error, Kind, Result};
 use crate::memory::heap;
@@ -29,9 +28,6 @@ pub struct Gradient<'a> {
     /// The operator's inputs, outputs and heads, if it is a step of a formula and they are not the arguments.
     frame: Option<&'a [Value]>,
     results: Vec<Option<Value>>,
-    averages: Vec<(f64, [Value; 2])>,
-    /// That of the forward call. Only whether it is a GPU may matter.
-    pub device: Device,
     /// The mode of the forward call.
     pub mode: Mode,
 }
@@ -145,13 +141,6 @@ impl Gradient<'_> {
         Ok(())
     }
 
-    /// Has each backward pass move an auxiliary state towards a batch's `statistic`, keeping `momentum` of it.
-    pub fn update_average(&mut self, input: usize, statistic: Value, momentum: f64) -> Result<()> {
-        let term = self.apply("_mul_scalar", &[statistic], &[("scalar", &(1.0 - momentum))])?;
-        let values = [self.input(input), term];
-        heap::push(&mut self.averages, (momentum, values))
-    }
-
     fn step_mode(&self) -> Mode {
         Mode { numpy: true, ..self.mode }
     }
@@ -166,22 +155,13 @@ impl Gradient<'_> {
 /// A compiled gradient. The arguments of its program are the operator's inputs, its outputs, and their heads.
 pub struct Recipe {
     wanted: Vec<bool>,
-    is_for_gpu: bool,
-    /// An operator that can't be differentiated is an error only if a gradient reaches it.
-    compiled: Result<Compiled>,
-}
-
-pub struct Compiled {
-    /// Its results are the gradients, then each moving average and the term that it gains.
-    pub program: Program,
-    /// The input that each gradient belongs to.
-    pub owners: Vec<usize>,
-    /// The share of itself that each moving average keeps.
-    pub momenta: Vec<f64>,
+    /// The program and the input that each of its results belongs to. An operator that can't be
+    /// differentiated is an error only if a gradient reaches it.
+    compiled: Result<(Program, Vec<usize>)>,
 }
 
 impl Recipe {
-    pub(super) fn new(kernel: &Kernel, inputs: &[Array], wanted: &[bool], device: Device) -> Result<Self> {
+    pub(super) fn new(kernel: &Kernel, inputs: &[Array], wanted: &[bool]) -> Result<Self> {
         let outputs = kernel.outputs.iter().cloned();
         let arguments = inputs.iter().map(|input| input.spec().clone()).chain(outputs.clone()).chain(outputs);
         let mut g = Gradient {
@@ -191,8 +171,6 @@ impl Recipe {
             first_head: None,
             frame: None,
             results: heap::filled(None, wanted.len())?,
-            averages: Vec::new(),
-            device,
             mode: kernel.mode,
         };
         let emitted = match kernel.op.derivative() {
@@ -202,27 +180,24 @@ impl Recipe {
         let compiled = match emitted {
             Ok(()) => {
                 let owners = heap::collect((0..wanted.len()).filter(|&input| g.results[input].is_some()))?;
-                let momenta = heap::collect(g.averages.iter().map(|&(momentum, _)| momentum))?;
-                let results =
-                    g.results.into_iter().flatten().chain(g.averages.iter().flat_map(|&(_, values)| values));
-                Ok(Compiled { program: g.builder.finish(&heap::collect(results)?)?, owners, momenta })
+                Ok((g.builder.finish(&heap::collect(g.results.into_iter().flatten())?)?, owners))
             }
             Err(error) if error.kind() == Kind::OutOfMemory => return Err(error),
             Err(error) => Err(kernel.blame(error, inputs).during("the backward pass")),
         };
-        Ok(Self { wanted: heap::collect(wanted.iter().copied())?, is_for_gpu: device.is_gpu(), compiled })
+        Ok(Self { wanted: heap::collect(wanted.iter().copied())?, compiled })
     }
 
-    pub(super) fn serves(&self, wanted: &[bool], device: Device) -> bool {
-        self.wanted == wanted && self.is_for_gpu == device.is_gpu()
+    pub(super) fn serves(&self, wanted: &[bool]) -> bool {
+        self.wanted == wanted
     }
 
     /// Whether the tape must keep this argument of the program.
     pub fn needs(&self, argument: usize) -> bool {
-        self.compiled.as_ref().is_ok_and(|compiled| compiled.program.uses(argument))
+        self.compiled.as_ref().is_ok_and(|(program, _)| program.uses(argument))
     }
 
-    pub fn compiled(&self) -> Result<&Compiled> {
-        self.compiled.as_ref().map_err(Error::clone)
+    pub fn compiled(&self) -> Result<(&Program, &[usize])> {
+        self.compiled.as_ref().map(|(program, owners)| (program, &owners[..])).map_err(Error::clone)
     }
 }

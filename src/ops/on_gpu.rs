@@ -29,11 +29,8 @@ impl Call<'_> {
     /// Queues a `LIST_KERNEL` of kernels/lists.cuh, with the grid of its largest job. Any launch can fail, so this is
     /// how a call writes several of the caller's arrays.
     pub fn launch_all<T: Pod>(&self, kernel: Kernel, largest: Grid, jobs: &[T]) -> Result<()> {
-        /// Enough to fill a GPU. The smaller jobs get as many, and leave them idle.
-        const MOST_BLOCKS: u32 = 1024;
-        let blocks = [largest.blocks[0].min(MOST_BLOCKS), jobs.len().min(u16::MAX.into()) as u32, 1];
         let list = self.upload(jobs)?;
-        kernel.launch(self.device.id, Grid { blocks, ..largest }, &[&list.view().address(), &jobs.len()])
+        kernel.launch(self.device.id, largest.for_each_of(jobs.len()), &[&list.view().address(), &jobs.len()])
     }
 }
 

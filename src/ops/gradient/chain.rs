@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use super::{Gradient, Values};
-use crate::device::Device;
 use crate::error::Result;
 use crate::memory::heap;
 use crate::mode::Mode;
@@ -13,8 +12,7 @@ use crate::shape::Spec;
 impl<'a> Gradient<'a> {
     fn within(builder: Builder, wanted: &'a [bool], frame: &'a [Value], mode: Mode) -> Result<Self> {
         let (output_count, results) = ((frame.len() - wanted.len()) / 2, heap::filled(None, wanted.len())?);
-        let (frame, averages, device) = (Some(frame), Vec::new(), Device::CPU);
-        Ok(Self { builder, wanted, output_count, first_head: None, frame, results, averages, device, mode })
+        Ok(Self { builder, wanted, output_count, first_head: None, frame: Some(frame), results, mode })
     }
 
     /// The program whose results `emit` gives, from arguments with these specs.

@@ -128,8 +128,14 @@ impl<'a> GpuTargets<'a> {
 }
 
 pub fn run_all(call: &Call, jobs: &[Job]) -> Result<()> {
-    let largest = jobs.iter().map(|job| job.size).max().unwrap_or(0);
-    call.launch_all(Kernel::new("optimizer", "update_all"), Grid::quads(largest), jobs)
+    let (largest, mut few) =
+        (Grid::quads(jobs.iter().map(|job| job.size).max().unwrap_or(0)), [Job::zeroed(); 12]);
+    // A list in memory could fail a step between two of its calls. The frontend gives SGD four weights in each.
+    let Some(room) = few.get_mut(..jobs.len()) else {
+        return call.launch_all(Kernel::new("optimizer", "update_all"), largest, jobs);
+    };
+    room.copy_from_slice(jobs);
+    Kernel::new("optimizer", "update_few").launch(call.device.id, largest.for_each_of(jobs.len()), &[&few])
 }
 
 impl Job {
