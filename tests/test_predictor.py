@@ -180,6 +180,9 @@ OPTIONAL = {
     "label of a written loss": lambda: sym.MakeLoss(features() - sym.var("box_label")),
     "shape only": lambda: features() + sym.zeros_like(sym.var("like")),
     "unrolled cell": lambda: unrolled(rnn.LSTMCell(3)),
+    "states with the usual short names": lambda: rnn.LSTMCell(3)(
+        features(), [sym.var(name, shape=(2, 3)) for name in ("h0", "c0")]
+    )[0],
     "fused layer": fused,
     "renamed states": lambda: fused(
         state=sym.var("h"), state_cell=sym.var("c", shape=(2, 3)).expand_dims(0)

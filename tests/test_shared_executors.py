@@ -218,7 +218,20 @@ def test_executors_that_share_take_the_memory_of_the_largest(work, way, order):
         return risen()
 
     # One earlier output stays, of at most 10 MiB, and the small bucket's results.
-    assert peak(order) <= peak([160, 160]) + 13 * MIB
+    # So do the outputs of those that were bound before a larger one, as in 1.9.1.
+    outgrown = sum(order[:-1]) * WIDTH * 4 if order == sorted(order) else 0
+    assert peak(order) <= peak([160, 160]) + 13 * MIB + outgrown
+
+
+def scales(way):
+    buckets = Buckets(way, "null")
+    outputs = [buckets.forward(rows) for rows in (80, 100, 120, 140)]
+    return [output[-1, :2] for output in outputs]
+
+
+@pytest.mark.parametrize("way", ["simple_bind", "reshape"])
+def test_the_outputs_of_executors_that_grow_all_stay(way):
+    assert_agrees(scales, way)
 
 
 @pytest.mark.parametrize("way", ["simple_bind", "bind"])

@@ -77,10 +77,7 @@ impl Executor {
             graph.formats(&plan.specs, inputs.iter().map(|input| Some(input.array.format())))?.values;
         let output = |&entry: &usize| (&plan.specs[entry], formats[entry], devices[graph.producer(entry)]);
         let outputs = Outputs::zeros(graph.outputs.iter().map(output))?;
-        let computed = graph.vertices.iter().filter(|vertex| vertex.op.is_some());
-        let size = (computed.flat_map(|vertex| &plan.specs[vertex.outputs.clone()]))
-            .fold(0usize, |size, spec| size.saturating_add(spec.bytes()));
-        let results = Results::new(outputs, size, shared.map(|shared| &*shared.results));
+        let results = Results::new(outputs, &graph, &plan.specs, shared.map(|shared| &*shared.results));
         Ok(Self {
             symbol,
             graph,

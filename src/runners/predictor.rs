@@ -216,7 +216,7 @@ impl Predictor {
         }))?;
         let outputs =
             Outputs::zeros(graph.outputs.iter().map(|&entry| (&specs[entry], Format::Dense, model.device)))?;
-        let results = Results::new(outputs, 0, shared);
+        let results = Results::new(outputs, &graph, specs, shared);
         let mode = Mode { numpy: Mode::current().numpy, ..Mode::default() };
         let (graph, (plans, withheld, monitor, partial)) =
             (Arc::new(graph.with_own_state()), Default::default());

@@ -11,7 +11,9 @@ use super::budget::{Budget, Charge};
 use super::outputs::Outputs;
 use crate::autograd::{Origin, tape_bytes};
 use crate::error::Result;
+use crate::graph::Graph;
 use crate::memory::heap;
+use crate::shape::Spec;
 use crate::sync::Lock;
 
 /// The executors that share memory.
@@ -47,8 +49,11 @@ pub struct Results {
 }
 
 impl Results {
-    /// `size` is that of all the values of a pass.
-    pub fn new(outputs: Outputs, size: usize, shared: Option<&Self>) -> Arc<Self> {
+    /// `specs` are those of the graph's entries.
+    pub fn new(outputs: Outputs, graph: &Graph, specs: &[Spec], shared: Option<&Self>) -> Arc<Self> {
+        let computed = graph.vertices.iter().filter(|vertex| vertex.op.is_some());
+        let size = (computed.flat_map(|vertex| &specs[vertex.outputs.clone()]))
+            .fold(0usize, |size, spec| size.saturating_add(spec.bytes()));
         let group = shared.map_or_else(Arc::default, |shared| shared.group.clone());
         let capacity = group.capacity.fetch_max(size, Relaxed).max(size);
         Arc::new(Self {
@@ -69,7 +74,7 @@ impl Results {
         let (mut holders, this) = (self.group.holders.replace(Vec::new()), Arc::downgrade(self));
         holders.retain(|holder| holder.strong_count() > 0 && !holder.ptr_eq(&this));
         if let Some(previous) = holders.pop().and_then(|holder| holder.upgrade()) {
-            holders.retain(|holder| holder.upgrade().is_some_and(|holder| !holder.trim()));
+            holders.retain(|holder| holder.upgrade().is_some_and(|holder| !holder.trim(self.capacity)));
             previous.trim_tape(previous.capacity != self.capacity);
             holders.push(Arc::downgrade(&previous));
             if self.outputs.bytes() > Budget::BYTES {
@@ -81,8 +86,13 @@ impl Results {
         outcome
     }
 
-    /// Frees what the budgets don't cover. Returns false if it has to leave an output, such as one with views.
-    fn trim(&self) -> bool {
+    /// Frees what the budgets don't cover. Returns false if it has to leave an output, such as one with views, or
+    /// one that a pass at this `capacity` would not overwrite in MXNet.
+    fn trim(&self, capacity: usize) -> bool {
+        if capacity != self.capacity {
+            self.trim_tape(false);
+            return false;
+        }
         let charge = self.group.outputs.charge(self.outputs.bytes());
         if charge.is_some() {
             drop(self.outputs_charge.replace(charge));

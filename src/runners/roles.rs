@@ -10,10 +10,11 @@ use crate::ops::{ControlFlow, Op, Reads};
 /// What operators call their inputs.
 const WEIGHT_INPUTS: [&str; 5] = ["weight", "bias", "gamma", "beta", "parameters"];
 const STATE_INPUTS: [&str; 2] = ["state", "state_cell"];
-const LABEL_INPUT: &str = "label";
+const LABEL_INPUTS: [&str; 4] = ["label", "labels", "target", "targets"];
 
 /// How models name labels, and the begin states of unrolled cells, but for a number at the end.
 const OPTIONAL_ENDINGS: [&str; 7] = ["label", "labels", "state", "states", "state_cell", "init_c", "init_h"];
+const STATE_NAMES: [&str; 4] = ["h0", "c0", "hx", "cx"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -28,7 +29,9 @@ pub enum Role {
 /// The inputs whose values matter to a prediction.
 fn operands(vertex: &Vertex) -> impl Iterator<Item = usize> {
     let op = vertex.op.as_ref().filter(|op| op.reads(Mode::default()) != Reads::Shapes);
-    let matters = move |&(input, _): &(usize, _)| op.is_some_and(|op| op.name_of_input(input) != LABEL_INPUT);
+    let matters = move |&(input, _): &(usize, _)| {
+        op.is_some_and(|op| !LABEL_INPUTS.contains(&op.name_of_input(input).as_str()))
+    };
     vertex.inputs.iter().copied().enumerate().filter(matters).map(|(_, entry)| entry)
 }
 
@@ -64,9 +67,11 @@ pub fn roles(graph: &Graph, is_absent: impl Iterator<Item = bool>) -> Result<Vec
         let is_parameter =
             ["__lr_mult__", "__shape__"].map(|key| vertex.node.settings().attributes.get(key).is_some());
         let stem = vertex.node.name.trim_end_matches(|last: char| last.is_ascii_digit() || last == '_');
+        let is_named_so = STATE_NAMES.contains(&vertex.node.name.as_str())
+            || OPTIONAL_ENDINGS.iter().any(|end| stem.ends_with(end));
         if vertex.is_auxiliary || is_weight[at] || is_parameter == [true; 2] {
             Role::Weight
-        } else if !matters[at] || is_state[at] || OPTIONAL_ENDINGS.iter().any(|end| stem.ends_with(end)) {
+        } else if !matters[at] || is_state[at] || is_named_so {
             Role::Optional
         } else {
             Role::Data
