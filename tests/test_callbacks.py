@@ -1,7 +1,6 @@
 """What happens when a callback fails, is interrupted, or is running at exit."""
 
 import ctypes
-import threading
 
 import mxnet as mx
 import pytest
@@ -9,6 +8,7 @@ from mxnet import autograd, nd
 
 from harness import keel, library, loops
 from harness.process import run_snippet
+from test_deferred import in_thread
 
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
@@ -89,7 +89,7 @@ CALLBACKS = """
 """
 
 
-@pytest.mark.parametrize("exception", ["KeyboardInterrupt", "SystemExit", "TimeoutError"])
+@pytest.mark.parametrize("exception", ["KeyboardInterrupt", "SystemExit"])
 def test_a_signal_during_any_callback_reaches_the_program(exception):
     code = f"""{CALLBACKS}
         def handle(*_):
@@ -113,13 +113,48 @@ def test_a_signal_during_any_callback_reaches_the_program(exception):
     assert run_snippet(code) == "2.0\n" * 9
 
 
-def test_a_callback_that_exits_gives_no_result():
+def test_a_handlers_ordinary_exception_is_not_taken_for_a_custom_operators():
+    code = f"""{CALLBACKS}
+        def handle(*_):
+            raise TimeoutError
+
+        def hook(place):
+            if place == armed:
+                os.kill(os.getpid(), signal.SIGALRM)
+                time.sleep(0.01)
+
+        signal.signal(signal.SIGALRM, handle)
+        for armed in "forward", "backward", "function":
+            try:
+                PROGRAMS[armed]()
+            except TimeoutError:
+                print(armed)
+    """
+    assert run_snippet(code) == "forward\nbackward\nfunction\n"
+
+
+def test_all_but_the_passes_run_on_the_calling_thread_and_leave_pythons_hook():
+    code = f"""{CALLBACKS}
+        elsewhere, before = set(), sys.unraisablehook
+
+        def hook(place):
+            if threading.current_thread() is not threading.main_thread():
+                elsewhere.add(place)
+
+        for program in PROGRAMS.values():
+            program()
+        print(*sorted(elsewhere), sys.unraisablehook is before)
+    """
+    assert run_snippet(code) == "backward deleter forward function True\n"
+
+
+def test_a_pass_that_exits_gives_no_result():
     code = f"""{CALLBACKS}
         def hook(place):
             if place == armed:
                 sys.exit(1)
 
-        for armed in list(PROGRAMS)[:6] * 10:
+        for armed in ["forward", "backward", "function"] * 10:
             try:
                 print(armed, "gave", PROGRAMS[armed]())
             except mx.MXNetError:
@@ -246,6 +281,17 @@ def test_an_updater_may_deal_with_its_own_failure():
     assert out.asnumpy().tolist() == [2, 2]
 
 
+def test_a_python_exception_in_an_updater_fails_the_push_on_any_thread():
+    store = store_with(lambda *_: {}["absent"])
+
+    def push():
+        store.push(0, nd.ones(2))
+
+    with pytest.raises(mx.MXNetError, match=r"the updater: KeyError\('absent'\)"):
+        push()
+    assert "KeyError" in in_thread(push)
+
+
 def test_an_updater_can_report_a_failure():
     store = store_with(lambda *_: library.c_api().NNAPISetLastError(b"the disk is full"))
     with pytest.raises(mx.MXNetError, match="the updater: the disk is full"):
@@ -278,12 +324,3 @@ def test_a_write_that_a_custom_operator_skips_is_no_result(monkeypatch):
         nd.waitall()
     with pytest.raises(mx.MXNetError, match="scale"):
         (result + 1).wait_to_read()
-
-
-def test_other_threads_run_their_own_callbacks():
-    seen = []
-    store = store_with(lambda *_: seen.append(threading.current_thread()))
-    thread = threading.Thread(target=store.push, args=(0, nd.ones(2)))
-    thread.start()
-    thread.join()
-    assert seen == [thread]

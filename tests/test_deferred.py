@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from mxnet import autograd, gluon, nd
 
-from harness import library, loops, models
+from harness import library, loop_faults, loops, models
 from harness.compare import assert_same
 
 
@@ -97,6 +97,10 @@ def add_in_place(target, bad):
 
 def assign_a_part(target, bad):
     target[1:] = bad[1:]
+
+
+def update_a_part(target, bad):
+    target[1:] = target[1:] - bad[1:]
 
 
 def optimize(target, bad):
@@ -227,7 +231,7 @@ def test_a_value_computed_from_its_target_in_earlier_calls_is_an_update(update):
     assert target.asnumpy().tolist() == (target * 1).asnumpy().tolist() == [1, 1, 1]
 
 
-@pytest.mark.parametrize("update", [add_in_place, assign_a_part, optimize])
+@pytest.mark.parametrize("update", [add_in_place, update_a_part, optimize])
 def test_a_skip_leaves_no_mark_once_its_failure_has_been_raised(update):
     target, bad = nd.ones(3), failed()
     raises(bad)
@@ -337,7 +341,7 @@ def test_state_that_stays_failed_does_not_stop_training_in_silence():
             nd.waitall()
         except mx.MXNetError as error:
             messages.append(str(error))
-    assert ["skipped again" in message for message in messages] == [False, True, True]
+    assert ["skipped again" in message for message in messages] == [False, True]
     assert_same([weight, unused], [np.full(3, -4.8, "f4"), np.ones(3, "f4")])
 
 
@@ -375,3 +379,60 @@ def test_weights_can_be_saved_and_moved_after_a_step_that_was_skipped(tmp_path):
         loop.net.save_parameters(path)
     loop.net.save_parameters(path)
     assert_same(nd.load(path)["last.weight"], train_adam([1]).weights()[-1][0], tolerance=0)
+
+
+def test_a_part_that_missed_its_assignment_is_reported_even_if_the_failure_is_known():
+    buffer, bad = nd.ones((4, 3)), failed((2, 3))
+    raises(bad)
+    buffer[:2] = bad
+    raises(buffer.sum())
+    assert buffer.sum().asscalar() == 12
+
+
+LOOKUPS = {
+    "index": lambda table, rows: table[rows],
+    "take": lambda table, rows: table.take(rows),
+    "embedding": lambda table, rows: nd.Embedding(rows, table, input_dim=5, output_dim=3),
+}
+
+
+@pytest.mark.parametrize("lookup", LOOKUPS)
+def test_a_lookup_fails_only_with_the_rows_that_it_reads(lookup):
+    replay = nd.ones((6, 3))[1:]
+    failed().copyto(replay[2])
+    assert LOOKUPS[lookup](replay, nd.array([1, 3, 4])).sum().asscalar() == 9
+    raises(LOOKUPS[lookup](replay, nd.array([0, 2])))
+    raises(LOOKUPS[lookup](replay, failed()))
+
+
+def test_state_that_stays_failed_is_reported_without_backward_passes_too():
+    weight, velocity, raised = nd.ones(3), failed(), []
+    for _ in range(5):
+        velocity = 0.9 * velocity + 1
+        weight -= velocity
+        try:
+            nd.waitall()
+            raised.append(False)
+        except mx.MXNetError:
+            raised.append(True)
+    assert raised == [True, False, True, True, True]
+
+
+def test_a_bad_batch_that_comes_back_in_each_epoch_fails_no_other():
+    loop, (words, label) = loops.Gluon(loops.Recipe("adam"), loops.ONE), loops.batch(0)
+    batches = [(words, label), (words, failed(label.shape)), (words, label)]
+    errors = [len(loop_faults.step(loop, "around the step", batch)) for batch in batches * 4]
+    assert errors == [0, 1, 0] * 4
+
+
+def test_the_failed_gradient_of_a_head_that_is_seldom_used_fails_no_later_step():
+    trunk, *heads = weights = [nd.ones(3) for _ in range(3)]
+    for weight in weights:
+        weight.attach_grad()
+    for data, head in (failed(), heads[1]), (nd.ones(3), heads[0]):
+        with autograd.record():
+            loss = trunk * data * head
+        loss.backward()
+    assert gluon.utils.clip_global_norm([weight.grad for weight in weights], 10) == np.sqrt(
+        6, dtype="f4"
+    )

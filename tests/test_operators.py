@@ -124,6 +124,8 @@ def test_forward(row, dtype, case):
         expected = reference(cases.forward, case)
     else:
         expected = {"outputs": stated(row.expected, case, dtype), "inputs": case.inputs}
+        if row.expected_inputs is not None:
+            expected["inputs"] = stated(row.expected_inputs, case, dtype)
     tolerance = row.tolerance_for(dtype)
     if row.checker:
         assert layouts(actual["outputs"]) == layouts(expected["outputs"])

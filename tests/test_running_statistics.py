@@ -3,6 +3,7 @@
 import mxnet as mx
 import pytest
 from mxnet import autograd, nd
+from mxnet.gluon import nn
 
 from harness import models
 from harness.oracle import assert_agrees
@@ -63,3 +64,31 @@ def executor_statistics(name):
 @pytest.mark.parametrize("name", ["BatchNorm", "BatchNorm_v1", "IdentityAttachKLSparseReg"])
 def test_an_executors_running_statistics_move_in_the_backward_pass(name):
     assert_agrees(executor_statistics, name)
+
+
+def shared_layer(combine, hybridize):
+    net = models.sequence(nn.Dense(3), nn.BatchNorm())
+    head = models.initialize(nn.Dense(1), models.array((6, 3)))
+    models.initialize(net, models.array((6, 3))).hybridize(hybridize)
+    with autograd.record():
+        loss = head(
+            COMBINATIONS[combine](net, models.array((6, 3), 1), models.array((6, 3), 2) * 3)
+        )
+    loss.backward()
+    nd.waitall()
+    return models.weights_of(net)
+
+
+COMBINATIONS = {
+    "side by side": lambda net, a, b: net(a) + net(b),
+    "in a chain": lambda net, a, b: net(net(a) * b),
+    "behind BlockGrad": lambda net, a, _: nd.BlockGrad(net(a)),
+    "behind a comparison": lambda net, a, b: b * (net(a) > 0),
+    "detached": lambda net, a, _: net(a).detach(),
+}
+
+
+@pytest.mark.parametrize("hybridize", [False, True])
+@pytest.mark.parametrize("combine", COMBINATIONS)
+def test_which_calls_move_the_statistics_and_in_which_order(combine, hybridize):
+    assert_agrees(shared_layer, combine, hybridize)

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use smallvec::SmallVec;
 
 use super::{Array, Buffer, Disjoint, Tensor, TensorMut, saved};
+use crate::cpu::indexed::Selection;
 use crate::engine::{Intent, Locks, Provenance, Status};
 use crate::error::Result;
 use crate::memory::derived::Origin;
@@ -153,6 +154,24 @@ impl<'a> Access<'a> {
         Provenance::of(inputs.iter().cloned())
     }
 
+    /// The same for a value that is computed from only some rows of the input `source`.
+    #[cold]
+    pub fn provenance_of_rows(
+        &self,
+        inputs: &[Array],
+        source: usize,
+        rows: &Selection,
+    ) -> Result<Provenance> {
+        let (whole, Selection { inner, positions, .. }) = (&inputs[source], rows);
+        let others = inputs.iter().enumerate().filter(|&(input, _)| input != source);
+        let rows = positions.iter().map(|row| whole.bytes_of(row * inner..(row + 1) * inner));
+        // The worst row decides.
+        let status = self.status(whole);
+        let parts =
+            [rows.min_by_key(|bytes| status.soundness(bytes)).unwrap_or(0..0)].map(|bytes| (status, bytes));
+        Provenance::of(others.map(|(_, other)| (self.status(other), other.marked())).chain(parts))
+    }
+
     /// Raises the array's failure, unless this thread has already been told.
     pub fn report(&self, array: &Array) -> Result<()> {
         self.status(array).report(&array.marked())
@@ -175,10 +194,14 @@ impl<'a> Access<'a> {
         Ok(())
     }
 
-    /// Ends the assignment of a sound value to a part of the array, which includes all the elements of `covered`.
-    pub fn note_assigned(&mut self, array: &Array, covered: Range<usize>, value: &Provenance) {
-        let [start, end] = [covered.start, covered.end].map(|at| array.offset + at * array.dtype().size());
-        self.0.contents_mut(&array.storage).status.note_assigned(array.marked(), start..end, value);
+    /// Ends an assignment to a part of the array, which includes all the elements of `covered`.
+    pub fn note_assigned(&mut self, array: &Array, covered: Range<usize>, value: &Provenance) -> Result<()> {
+        let status = &mut self.0.contents_mut(&array.storage).status;
+        if value.is_failed() {
+            return status.note_unassigned(array.marked(), value);
+        }
+        status.note_assigned(array.marked(), array.bytes_of(covered), value);
+        Ok(())
     }
 
     pub(super) fn pin(&mut self, array: &Array) -> Result<usize> {

@@ -145,6 +145,11 @@ impl Array {
         self.offset..self.offset + self.spec.bytes()
     }
 
+    fn bytes_of(&self, elements: Range<usize>) -> Range<usize> {
+        let size = self.dtype().size();
+        self.offset + elements.start * size..self.offset + elements.end * size
+    }
+
     #[inline]
     fn marked(&self) -> Range<usize> {
         marked(self.range(), self.storage.len)
@@ -307,6 +312,12 @@ impl Array {
         if !status.is_lost(&values.marked()) {
             status.note_written(values.marked(), provenance, Intent::Replace);
         }
+    }
+
+    /// Whether any of the elements stand in for a result that has failed.
+    pub fn is_lost(&self) -> bool {
+        let values = self.values();
+        values.storage.read().status.is_lost(&values.marked())
     }
 
     /// What provenance knows the array by.

@@ -1,23 +1,25 @@
 //! The backward pass. It runs one node's gradient at a time and frees what that node kept before it goes
 //! on, so it never holds more than the gradients in flight.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
+use super::failed_gradients;
 use super::tape::{
     Keep, Node, Origin, Request, Traced, Traceds, Variable, Visited, apply, reachable, record,
 };
 use crate::array::sparse::Format;
 use crate::array::{Array, Saved};
 use crate::device::Device;
-use crate::engine::{self, Intent, Role};
+use crate::engine::{self, Role};
 use crate::error::{Error, Result};
 use crate::memory::heap;
 use crate::mode::Mode;
-use crate::ops::{Compiled, Kernel, Op, Specs, registry};
+use crate::ops::{Kernel, MovingAverage, Op, Specs, registry};
 
 /// An output to differentiate, and the gradient with respect to it; ones if there is none.
 pub type Head = (Traced, Option<Traced>);
@@ -118,7 +120,12 @@ struct Pending {
     sum: Option<Traced>,
     /// How many heads and node inputs have yet to contribute.
     uses: usize,
+    /// Whether the gradient that was delivered has.
+    has_failed: bool,
 }
+
+/// When 1.9.1 would come to a node: the first variable that it depends on, and its position.
+type Turn = (usize, Reverse<usize>);
 
 struct Pass {
     options: Backward,
@@ -130,24 +137,6 @@ struct Pass {
     /// Whether gradients go to the variables' own buffers.
     delivers: bool,
     add: Op,
-    /// They move once all the gradients are in, in the order of the forward calls.
-    averages: Vec<MovingAverage>,
-}
-
-/// An auxiliary state, such as one of BatchNorm's, and what a batch does to it.
-struct MovingAverage {
-    state: Array,
-    momentum: f64,
-    term: Array,
-}
-
-impl MovingAverage {
-    fn update(self, add: &Op) -> Result<()> {
-        let Self { state, momentum, term } = self;
-        let (decay, spec) = (Op::named("_mul_scalar", &[("scalar", &momentum)], 1)?, state.spec());
-        let kept = decay.run_to(&[state.clone().usable_on(term.device())?], spec.clone())?;
-        state.write(add.run_to(&[kept, term], spec.clone())?, Intent::Update)
-    }
 }
 
 impl Pass {
@@ -162,6 +151,7 @@ impl Pass {
                     variable: variable.clone(),
                     sum: None,
                     uses: 0,
+                    has_failed: false,
                 });
             }
             variables.entry(key(variable)).and_modify(|pending| pending.uses += 1);
@@ -175,8 +165,7 @@ impl Pass {
         }
         let add = registry::find("elemwise_add")?.instantiate(&[], None)?;
         let heads = heap::with_capacity(nodes.len())?;
-        let mut pass =
-            Self { options, nodes, heads, variables, delivers: chosen.is_none(), add, averages: Vec::new() };
+        let mut pass = Self { options, nodes, heads, variables, delivers: chosen.is_none(), add };
         for position in 0..pass.nodes.len() {
             let (node, inputs) = &pass.nodes[position];
             ensure!(
@@ -214,6 +203,8 @@ impl Pass {
     }
 
     fn run(&mut self, heads: Vec<Head>) -> Result<()> {
+        let is_training = self.options.train && !heads.iter().any(|(output, _)| output.array.is_lost());
+        let averages = if is_training { self.moving_averages()? } else { Vec::new() };
         // All are taken before any gradient is written, since one may be that gradient's array.
         let heads = heap::try_collect(heads.into_iter().map(|(Traced { array, origin }, gradient)| {
             Ok((self.matters(&origin).then(|| head_gradient(array, gradient)).transpose()?, origin))
@@ -228,12 +219,53 @@ impl Pass {
                 self.contribute(origin, gradient.map(|(_, gradient)| gradient))?;
             }
         }
-        self.averages.drain(..).rev().try_for_each(|average| average.update(&self.add))
+        let written = self
+            .variables
+            .values()
+            .filter(|pending| self.delivers && pending.variable.request == Request::Write);
+        failed_gradients::settle(written.map(|pending| (&pending.variable, pending.has_failed)))?;
+        MovingAverage::update_all(averages.into_iter().map(|(_, average)| average))
+    }
+
+    /// Those of every call that lies between a head and a variable, even behind `BlockGrad`, in 1.9.1's order: it works
+    /// towards one variable's gradient after another, from the last call to the first.
+    fn moving_averages(&self) -> Result<Vec<(Turn, MovingAverage)>> {
+        let (mut found, mut variables) = (Vec::new(), HashMap::new());
+        if !self
+            .nodes
+            .iter()
+            .any(|(node, _)| node.body.lock().as_ref().is_some_and(|body| !body.averages.is_empty()))
+        {
+            return Ok(found);
+        }
+        // For each node, the first variable that it depends on.
+        let mut firsts = heap::with_capacity(self.nodes.len())?;
+        for (position, (node, inputs)) in self.nodes.iter().enumerate() {
+            let mut first = usize::MAX;
+            for input in inputs.iter().flatten().filter(|input| self.matters(input)) {
+                heap::reserve_entry(&mut variables)?;
+                let next = variables.len();
+                first = first.min(match input {
+                    Origin::Variable(variable) => *variables.entry(key(variable)).or_insert(next),
+                    Origin::Output(node, _) => self.position(node).map_or(usize::MAX, |at| firsts[at]),
+                    Origin::Constant(_) => usize::MAX,
+                });
+            }
+            firsts.push(first);
+            let body = node.body.lock();
+            let mut averages =
+                body.iter().flat_map(|body| &body.averages).filter(|_| self.heads[position].is_some());
+            averages.try_for_each(|average| {
+                heap::push(&mut found, ((first, Reverse(position)), average.clone()))
+            })?;
+        }
+        found.sort_unstable_by_key(|(order, _)| *order);
+        Ok(found)
     }
 
     /// The gradients of a node's inputs, in their order, each with its input's position.
     fn differentiate(
-        &mut self,
+        &self,
         node: &Arc<Node>,
         inputs: &[Origin],
         mut heads: Vec<Option<Traced>>,
@@ -254,10 +286,7 @@ impl Pass {
             bail!("another thread's backward pass has freed the graph")
         };
         let during = |error: Error| error.during(format_args!("the gradient of {}", node.op.name()));
-        let (Compiled { program, owners, momenta }, saved) = (recipe.compiled()?, saved.map_err(during)?);
-        let head_arrays = || heap::collect(heads.iter().flatten().map(|head| head.array.clone()));
-        let moves_averages =
-            !momenta.is_empty() && self.options.train && !Array::provenance(&head_arrays()?)?.is_failed();
+        let ((program, owners), saved) = (recipe.compiled()?, saved.map_err(during)?);
         let (mut saved, first_head) = (saved.into_iter(), inputs.len() + node.outputs.len());
         let run = program.start(|argument| {
             if let Some(output) = argument.checked_sub(first_head) {
@@ -270,17 +299,11 @@ impl Pass {
             Ok(Traced { array, origin: inputs.get(argument).cloned().unwrap_or_else(output) })
         });
         drop(heads);
-        let mut gradients = run
+        let gradients = run
             .and_then(|run| {
                 program.finish(run, |step, inputs| apply(&step.kernel, inputs, node.device, self.keep()))
             })
             .map_err(during)?;
-        let mut averages = gradients.drain(owners.len()..).map(|traced| traced.array);
-        for &momentum in momenta.iter().filter(|_| moves_averages) {
-            let (state, term) = averages.next().zip(averages.next()).expect("the program gives both");
-            heap::push(&mut self.averages, MovingAverage { state, momentum, term })?;
-        }
-        drop(averages);
         heap::collect_small(owners.iter().copied().zip(gradients))
     }
 
@@ -347,5 +370,6 @@ fn deliver(pending: &mut Pending, add: &Op) -> Result<()> {
         (None, _) => target.clear()?,
     }
     is_fresh.store(true, Relaxed);
+    pending.has_failed = target.is_lost();
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Automatic differentiation: the tape, and the imperative calls that write to it.
 
 mod backward;
+mod failed_gradients;
 mod imperative;
 mod ndarray;
 mod tape;

@@ -10,7 +10,7 @@ use crate::device::Device;
 use crate::engine::Id;
 use crate::error::Result;
 use crate::memory::heap;
-use crate::ops::{Kernel, Op, Recipe, Specs};
+use crate::ops::{Kernel, MovingAverage, Op, Recipe, Specs};
 use crate::sync::Lock;
 
 /// Numbers nodes in the order of recording, which is an order of their dependencies, and constants too.
@@ -137,6 +137,7 @@ pub(super) struct Body {
     pub recipe: Option<Arc<Recipe>>,
     /// The inputs and outputs that the recipe names, each with its number as an argument of the recipe.
     pub saved: Vec<(usize, Saved)>,
+    pub averages: Vec<MovingAverage>,
 }
 
 /// A tape may be a million nodes deep, so dropping it must neither recurse nor allocate.
@@ -243,7 +244,7 @@ pub(super) fn record_into(
         *used_up = Origin::constant();
     }
     let wanted: SmallVec<[bool; 16]> = heap::collect_small(origins.iter().map(Origin::needs_gradient))?;
-    let recipe = kernel.recipe(arrays, &wanted, device)?;
+    let recipe = kernel.recipe(arrays, &wanted)?;
     let is_named = |argument: &usize| recipe.as_ref().is_some_and(|recipe| recipe.needs(*argument));
 
     let named_outputs = (arrays.len()..arrays.len() + kernel.outputs.len()).filter(is_named);
@@ -262,13 +263,16 @@ pub(super) fn record_into(
         saved.push((argument, Saved::value(&results[argument - arrays.len()])?));
     }
 
+    let averages =
+        if recipe.is_some() { kernel.op.moving_averages(arrays, &results, kernel.mode)? } else { Vec::new() };
+
     let node = Arc::new(Node {
         op: kernel.op.clone(),
         device,
         outputs: specs,
         sequence: CLOCK.fetch_add(1, Relaxed),
         needs_gradient: recipe.is_some(),
-        body: Lock::new(Some(Body { inputs: origins, recipe, saved })),
+        body: Lock::new(Some(Body { inputs: origins, recipe, saved, averages })),
         next_orphan: None,
     });
     let traced = |(output, array)| Traced { array, origin: Origin::Output(node.clone(), output) };

@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::callback_thread;
 use super::prelude::*;
+use super::python::{self, Escaped, Python};
 use crate::error::Kind;
+use crate::fork;
 use crate::runners::Monitor;
 
 /// Set once the program says that it is shutting down. Its interpreter may have freed its callbacks by the
@@ -23,29 +25,48 @@ thread_local! {
 /// callback has gone on to compute or write something, and so has dealt with its error.
 #[inline]
 pub fn note_outcome(error: Option<&Error>) {
-    // SAFETY: the pointer is to a local of the `call_out` that is running on this thread, which leaves it alone meanwhile.
+    // SAFETY: the pointer is to a local of the `run` that is running on this thread, which leaves it alone meanwhile.
     if let Some(failure) = unsafe { FAILURE.get().as_mut() } {
         *failure = error.cloned();
     }
 }
 
-/// Runs a callback, and gives the error of its own calls unless it has dealt with that. It may call the library, wait
-/// for other threads or fork, so no lock may be held.
-pub fn call_out(mut callback: impl FnMut()) -> Result<()> {
-    let mut failure = None;
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// The forward or backward pass of a custom operator or function, or the deleter that may follow it.
+    Pass,
+    /// Any other. It must run on the calling thread, whose locks it may take again.
+    Other,
+}
+
+/// Returns the error of the callback's own calls, and that of an exception which has escaped from it.
+fn run(role: Role, callback: &mut dyn FnMut()) -> [Option<Error>; 2] {
+    let python = fork::inside(Python::of_caller).filter(|_| !IS_SHUTTING_DOWN.load(Relaxed));
+    let is_handed_over = role == Role::Pass && python.is_some() && python::is_main_thread();
+    let (mut failure, mut escaped) = (None, Escaped::default());
     let mut work = || {
         let outer = FAILURE.replace(&raw mut failure);
-        park_on_thread_exit(&mut callback);
+        match python.filter(|_| !is_handed_over) {
+            Some(python) => park_on_thread_exit(&mut || python.watch(&mut escaped, callback)),
+            None => park_on_thread_exit(callback),
+        }
         FAILURE.set(outer);
     };
-    if IS_SHUTTING_DOWN.load(Relaxed) {
-        crate::fork::outside(work)
-    } else {
+    if is_handed_over {
         callback_thread::run(&mut work)
+    } else {
+        fork::outside(work)
     }
     // The callback's own calls have dealt with any shortage of heap that they met.
     heap::take_shortage();
-    failure.map_or(Ok(()), Err)
+    [failure, escaped.error]
+}
+
+/// Runs a callback that returns nothing, and gives any error that it has not dealt with. It may call the library, wait
+/// for other threads or fork, so no lock may be held.
+pub fn call_out(mut callback: impl FnMut()) -> Result<()> {
+    let [failure, escaped] = run(Role::Other, &mut callback);
+    failure.or(escaped).map_or(Ok(()), Err)
 }
 
 /// When Python ends, it calls `pthread_exit` on any daemon thread that is in a callback. That would unwind into the
@@ -77,19 +98,23 @@ fn park_on_thread_exit(callback: &mut dyn FnMut()) {
     unsafe { _pthread_cleanup_pop(&raw mut cleanup, 0) };
 }
 
-/// Runs a callback that returns nonzero for success. If it fails, the error is that of its own calls, if there was one.
-pub fn call_with_status(mut callback: impl FnMut() -> c_int) -> Result<(), Option<Error>> {
-    /// A ctypes callback that an exception escapes from returns whatever lay on the stack, so that had better be 0.
+fn run_with_status(role: Role, mut callback: impl FnMut() -> c_int) -> Result<(), Option<Error>> {
+    /// A ctypes callback that an exception escapes from unwatched returns whatever lay on the stack, which had better be 0.
     #[inline(never)]
     fn clear_stack() {
         std::hint::black_box(&mut [0u8; 2048]);
     }
     let mut status = 0;
-    let outcome = call_out(|| {
+    let [failure, escaped] = run(role, &mut || {
         clear_stack();
         status = callback();
     });
-    if status == 0 { Err(outcome.err()) } else { Ok(()) }
+    if status == 0 || escaped.is_some() { Err(failure.or(escaped)) } else { Ok(()) }
+}
+
+/// Runs a callback that returns nonzero for success. If it fails, the error is its cause, where that is known.
+pub fn call_with_status(callback: impl FnMut() -> c_int) -> Result<(), Option<Error>> {
+    run_with_status(Role::Other, callback)
 }
 
 /// The error for a callback that has reported failure, from the `cause` within it. A shortage stays what it is.
@@ -199,13 +224,33 @@ impl Callbacks {
     pub unsafe fn call<F: Copy>(
         &self,
         index: usize,
+        call: impl FnMut(F, *mut c_void) -> c_int,
+    ) -> Result<(), Option<Error>> {
+        // SAFETY: the same promise.
+        unsafe { self.call_as(Role::Other, index, call) }
+    }
+
+    /// As [`Callbacks::call`], for a pass or a deleter.
+    pub unsafe fn call_pass<F: Copy>(
+        &self,
+        index: usize,
+        call: impl FnMut(F, *mut c_void) -> c_int,
+    ) -> Result<(), Option<Error>> {
+        // SAFETY: the same promise.
+        unsafe { self.call_as(Role::Pass, index, call) }
+    }
+
+    unsafe fn call_as<F: Copy>(
+        &self,
+        role: Role,
+        index: usize,
         mut call: impl FnMut(F, *mut c_void) -> c_int,
     ) -> Result<(), Option<Error>> {
         const { assert!(size_of::<F>() == size_of::<MXGenericCallback>()) };
         let Some(&(Some(function), data)) = self.entries.get(index) else { return Err(None) };
         // SAFETY: the caller names the function's real type.
         let function: F = unsafe { std::mem::transmute_copy(&function) };
-        call_with_status(|| call(function, data.pointer()))
+        run_with_status(role, || call(function, data.pointer()))
     }
 }
 
@@ -214,7 +259,7 @@ impl Drop for Callbacks {
         if !IS_SHUTTING_DOWN.load(Relaxed) {
             // SAFETY: every deleter has this type.
             _ = unsafe {
-                self.call(self.deleter, |delete: CustomOpDelFunc, state| {
+                self.call_pass(self.deleter, |delete: CustomOpDelFunc, state| {
                     delete.map_or(0, |delete| delete(state))
                 })
             };

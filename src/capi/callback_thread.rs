@@ -1,11 +1,8 @@
-//! The thread on which the callbacks of Python's main thread run.
+//! The thread on which Python's main thread has the passes of its custom operators run, as in 1.9.1.
 //!
-//! Python runs signal handlers on its main thread, in whatever code is running there. If that is a ctypes callback, the
-//! `KeyboardInterrupt` or `SystemExit` is dropped, and the callback ends halfway. So the main thread hands its callbacks
-//! over and waits, and meets the signal when the library returns. Other languages get theirs on the calling thread,
-//! which R and Perl need.
+//! The frontend catches every ordinary exception in those, and so would take a signal handler's for the operator's own.
+//! Python runs no handler on this thread, and the main one meets the signal when the library returns.
 
-use std::ffi::{CStr, c_int, c_void};
 use std::sync::{Arc, Condvar, PoisonError};
 
 use crate::activity::Activity;
@@ -13,52 +10,10 @@ use crate::cpu::{spawn, threads};
 use crate::engine::ThreadFailures;
 use crate::fork;
 use crate::mode::Mode;
-use crate::sync::{Lock, Once};
+use crate::sync::Lock;
 
 /// As large as a main thread's.
 const STACK: usize = 8 << 20;
-
-/// The functions of Python's C API that say whether this thread has come from Python code.
-struct Python {
-    is_initialized: unsafe extern "C" fn() -> c_int,
-    thread_state: unsafe extern "C" fn() -> *mut c_void,
-    holds_gil: unsafe extern "C" fn() -> c_int,
-}
-
-impl Python {
-    fn find() -> Option<Self> {
-        /// `F` must be the function's type.
-        unsafe fn function<F: Copy>(name: &CStr) -> Option<F> {
-            // SAFETY: the name is a C string, and the caller's promise.
-            unsafe {
-                let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-                (!address.is_null()).then(|| std::mem::transmute_copy(&address))
-            }
-        }
-        // SAFETY: these are their types in every Python 3.
-        unsafe {
-            Some(Self {
-                is_initialized: function(c"Py_IsInitialized")?,
-                thread_state: function(c"PyGILState_GetThisThreadState")?,
-                holds_gil: function(c"PyGILState_Check")?,
-            })
-        }
-    }
-}
-
-/// Whether this is the main thread, in a call that Python has made without its lock. With the lock held here, or once
-/// Python is ending, no other thread could run a callback.
-fn is_pythons_main_thread() -> bool {
-    static PYTHON: Once<Option<Python>> = Once::new();
-    let Some(python) = PYTHON.get_or_init(Python::find) else { return false };
-    // SAFETY: any thread may call these, with or without the lock.
-    unsafe {
-        libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid())
-            && (python.is_initialized)() != 0
-            && !(python.thread_state)().is_null()
-            && (python.holds_gil)() == 0
-    }
-}
 
 struct Job(*mut (dyn FnMut() + 'static));
 
@@ -119,9 +74,9 @@ fn swap_signal_mask(mask: Option<&libc::sigset_t>) -> libc::sigset_t {
     }
 }
 
-/// Runs `work`, on this thread or else with all that the library knows of this thread, while forks may happen.
+/// Runs `work` with all that the library knows of this thread, which must be the main one, while forks may happen.
 pub fn run(work: &mut dyn FnMut()) {
-    let Some(mailbox) = fork::inside(|| is_pythons_main_thread().then(Mailbox::get).flatten()) else {
+    let Some(mailbox) = fork::inside(Mailbox::get) else {
         return fork::outside(work);
     };
     let (mode, count, activity) = (Mode::current(), threads::count(), Activity::current());

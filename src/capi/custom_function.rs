@@ -130,7 +130,7 @@ impl Operator for Backward {
             )?;
             // SAFETY: the API gives the callback this type and these arrays.
             let outcome = unsafe {
-                self.0.call(
+                self.0.call_pass(
                     CustomFunctionCallbacks::kCustomFunctionBackward as usize,
                     |backward: CustomFunctionBwdFunc, state| {
                         backward(

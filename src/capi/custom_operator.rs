@@ -238,7 +238,7 @@ impl Property {
         let (count, train) = (handles.len() as c_int, Mode::current().train.into());
         // SAFETY: see above.
         let outcome = unsafe {
-            instance.call(pass as usize, |run: CustomOpFBFunc, state| {
+            instance.call_pass(pass as usize, |run: CustomOpFBFunc, state| {
                 run(count, handles.as_mut_ptr().cast(), tags.as_mut_ptr(), requests.as_ptr(), train, state)
             })
         };

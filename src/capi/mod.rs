@@ -9,6 +9,7 @@ mod boundary;
 mod callback;
 mod callback_thread;
 mod handles;
+mod python;
 mod returned;
 mod types;
 

@@ -1,6 +1,6 @@
 //! Deferred failures: errors that belong to an operator's outputs, and are raised when those are read.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use crate::error::{Error, Result};
@@ -43,7 +43,8 @@ pub(super) fn this_thread() -> u64 {
 pub(super) struct Failure {
     error: Error,
     since: u64,
-    is_raised: AtomicBool,
+    /// When it was last raised, or 0.
+    raised: AtomicU64,
     /// Other failures that have met this one in an operator. Raising it stands for them too.
     merged: Lock<Vec<Entry>>,
     /// Threads that [`wait_all`] has told, and when. That covers every array marked until then.
@@ -71,8 +72,7 @@ fn unraised((_, failure): &Entry) -> Option<Arc<Failure>> {
 impl Failure {
     pub fn new(error: Error) -> Result<Arc<Self>> {
         let (merged, waited) = Default::default();
-        let failure =
-            Arc::new(Self { error, since: now(), is_raised: AtomicBool::new(false), merged, waited });
+        let failure = Arc::new(Self { error, since: now(), raised: AtomicU64::new(0), merged, waited });
         failure.charge_to_this_thread()?;
         Ok(failure)
     }
@@ -95,15 +95,19 @@ impl Failure {
     }
 
     pub fn is_raised(&self) -> bool {
-        self.is_raised.load(Relaxed)
+        self.was_raised_since(0)
+    }
+
+    pub fn was_raised_since(&self, time: u64) -> bool {
+        self.raised.load(Relaxed) > time
     }
 
     pub fn raise(&self) -> Error {
-        self.is_raised.store(true, Relaxed);
+        self.raised.store(now(), Relaxed);
         let mut pending = self.merged.replace(Vec::new());
         while let Some(next) = pending.pop() {
             let Some(next) = unraised(&next) else { continue };
-            next.is_raised.store(true, Relaxed);
+            next.raised.store(now(), Relaxed);
             let more = next.merged.replace(Vec::new());
             if heap::grants(|| pending.try_reserve(more.len())) {
                 pending.extend(more);

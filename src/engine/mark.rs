@@ -29,8 +29,8 @@ pub(super) struct Cause {
     pub sources: Sources,
     /// Whether the failure came by way of a variable's gradient.
     pub is_of_gradient: bool,
-    /// When the failure last entered a step: as a gradient, or in an array that had outlived a backward pass.
-    pub renewed: u64,
+    /// The length of the longest chain of results from the failure to here.
+    pub depth: u64,
 }
 
 pub(super) struct Mark {
@@ -112,7 +112,7 @@ mod tests {
     #[test]
     fn each_byte_has_the_mark_that_was_set_last() {
         let failure = Failure::new(Error::invalid("bad")).unwrap();
-        let cause = Cause { failure, sources: Sources::default(), is_of_gradient: false, renewed: 0 };
+        let cause = Cause { failure, sources: Sources::default(), is_of_gradient: false, depth: 0 };
         let (mut marks, mut expected, mut seed) = (Marks::default(), [None; 40], 1usize);
         for _ in 0..2000 {
             seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);

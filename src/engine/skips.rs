@@ -17,6 +17,9 @@ use crate::sync::Lock;
 struct Skip {
     failure: Weak<Failure>,
     time: u64,
+    depth: u64,
+    /// Whether that was more than at the skip before.
+    has_deepened: bool,
     /// Those of the value that the target missed, if it is an optimizer's state.
     sources: Option<Sources>,
 }
@@ -28,10 +31,6 @@ const MAX_SKIPS: usize = 1 << 13;
 static HAS_SKIPS: AtomicBool = AtomicBool::new(false);
 /// A step lasts from one backward pass to the next, on any thread.
 static STEP_START: AtomicU64 = AtomicU64::new(0);
-
-pub(super) fn step_start() -> u64 {
-    STEP_START.load(Relaxed)
-}
 
 pub fn begin_backward_pass() {
     STEP_START.store(now(), Relaxed);
@@ -45,18 +44,27 @@ pub fn begin_backward_pass() {
     }
 }
 
-/// Notes a skip. Returns whether an earlier step has skipped this target for the same failure, which has since come back.
+/// Notes a skip. Returns whether the program must be told anew: it has heard nothing since the last skip of this target,
+/// for a failure that it keeps computing on. The chain from that failure has then grown, across a backward pass or twice.
 pub(super) fn note(target: Id, cause: &Cause, is_optimizer_state: bool) -> bool {
-    let mut skips = SKIPS.lock();
+    let (mut skips, failure) = (SKIPS.lock(), Arc::downgrade(&cause.failure));
+    let earlier = skips
+        .remove(&target)
+        .filter(|earlier| earlier.failure.ptr_eq(&failure) && earlier.depth < cause.depth);
     if skips.len() == MAX_SKIPS {
         // The newest targets are the likeliest to be temporaries.
         skips.pop_last();
     }
     HAS_SKIPS.store(true, Relaxed);
-    let (failure, sources) =
-        (Arc::downgrade(&cause.failure), is_optimizer_state.then(|| cause.sources.clone()));
-    skips.insert(target, Skip { failure: failure.clone(), time: now(), sources }).is_some_and(|earlier| {
-        earlier.failure.ptr_eq(&failure) && earlier.time < step_start().min(cause.renewed)
+    let sources = is_optimizer_state.then(|| cause.sources.clone());
+    skips.insert(
+        target,
+        Skip { failure, time: now(), depth: cause.depth, has_deepened: earlier.is_some(), sources },
+    );
+    earlier.is_some_and(|earlier| {
+        (earlier.has_deepened || earlier.time < STEP_START.load(Relaxed))
+            && cause.failure.is_raised()
+            && !cause.failure.was_raised_since(earlier.time)
     })
 }
 
@@ -68,6 +76,6 @@ pub(super) fn missed(lineage: &Lineage, target: Id) -> Option<Cause> {
     lineage.ids().filter(|&state| state != target).find_map(|state| {
         let skip = skips.get(&state)?;
         let sources = skip.sources.clone().filter(|sources| sources.contains(target))?;
-        Some(Cause { failure: skip.failure.upgrade()?, sources, is_of_gradient: true, renewed: 0 })
+        Some(Cause { failure: skip.failure.upgrade()?, sources, is_of_gradient: true, depth: 0 })
     })
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::failure::{Failure, now};
+use super::failure::Failure;
 use super::lineage::{Id, Lineage, Sources};
 use super::mark::{Cause, Effect, Mark, Marks};
 use super::skips;
@@ -64,26 +64,21 @@ impl Provenance {
     fn inherited<'a>(
         inputs: impl Iterator<Item = (&'a Status, Range<usize>)> + Clone,
     ) -> Result<Option<Box<(Effect, Cause)>>> {
-        let marks =
-            inputs.clone().flat_map(|(input, range)| input.marks.on(&range).map(move |mark| (input, mark)));
+        let marks = inputs.clone().flat_map(|(input, range)| input.marks.on(&range));
         let urgency = |mark: &&Mark| (mark.effect == Effect::Unreported, mark.cause.failure.is_raised());
-        let Some(chosen) = marks.clone().map(|(_, mark)| mark).min_by_key(urgency) else { return Ok(None) };
+        let Some(chosen) = marks.clone().min_by_key(urgency) else { return Ok(None) };
         let failure = chosen.cause.failure.clone();
-        marks.clone().try_for_each(|(_, other)| failure.merge(&other.cause.failure))?;
+        marks.clone().try_for_each(|other| failure.merge(&other.cause.failure))?;
         if chosen.effect == Effect::Unreported {
             return Ok(Some(Box::new((Effect::Unreported, chosen.cause.clone()))));
         }
-        let failed = marks.filter(|(_, mark)| mark.effect != Effect::Unreported);
+        let failed = marks.filter(|mark| mark.effect != Effect::Unreported);
         let near = inputs.flat_map(|(input, _)| input.lineage.ids().chain([input.id]));
-        let renewed = |(input, mark): (&Status, &Mark)| match input.role {
-            Role::Computed | Role::Stored if mark.since < skips::step_start() => now(),
-            _ => mark.cause.renewed,
-        };
         let cause = Cause {
             failure,
-            sources: Sources::of(near, failed.clone().map(|(_, mark)| &mark.cause.sources))?,
-            is_of_gradient: failed.clone().any(|(_, mark)| mark.cause.is_of_gradient),
-            renewed: failed.map(renewed).max().unwrap_or(0),
+            sources: Sources::of(near, failed.clone().map(|mark| &mark.cause.sources))?,
+            is_of_gradient: failed.clone().any(|mark| mark.cause.is_of_gradient),
+            depth: failed.map(|mark| mark.cause.depth + 1).max().unwrap_or(0),
         };
         Ok(Some(Box::new((Effect::Lost, cause))))
     }
@@ -94,17 +89,9 @@ impl Provenance {
         let failure = Failure::new(error)?;
         self.mark.iter().try_for_each(|unreported| failure.merge(&unreported.1.failure))?;
         let sources = Sources::of(self.lineage.ids().chain(inputs), [].into_iter())?;
-        let cause = Cause { failure, sources, is_of_gradient: false, renewed: 0 };
+        let cause = Cause { failure, sources, is_of_gradient: false, depth: 0 };
         self.mark = Some(Box::new((Effect::Lost, cause)));
         Ok(())
-    }
-
-    /// Makes a failed value count as computed from this array too.
-    pub fn with_source(mut self, source: Id) -> Result<Self> {
-        if let Some((_, cause)) = self.mark.as_deref_mut() {
-            cause.sources = Sources::of([source].into_iter(), [&cause.sources].into_iter())?;
-        }
-        Ok(self)
     }
 
     /// Makes the value a variable's gradient, which counts as computed from that variable and from nothing else.
@@ -113,7 +100,7 @@ impl Provenance {
         self.lineage = Lineage::only(variable);
         if let Some((Effect::Lost, cause)) = self.mark.as_deref_mut() {
             cause.sources = Sources::of([variable].into_iter(), [].into_iter())?;
-            (cause.is_of_gradient, cause.renewed) = (true, now());
+            cause.is_of_gradient = true;
         }
         Ok(self)
     }
@@ -167,6 +154,11 @@ impl Status {
     #[inline]
     fn gravest(&self, range: &Range<usize>) -> Option<&Mark> {
         (!self.marks.is_empty()).then(|| self.marks.on(range).min_by_key(|mark| mark.effect as u8))?
+    }
+
+    /// Orders ranges, with those that have failed first.
+    pub fn soundness(&self, range: &Range<usize>) -> impl Ord + use<> {
+        self.gravest(range).map_or(u8::MAX, |mark| mark.effect as u8)
     }
 
     pub fn id(&self) -> Id {
@@ -236,6 +228,20 @@ impl Status {
         }
     }
 
+    /// Records that `range` keeps its elements, because the `value` that was to be assigned to a part of it has failed.
+    /// Unless that was an update, the part is now out of date, so the program is told even if it knows of the failure.
+    #[cold]
+    pub fn note_unassigned(&mut self, range: Range<usize>, value: &Provenance) -> Result<()> {
+        let mut value = value.clone();
+        if !self.is_updated_by(&value, Intent::Infer)
+            && let Some((_, cause)) = value.mark.as_deref_mut()
+            && cause.failure.is_raised()
+        {
+            cause.failure = Failure::new(cause.failure.error())?;
+        }
+        self.note_skipped(range, &value, Intent::Infer)
+    }
+
     /// Records that `range` keeps its elements, because the `value` that would have updated them has failed.
     #[cold]
     pub fn note_skipped(&mut self, range: Range<usize>, value: &Provenance, intent: Intent) -> Result<()> {
@@ -243,7 +249,7 @@ impl Status {
             return Ok(());
         };
         let is_stepped = cause.is_of_gradient && self.role != Role::GradientSum;
-        if skips::note(self.id, &cause, is_stepped) && cause.failure.is_raised() {
+        if skips::note(self.id, &cause, is_stepped) {
             cause.failure = Failure::new(cause.failure.error().during(
                 "an update was skipped again, because it uses an array that failed in an earlier step; make that \
                  array anew, and keep state by writing in place, as in v[:] = 0.9 * v + g. It failed in",

@@ -7,7 +7,7 @@ use super::{Kernel, Writes};
 use crate::array::{Access, Array, Arrays, Buffer, Disjoint, Tensor, TensorsMut};
 use crate::device::Device;
 use crate::engine::{Intent, Provenance};
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::memory::{Block, heap};
 use crate::shape::Spec;
 
@@ -62,14 +62,11 @@ pub fn execute(
     let is_in_place =
         |target: &&Array| matches!(writes, Writes::Update { .. }) && target.coincides(&inputs[0]);
     let assigned = targets.first().filter(is_in_place).and_then(|target| op.assigns(target.shape()));
-    let mut provenance = access.provenance(&inputs[usize::from(assigned.is_some())..])?;
+    let mut provenance = provenance_of(kernel, &access, &inputs[usize::from(assigned.is_some())..])?;
     targets.iter().for_each(|target| access.status(target).check_step(&mut provenance, intent));
     if !provenance.is_failed() {
         let outcome = compute(kernel, &mut access, inputs, targets, &states, &mut buffers, device);
         defer(outcome, kernel, &access, inputs, &mut provenance)?;
-    }
-    if assigned.is_some() && provenance.is_failed() {
-        provenance = provenance.with_source(access.status(&targets[0]).id())?;
     }
     states.iter().try_for_each(|state| access.note(state, &provenance, Intent::Update))?;
     for (output, buffer) in buffers.into_iter().enumerate() {
@@ -85,13 +82,30 @@ pub fn execute(
         if let Some(buffer) = buffer.filter(|_| !provenance.is_failed()) {
             access.replace(target, buffer)?;
         }
-        match assigned.clone().filter(|_| !provenance.is_failed()) {
-            Some(covered) => access.note_assigned(target, covered, &provenance),
+        match assigned.clone() {
+            Some(covered) => access.note_assigned(target, covered, &provenance)?,
             None => access.note(target, &provenance, intent)?,
         }
         results.push(target.clone());
     }
     Ok(results)
+}
+
+/// A lookup fails with the rows that it reads, and not with the rest of their array, such as a replay buffer.
+#[inline(always)]
+fn provenance_of(kernel: &Kernel, access: &Access, inputs: &[Array]) -> Result<Provenance> {
+    let whole = access.provenance(inputs)?;
+    if !whole.is_failed() {
+        return Ok(whole);
+    }
+    let tensors: List<Tensor> = heap::collect_small(inputs.iter().map(|input| access.read(input)))?;
+    match kernel.op.selects(&tensors) {
+        Some((source, Ok(rows))) if rows.length * rows.inner == inputs[source].shape().size() => {
+            access.provenance_of_rows(inputs, source, &rows)
+        }
+        Some((_, Err(error))) if error.kind() == Kind::OutOfMemory => Err(error),
+        _ => Ok(whole),
+    }
 }
 
 /// Turns a deferred error into the failure of the results.
@@ -200,7 +214,7 @@ pub fn execute_simply(
     }
     let mut access = Access::default();
     access.take(inputs, [])?;
-    let mut provenance = access.provenance(inputs)?;
+    let mut provenance = provenance_of(kernel, &access, inputs)?;
     let mut buffer = result_buffer(spec, device)?;
     if !provenance.is_failed() {
         let outcome = {

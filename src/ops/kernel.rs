@@ -168,14 +168,14 @@ impl Kernel {
     }
 
     /// How to compute the gradients of the `wanted` inputs, or nothing if they are all zero.
-    pub fn recipe(&self, inputs: &[Array], wanted: &[bool], device: Device) -> Result<Option<Arc<Recipe>>> {
+    pub fn recipe(&self, inputs: &[Array], wanted: &[bool]) -> Result<Option<Arc<Recipe>>> {
         if self.op.derivative() == Derivative::Zero || !wanted.contains(&true) {
             return Ok(None);
         }
-        if let Some(recipe) = self.recipe.lock().as_ref().filter(|recipe| recipe.serves(wanted, device)) {
+        if let Some(recipe) = self.recipe.lock().as_ref().filter(|recipe| recipe.serves(wanted)) {
             return Ok(Some(recipe.clone()));
         }
-        let recipe = Arc::new(Recipe::new(self, inputs, wanted, device)?);
+        let recipe = Arc::new(Recipe::new(self, inputs, wanted)?);
         self.recipe.replace(Some(recipe.clone()));
         Ok(Some(recipe))
     }

@@ -11,6 +11,7 @@
 #[macro_use]
 pub mod parameters;
 
+mod average;
 mod call;
 mod definition;
 mod execute;
@@ -53,12 +54,13 @@ mod softmax;
 pub mod sparse;
 mod summaries;
 
+pub use average::MovingAverage;
 pub use call::HOST_ROUND_TRIPS;
 pub use control::{ControlFlow, Ends, Form, Subgraph};
 pub use definition::{Definition, Derivative, Op};
 pub use elementwise::Chain;
 pub use facts::{Fact, Facts, Shapes, Types};
-pub use gradient::{Compiled, Gradient, Recipe};
+pub use gradient::{Gradient, Recipe};
 pub use identity::{Identity, cast};
 pub use kernel::{Kernel, Specs};
 pub use linear::{FusedConvolution, FusedNorm};

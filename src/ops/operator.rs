@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use super::call::Call;
 use super::elementwise::Map;
-use super::{ChannelsLast, Gradient, Kernel, Reads, Shapes, Types, Use};
+use super::{ChannelsLast, Gradient, Kernel, MovingAverage, Reads, Shapes, Types, Use};
 use crate::array::sparse::Format;
 use crate::array::{Array, Arrays, Tensor};
+use crate::cpu::indexed::Selection;
 use crate::device::Device;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -102,6 +103,11 @@ pub trait Operator: Any + Send + Sync {
         None
     }
 
+    /// If it reads only some rows of one input: that input, and the rows. The inputs are on their own device.
+    fn selects(&self, _inputs: &[Tensor]) -> Option<(usize, Result<Selection>)> {
+        None
+    }
+
     /// Where an operator without inputs puts its result, if its parameters say.
     fn device(&self) -> Option<Device> {
         None
@@ -181,6 +187,16 @@ pub trait Operator: Any + Send + Sync {
     /// The results of a [`Writes::Composite`] operator, which may be views of its inputs.
     fn compose(&self, _kernel: &Kernel, _inputs: &[Array], _device: Device) -> Result<Arrays> {
         Err(Error::internal("the operator is not composite"))
+    }
+
+    /// The auxiliary states that a backward pass updates, if it comes to the call that has given these outputs.
+    fn moving_averages(
+        &self,
+        _inputs: &[Array],
+        _outputs: &[Array],
+        _mode: Mode,
+    ) -> Result<Vec<MovingAverage>> {
+        Ok(Vec::new())
     }
 
     /// Emits the operators that turn the gradients of the outputs into those of the inputs.

@@ -200,3 +200,12 @@ def test_a_module_on_two_gpus_matches_one_cpu():
         return module.get_params()[0]
 
     assert_same(train(GPUS), train([mx.cpu()]))
+
+
+def test_a_lookup_fails_only_with_the_rows_that_it_reads():
+    with mx.gpu():
+        table = mx.nd.ones((4, 3))
+        mx.nd.random.normal(0, -1, 3).copyto(table[2])
+        assert table.take(mx.nd.array([1, 3])).sum().asscalar() == 6
+        with pytest.raises(mx.MXNetError, match="scale"):
+            table[mx.nd.array([2])].wait_to_read()

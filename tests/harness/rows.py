@@ -145,6 +145,7 @@ class Row:
     error: str | None = None
     reference_fails: bool = False
     expected: object = None
+    expected_inputs: object = None
     checker: Callable | None = None
     twice: bool = False
     is_data_dependent: bool = False
@@ -174,13 +175,14 @@ class Row:
         """We raise, where 1.9.1 crashes or accepts nonsense. It is not run."""
         return replace(self, error=pattern)
 
-    def expect(self, outputs):
+    def expect(self, outputs, inputs=None):
         """The right answer, where 1.9.1 is wrong or lacks the type. It is not run.
 
         `outputs` is a value, a tuple of one per output, or a function from the numpy inputs to
         either. A list takes the type being tested; a numpy array or scalar must have the output's.
+        `inputs` likewise gives all the inputs after the call, if the operator changes any.
         """
-        return replace(self, expected=outputs)
+        return replace(self, expected=outputs, expected_inputs=inputs)
 
     def check(self, checker):
         """For random operators: `checker(outputs, inputs)` asserts, given lists of numpy arrays.

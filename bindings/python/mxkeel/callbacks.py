@@ -29,7 +29,11 @@ def adapt(mx: Any) -> None:
         return _PENDING.pop(int(mention[1]), error) if mention else error
 
     base.get_last_ffi_error = last_error_or_its_cause
-    _free_without_python(base._LIB, sys.modules["mxnet._ctypes.ndarray"].NDArrayBase)
+    arrays, library = sys.modules["mxnet._ctypes.ndarray"], base._LIB
+    _free_without_python(arrays.NDArrayBase, library.MXNDArrayFree)
+    _free_without_python(arrays.CachedOp, library.MXFreeCachedOp)
+    _free_without_python(sys.modules["mxnet._ctypes.symbol"].SymbolBase, library.NNSymbolFree)
+    _free_without_python(mx.executor.Executor, library.MXExecutorFree)
 
 
 def _relay(base: Any, module: Any, name: str) -> None:
@@ -47,9 +51,9 @@ def _relay(base: Any, module: Any, name: str) -> None:
     setattr(module, name, lambda callback: functools.partial(guarded, wrap(callback)))
 
 
-def _free_without_python(library: Any, array_class: Any) -> None:
+def _free_without_python(owner: Any, free: Any) -> None:
     """Python drops a Ctrl-C that it meets in `__del__`, where a training loop spends some of its
-    time. This one has no Python code to meet it in: it is `MXNDArrayFree`, bound to the array.
+    time. This one has no Python code to meet it in: it is the C function, bound to the object.
     """
-    array_class._as_parameter_ = property(operator.attrgetter("handle"))
-    array_class.__del__ = property(functools.partial(functools.partial, library.MXNDArrayFree))
+    owner._as_parameter_ = property(operator.attrgetter("handle"))
+    owner.__del__ = property(functools.partial(functools.partial, free))

@@ -106,6 +106,12 @@ impl Operator for Gather {
         self.lookup.measure(inputs, shapes)
     }
 
+    fn selects(&self, inputs: &[Tensor]) -> Option<(usize, Result<Selection>)> {
+        let (whole, indices) = (inputs[self.source], inputs.get(1 - self.source).copied());
+        let has_elements = inputs.iter().all(|input| input.size() > 0);
+        has_elements.then(|| (self.source, self.lookup.select(whole.shape, indices)))
+    }
+
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let whole = call.inputs[self.source];
         if call.outputs[0].size() > 0 {

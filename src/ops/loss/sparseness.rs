@@ -1,6 +1,8 @@
 //! `IdentityAttachKLSparseReg`: penalises units whose mean activation strays from a target.
 
+use crate::array::Array;
 use crate::device::Device;
+use crate::ops::MovingAverage;
 use crate::ops::elementwise::derive;
 use crate::ops::prelude::*;
 
@@ -86,12 +88,16 @@ impl Operator for Sparseness {
         call.widened(|call| with_type!(float call.inputs[0].dtype, T => Self::compute::<T>(call)))
     }
 
+    fn moving_averages(&self, inputs: &[Array], outputs: &[Array], _: Mode) -> Result<Vec<MovingAverage>> {
+        let (state, statistic) = (inputs[1].clone(), outputs[1].snapshot()?);
+        Ok(vec![MovingAverage { state, momentum: self.momentum.into(), statistic }])
+    }
+
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         let (target, penalty) = (f64::from(self.sparseness_target), f64::from(self.penalty));
         let kept = f64::from(self.momentum);
         let average =
             derive(g, [g.input(1), g.output(1)], |[moving, mean]| moving * kept + mean * (1.0 - kept))?;
-        g.update_average(1, g.output(1), kept)?;
         let gradient = derive(g, [g.head(0), average], |[head, average]| {
             head + ((1.0 - target) / (1.0 - average) - target / average) * penalty
         })?;

@@ -5,7 +5,7 @@ use crate::array::{Array, Arrays};
 use crate::device::Device;
 use crate::engine::Intent;
 use crate::ops::prelude::*;
-use crate::ops::{Kernel, Op, Specs, registry};
+use crate::ops::{Kernel, MovingAverage, Op, Specs, registry};
 
 pub fn definition() -> Definition {
     let build = |given: Parameters| {
@@ -64,6 +64,10 @@ impl Operator for Rectified {
             inputs[input].write(statistic, Intent::Update)?;
         }
         Ok(outputs)
+    }
+
+    fn moving_averages(&self, inputs: &[Array], outputs: &[Array], mode: Mode) -> Result<Vec<MovingAverage>> {
+        self.norm.moving_averages(inputs, outputs, mode)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

@@ -3,11 +3,14 @@
 mod gpu;
 mod variants;
 
+use crate::array::Array;
 use crate::cpu::normalization::channels::{Affine, Channels};
 use crate::cpu::vector::Real;
 use crate::device::Device;
+use crate::ops::MovingAverage;
+use crate::ops::average::with_scalar;
 use crate::ops::elementwise::derive;
-use crate::ops::elementwise::functions::{RELU, RSQRT};
+use crate::ops::elementwise::functions::RSQRT;
 use crate::ops::prelude::*;
 
 pub fn definitions() -> impl Iterator<Item = Definition> {
@@ -123,15 +126,6 @@ impl BatchNorm {
         self.uses_batch(mode) && self.has_cudnn_form && device.is_gpu()
     }
 
-    fn update_in_backward(&self, g: &mut Gradient) -> Result<()> {
-        let mut variance = g.output(2);
-        if !self.gives_variance {
-            variance = derive(g, [variance], |[inverse]| (1.0 / (inverse * inverse) - self.eps).map(&RELU))?;
-        }
-        g.update_average(MOVING_MEAN, g.output(1), self.momentum.into())?;
-        g.update_average(MOVING_VARIANCE, variance, self.momentum.into())
-    }
-
     fn compute<T: Real>(&self, call: &mut Call) -> Result<()> {
         let [data, gamma, beta, moving_mean, moving_variance] = *leading(&mut call.inputs);
         let [output, means, inverses] = leading(&mut call.outputs);
@@ -227,14 +221,31 @@ impl Operator for BatchNorm {
         self.launch(call)
     }
 
+    fn moving_averages(&self, inputs: &[Array], outputs: &[Array], mode: Mode) -> Result<Vec<MovingAverage>> {
+        let data = &inputs[0];
+        if !self.uses_batch(mode) || self.updates_in_forward(mode, data.device()) || data.shape().size() == 0
+        {
+            return Ok(Vec::new());
+        }
+        let mut variance = outputs[2].snapshot()?;
+        if !self.gives_variance {
+            let steps = [("_power_scalar", -2.0), ("_minus_scalar", self.eps), ("_maximum_scalar", 0.0)];
+            variance = steps
+                .into_iter()
+                .try_fold(variance, |value, (name, scalar)| with_scalar(name, value, scalar))?;
+        }
+        let average = |(input, statistic): (usize, Array)| MovingAverage {
+            state: inputs[input].clone(),
+            momentum: self.momentum.into(),
+            statistic,
+        };
+        Ok([(MOVING_MEAN, outputs[1].snapshot()?), (MOVING_VARIANCE, variance)].map(average).into())
+    }
+
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         let specs = [0, 1, 2].map(|input| g.spec(g.input(input)));
         let extent = BatchNorm::extent(&specs[0].shape, resolve_axis(self.axis, specs[0].shape.rank())?);
         let backward = Backward { extent, uses_batch: self.uses_batch(g.mode) };
-        if self.uses_batch(g.mode) && !self.updates_in_forward(g.mode, g.device) && specs[0].shape.size() > 0
-        {
-            self.update_in_backward(g)?;
-        }
         let mut inverse = g.output(2);
         if self.gives_variance {
             inverse = derive(g, [inverse], |[variance]| (variance + self.eps).map(&RSQRT))?;
