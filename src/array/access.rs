@@ -146,12 +146,15 @@ impl<'a> Access<'a> {
         &self.0.contents(&array.storage).status
     }
 
-    /// What a value that is computed from these arrays inherits.
-    #[inline]
-    pub fn provenance<'b>(&self, inputs: impl IntoIterator<Item = &'b Array>) -> Result<Provenance> {
-        let inputs = inputs.into_iter().map(|input| (self.status(input), input.marked()));
-        let inputs: SmallVec<[_; 5]> = heap::collect_small(inputs)?;
-        Provenance::of(inputs.iter().cloned())
+    /// Makes a default `provenance` that of a value computed from these arrays.
+    #[inline(always)]
+    pub fn trace(&self, inputs: &[Array], provenance: &mut Provenance) -> Result<()> {
+        provenance.take(inputs.iter().map(|input| (self.status(input), input.marked())))
+    }
+
+    pub fn provenance(&self, inputs: &[Array]) -> Result<Provenance> {
+        let mut provenance = Provenance::default();
+        self.trace(inputs, &mut provenance).map(|()| provenance)
     }
 
     /// The same for a value that is computed from only some rows of the input `source`.
@@ -169,7 +172,9 @@ impl<'a> Access<'a> {
         let status = self.status(whole);
         let parts =
             [rows.min_by_key(|bytes| status.soundness(bytes)).unwrap_or(0..0)].map(|bytes| (status, bytes));
-        Provenance::of(others.map(|(_, other)| (self.status(other), other.marked())).chain(parts))
+        let mut provenance = Provenance::default();
+        provenance.take(others.map(|(_, other)| (self.status(other), other.marked())).chain(parts))?;
+        Ok(provenance)
     }
 
     /// Raises the array's failure, unless this thread has already been told.

@@ -68,7 +68,7 @@ impl Array {
     }
 
     /// An array over a block that nothing else has.
-    #[inline]
+    #[inline(always)]
     fn over(block: Block, spec: Spec, device: Device, status: Status) -> Self {
         let pinned = matches!(device.kind, DeviceKind::CpuShared | DeviceKind::CpuPinned);
         Self::new(Storage::new(device, block.len(), Contents::new(Arc::new(block), status, pinned)), 0, spec)
@@ -79,7 +79,7 @@ impl Array {
         Self::new(Storage::new(device, block.len(), Contents::new(block, status, false)), offset, spec)
     }
 
-    #[inline]
+    #[inline(always)]
     fn holding_value(Buffer { block, spec, device }: Buffer, provenance: &Provenance) -> Self {
         let status = Status::new(provenance, marked(0..block.len(), block.len()));
         Self::over(block, spec, device, status)
@@ -285,7 +285,7 @@ impl Array {
         }
         let source = source.dense()?;
         let mut access = Access::lock([&source], [self])?;
-        let mut provenance = access.provenance([&source])?;
+        let mut provenance = access.provenance(std::slice::from_ref(&source))?;
         access.status(self).check_step(&mut provenance, intent);
         if !provenance.is_failed() {
             access.take_elements(self, &source)?;

@@ -30,7 +30,7 @@ pub struct Lease {
 }
 
 impl Contents {
-    #[inline]
+    #[inline(always)]
     pub fn new(block: Arc<Block>, status: Status, pinned: bool) -> Self {
         Self { block, status, pinned, leases: Lock::default() }
     }

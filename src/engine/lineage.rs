@@ -30,27 +30,24 @@ const NEAREST: usize = 8;
 struct Nearest([Id; NEAREST]);
 
 impl Nearest {
-    /// Takes the parents, then the first of each one's ancestors, then the second, and so on.
-    #[inline]
-    fn of<'a>(parents: impl Iterator<Item = (Option<Id>, &'a Self)> + Clone) -> Self {
-        let (mut ids, mut len) = ([Id::NONE; NEAREST], 0);
-        for depth in 0..=NEAREST {
-            let mut has_more = depth == 0;
-            for (parent, ancestors) in parents.clone() {
-                let id = if depth == 0 { parent.unwrap_or(Id::NONE) } else { ancestors.0[depth - 1] };
-                has_more |= id != Id::NONE;
-                if id != Id::NONE && !ids[..len].contains(&id) {
-                    (ids[len], len) = (id, len + 1);
-                    if len == NEAREST {
-                        return Self(ids);
-                    }
-                }
-            }
-            if !has_more {
-                break;
-            }
+    /// Adds it, unless it is there or the list is full.
+    #[inline(always)]
+    fn add(&mut self, id: Id) {
+        if let Some(place) = self.0.iter_mut().find(|place| **place == id || **place == Id::NONE) {
+            *place = id;
         }
-        Self(ids)
+    }
+
+    /// Adds the first of each list, then the second of each, and so on.
+    #[inline]
+    fn interleave<'a>(&mut self, lists: impl Iterator<Item = &'a Self> + Clone) {
+        for depth in 0..NEAREST {
+            let mut ids = lists.clone().map(|list| list.0[depth]).filter(|&id| id != Id::NONE).peekable();
+            if ids.peek().is_none() || self.0[NEAREST - 1] != Id::NONE {
+                return;
+            }
+            ids.for_each(|id| self.add(id));
+        }
     }
 }
 
@@ -63,16 +60,21 @@ pub(super) struct Lineage {
 }
 
 impl Lineage {
-    /// From each parent's id, whether it is stored, and its own lineage.
-    #[inline]
-    pub fn of<'a>(parents: impl Iterator<Item = (Id, bool, &'a Self)> + Clone) -> Self {
-        let stored = parents.clone().map(|(id, is_stored, own)| (is_stored.then_some(id), &own.stored));
-        let computed = parents.map(|(id, is_stored, own)| ((!is_stored).then_some(id), &own.computed));
-        Self { stored: Nearest::of(stored), computed: Nearest::of(computed) }
+    #[inline(always)]
+    pub fn add_parent(&mut self, id: Id, is_stored: bool) {
+        if is_stored { self.stored.add(id) } else { self.computed.add(id) }
+    }
+
+    /// Takes the lineages of the parents, once all those have been added.
+    pub fn add_ancestors<'a>(&mut self, parents: impl Iterator<Item = &'a Self> + Clone) {
+        self.stored.interleave(parents.clone().map(|parent| &parent.stored));
+        self.computed.interleave(parents.map(|parent| &parent.computed));
     }
 
     pub fn only(stored: Id) -> Self {
-        Self::of([(stored, true, &Self::default())].into_iter())
+        let mut lineage = Self::default();
+        lineage.add_parent(stored, true);
+        lineage
     }
 
     #[inline]
@@ -127,13 +129,20 @@ impl Sources {
 mod tests {
     use super::*;
 
+    fn of<'a>(parents: impl Iterator<Item = (Id, bool, &'a Lineage)> + Clone) -> Lineage {
+        let mut lineage = Lineage::default();
+        parents.clone().for_each(|(id, is_stored, _)| lineage.add_parent(id, is_stored));
+        lineage.add_ancestors(parents.map(|(.., own)| own));
+        lineage
+    }
+
     #[test]
     fn a_stored_ancestor_outlasts_any_number_of_temporaries() {
         let (weight, mut temporaries) = (Id::new(), Vec::new());
         let mut lineage = Lineage::only(weight);
         for _ in 0..100 {
             temporaries.push(Id::new());
-            lineage = Lineage::of([(temporaries[temporaries.len() - 1], false, &lineage)].into_iter());
+            lineage = of([(temporaries[temporaries.len() - 1], false, &lineage)].into_iter());
         }
         assert!(lineage.contains(weight) && !lineage.contains(Id::new()));
         assert_eq!(temporaries.iter().position(|&id| lineage.contains(id)), Some(100 - NEAREST));
@@ -143,9 +152,9 @@ mod tests {
     fn a_long_lineage_does_not_crowd_out_a_short_one() {
         let (state, others) = (Id::new(), [(); 20].map(|()| Id::new()));
         let none = Lineage::default();
-        let long = Lineage::of(others.iter().map(|&id| (id, true, &none)));
+        let long = of(others.iter().map(|&id| (id, true, &none)));
         let both = [(Id::new(), false, &long), (Id::new(), false, &Lineage::only(state))];
-        assert!(Lineage::of(both.into_iter()).contains(state));
+        assert!(of(both.into_iter()).contains(state));
     }
 
     #[test]

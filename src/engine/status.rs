@@ -2,11 +2,14 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::failure::Failure;
 use super::lineage::{Id, Lineage, Sources};
 use super::mark::{Cause, Effect, Mark, Marks};
 use super::skips;
 use crate::error::{Error, Result};
+use crate::memory::heap;
 
 /// What a storage has been used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,15 +52,29 @@ pub struct Provenance {
 }
 
 impl Provenance {
-    #[inline]
-    pub fn of<'a>(inputs: impl Iterator<Item = (&'a Status, Range<usize>)> + Clone) -> Result<Self> {
-        let parents =
-            inputs.clone().map(|(input, _)| (input.id, input.role != Role::Computed, &input.lineage));
-        let mut provenance = Self { lineage: Lineage::of(parents), mark: None };
-        if !inputs.clone().all(|(input, _)| input.marks.is_empty()) {
-            provenance.mark = Self::inherited(inputs)?;
+    /// Makes a default provenance that of a value computed from these bytes. It is filled in place, since every small
+    /// operator would pay for moving it.
+    #[inline(always)]
+    pub fn take<'a>(
+        &mut self,
+        inputs: impl Iterator<Item = (&'a Status, Range<usize>)> + Clone,
+    ) -> Result<()> {
+        let mut has_more = false;
+        for (input, _) in inputs.clone() {
+            self.lineage.add_parent(input.id, input.role != Role::Computed);
+            has_more |= !(input.lineage.is_empty() && input.marks.is_empty());
         }
-        Ok(provenance)
+        if has_more { self.take_more(inputs) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn take_more<'a>(&mut self, inputs: impl Iterator<Item = (&'a Status, Range<usize>)>) -> Result<()> {
+        let inputs: SmallVec<[_; 5]> = heap::collect_small(inputs)?;
+        self.lineage.add_ancestors(inputs.iter().map(|(input, _)| &input.lineage));
+        if !inputs.iter().all(|(input, _)| input.marks.is_empty()) {
+            self.mark = Self::inherited(inputs.iter().cloned())?;
+        }
+        Ok(())
     }
 
     #[cold]
@@ -129,18 +146,20 @@ impl Provenance {
 
 impl Status {
     /// That of a storage whose `range` holds a new value.
-    #[inline]
+    #[inline(always)]
     pub fn new(value: &Provenance, range: Range<usize>) -> Self {
         let role = if value.lineage.is_empty() { Role::Stored } else { Role::Computed };
-        let mut status = Self { id: Id::new(), role, lineage: value.lineage, marks: Marks::default() };
-        status.marks.set(range, value.new_mark());
-        status
+        let mut marks = Marks::default();
+        marks.set(range, value.new_mark());
+        Self { id: Id::new(), role, lineage: value.lineage, marks }
     }
 
     /// That of a storage whose bytes `to` are the same elements as `from`, perhaps in another order.
     #[inline]
     pub fn of_copy(&self, from: Range<usize>, to: Range<usize>) -> Self {
-        let lineage = Lineage::of([(self.id, self.role != Role::Computed, &self.lineage)].into_iter());
+        let mut lineage = Lineage::default();
+        lineage.add_parent(self.id, self.role != Role::Computed);
+        lineage.add_ancestors([&self.lineage].into_iter());
         let mut copy = Self::new(&Provenance { lineage, mark: None }, 0..0);
         copy.marks.set(to, self.gravest(&from).map(|mark| Mark::new(mark.effect, mark.cause.clone())));
         copy

@@ -20,7 +20,7 @@ pub struct Storage {
 }
 
 impl Storage {
-    #[inline]
+    #[inline(always)]
     pub fn new(device: Device, len: usize, contents: Contents) -> Arc<Self> {
         Arc::new(Self { device, len, pinned_at: 0.into(), contents: RwLock::new(contents) })
     }

@@ -62,7 +62,8 @@ pub fn execute(
     let is_in_place =
         |target: &&Array| matches!(writes, Writes::Update { .. }) && target.coincides(&inputs[0]);
     let assigned = targets.first().filter(is_in_place).and_then(|target| op.assigns(target.shape()));
-    let mut provenance = provenance_of(kernel, &access, &inputs[usize::from(assigned.is_some())..])?;
+    let mut provenance = Provenance::default();
+    trace(kernel, &access, &inputs[usize::from(assigned.is_some())..], &mut provenance)?;
     targets.iter().for_each(|target| access.status(target).check_step(&mut provenance, intent));
     if !provenance.is_failed() {
         let outcome = compute(kernel, &mut access, inputs, targets, &states, &mut buffers, device);
@@ -91,21 +92,24 @@ pub fn execute(
     Ok(results)
 }
 
-/// A lookup fails with the rows that it reads, and not with the rest of their array, such as a replay buffer.
 #[inline(always)]
-fn provenance_of(kernel: &Kernel, access: &Access, inputs: &[Array]) -> Result<Provenance> {
-    let whole = access.provenance(inputs)?;
-    if !whole.is_failed() {
-        return Ok(whole);
-    }
+fn trace(kernel: &Kernel, access: &Access, inputs: &[Array], provenance: &mut Provenance) -> Result<()> {
+    access.trace(inputs, provenance)?;
+    if provenance.is_failed() { narrow(kernel, access, inputs, provenance) } else { Ok(()) }
+}
+
+/// A lookup fails with the rows that it reads, and not with the rest of their array, such as a replay buffer.
+#[cold]
+fn narrow(kernel: &Kernel, access: &Access, inputs: &[Array], provenance: &mut Provenance) -> Result<()> {
     let tensors: List<Tensor> = heap::collect_small(inputs.iter().map(|input| access.read(input)))?;
     match kernel.op.selects(&tensors) {
         Some((source, Ok(rows))) if rows.length * rows.inner == inputs[source].shape().size() => {
-            access.provenance_of_rows(inputs, source, &rows)
+            *provenance = access.provenance_of_rows(inputs, source, &rows)?;
         }
-        Some((_, Err(error))) if error.kind() == Kind::OutOfMemory => Err(error),
-        _ => Ok(whole),
+        Some((_, Err(error))) if error.kind() == Kind::OutOfMemory => return Err(error),
+        _ => {}
     }
+    Ok(())
 }
 
 /// Turns a deferred error into the failure of the results.
@@ -214,7 +218,8 @@ pub fn execute_simply(
     }
     let mut access = Access::default();
     access.take(inputs, [])?;
-    let mut provenance = provenance_of(kernel, &access, inputs)?;
+    let mut provenance = Provenance::default();
+    trace(kernel, &access, inputs, &mut provenance)?;
     let mut buffer = result_buffer(spec, device)?;
     if !provenance.is_failed() {
         let outcome = {
