@@ -15,7 +15,8 @@ from harness.oracle import oracle
 PUBLIC = Path(os.environ.get("MXKEEL_TEST_MODELS", library.ROOT.parent / "shared/models"))
 TRAINED = "go-test", "lffd-head", "mobileface-v1", "mobileface-v2"
 # With its oneDNN graph passes, 1.9.1 gets lffd-head wrong, and crashes on some others.
-PLAIN = {"MXNET_SUBGRAPH_BACKEND": "NONE"}
+# With its engine's threads, it sometimes aborts or hangs as the process exits.
+PLAIN = {"MXNET_SUBGRAPH_BACKEND": "NONE", "MXNET_ENGINE_TYPE": "NaiveEngine"}
 needs_public = pytest.mark.skipif(not PUBLIC.is_dir(), reason="MXKEEL_TEST_MODELS names no folder")
 
 

@@ -10,8 +10,10 @@ Arguments and results are pickled. NDArrays in a result come back as numpy array
 """
 
 import contextlib
+import io
 import os
 import pickle
+import runpy
 import signal
 import subprocess
 import sys
@@ -117,6 +119,13 @@ def assert_agrees(function, /, *arguments, tolerance=None, onednn=False, **keywo
     actual = to_numpy(function(*arguments, **keywords))
     assert_same(actual, expected, tolerance)
     return actual
+
+
+def printed_by(script):
+    """Runs a whole program, for an oracle that is used for nothing else."""
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        runpy.run_path(script)
+    return output.getvalue()
 
 
 def _kill(process):

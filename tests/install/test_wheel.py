@@ -14,6 +14,7 @@ import pytest
 
 from harness import library, native
 from harness.compare import TOLERANCE, assert_same
+from harness.oracle import Oracle, printed_by
 
 PROGRAM = Path(__file__).with_name("stock_program.py")
 # For numpy 2, the newest Python that the machine has.
@@ -37,8 +38,13 @@ def wheel(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def expected(tmp_path_factory):
-    results = json.loads(run(sys.executable, PROGRAM, cwd=tmp_path_factory.mktemp("stock")))
+def expected():
+    # 1.9.1 sometimes hangs as its process exits, which an oracle's never does.
+    stock = Oracle()
+    try:
+        results = json.loads(stock(printed_by, PROGRAM))
+    finally:
+        stock.stop()
     assert "survived" not in results, "that was not the stock library"
     return results | {"survived": True}
 
