@@ -16,8 +16,8 @@ from pathlib import Path
 
 KERNELS = Path(__file__).resolve().parent
 NVRTC = "nvidia-cuda-nvrtc-cu12"
-OPTIONS = ["--gpu-architecture=compute_75", "--std=c++17", "--device-as-default-execution-space"]
-ARCHITECTURES = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
+OPTIONS = ["--gpu-architecture=compute_70", "--std=c++17", "--device-as-default-execution-space"]
+ARCHITECTURES = ["sm_70", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
 
 
 def installed(package: str, path: str) -> str:

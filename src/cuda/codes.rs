@@ -20,7 +20,7 @@ pub fn advice(code: c_int) -> &'static str {
         3 => " This process may have been forked from one that had started CUDA.",
         34 => " The libcuda.so.1 on the library path is the toolkit's stub, not the driver.",
         46 => " Another process may hold the GPU in exclusive mode.",
-        209 | 218 => " mxkeel's kernels need compute capability 7.5 or higher.",
+        209 | 218 => " mxkeel's kernels need compute capability 7.0 or higher.",
         221 => " The driver's libnvidia-ptxjitcompiler.so is missing.",
         222 => " Update the NVIDIA driver.",
         803 => " The driver's library and its kernel module differ in version; a reboot usually mends that.",

@@ -15,6 +15,7 @@ mod launch;
 mod library;
 mod memory;
 mod ptx;
+mod settings;
 #[cfg(test)]
 pub mod simulator;
 mod teams;
@@ -25,4 +26,5 @@ pub use gemm::{Gemm, Matrix};
 pub use gpu::{any_in_use, check, device_count, on_shortage, synchronize, synchronize_all};
 pub use launch::{Argument, Grid, Kernel};
 pub use memory::{Pinned, allocate, copy, download, fill, free, memory_info, upload};
+pub use settings::{allows_tf32, is_deterministic};
 pub use teams::{ChannelParts, Divisor, Lines, Teams};
