@@ -155,7 +155,7 @@ ptx: $(VENV)/.cuda
 check-ptx: $(VENV)/.cuda
 	$(BIN)/python kernels/compile.py --check $(PTX_ARGS) $(KERNEL_DIRECTORIES)
 
-# Apart from `test`, because cuBLAS's header comes in a wheel of 380 MB.
+# Apart from `test`, because the headers of cuBLAS and cuDNN come in wheels of 1 GB.
 check-cuda-headers: $(VENV)/.cuda-headers $(VENV)/.test
 	$(BIN)/pytest -q ctests/simulated-gpu/tests
 

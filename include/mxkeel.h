@@ -122,6 +122,12 @@ int MXKeelEstimateMemory(SymbolHandle symbol, uint32_t num_inputs, const char **
 int MXKeelDescribe(const char **out);
 
 /**
+ * Gives a JSON object with a GPU's `name` and compute `capability`, the newest `cuda` that its driver supports, and
+ * for `cublas` and `cudnn` the copy in use or why none is. It starts both libraries on that GPU.
+ */
+int MXKeelDescribeGPU(int dev_id, const char **out);
+
+/**
  * Gives the sum of the `MXKEEL_OPERATOR_` flags that hold for an operator.
  */
 int MXKeelGetOperatorSupport(const char *name, int *flags);

@@ -13,6 +13,7 @@ use crate::sync::{AtomicBool, AtomicU32, AtomicUsize, thread};
 static CALLS_INSIDE: AtomicUsize = AtomicUsize::new(0);
 static CLOSED: AtomicBool = AtomicBool::new(false);
 static GENERATION: AtomicU32 = AtomicU32::new(0);
+static COUNT: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
     /// Whether this thread has passed the gate. It has no destructor, so it works while a thread ends.
@@ -24,6 +25,11 @@ thread_local! {
 /// child can't use, such as threads, is stamped with it.
 pub fn generation() -> u32 {
     GENERATION.load(SeqCst)
+}
+
+/// How often this process and its ancestors have forked.
+pub fn count() -> u32 {
+    COUNT.load(SeqCst)
 }
 
 /// Runs `work` while no fork can happen.
@@ -78,6 +84,7 @@ pub extern "C" fn before() {
 }
 
 pub extern "C" fn after_in_parent() {
+    COUNT.fetch_add(1, SeqCst);
     FORKING.set(false);
     CLOSED.store(false, SeqCst);
 }

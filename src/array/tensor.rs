@@ -10,7 +10,7 @@ use crate::device::Device;
 use crate::dtype::{DType, Element};
 use crate::error::Result;
 use crate::memory::derived::Origin;
-use crate::memory::{Block, history};
+use crate::memory::{self, Block, history};
 use crate::shape::{Shape, Spec};
 
 /// Copies and fills are split over threads in pieces of this many bytes.
@@ -183,7 +183,7 @@ impl<'a> TensorMut<'a> {
     pub fn copy_from_host(&mut self, source: &[u8]) -> Result<()> {
         assert_eq!(self.view().len(), source.len());
         if self.device.is_gpu() {
-            return cuda::upload(self.device.id, self.address, source);
+            return memory::upload(self.device.id, self.address, source);
         }
         copy_bytes(source, self.bytes_mut());
         Ok(())

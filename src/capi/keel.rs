@@ -7,10 +7,12 @@ use super::handles;
 use super::prelude::*;
 use super::symbol_inference::read_named_shapes;
 use crate::cpu::{simd, threads};
+use crate::cuda;
+use crate::device::DeviceKind;
 use crate::error::{Kind, quoted};
 use crate::fault;
 use crate::memory::{self, Limit, history};
-use crate::ops::{Derivative, HOST_ROUND_TRIPS, registry};
+use crate::ops::{Derivative, HOST_ROUND_TRIPS, check_cudnn, registry};
 use crate::runners::estimate;
 
 /// Why a call failed.
@@ -151,6 +153,25 @@ pub unsafe extern "C" fn MXKeelDescribe(out: *mut *const c_char) -> c_int {
             "bound_by": headroom.map(|room| room.bound_by),
         });
         out!(out).set(Returned::new(Slot::Text).text(facts.to_string())?)
+    })
+}
+
+/// Gives a JSON object with a GPU's `name` and compute `capability`, the newest `cuda` that its driver supports, and
+/// for `cublas` and `cudnn` the copy in use or why none is. It starts both libraries on that GPU.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKeelDescribeGPU(dev_id: c_int, out: *mut *const c_char) -> c_int {
+    boundary(|| {
+        let (out, device) = (out!(out), Device::from_codes(DeviceKind::Gpu as c_int, dev_id)?);
+        check_cudnn(device)?;
+        let gpu = cuda::describe(device.id)?;
+        let facts = serde_json::json!({
+            "name": gpu.name,
+            "capability": gpu.capability,
+            "cuda": gpu.cuda,
+            "cublas": gpu.cublas,
+            "cudnn": gpu.cudnn,
+        });
+        out.set(Returned::new(Slot::Text).text(facts.to_string())?)
     })
 }
 

@@ -3,7 +3,8 @@
 use std::ffi::{CStr, c_char, c_int, c_uchar, c_uint, c_ushort, c_void};
 
 use cudarc::driver::sys::{
-    CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUmodule, CUpointer_attribute, CUstream,
+    CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUmodule, CUpointer_attribute,
+    CUstream,
 };
 
 use super::codes;
@@ -22,9 +23,12 @@ function_table!(Driver {
     fn cuGetErrorString(code: c_uint, text: *mut *const c_char);
     fn cuDeviceGetCount(count: *mut c_int);
     fn cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
+    fn cuDeviceGetName(name: *mut c_char, room: c_int, device: CUdevice);
+    fn cuDeviceGetAttribute(value: *mut c_int, attribute: CUdevice_attribute, device: CUdevice);
     fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
     fn cuCtxGetCurrent(context: *mut CUcontext);
     fn cuCtxSetCurrent(context: CUcontext);
+    fn cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint);
     fn cuStreamCreate(stream: *mut CUstream, flags: c_uint);
     fn cuStreamSynchronize(stream: CUstream);
     fn cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
@@ -68,7 +72,7 @@ pub fn start() -> Result<Started> {
     let unavailable = |text| Error::new(Kind::DeviceUnavailable, text);
     let lacks =
         |name| unavailable(format!("the NVIDIA driver has no function {name}. Update or reinstall it."));
-    let library = Library::open(c"libcuda.so.1")
+    let library = Library::open("libcuda.so.1".as_ref())
         .map_err(|reason| unavailable(format!("no NVIDIA driver could be loaded ({reason}).")))?;
 
     // The version comes first, because it explains why an old driver lacks functions.

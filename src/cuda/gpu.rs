@@ -3,16 +3,23 @@
 use std::ffi::c_int;
 use std::ptr::null_mut;
 
-use cudarc::driver::sys::{CUcontext, CUevent, CUevent_flags, CUstream, CUstream_flags};
+use cudarc::driver::sys::{CUcontext, CUdevice, CUdevice_attribute, CUstream, CUstream_flags};
 
-use super::blas::Blas;
+use super::blas::CublasSession;
 use super::codes;
+use super::cudnn::CudnnSession;
 use super::driver::{self, Driver, Started};
+use super::event::Event;
 use super::launch::Loaded;
 use super::library::Status;
+use super::optional::Optional;
+use super::upload::UploadStream;
 use crate::error::{Error, Kind, Result};
 use crate::fork;
 use crate::sync::{Lock, Once};
+
+/// That of the embedded PTX.
+const OLDEST_CAPABILITY: (c_int, c_int) = (7, 0);
 
 struct Cuda {
     started: Started,
@@ -22,6 +29,8 @@ struct Cuda {
 }
 
 static CUDA: Once<Cuda> = Once::new();
+/// NVIDIA promises nothing after a fatal error, on any GPU of the process.
+static LOST: Once<Error> = Once::new();
 static RECLAIM: Once<fn(u32)> = Once::new();
 
 /// One of the driver's opaque pointers.
@@ -68,7 +77,7 @@ pub fn synchronize(gpu: u32) -> Result<()> {
     Gpu::get(gpu)?.synchronize()
 }
 
-/// Waits for every GPU in use. One that was already lost has no work, and is no reason to fail.
+/// Waits for every GPU in use. Those that were already lost have no work, and are no reason to fail.
 pub fn synchronize_all() -> Result<()> {
     let mut outcome = Ok(());
     for gpu in Gpu::in_use() {
@@ -92,13 +101,17 @@ pub struct Gpu {
     pub id: u32,
     pub driver: &'static Driver,
     pub driver_version: c_int,
+    capability: Once<(c_int, c_int)>,
     context: Once<Handle<CUcontext>>,
     stream: Once<Handle<CUstream>>,
-    /// The event through which other GPUs wait for this one's stream.
-    marker: Lock<Handle<CUevent>>,
-    pub loaded: Lock<Loaded>,
-    pub blas: Lock<Blas>,
-    lost: Once<Error>,
+    pub uploads: UploadStream,
+    /// Through this, other GPUs wait for the stream.
+    pub event: Lock<Event>,
+    /// The GPUs to which access has been asked for.
+    pub peers: Lock<Vec<u32>>,
+    pub loaded: Loaded,
+    pub cublas: Optional<CublasSession>,
+    pub cudnn: Optional<CudnnSession>,
 }
 
 impl Gpu {
@@ -123,24 +136,27 @@ impl Gpu {
             id,
             driver: &cuda.started.driver,
             driver_version: cuda.started.version,
+            capability: Once::new(),
             context: Once::new(),
             stream: Once::new(),
-            marker: Lock::new(Handle(null_mut())),
-            loaded: Lock::default(),
-            blas: Lock::default(),
-            lost: Once::new(),
+            uploads: UploadStream::default(),
+            event: Lock::default(),
+            peers: Lock::default(),
+            loaded: Loaded::new(),
+            cublas: Optional::new(),
+            cudnn: Optional::new(),
         });
-        gpu.lost.get().map_or(Ok(gpu), |error| Err(error.clone()))
+        LOST.get().map_or(Ok(gpu), |error| Err(error.clone()))
     }
 
     /// The GPUs that have a stream and are not lost.
     pub fn in_use() -> impl Iterator<Item = &'static Self> {
         let cuda = CUDA.get().filter(|cuda| cuda.generation == fork::generation());
         let gpus = cuda.into_iter().flat_map(|cuda| &cuda.gpus).filter_map(Once::get);
-        gpus.filter(|gpu| gpu.stream.get().is_some() && gpu.lost.get().is_none())
+        gpus.filter(|gpu| gpu.stream.get().is_some() && LOST.get().is_none())
     }
 
-    /// Turns a status into a result. A fatal one loses the device.
+    /// Turns a status into a result. A fatal one loses every GPU.
     #[inline]
     pub fn check(&self, status: Status) -> Result<()> {
         if status.code == codes::SUCCESS { Ok(()) } else { Err(self.failure(status)) }
@@ -151,33 +167,57 @@ impl Gpu {
         let (id, cause) = (self.id, self.driver.describe(status));
         if codes::is_fatal(status.code) {
             let text = format!(
-                "device lost: gpu({id}) can't be used again until the process restarts. {cause} \
+                "device lost: gpu({id}) failed, and no GPU can be used until the process restarts. {cause} \
                  The CPU still works."
             );
-            self.lost.get_or_init(|| Error::new(Kind::DeviceLost, text)).clone()
+            LOST.get_or_init(|| Error::new(Kind::DeviceLost, text)).clone()
         } else if status.code == codes::OUT_OF_MEMORY {
-            self.shortage(&cause)
+            let text = format!("out of memory on gpu({id}): {cause} Free some arrays, or use smaller ones.");
+            Error::new(Kind::OutOfMemory, text)
         } else {
             Error::new(Kind::DeviceUnavailable, format!("gpu({id}) failed: {cause}"))
         }
     }
 
-    /// The error for a request of NVIDIA's own, whose size we aren't told.
-    pub fn shortage(&self, cause: &str) -> Error {
-        let text =
-            format!("out of memory on gpu({}): {cause} Free some arrays, or use smaller ones.", self.id);
-        Error::new(Kind::OutOfMemory, text)
+    pub fn device(&self) -> Result<CUdevice> {
+        let mut device = 0;
+        // SAFETY: the pointer is to a local.
+        self.check(unsafe { self.driver.cuDeviceGet(&mut device, self.id as c_int) }).map(|()| device)
+    }
+
+    /// The major and minor compute capability.
+    pub fn capability(&self) -> Result<(c_int, c_int)> {
+        use CUdevice_attribute::*;
+        let ask = || {
+            let (device, mut major, mut minor) = (self.device()?, 0, 0);
+            // SAFETY: the pointer is to a local.
+            let read =
+                |value, name| self.check(unsafe { self.driver.cuDeviceGetAttribute(value, name, device) });
+            read(&raw mut major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+            read(&raw mut minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+            Ok((major, minor))
+        };
+        get_or_create(&self.capability, ask).copied()
+    }
+
+    /// The newest major version of NVIDIA's libraries that can run here. CUDA 13 dropped the V100.
+    pub fn newest_cuda(&self) -> Result<c_int> {
+        Ok(if self.capability()? < (7, 5) { 12 } else { self.driver_version / 1000 })
     }
 
     /// The primary context, which is shared with any other CUDA library in the process.
     pub fn context(&self) -> Result<CUcontext> {
+        let (id, (major, minor)) = (self.id, self.capability()?);
+        if (major, minor) < OLDEST_CAPABILITY {
+            let text = format!(
+                "gpu({id}) is unavailable: its compute capability is {major}.{minor}, and mxkeel needs 7.0."
+            );
+            return Err(Error::new(Kind::DeviceUnavailable, text));
+        }
         let retain = || {
-            let (mut device, mut context) = (0, null_mut());
-            // SAFETY: the pointers are to locals.
-            unsafe {
-                self.check(self.driver.cuDeviceGet(&mut device, self.id as c_int))?;
-                self.check(self.driver.cuDevicePrimaryCtxRetain(&mut context, device))?;
-            }
+            let mut context = null_mut();
+            // SAFETY: the pointer is to a local.
+            self.check(unsafe { self.driver.cuDevicePrimaryCtxRetain(&mut context, self.device()?) })?;
             Ok(Handle(context))
         };
         Ok(get_or_create(&self.context, retain)?.0)
@@ -199,9 +239,9 @@ impl Gpu {
             }
         }
         let outcome = work();
-        // Another library on this thread may take its device from the current context.
-        if previous != context && !previous.is_null() {
-            // SAFETY: `previous` was current a moment ago. The work is done, whatever this returns.
+        // Another library on this thread takes its device from the current context, or from there being none.
+        if previous != context {
+            // SAFETY: `previous` is null, or was current a moment ago. The work is done, whatever this returns.
             let _ = self.check(unsafe { self.driver.cuCtxSetCurrent(previous) });
         }
         Ok(outcome)
@@ -209,13 +249,15 @@ impl Gpu {
 
     /// The context must be current.
     fn stream(&self) -> Result<CUstream> {
-        let create = || {
-            let (mut stream, flags) = (null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
-            // SAFETY: the pointer is to a local.
-            self.check(unsafe { self.driver.cuStreamCreate(&mut stream, flags) })?;
-            Ok(Handle(stream))
-        };
-        Ok(get_or_create(&self.stream, create)?.0)
+        // A blocking stream is ordered with stream 0, on which PyTorch works with the arrays that we share.
+        Ok(get_or_create(&self.stream, || self.create_stream(CUstream_flags::CU_STREAM_DEFAULT))?.0)
+    }
+
+    /// The context must be current.
+    pub fn create_stream(&self, flags: CUstream_flags) -> Result<Handle<CUstream>> {
+        let mut stream = null_mut();
+        // SAFETY: the pointer is to a local.
+        self.check(unsafe { self.driver.cuStreamCreate(&mut stream, flags as u32) }).map(|()| Handle(stream))
     }
 
     /// For calls that have nothing left to do once the driver has shut down.
@@ -224,39 +266,33 @@ impl Gpu {
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        self.with_stream(|stream| {
-            // SAFETY: the stream is never destroyed.
-            self.check_unless_exiting(unsafe { self.driver.cuStreamSynchronize(stream) })
+        self.with_stream(|stream| self.wait_for(stream))
+    }
+
+    fn wait_for(&self, stream: CUstream) -> Result<()> {
+        // SAFETY: streams are never destroyed.
+        self.check_unless_exiting(unsafe { self.driver.cuStreamSynchronize(stream) })
+    }
+
+    /// Waits for work that must not outlive the call. A wait that fails and leaves the device alive has
+    /// left the work queued too, so it is repeated. The context must be current.
+    pub fn finish(&self, stream: CUstream) -> Result<()> {
+        self.wait_for(stream).or_else(|error| {
+            if error.kind() == Kind::DeviceLost { Err(error) } else { self.wait_for(stream) }
         })
     }
 
-    /// Makes work that is queued here from now on wait for what has been queued on `other`.
-    pub fn follow(&self, other: &Self) -> Result<()> {
-        let mut marker = other.marker.lock();
-        // SAFETY: the event is created in its stream's context, and never destroyed. A wait refers to
-        // the record before it, so the event can be recorded again at once.
-        unsafe {
-            other.with_stream(|stream| {
-                if marker.0.is_null() {
-                    let (mut event, flags) = (null_mut(), CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
-                    other.check(self.driver.cuEventCreate(&mut event, flags))?;
-                    marker.0 = event;
-                }
-                other.check(self.driver.cuEventRecord(marker.0, stream))
-            })?;
-            self.with_stream(|stream| self.check(self.driver.cuStreamWaitEvent(stream, marker.0, 0)))
-        }
+    /// Has the pool give its cache back to the driver. The pool itself must not call this.
+    pub fn reclaim(&self) -> Result<()> {
+        RECLAIM.get().into_iter().for_each(|reclaim| reclaim(self.id));
+        check(self.id)
     }
 
     /// Runs `attempt`, and once more with the pool's cache emptied if the driver is short of memory.
-    /// The pool itself must not call this.
     pub fn reclaiming<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        match (attempt(), RECLAIM.get()) {
-            (Err(error), Some(reclaim)) if error.kind() == Kind::OutOfMemory => {
-                reclaim(self.id);
-                Self::get(self.id).and_then(|_| attempt())
-            }
-            (outcome, _) => outcome,
+        match attempt() {
+            Err(error) if error.kind() == Kind::OutOfMemory => self.reclaim().and_then(|()| attempt()),
+            outcome => outcome,
         }
     }
 }

@@ -13,6 +13,7 @@ use super::gpu::{Gpu, Handle};
 use super::ptx;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
+use crate::sync::Lock;
 
 /// A value that a kernel takes: a number, a `#[repr(C)]` struct, or a device address as a `usize`.
 pub trait Argument {
@@ -86,10 +87,16 @@ pub struct Kernel {
 }
 
 /// What a GPU has loaded so far.
-#[derive(Default)]
 pub struct Loaded {
-    modules: HashMap<&'static str, Handle<CUmodule>>,
-    functions: HashMap<Kernel, Function>,
+    /// One for each file. The driver may take seconds to compile it, and only its own kernels wait for that.
+    modules: Vec<Lock<Option<Handle<CUmodule>>>>,
+    functions: Lock<HashMap<Kernel, Function>>,
+}
+
+impl Loaded {
+    pub fn new() -> Self {
+        Self { modules: ptx::MODULES.iter().map(|_| Lock::default()).collect(), functions: Lock::default() }
+    }
 }
 
 struct Function {
@@ -150,12 +157,14 @@ impl Kernel {
     }
 
     fn function(self, gpu: &Gpu, arguments: &[&dyn Argument]) -> Result<CUfunction> {
-        let loaded = &mut *gpu.loaded.lock();
-        let function = match loaded.functions.get(&self) {
+        let mut functions = gpu.loaded.functions.lock();
+        let function = match functions.get(&self) {
             Some(function) => function,
             None => {
-                let function = self.load(gpu, &mut loaded.modules)?;
-                loaded.functions.entry(self).or_insert(function)
+                drop(functions);
+                let function = self.load(gpu)?;
+                functions = gpu.loaded.functions.lock();
+                functions.entry(self).or_insert(function)
             }
         };
         let (wanted, given) = (&function.parameter_sizes, arguments.iter().map(|value| value.bytes().len()));
@@ -169,17 +178,19 @@ impl Kernel {
     }
 
     #[cold]
-    fn load(self, gpu: &Gpu, modules: &mut HashMap<&'static str, Handle<CUmodule>>) -> Result<Function> {
+    fn load(self, gpu: &Gpu) -> Result<Function> {
         let missing = || Error::internal(format!("kernels/{}.cu has no kernel {self}", self.file));
-        let &(_, text) = ptx::MODULES.iter().find(|(file, _)| *file == self.file).ok_or_else(missing)?;
+        let index = ptx::MODULES.iter().position(|(file, _)| *file == self.file).ok_or_else(missing)?;
+        let text = ptx::MODULES[index].1;
         let parameter_sizes = ptx::parameter_sizes(text, &self.to_string()).ok_or_else(missing)?;
-        if !modules.contains_key(self.file) {
-            let mut module = null_mut();
+        let mut slot = gpu.loaded.modules[index].lock();
+        let mut module = slot.map_or(null_mut(), |module| module.0);
+        if module.is_null() {
             // SAFETY: the text ends with a zero byte.
             gpu.check(unsafe { gpu.driver.cuModuleLoadData(&mut module, text.as_ptr().cast()) })?;
-            modules.insert(self.file, Handle(module));
+            *slot = Some(Handle(module));
         }
-        let (mut function, module, name) = (null_mut(), modules[self.file].0, format!("{self}\0"));
+        let (mut function, name) = (null_mut(), format!("{self}\0"));
         // SAFETY: the module is never unloaded, and the name ends with a zero byte.
         gpu.check(unsafe { gpu.driver.cuModuleGetFunction(&mut function, module, name.as_ptr().cast()) })?;
         Ok(Function { handle: Handle(function), parameter_sizes })

@@ -1,15 +1,10 @@
-//! Device memory: allocation, fills, copies, and pinned host memory.
+//! Device memory: allocation, fills and copies.
 
-use std::ffi::c_uint;
-use std::ops::Range;
-
-use cudarc::driver::sys::{CU_MEMHOSTREGISTER_PORTABLE, CUpointer_attribute};
-
-use super::codes;
 use super::gpu::Gpu;
 use super::launch::{Grid, Kernel};
+use super::{peer, pinned};
 use crate::dtype::DType;
-use crate::error::{Error, Kind, Result};
+use crate::error::{Error, Result};
 
 /// The free and total bytes of the device. What the pool has cached is not free.
 pub fn memory_info(gpu: u32) -> Result<(usize, usize)> {
@@ -35,23 +30,6 @@ pub fn free(gpu: u32, address: usize) -> Result<()> {
     gpu.with_stream(|_| gpu.check_unless_exiting(unsafe { gpu.driver.cuMemFree_v2(address as u64) }))
 }
 
-/// Queues a copy from the host. `source` is not needed after the call.
-pub fn upload(gpu: u32, target: usize, source: &[u8]) -> Result<()> {
-    let gpu = Gpu::get(gpu)?;
-    if source.is_empty() {
-        return Ok(());
-    }
-    gpu.with_stream(|stream| {
-        // The driver stages pageable memory before it returns, but reads pinned memory later.
-        let pinned = is_pinned(gpu, source)?;
-        // SAFETY: `source` is readable until the driver is done with it, one way or the other.
-        gpu.check(unsafe {
-            gpu.driver.cuMemcpyHtoDAsync_v2(target as u64, source.as_ptr().cast(), source.len(), stream)
-        })?;
-        if pinned { finish(gpu) } else { Ok(()) }
-    })
-}
-
 /// Copies to the host, after the queued work, and waits for that.
 pub fn download(gpu: u32, target: &mut [u8], source: usize) -> Result<()> {
     let gpu = Gpu::get(gpu)?;
@@ -59,28 +37,13 @@ pub fn download(gpu: u32, target: &mut [u8], source: usize) -> Result<()> {
         return Ok(());
     }
     gpu.with_stream(|stream| {
+        pinned::renew(gpu)?;
         // SAFETY: `target` is writable until the wait below is over.
         gpu.check(unsafe {
             gpu.driver.cuMemcpyDtoHAsync_v2(target.as_mut_ptr().cast(), source as u64, target.len(), stream)
         })?;
-        finish(gpu)
+        gpu.finish(stream)
     })
-}
-
-/// Waits for queued work that must not outlive the call. A wait that fails and leaves the device
-/// alive has left the work queued too, so it is repeated.
-fn finish(gpu: &Gpu) -> Result<()> {
-    gpu.synchronize()
-        .or_else(|error| if error.kind() == Kind::DeviceLost { Err(error) } else { gpu.synchronize() })
-}
-
-/// Asks the driver, because another library may have pinned the memory.
-fn is_pinned(gpu: &Gpu, bytes: &[u8]) -> Result<bool> {
-    let (mut kind, attribute): (c_uint, _) = (0, CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
-    // SAFETY: this attribute is an unsigned int.
-    let status =
-        unsafe { gpu.driver.cuPointerGetAttribute((&raw mut kind).cast(), attribute, bytes.as_ptr() as u64) };
-    if status.code == codes::INVALID_VALUE { Ok(false) } else { gpu.check(status).map(|()| true) }
 }
 
 /// Queues a copy within a GPU or between two, in order with the work of both. The ranges must be
@@ -91,22 +54,13 @@ pub fn copy(target_gpu: u32, target: usize, source_gpu: u32, source: usize, byte
         return Ok(());
     }
     let (target, source) = (target as u64, source as u64);
-    if target_gpu == source_gpu {
-        return to.with_stream(|stream| {
-            // SAFETY: the driver checks device addresses, and no host memory is involved.
-            to.check(unsafe { to.driver.cuMemcpyDtoDAsync_v2(target, source, bytes, stream) })
-        });
+    if target_gpu != source_gpu {
+        return peer::copy(to, target, from, source, bytes);
     }
-    let (to_context, from_context) = (to.context()?, from.context()?);
-    to.follow(from)?;
+    // SAFETY: the driver checks device addresses, and no host memory is involved.
     to.with_stream(|stream| {
-        // SAFETY: as above, and the contexts are never released.
-        to.check(unsafe {
-            to.driver.cuMemcpyPeerAsync(target, to_context, source, from_context, bytes, stream)
-        })
-    })?;
-    // The source may be overwritten next. If its stream can't be made to wait, this thread does.
-    from.follow(to).or_else(|error| if error.kind() == Kind::DeviceLost { Err(error) } else { finish(to) })
+        to.check(unsafe { to.driver.cuMemcpyDtoDAsync_v2(target, source, bytes, stream) })
+    })
 }
 
 /// Queues writing `pattern`, of 1, 2, 4 or 8 bytes, over and over.
@@ -131,42 +85,4 @@ pub fn fill(gpu: u32, target: usize, bytes: usize, pattern: &[u8]) -> Result<()>
             _ => gpu.driver.cuMemsetD32Async(target as u64, value as u32, bytes / 4, stream),
         })
     })
-}
-
-/// Keeps host pages locked, so that every GPU copies to and from them directly.
-///
-/// The pages are ours and only registered with the driver. Memory that the driver allocates would
-/// escape the host limit, and be missing from a forked child.
-pub struct Pinned {
-    gpu: u32,
-    start: usize,
-}
-
-impl Pinned {
-    /// Gives nothing if no GPU is in use or the driver refuses; the pages then work as ordinary memory.
-    ///
-    /// # Safety
-    /// `pages` must stay mapped until [`Pinned::unpin`] returns true.
-    pub unsafe fn new(pages: Range<usize>) -> Option<Self> {
-        let (gpu, start) = (Gpu::in_use().next()?, pages.start);
-        // SAFETY: the caller keeps the pages mapped.
-        let registered = gpu.with_stream(|_| unsafe {
-            gpu.check(gpu.driver.cuMemHostRegister_v2(
-                start as *mut _,
-                pages.len(),
-                CU_MEMHOSTREGISTER_PORTABLE,
-            ))
-        });
-        registered.ok().map(|()| Self { gpu: gpu.id, start })
-    }
-
-    /// Unlocks the pages, and returns whether they may now be unmapped. While a GPU could still
-    /// take their addresses for pinned ones, they may not.
-    pub fn unpin(&self) -> bool {
-        let unregister = |gpu: &Gpu| {
-            // SAFETY: `new` registered this address, and no copy outlives its call.
-            gpu.with_stream(|_| gpu.check(unsafe { gpu.driver.cuMemHostUnregister(self.start as *mut _) }))
-        };
-        Gpu::get(self.gpu).and_then(unregister).is_ok() || Gpu::in_use().next().is_none()
-    }
 }

@@ -1,30 +1,43 @@
-//! NVIDIA GPUs, through the driver alone. It knows nothing of operators or arrays.
+//! NVIDIA GPUs, through the driver, and cuBLAS and cuDNN where they are installed.
+//! It knows nothing of operators or arrays.
 //!
 //! Each GPU has one stream, and all its work runs there in the order of the calls. So nothing waits
 //! but a read, and memory can be reused as soon as the last work that uses it has been queued.
 //! Device pointers are plain addresses, and `gpu` is a device's number.
 //!
-//! A failure belongs to the call that met it. The only one that is remembered is a lost device.
+//! A failure belongs to the call that met it. The only one that is remembered is a fatal one,
+//! which loses every GPU.
 
 mod blas;
 mod codes;
+pub mod cudnn;
+mod describe;
 mod driver;
+mod event;
 mod gemm;
 mod gpu;
 mod launch;
 mod library;
 mod memory;
+mod optional;
+mod peer;
+mod pinned;
 mod ptx;
+mod search;
 mod settings;
 #[cfg(test)]
 pub mod simulator;
 mod teams;
 #[cfg(test)]
 mod tests;
+mod upload;
 
+pub use describe::describe;
 pub use gemm::{Gemm, Matrix};
 pub use gpu::{any_in_use, check, device_count, on_shortage, synchronize, synchronize_all};
 pub use launch::{Argument, Grid, Kernel};
-pub use memory::{Pinned, allocate, copy, download, fill, free, memory_info, upload};
-pub use settings::{allows_tf32, is_deterministic};
+pub use memory::{allocate, copy, download, fill, free, memory_info};
+pub use pinned::{pin, unpin};
+pub use settings::is_deterministic;
 pub use teams::{ChannelParts, Divisor, Lines, Teams};
+pub use upload::{follow_mark, mark_for_uploads, upload, upload_beside, upload_waits};

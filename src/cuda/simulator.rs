@@ -34,7 +34,7 @@ pub fn simulated(settings: &str, test: impl FnOnce()) {
 
 macro_rules! control {
     ($name:literal($($argument:expr => $type:ty),*) -> $result:ty) => {{
-        let symbol = Library::open(c"libcuda.so.1").unwrap().symbol(concat!("simulated_gpu_", $name, "\0")).unwrap();
+        let symbol = Library::open("libcuda.so.1".as_ref()).unwrap().symbol(concat!("simulated_gpu_", $name, "\0")).unwrap();
         // SAFETY: ctests/simulated-gpu/src/control.rs defines the function with this signature.
         unsafe {
             std::mem::transmute::<*mut libc::c_void, extern "C" fn($($type),*) -> $result>(symbol.as_ptr())($($argument),*)

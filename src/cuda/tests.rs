@@ -146,7 +146,7 @@ fn the_limit_and_the_reserve_hold() {
 }
 
 #[test]
-fn without_the_cache_an_overrun_loses_only_its_device() {
+fn without_the_cache_an_overrun_loses_the_gpus() {
     simulated("--devices 2 MXNET_GPU_MEM_POOL_TYPE=Unpooled", || {
         drop(put(0, &[0u8; 100]).unwrap());
         let block = put(0, &[0u64; 5]).unwrap();
@@ -154,7 +154,7 @@ fn without_the_cache_an_overrun_loses_only_its_device() {
         fill(0, block.address(), 48, &1u64.to_le_bytes()).unwrap();
         assert_fails(synchronize_all(), Kind::DeviceLost, "CUDA error 700");
         assert_fails(Block::new(gpu(0), 8), Kind::DeviceLost, "device lost: gpu(0)");
-        assert_eq!(get::<u8>(1, &put(1, &[3u8]).unwrap()).unwrap(), [3]);
+        assert_fails(put(1, &[3u8]), Kind::DeviceLost, "no GPU can be used");
         synchronize_all().unwrap();
     });
 }
@@ -254,7 +254,7 @@ fn everything() -> Result<()> {
     let mut pinned = Block::new(Device { kind: DeviceKind::CpuPinned, id: 0 }, 8)?;
     pinned.bytes_mut().copy_from_slice(&7u64.to_le_bytes());
     fill(0, here.address(), 16, &5u64.to_le_bytes())?;
-    upload(0, here.address(), pinned.bytes())?;
+    crate::memory::upload(0, here.address(), pinned.bytes())?;
     copy(1, there.address(), 0, here.address(), 16)?;
     drop(here);
     pool(gpu(0))?.empty_cache();

@@ -41,6 +41,12 @@ impl Arena {
         Some(start)
     }
 
+    /// Whether some free range has one of these sizes.
+    pub fn has_free(&self, sizes: Range<usize>) -> bool {
+        let has = |free: &BTreeSet<_>| free.range((sizes.start, 0)..(sizes.end, 0)).next().is_some();
+        has(&self.recent) || has(&self.unreleasable)
+    }
+
     /// A range that is in use, extended by the free ranges next to it in its segment.
     pub fn with_free_neighbours(&self, Range { mut start, mut end }: Range<usize>) -> Range<usize> {
         if let Some((&before, &size)) = self.free_by_start.range(..start).next_back()

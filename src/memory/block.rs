@@ -54,12 +54,24 @@ impl Block {
         }
     }
 
+    /// For memory that only makes work faster. It gives nothing, rather than fail or empty the cache.
+    pub fn if_room(device: Device, len: usize) -> Result<Option<Self>> {
+        if len == 0 {
+            return Self::new(device, len).map(Some);
+        }
+        let pool = super::pool(device)?;
+        Ok(pool.allocate_if_room(len)?.map(|address| Self::from_pool(pool, address, len)))
+    }
+
     fn pooled(pool: &'static Pool, len: usize) -> Result<Self> {
-        let address = pool.allocate(len)?;
+        pool.allocate(len).map(|address| Self::from_pool(pool, address, len))
+    }
+
+    fn from_pool(pool: &'static Pool, address: usize, len: usize) -> Self {
         if Watcher::History.is_on() {
             history::allocated(pool.device(), address, len, pool.statistics().live);
         }
-        Ok(Self::at(address, len, Owner::Pool(pool)))
+        Self::at(address, len, Owner::Pool(pool))
     }
 
     pub(super) fn pool_device(&self) -> Option<Device> {

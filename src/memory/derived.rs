@@ -141,13 +141,13 @@ impl Copies {
         self.bytes += bytes;
     }
 
-    fn borrow(&mut self, name: &Name) -> Option<(usize, usize)> {
+    pub fn borrow(&mut self, name: &Name) -> Option<(usize, usize)> {
         let entry = self.entries.get_mut(name).filter(|entry| entry.is_filled)?;
         entry.users += 1;
         Some((entry.address, entry.bytes))
     }
 
-    fn give_back(&mut self, name: &Name, is_filled: bool) {
+    pub fn give_back(&mut self, name: &Name, is_filled: bool) {
         if let Some(entry) = self.entries.get_mut(name) {
             (entry.users, entry.is_filled) = (entry.users - 1, is_filled);
         }

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use super::limit::Limit;
 use super::pool::{Pool, Refusal, Source};
+use super::staging::{self, Staging};
 use crate::cuda;
 use crate::device::{Device, DeviceKind};
 use crate::error::{ByteCount, Error, Kind, Result, quoted};
@@ -15,28 +16,46 @@ use crate::sync::Lock;
 const RESERVE: &str = "MXNET_GPU_MEM_POOL_RESERVE";
 const POOL_TYPE: &str = "MXNET_GPU_MEM_POOL_TYPE";
 
-static POOLS: Lock<Vec<&'static Pool>> = Lock::new(Vec::new());
+struct Memory {
+    pool: Pool,
+    staging: Staging,
+}
+
+static MEMORIES: Lock<Vec<&'static Memory>> = Lock::new(Vec::new());
 
 /// Fails if the GPU is missing or lost, even though the pool may have cached memory.
 pub fn pool(gpu: u32) -> Result<&'static Pool> {
-    cuda::check(gpu)?;
-    let mut pools = POOLS.lock();
-    if let Some(pool) = find(&pools, gpu) {
-        return Ok(pool);
-    }
-    let (device, source) = (Device { kind: DeviceKind::Gpu, id: gpu }, DeviceMemory::from_environment(gpu)?);
-    let pool = Pool::new(device, Box::new(source), Limit::from_environment("MXKEEL_GPU_MEMORY_LIMIT")?)?;
-    let pool = &*Box::leak(Box::new(pool));
-    pools.push(pool);
-    cuda::on_shortage(|gpu| {
-        let pool = find(&POOLS.lock(), gpu);
-        pool.into_iter().for_each(Pool::empty_cache);
-    });
-    Ok(pool)
+    memory(gpu).map(|memory| &memory.pool)
 }
 
-fn find(pools: &[&'static Pool], gpu: u32) -> Option<&'static Pool> {
-    pools.iter().copied().find(|pool| pool.device().id == gpu)
+/// Queues a copy from the host, without waiting for the GPU's work if there is room to stage it.
+/// `source` is not needed after the call.
+pub fn upload(gpu: u32, target: usize, source: &[u8]) -> Result<()> {
+    let Memory { pool, staging } = memory(gpu)?;
+    staging.upload(pool, target, source)
+}
+
+fn memory(gpu: u32) -> Result<&'static Memory> {
+    cuda::check(gpu)?;
+    let mut memories = MEMORIES.lock();
+    if let Some(memory) = find(&memories, gpu) {
+        return Ok(memory);
+    }
+    let (device, source) = (Device { kind: DeviceKind::Gpu, id: gpu }, DeviceMemory::from_environment(gpu)?);
+    let staged = Limit::Bytes(if source.caches { staging::MAX_BYTES } else { 0 });
+    let pool = Pool::new(device, Box::new(source), Limit::from_environment("MXKEEL_GPU_MEMORY_LIMIT")?)?;
+    pool.limit_copies(staged)?;
+    let memory = &*Box::leak(Box::new(Memory { pool, staging: Staging::default() }));
+    memories.push(memory);
+    cuda::on_shortage(|gpu| {
+        let memory = find(&MEMORIES.lock(), gpu);
+        memory.into_iter().for_each(|memory| memory.pool.empty_cache());
+    });
+    Ok(memory)
+}
+
+fn find(memories: &[&'static Memory], gpu: u32) -> Option<&'static Memory> {
+    memories.iter().copied().find(|memory| memory.pool.device().id == gpu)
 }
 
 struct DeviceMemory {

@@ -15,8 +15,10 @@ mod pinned;
 mod pool;
 mod shared;
 mod signals;
+mod staging;
 
 pub use block::{Block, Scratch};
+pub use gpu::upload;
 pub use host::headroom;
 pub use limit::Limit;
 pub use per_thread::PerThread;

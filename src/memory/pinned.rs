@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::host;
 use super::pool::{Pool, Refusal, Source};
-use crate::cuda::Pinned;
+use crate::cuda;
 use crate::device::{Device, DeviceKind};
 use crate::error::{Error, Result};
 use crate::sync::Once;
@@ -32,8 +32,8 @@ pub fn empty_cache() -> bool {
 
 struct PinnedPages {
     host: &'static Pool,
-    /// By each segment's start: the host block around it, and its registration if the driver gave one.
-    segments: HashMap<usize, (usize, Option<Pinned>)>,
+    /// By each segment's start: the host block around it.
+    segments: HashMap<usize, usize>,
 }
 
 impl Source for PinnedPages {
@@ -57,13 +57,14 @@ impl Source for PinnedPages {
         let block = self.host.allocate(bytes.saturating_add(PAGE)).map_err(Refusal::Failure)?;
         let start = block.next_multiple_of(PAGE);
         // SAFETY: `release` unpins the pages before it frees the block.
-        self.segments.insert(start, (block, unsafe { Pinned::new(start..start + bytes) }));
+        unsafe { cuda::pin(start..start + bytes) };
+        self.segments.insert(start, block);
         Ok(start)
     }
 
     fn release(&mut self, range: Range<usize>) -> bool {
-        let Some(&(block, ref registration)) = self.segments.get(&range.start) else { return false };
-        if !registration.as_ref().is_none_or(Pinned::unpin) {
+        let Some(&block) = self.segments.get(&range.start) else { return false };
+        if !cuda::unpin(range.start) {
             return false;
         }
         self.segments.remove(&range.start);

@@ -62,6 +62,14 @@ pub struct Statistics {
     pub failures: u64,
 }
 
+impl Statistics {
+    fn count(&mut self, allocated: usize) {
+        self.allocations += 1;
+        self.live += allocated;
+        self.peak = self.peak.max(self.live);
+    }
+}
+
 pub struct Pool {
     device: Device,
     caches: bool,
@@ -76,6 +84,8 @@ struct State {
     classes: [(usize, Vec<usize>); CLASSES],
     bytes_in_classes: usize,
     copies: Copies,
+    /// The cache is kept while the pool holds less than this, up to four times its peak.
+    floor: usize,
     statistics: Statistics,
 }
 
@@ -100,6 +110,7 @@ impl Pool {
             classes: [const { (0, Vec::new()) }; CLASSES],
             bytes_in_classes: 0,
             copies: Copies::default(),
+            floor: 0,
             statistics: Statistics::default(),
         };
         let pool = Self { device, caches, state: Lock::new(state) };
@@ -147,6 +158,19 @@ impl Pool {
         }
         let (size, class) = rounded(bytes);
         self.request(bytes, size, |state, first_try| state.allocate(size, class, first_try))
+    }
+
+    /// As [`Pool::allocate`], unless that would take giving anything up. Finding no room is no failure.
+    pub(super) fn allocate_if_room(&self, bytes: usize) -> Result<Option<usize>> {
+        let (state, (size, class)) = (&mut *self.state.lock(), rounded(bytes));
+        match if self.caches { state.allocate(size, class, true) } else { state.acquire(bytes) } {
+            Ok(address) => {
+                state.statistics.count(self.block_size(bytes));
+                Ok(Some(address))
+            }
+            Err(Refusal::Shortage(_)) => Ok(None),
+            Err(Refusal::Failure(error)) => Err(error),
+        }
     }
 
     pub(super) fn free(&self, address: usize, bytes: usize) {
@@ -231,9 +255,7 @@ impl Pool {
         let statistics = &mut state.statistics;
         match outcome {
             Ok(value) => {
-                statistics.allocations += 1;
-                statistics.live += size;
-                statistics.peak = statistics.peak.max(statistics.live);
+                statistics.count(size);
                 Ok(value)
             }
             Err(Refusal::Failure(error)) => Err(error),
@@ -270,19 +292,46 @@ impl State {
         if let Some(address) = self.arena(class).take(size, largest) {
             return Ok(address);
         }
-        let wanted = if class.is_some() && first_try { SMALL_SEGMENT } else { size };
+        let wanted = match class {
+            _ if !first_try => size,
+            Some(_) => SMALL_SEGMENT,
+            None => self.with_room_to_grow(size),
+        };
         let segment = wanted.checked_next_multiple_of(self.source.granule()).unwrap_or(usize::MAX);
-        // Nothing cached fits. Inputs that keep growing would leave ever more such ranges behind.
-        let Statistics { live, reserved, peak, .. } = self.statistics;
-        let busiest = peak.max(live.saturating_add(size));
-        let reserved = reserved.saturating_sub(self.copies.bytes);
-        if reserved.saturating_add(segment) > busiest.saturating_add(busiest / 4).saturating_add(8 << 20) {
-            self.empty_cache();
-        }
+        self.trim(size, segment);
         let start = self.acquire(segment)?;
         self.arena(class).grow(start, segment);
         let address = self.arena(class).take(size, usize::MAX);
         address.ok_or_else(|| Refusal::Failure(Error::internal("a new segment is too small")))
+    }
+
+    /// A request that just misses a cached segment probably belongs to a shape that grows, so its segment gets
+    /// a quarter more. That can't go back by itself, so it is added only while memory is plentiful.
+    fn with_room_to_grow(&self, size: usize) -> usize {
+        if self.source.releases_parts() || !self.large.has_free(size - size / 4..size) {
+            return size;
+        }
+        let Statistics { reserved, limit, .. } = self.statistics;
+        let plenty = self.source.capacity().map_or(0, |all| all.min(limit.unwrap_or(all)) / 2);
+        if reserved.saturating_add(size) <= plenty { size + size / 4 } else { size }
+    }
+
+    /// Nothing cached fits, and inputs that keep growing would leave ever more such ranges behind. So the cache
+    /// goes if a new `segment` takes the pool well past the most that has been live.
+    fn trim(&mut self, size: usize, segment: usize) {
+        let Statistics { live, reserved, peak, .. } = self.statistics;
+        let busiest = peak.max(live.saturating_add(size));
+        let held = reserved.saturating_sub(self.copies.bytes);
+        let floor = self.floor.min(busiest.saturating_mul(4));
+        let allowed = busiest.saturating_add(busiest / 4).max(floor).saturating_add(8 << 20);
+        if held.saturating_add(segment) <= allowed {
+            return;
+        }
+        self.empty_cache();
+        // Where segments stay whole, a steady loop may need that much, and must not pay for it in every pass.
+        if !self.source.releases_parts() && self.statistics.reserved < reserved {
+            self.floor = 2 * held;
+        }
     }
 
     fn acquire(&mut self, bytes: usize) -> Result<usize, Refusal> {
@@ -398,11 +447,13 @@ mod tests {
 
     #[test]
     fn growing_requests_do_not_pile_up() {
-        for pool in pools(None) {
-            for step in 1..500 {
+        let [host, device] = pools(None);
+        for step in 1..500 {
+            for pool in [&host, &device] {
                 pool.free(pool.allocate(step * MIB).unwrap(), step * MIB);
-                assert!(pool.statistics().reserved <= (step + step / 4 + 9) * MIB);
             }
+            assert!(host.statistics().reserved <= (step + step / 4 + 9) * MIB);
+            assert!(device.statistics().reserved <= (4 * step + 9) * MIB);
         }
     }
 

@@ -63,7 +63,7 @@ pub use facts::{Fact, Facts, Shapes, Types};
 pub use gradient::{Gradient, Recipe};
 pub use identity::{Identity, cast};
 pub use kernel::{Kernel, Specs};
-pub use linear::{FusedConvolution, FusedNorm};
+pub use linear::{FusedConvolution, FusedNorm, check_cudnn};
 pub use operator::{Operator, Outputs, Writes};
 pub use parameters::{Pairs, Parameters};
 pub use positions::whole_numbers;

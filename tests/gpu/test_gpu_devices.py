@@ -141,18 +141,16 @@ def test_one_gpu_running_out_leaves_the_other():
 
 
 @pytest.mark.simulator
-def test_losing_one_gpu_leaves_the_other():
+def test_a_fatal_error_loses_every_gpu_and_leaves_the_cpu():
     code = """
         import pytest
         from harness import gpu, sweeps
-        lost, kept = mx.nd.ones(3, mx.gpu(0)), mx.nd.ones(3, mx.gpu(1))
+        first, second = mx.nd.ones(3, mx.gpu(0)), mx.nd.ones(3, mx.gpu(1))
         gpu.fail_call(2, gpu.ILLEGAL_ADDRESS)
-        with pytest.raises(mx.MXNetError, match="device lost"):
-            lost + 1
-        sweeps.assert_lost(lost)
-        with pytest.raises(mx.MXNetError, match="device lost"):
-            lost.copyto(kept)
-        assert kept.sum().asscalar() == 3
+        with pytest.raises(mx.MXNetError, match=r"device lost: gpu\\(0\\) failed, and no GPU"):
+            first + 1
+        mx.nd.waitall()
+        sweeps.assert_lost(first, second)
     """
     run_snippet(code, launcher=gpu.simulator("--devices", "2"))
 

@@ -40,26 +40,48 @@ def test_a_device_number_out_of_range():
     assert mx.nd.ones(3, mx.gpu(count - 1)).sum().asscalar() == 3
 
 
-def sweep(call):
+@pytest.mark.simulator
+def test_a_v100_works_and_an_older_gpu_is_named():
+    code = """
+        try:
+            x = mx.nd.ones((2, 2), mx.gpu())
+            print(mx.nd.dot(x, x).sum().asscalar())
+        except mx.MXNetError as error:
+            print(error)
+    """
+    old, volta = (
+        run_snippet(code, launcher=gpu.simulator("--capability", each)) for each in ("6.1", "7.0")
+    )
+    assert "its compute capability is 6.1, and mxkeel needs 7.0" in old
+    assert volta == "8.0\n"
+
+
+with_and_without_cudnn = pytest.mark.parametrize("options", [[], ["--cudnn"]], ids=["own", "cudnn"])
+
+
+def sweep(call, options):
     code = f"from harness import sweeps; print(sweeps.{call})"
-    calls = int(run_snippet(code, launcher=gpu.simulator()))
+    calls = int(run_snippet(code, launcher=gpu.simulator(*options)))
     print(calls, "calls")
     assert calls > 50
 
 
 @pytest.mark.simulator
-def test_each_driver_call_of_a_step_runs_short_in_turn():
-    sweep("shortage_in_a_later_step()")
+@with_and_without_cudnn
+def test_each_driver_call_of_a_step_runs_short_in_turn(options):
+    sweep("shortage_in_a_later_step()", options)
 
 
 @pytest.mark.simulator
-def test_calls_of_the_first_step_run_short_in_turn(thorough):
-    sweep(f"shortage_in_the_first_step(stride={1 if thorough else 11})")
+@with_and_without_cudnn
+def test_calls_of_the_first_step_run_short_in_turn(thorough, options):
+    sweep(f"shortage_in_the_first_step(stride={1 if thorough else 11})", options)
 
 
 @pytest.mark.simulator
-def test_each_driver_call_of_a_step_loses_the_device_in_turn():
-    sweep("loss()")
+@with_and_without_cudnn
+def test_each_driver_call_of_a_step_loses_the_device_in_turn(options):
+    sweep("loss()", options)
 
 
 def test_a_child_forked_after_cuda_started_has_lost_only_the_gpu():

@@ -19,6 +19,7 @@ def _driver():
     driver.simulated_gpu_allocated_bytes.restype = ctypes.c_size_t
     driver.simulated_gpu_pinned_bytes.restype = ctypes.c_size_t
     driver.simulated_gpu_calls.restype = ctypes.c_uint64
+    driver.simulated_gpu_computed.restype = ctypes.c_uint64
     return driver
 
 
@@ -29,6 +30,21 @@ def fail_call(nth, code):
 def has_failed():
     """Whether the planned failure has happened. If it has not, it no longer will."""
     return not _driver().simulated_gpu_fail_call(0, 0)
+
+
+def break_function(function, code):
+    """Every call gives `code`, until that is 0."""
+    _driver().simulated_gpu_break(function.encode(), code)
+
+
+def stall_compiler(stalls):
+    """Returns whether a thread is being held in `cuModuleLoadData`."""
+    return bool(_driver().simulated_gpu_stall_compiler(stalls))
+
+
+def computed():
+    """How many of the queued kernels have run."""
+    return _driver().simulated_gpu_computed()
 
 
 def calls(function):

@@ -115,7 +115,7 @@ def shortage_in_a_later_step():
 
 
 def shortage_in_the_first_step(stride):
-    """This one also meets the start of the driver, and the loading of kernels and of cuBLAS."""
+    """This one also meets the start of the driver, and the loading of kernels, cuBLAS and cuDNN."""
     training = Training()
     gc.freeze()
 

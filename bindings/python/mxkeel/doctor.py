@@ -31,18 +31,24 @@ def _installed(package: str) -> str:
         return f"no {package}"
 
 
+def _gpu(number: int) -> Iterator[tuple[str, str]]:
+    free, total = c_uint64(), c_uint64()
+    call("MXGetGPUMemoryInformation64", number, byref(free), byref(total))
+    facts = get_json("MXKeelDescribeGPU", number)
+    limit = _limit(gpu(number), "MXKEEL_GPU_MEMORY_LIMIT")
+    yield f"gpu({number})", f"{size(free.value)} free of {size(total.value)}; limit: {limit}"
+    yield "  model", f"{facts['name']}, compute capability {facts['capability']}"
+    yield "  driver", f"for CUDA {facts['cuda']}"
+    yield "  cuBLAS", facts["cublas"]
+    yield "  cuDNN", facts["cudnn"]
+
+
 def _gpus() -> Iterator[tuple[str, str]]:
     count = get(c_int, "MXGetGPUCount")
     # With none, asking about the first gives the reason.
     for number in range(max(count, 1)):
-        free, total = c_uint64(), c_uint64()
         try:
-            call("MXGetGPUMemoryInformation64", number, byref(free), byref(total))
-            limit = _limit(gpu(number), "MXKEEL_GPU_MEMORY_LIMIT")
-            yield (
-                f"gpu({number})",
-                f"{size(free.value)} free of {size(total.value)}; limit: {limit}",
-            )
+            yield from _gpu(number)
         except MXNetError as error:
             yield (f"gpu({number})", str(error)) if count else ("GPUs", f"none: {error}")
 

@@ -62,8 +62,8 @@ def get(kind: type[Any], function: str, *arguments: Any) -> Any:
     return result.value
 
 
-def get_json(function: str) -> Any:
-    return json.loads(get(ctypes.c_char_p, function))
+def get_json(function: str, *arguments: object) -> Any:
+    return json.loads(get(ctypes.c_char_p, function, *arguments))
 
 
 def text(value: object) -> bytes:

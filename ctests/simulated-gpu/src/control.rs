@@ -1,15 +1,37 @@
 //! What tests call, through ctypes or `dlsym`, to steer and observe the machine.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::sync::atomic::Ordering::SeqCst;
 
-use crate::machine::lock;
+use crate::machine::{IS_COMPILING, STALLS_COMPILER, lock};
 
-/// Makes the `nth` driver or cuBLAS call from now return `code`; 0 cancels. Returns 1 if a failure
+/// Makes the `nth` driver, cuBLAS or cuDNN call from now return `code`; 0 cancels. Returns 1 if a failure
 /// planned earlier had not happened yet, which tells a sweep that it has passed the last call.
 #[unsafe(no_mangle)]
 pub extern "C" fn simulated_gpu_fail_call(nth: c_int, code: c_int) -> c_int {
     let plan = (nth > 0).then_some((nth as u64, code));
     std::mem::replace(&mut lock().planned_failure, plan).is_some().into()
+}
+
+/// Makes every call of the function `name` return `code`, until that is set to 0.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn simulated_gpu_break(name: *const c_char, code: c_int) {
+    // SAFETY: the caller passes a C string.
+    let (name, broken) = (unsafe { CStr::from_ptr(name) }.to_string_lossy(), &mut lock().broken);
+    _ = if code == 0 { broken.remove(&*name) } else { broken.insert(name.into(), code) };
+}
+
+/// Holds `cuModuleLoadData` up, or lets it go on. Returns 1 if a thread is being held.
+#[unsafe(no_mangle)]
+pub extern "C" fn simulated_gpu_stall_compiler(stalls: c_int) -> c_int {
+    STALLS_COMPILER.store(stalls != 0, SeqCst);
+    IS_COMPILING.load(SeqCst).into()
+}
+
+/// How many kernels and library routines have run, of those that were queued.
+#[unsafe(no_mangle)]
+pub extern "C" fn simulated_gpu_computed() -> u64 {
+    lock().computed
 }
 
 /// How often the function `name` has been called, or any function if it is null.
@@ -36,5 +58,5 @@ pub extern "C" fn simulated_gpu_allocated_bytes(device: c_int) -> usize {
 /// The bytes of host memory that are pinned.
 #[unsafe(no_mangle)]
 pub extern "C" fn simulated_gpu_pinned_bytes() -> usize {
-    lock().pinned.values().sum()
+    lock().pinned.values().map(|range| range.len).sum()
 }

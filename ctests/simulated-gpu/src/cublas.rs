@@ -8,6 +8,7 @@ use half::f16;
 use crate::driver::{CUstream, Out, store};
 use crate::machine::{Machine, Object, in_context, require};
 use crate::memory::Memory;
+use crate::numbers::tf32;
 use crate::{Code, Fault, code};
 
 #[allow(non_camel_case_types)]
@@ -16,6 +17,7 @@ mod types {
 
     pub type cublasHandle_t = *mut c_void;
     pub type cublasOperation_t = c_int;
+    pub type libraryPropertyType = std::ffi::c_uint;
     pub type cudaDataType = c_int;
     pub type cublasComputeType_t = c_int;
     pub type cublasGemmAlgo_t = c_int;
@@ -26,6 +28,7 @@ const REAL_32: cudaDataType = 0;
 const REAL_64: cudaDataType = 1;
 const REAL_16: cudaDataType = 2;
 const COMPUTE_32: cublasComputeType_t = 68;
+const COMPUTE_TF32: cublasComputeType_t = 77;
 const COMPUTE_64: cublasComputeType_t = 70;
 /// A handle can't be created on a device with less than this free.
 const HANDLE_ROOM: usize = 8 << 20;
@@ -40,6 +43,7 @@ fn call(name: &'static str, work: impl FnOnce(&mut Machine, usize) -> Result<(),
         code::OUT_OF_MEMORY => 3,
         code::INVALID_VALUE => 7,
         code::NOT_SUPPORTED => 15,
+        status @ 8 => status,
         _ => 13,
     }
 }
@@ -47,6 +51,12 @@ fn call(name: &'static str, work: impl FnOnce(&mut Machine, usize) -> Result<(),
 fn stream_of(machine: &mut Machine, device: usize, handle: cublasHandle_t) -> Result<&mut usize, Code> {
     let Object::Blas(stream) = machine.object(device, handle)? else { return Err(code::INVALID_HANDLE) };
     Ok(stream)
+}
+
+/// It needs no device, is not counted, and never fails on purpose.
+#[unsafe(no_mangle)]
+pub extern "C" fn cublasGetProperty(property: libraryPropertyType, value: Out<c_int>) -> c_int {
+    [12, 0, 2].get(property as usize).and_then(|&part| store(value, part).ok()).map_or(7, |()| 0)
 }
 
 #[unsafe(no_mangle)]
@@ -127,10 +137,12 @@ pub unsafe extern "C" fn cublasGemmStridedBatchedEx(
             (|| [alpha, beta].map(|x| *x.cast::<f32>()), || [alpha, beta].map(|x| *x.cast::<f64>()))
         };
         let product = Product { matrices, batches: batches as usize, stream, device };
+        require(compute_type != COMPUTE_TF32 || machine.capability >= 80, code::NOT_SUPPORTED)?;
         match (c_type, compute_type) {
-            (REAL_16, COMPUTE_32) => product.submit(machine, singles(), f16::to_f32, f16::from_f32),
-            (REAL_32, COMPUTE_32) => product.submit(machine, singles(), |x: f32| x, |x| x),
-            (REAL_64, COMPUTE_64) => product.submit(machine, doubles(), |x: f64| x, |x| x),
+            (REAL_16, COMPUTE_32) => product.submit(machine, singles(), f16::to_f32, f16::from_f32, |x| x),
+            (REAL_32, COMPUTE_32) => product.submit(machine, singles(), |x: f32| x, |x| x, |x| x),
+            (REAL_32, COMPUTE_TF32) => product.submit(machine, singles(), |x: f32| x, |x| x, tf32),
+            (REAL_64, COMPUTE_64) => product.submit(machine, doubles(), |x: f64| x, |x| x, |x| x),
             _ => return Err(code::NOT_SUPPORTED),
         }
         Ok(())
@@ -206,17 +218,18 @@ impl Product {
         [alpha, beta]: [Sum; 2],
         widen: impl Fn(T) -> Sum + Send + 'static,
         narrow: impl Fn(Sum) -> T + Send + 'static,
+        round_factor: fn(Sum) -> Sum,
     ) where
         Sum: Copy + Default + PartialEq + Send + Add<Output = Sum> + Mul<Output = Sum> + 'static,
     {
-        machine.submit(self.stream, move |devices| {
+        machine.compute(self.stream, move |devices| {
             let (memory, [a, b, c], zero) = (&devices[self.device].memory, &self.matrices, Sum::default());
             // SAFETY: `elements` gives allocated, aligned addresses.
             let read = |element: *mut T| widen(unsafe { *element });
             for batch in 0..self.batches {
-                let left: Vec<Sum> = a.elements(memory, batch)?.map(read).collect();
+                let left: Vec<Sum> = a.elements(memory, batch)?.map(read).map(round_factor).collect();
                 let mut sums = vec![zero; c.rows * c.columns];
-                for (index, factor) in b.elements(memory, batch)?.map(read).enumerate() {
+                for (index, factor) in b.elements(memory, batch)?.map(read).map(round_factor).enumerate() {
                     let column = &mut sums[index / b.rows * c.rows..][..c.rows];
                     for (sum, &value) in column.iter_mut().zip(&left[index % b.rows * c.rows..]) {
                         *sum = *sum + value * factor;

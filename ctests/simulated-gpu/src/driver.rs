@@ -1,11 +1,14 @@
 //! The functions of `cuda.h` that mxkeel uses.
 
-use std::collections::VecDeque;
 use std::ffi::{CStr, c_char, c_int, c_uchar, c_uint, c_ushort, c_void};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
-use crate::machine::{CURRENT, Device, Machine, OWNER, Object, Stream, Work, call, in_context, require};
+use crate::machine::{
+    CURRENT, Device, FORKS, IS_COMPILING, Machine, OWNER, Object, Pinned, STALLS_COMPILER, Stream, Work,
+    call, in_context, require,
+};
 use crate::ptx::{Launch, Module, Program};
 use crate::{Code, Fault, code};
 
@@ -18,6 +21,8 @@ pub type CUdevice = c_int;
 pub type CUdeviceptr = u64;
 #[allow(non_camel_case_types)]
 pub type CUpointer_attribute = c_uint;
+#[allow(non_camel_case_types)]
+pub type CUdevice_attribute = c_uint;
 
 /// A module can't be loaded on a device with less than this free.
 const MODULE_ROOM: usize = 1 << 20;
@@ -41,7 +46,13 @@ pub extern "C" fn cuInit(flags: c_uint) -> c_int {
     call("cuInit", |machine| {
         require(flags == 0, code::INVALID_VALUE)?;
         require(!machine.devices.is_empty(), code::NO_DEVICE)?;
-        OWNER.store(std::process::id(), SeqCst);
+        extern "C" fn count_fork() {
+            FORKS.fetch_add(1, SeqCst);
+        }
+        if OWNER.swap(std::process::id(), SeqCst) == 0 {
+            // SAFETY: this library is never unloaded.
+            unsafe { libc::pthread_atfork(None, Some(count_fork), None) };
+        }
         Ok(())
     })
 }
@@ -79,6 +90,35 @@ pub extern "C" fn cuDeviceGet(device: Out<CUdevice>, ordinal: c_int) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuDeviceGetName(name: *mut c_char, room: c_int, device: CUdevice) -> c_int {
+    const NAME: &CStr = c"Simulated GPU";
+    call("cuDeviceGetName", |machine| {
+        require((device as usize) < machine.devices.len(), code::INVALID_DEVICE)?;
+        require(!name.is_null() && room > 0, code::INVALID_VALUE)?;
+        // SAFETY: the caller has that much room.
+        unsafe { name.copy_from(NAME.as_ptr(), (NAME.count_bytes() + 1).min(room as usize)) };
+        Ok(())
+    })
+}
+
+/// Knows only the compute capability.
+#[unsafe(no_mangle)]
+pub extern "C" fn cuDeviceGetAttribute(
+    value: Out<c_int>,
+    attribute: CUdevice_attribute,
+    device: CUdevice,
+) -> c_int {
+    call("cuDeviceGetAttribute", |machine| {
+        require((device as usize) < machine.devices.len(), code::INVALID_DEVICE)?;
+        match attribute {
+            75 => store(value, machine.capability / 10),
+            76 => store(value, machine.capability % 10),
+            _ => Err(code::NOT_SUPPORTED),
+        }
+    })
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn cuDevicePrimaryCtxRetain(context: Out<CUcontext>, device: CUdevice) -> c_int {
     call("cuDevicePrimaryCtxRetain", |machine| {
         machine.devices.get_mut(device as usize).ok_or(code::INVALID_DEVICE)?.retained = true;
@@ -100,10 +140,21 @@ pub extern "C" fn cuCtxSetCurrent(context: CUcontext) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint) -> c_int {
+    in_context("cuCtxEnablePeerAccess", |machine, device| {
+        let peer = machine.context(peer)?;
+        require(flags == 0, code::INVALID_VALUE).and(require(peer != device, code::INVALID_CONTEXT))?;
+        require(machine.has_peer_links, code::PEER_ACCESS_UNSUPPORTED)?;
+        let peers = &mut machine.devices[device].peers;
+        require(!peers.contains(&peer), code::PEER_ACCESS_ALREADY_ENABLED).map(|()| peers.push(peer))
+    })
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn cuStreamCreate(stream: Out<CUstream>, flags: c_uint) -> c_int {
     in_context("cuStreamCreate", |machine, device| {
         require(flags <= 1, code::INVALID_VALUE)?;
-        machine.streams.push(Stream { device, queue: VecDeque::new(), done: 0 });
+        machine.streams.push(Stream { device, is_blocking: flags == 0, ..Stream::default() });
         store(stream, machine.create(device, Object::Stream(machine.streams.len() - 1)))
     })
 }
@@ -113,7 +164,7 @@ pub extern "C" fn cuStreamSynchronize(stream: CUstream) -> c_int {
     in_context("cuStreamSynchronize", |machine, device| {
         let stream = machine.stream(device, stream)?;
         machine.run_until(machine.end(stream));
-        machine.alive(device)
+        machine.alive()
     })
 }
 
@@ -187,7 +238,7 @@ pub extern "C" fn cuMemHostRegister_v2(start: *mut c_void, bytes: usize, flags: 
         let overlaps =
             machine.is_pinned(start) || machine.pinned.range(start..start + bytes).next().is_some();
         require(!overlaps, code::ALREADY_REGISTERED)?;
-        machine.pinned.insert(start, bytes);
+        machine.pinned.insert(start, Pinned { len: bytes, forks: FORKS.load(SeqCst) });
         Ok(())
     })
 }
@@ -249,6 +300,14 @@ unsafe fn copy(
         !to.is_null() && !from.is_null() && to.addr().abs_diff(from.addr()) >= bytes,
         code::INVALID_VALUE,
     )?;
+    for end in [target, source] {
+        if let End::Host(address) = end
+            && machine.pinned_at(address).is_some_and(|range| range.forks != FORKS.load(SeqCst))
+        {
+            eprintln!("simulated GPU: {address:#x} was pinned before a fork, and may be another page by now");
+            return Err(code::INVALID_VALUE);
+        }
+    }
     let pageable = matches!(source, End::Host(address) if !machine.is_pinned(address));
     // SAFETY: the caller vouches for a host end, and `find` for a device end.
     unsafe {
@@ -319,7 +378,6 @@ pub extern "C" fn cuMemcpyPeerAsync(
 ) -> c_int {
     in_context("cuMemcpyPeerAsync", |machine, device| {
         let (to, from) = (machine.context(target_context)?, machine.context(source_context)?);
-        machine.alive(to).and(machine.alive(from))?;
         let stream = machine.stream(device, stream)?;
         // SAFETY: neither end is on the host.
         unsafe { copy(machine, stream, End::Device(to, target), End::Device(from, source), bytes) }
@@ -384,11 +442,19 @@ fn refuse(reason: String) -> Code {
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cuModuleLoadData(module: Out<CUmodule>, image: *const c_void) -> c_int {
+    while STALLS_COMPILER.load(SeqCst) {
+        IS_COMPILING.store(true, SeqCst);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    IS_COMPILING.store(false, SeqCst);
     in_context("cuModuleLoadData", |machine, device| {
         require(!image.is_null(), code::INVALID_VALUE)?;
         require(machine.devices[device].free() >= MODULE_ROOM, code::OUT_OF_MEMORY)?;
         // SAFETY: a PTX image is a C string. The copy is leaked, because modules are never unloaded.
         let text = unsafe { CStr::from_ptr(image.cast()) }.to_string_lossy().into_owned().leak();
+        let target = text.split_once(".target sm_").and_then(|(_, rest)| rest.split_whitespace().next());
+        let target = target.and_then(|digits| digits.parse::<c_int>().ok());
+        require(target.is_some_and(|target| target <= machine.capability), code::INVALID_PTX)?;
         let loaded = Module::load(text, &mut machine.devices[device].memory).map_err(refuse)?;
         store(module, machine.create(device, Object::Module(Box::new(loaded))))
     })
@@ -450,7 +516,7 @@ pub unsafe extern "C" fn cuLaunchKernel(
             parameters,
         };
         require(launch.is_within_limits(&program), code::INVALID_VALUE)?;
-        machine.submit(stream, move |devices| launch.run(&program, &devices[device].memory));
+        machine.compute(stream, move |devices| launch.run(&program, &devices[device].memory));
         Ok(())
     })
 }

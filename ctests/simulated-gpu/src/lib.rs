@@ -8,9 +8,11 @@
 
 pub mod control;
 pub mod cublas;
+pub mod cudnn;
 pub mod driver;
 mod machine;
 mod memory;
+mod numbers;
 mod ptx;
 
 /// A `CUresult` other than success.
@@ -26,11 +28,13 @@ mod code {
     pub const NO_DEVICE: Code = 100;
     pub const INVALID_DEVICE: Code = 101;
     pub const INVALID_CONTEXT: Code = 201;
+    pub const PEER_ACCESS_UNSUPPORTED: Code = 217;
     pub const INVALID_PTX: Code = 218;
     pub const INVALID_HANDLE: Code = 400;
     pub const NOT_FOUND: Code = 500;
     pub const ILLEGAL_ADDRESS: Code = 700;
     pub const LAUNCH_TIMEOUT: Code = 702;
+    pub const PEER_ACCESS_ALREADY_ENABLED: Code = 704;
     pub const ALREADY_REGISTERED: Code = 712;
     pub const NOT_REGISTERED: Code = 713;
     pub const MISALIGNED_ADDRESS: Code = 716;
@@ -42,7 +46,7 @@ mod code {
     }
 }
 
-/// Why queued work stopped. It ends the device's life.
+/// Why queued work stopped. It ends the life of every device.
 #[derive(Debug)]
 struct Fault {
     code: Code,

@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
 use crate::memory::Memory;
 use crate::ptx::{Module, Program};
-use crate::{Code, Fault, code};
+use crate::{Code, Fault, code, cudnn};
 
 /// A real queue is bounded too: a launch into a full one blocks.
 const QUEUE_LENGTH: usize = 1024;
@@ -16,6 +16,11 @@ const QUEUE_LENGTH: usize = 1024;
 static MACHINE: LazyLock<Mutex<Machine>> = LazyLock::new(|| Mutex::new(Machine::from_environment()));
 /// The process that called `cuInit`. It is outside the lock, which a child may inherit locked.
 pub static OWNER: AtomicU32 = AtomicU32::new(0);
+/// How often the process has forked since `cuInit`.
+pub static FORKS: AtomicU32 = AtomicU32::new(0);
+/// While this is set, `cuModuleLoadData` doesn't return, and `IS_COMPILING` says that a thread is in it.
+pub static STALLS_COMPILER: AtomicBool = AtomicBool::new(false);
+pub static IS_COMPILING: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// The device whose primary context is current.
@@ -30,7 +35,8 @@ pub struct Device {
     /// Held by an imaginary other process.
     pub taken: usize,
     pub retained: bool,
-    pub fault: Option<Code>,
+    /// The devices whose memory it has been given access to.
+    pub peers: Vec<usize>,
 }
 
 impl Device {
@@ -43,6 +49,7 @@ type Job = Box<dyn FnOnce(&[Device]) -> Result<(), Fault> + Send>;
 
 pub enum Work {
     Run(Job),
+    Compute(Job),
     Await(Position),
 }
 
@@ -53,10 +60,21 @@ pub struct Position {
     done: usize,
 }
 
+/// The first streams are the devices' legacy default streams.
+#[derive(Default)]
 pub struct Stream {
     pub device: usize,
+    /// Whether it is ordered with its device's default stream.
+    pub is_blocking: bool,
     pub queue: VecDeque<Work>,
     pub done: usize,
+}
+
+/// A range of pinned host memory.
+pub struct Pinned {
+    pub len: usize,
+    /// The value of `FORKS` when it was pinned.
+    pub forks: u32,
 }
 
 /// What a handle stands for. A handle is an index into the machine's objects, plus one.
@@ -68,25 +86,36 @@ pub enum Object {
     Function(Arc<Program>),
     /// A cuBLAS handle, and the handle of its stream.
     Blas(usize),
+    Cudnn(cudnn::Object),
     Destroyed,
 }
 
 #[derive(Default)]
 pub struct Machine {
     pub version: c_int,
+    /// 90 for compute capability 9.0.
+    pub capability: c_int,
+    pub has_peer_links: bool,
+    /// Whether kernels and products are only checked and counted.
+    pub is_dry_run: bool,
+    /// A fatal error, which stays with the process.
+    pub fault: Option<Code>,
+    /// How many launches and products have run.
+    pub computed: u64,
+    /// The code that every call of a function gives.
+    pub broken: HashMap<String, Code>,
     pub devices: Vec<Device>,
     pub streams: Vec<Stream>,
     /// Each with its device. The first are the devices' contexts.
     pub objects: Vec<(usize, Object)>,
-    /// The start and length of each range of pinned host memory.
-    pub pinned: BTreeMap<usize, usize>,
+    pub pinned: BTreeMap<usize, Pinned>,
     pub calls: HashMap<&'static str, u64>,
     /// How many calls remain up to the one that fails, and its code.
     pub planned_failure: Option<(u64, Code)>,
     shut_down: bool,
 }
 
-fn setting(name: &str, default: usize) -> usize {
+pub fn setting(name: &str, default: usize) -> usize {
     let Ok(text) = std::env::var(name) else { return default };
     let number = text.trim_end_matches("iB");
     let power = "KMGT".chars().position(|unit| number.ends_with(unit)).map_or(0, |index| index + 1);
@@ -107,14 +136,14 @@ pub fn call(name: &'static str, work: impl FnOnce(&mut Machine) -> Result<(), Co
     }
     let machine = &mut *lock();
     *machine.calls.entry(name).or_default() += 1;
-    machine.injected_failure().and_then(|()| work(machine)).err().unwrap_or(0)
+    machine.injected_failure(name).and_then(|()| work(machine)).err().unwrap_or(0)
 }
 
 /// The same for a call that needs a current context that is still alive. `work` gets its device.
 pub fn in_context(name: &'static str, work: impl FnOnce(&mut Machine, usize) -> Result<(), Code>) -> c_int {
     call(name, |machine| {
         let device = CURRENT.get().ok_or(code::INVALID_CONTEXT)?;
-        machine.alive(device)?;
+        machine.alive()?;
         work(machine, device)
     })
 }
@@ -129,30 +158,33 @@ impl Machine {
             (setting("SIMULATED_GPU_DEVICES", 1), setting("SIMULATED_GPU_MEMORY", 4 << 30));
         Self {
             version: setting("SIMULATED_GPU_DRIVER_VERSION", 12_080) as c_int,
+            capability: setting("SIMULATED_GPU_CAPABILITY", 90) as c_int,
+            has_peer_links: setting("SIMULATED_GPU_PEER_LINKS", 1) != 0,
+            is_dry_run: setting("SIMULATED_GPU_DRY_RUN", 0) != 0,
+            streams: (0..count).map(|device| Stream { device, ..Stream::default() }).collect(),
             devices: (0..count).map(|_| Device { capacity, ..Device::default() }).collect(),
             objects: (0..count).map(|device| (device, Object::Context)).collect(),
             ..Self::default()
         }
     }
 
-    fn injected_failure(&mut self) -> Result<(), Code> {
+    fn injected_failure(&mut self, name: &str) -> Result<(), Code> {
         require(!self.shut_down, code::DEINITIALIZED)?;
+        self.broken.get(name).map_or(Ok(()), |&code| Err(code))?;
         let Some((remaining, code)) = self.planned_failure.take() else { return Ok(()) };
         if remaining > 1 {
             self.planned_failure = Some((remaining - 1, code));
             return Ok(());
         }
         self.shut_down = code == code::DEINITIALIZED;
-        if code::is_fatal(code)
-            && let Some(device) = CURRENT.get()
-        {
-            self.devices[device].fault.get_or_insert(code);
+        if code::is_fatal(code) && self.devices.iter().any(|device| device.retained) {
+            self.fault.get_or_insert(code);
         }
         Err(code)
     }
 
-    pub fn alive(&self, device: usize) -> Result<(), Code> {
-        self.devices[device].fault.map_or(Ok(()), Err)
+    pub fn alive(&self) -> Result<(), Code> {
+        self.fault.map_or(Ok(()), Err)
     }
 
     pub fn create(&mut self, device: usize, object: Object) -> *mut c_void {
@@ -179,8 +211,11 @@ impl Machine {
         require(self.devices[device].retained, code::INVALID_CONTEXT).map(|()| device)
     }
 
-    /// There is no default stream: work on it would not be ordered with the library's.
+    /// The default stream must be named, as `CU_STREAM_LEGACY`: a null handle is one that was never set.
     pub fn stream(&mut self, device: usize, handle: *mut c_void) -> Result<usize, Code> {
+        if handle as usize == 1 {
+            return Ok(device);
+        }
         let &mut Object::Stream(stream) = self.object(device, handle)? else {
             return Err(code::INVALID_HANDLE);
         };
@@ -188,11 +223,26 @@ impl Machine {
     }
 
     pub fn is_pinned(&self, address: usize) -> bool {
-        self.pinned.range(..=address).next_back().is_some_and(|(start, len)| address < start + len)
+        self.pinned_at(address).is_some()
+    }
+
+    pub fn pinned_at(&self, address: usize) -> Option<&Pinned> {
+        let (start, range) = self.pinned.range(..=address).next_back()?;
+        (address < start + range.len).then_some(range)
     }
 
     /// Holds `work` back until something waits for it.
     pub fn enqueue(&mut self, stream: usize, work: Work) {
+        // A device's default stream waits for all its blocking ones, and they for it.
+        let Stream { device, is_blocking, .. } = self.streams[stream];
+        for other in 0..self.streams.len() {
+            let each = &self.streams[other];
+            let is_ordered = if stream == device { each.is_blocking } else { is_blocking && other == device };
+            if is_ordered && each.device == device && !each.queue.is_empty() {
+                let end = self.end(other);
+                self.streams[stream].queue.push_back(Work::Await(end));
+            }
+        }
         self.streams[stream].queue.push_back(work);
         self.run_until(Position { stream, done: self.end(stream).done.saturating_sub(QUEUE_LENGTH) });
     }
@@ -203,6 +253,18 @@ impl Machine {
         job: impl FnOnce(&[Device]) -> Result<(), Fault> + Send + 'static,
     ) {
         self.enqueue(stream, Work::Run(Box::new(job)));
+    }
+
+    /// Submits a kernel or a library's routine.
+    pub fn compute(
+        &mut self,
+        stream: usize,
+        job: impl FnOnce(&[Device]) -> Result<(), Fault> + Send + 'static,
+    ) {
+        self.enqueue(
+            stream,
+            Work::Compute(if self.is_dry_run { Box::new(|_| Ok(())) } else { Box::new(job) }),
+        );
     }
 
     pub fn end(&self, stream: usize) -> Position {
@@ -223,13 +285,14 @@ impl Machine {
                 goals.push(other);
                 continue;
             }
-            let Stream { device, queue, done } = &mut self.streams[stream];
+            let Stream { device, queue, done, .. } = &mut self.streams[stream];
             *done += 1;
-            if let (Some(Work::Run(job)), None) = (queue.pop_front(), self.devices[*device].fault)
+            self.computed += u64::from(matches!(queue.front(), Some(Work::Compute(_))));
+            if let (Some(Work::Run(job) | Work::Compute(job)), None) = (queue.pop_front(), self.fault)
                 && let Err(Fault { code, reason }) = job(&self.devices)
             {
                 eprintln!("simulated GPU {device}: error {code}: {reason}");
-                self.devices[*device].fault = Some(code);
+                self.fault = Some(code);
             }
         }
     }

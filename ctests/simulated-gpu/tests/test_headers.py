@@ -9,8 +9,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[3]
 NVIDIA = Path(importlib.metadata.distribution("nvidia-cuda-runtime-cu12").locate_file("nvidia"))
-LIBRARY = [ROOT / "src/cuda" / name for name in ("driver.rs", "blas.rs")]
-SIMULATOR = [ROOT / "ctests/simulated-gpu/src" / name for name in ("driver.rs", "cublas.rs")]
+LIBRARY = [ROOT / "src/cuda" / name for name in ("driver.rs", "blas.rs", "cudnn/library.rs")]
+SIMULATOR = sorted((ROOT / "ctests/simulated-gpu/src").rglob("*.rs"))
 C_TYPES = {
     "c_char": "char",
     "c_int": "int",
@@ -33,17 +33,19 @@ def declarations(paths):
     text = "".join(path.read_text() for path in paths)
     return {
         name: [c_type(kind.strip()) for kind in re.findall(r": ([^,]+)", arguments)]
-        for name, arguments in re.findall(r"fn (cu(?:blas)?[A-Z]\w+)\(([^)]*)\)", text)
+        for name, arguments in re.findall(r"fn (cu(?:blas|dnn)?[A-Z]\w+)\(([^)]*)\)", text)
+        # It returns no status, so the library's table can't hold it.
+        if name != "cudnnGetCudartVersion"
     }
 
 
 def complaints(source):
     """What the C compiler has against `source` once it has read the headers."""
-    packages = ["cublas", "cuda_cccl", "cuda_nvcc", "cuda_runtime"]
+    packages = ["cublas", "cuda_cccl", "cuda_nvcc", "cuda_runtime", "cudnn"]
     folders = [f"-I{NVIDIA / name}/include" for name in packages]
     result = subprocess.run(
         ["cc", "-fsyntax-only", "-xc", *folders, "-"],
-        input=f"#include <cuda.h>\n#include <cublas_v2.h>\n{source}",
+        input=f"#include <cuda.h>\n#include <cublas_v2.h>\n#include <cudnn.h>\n{source}",
         capture_output=True,
         text=True,
         check=False,
@@ -52,7 +54,8 @@ def complaints(source):
 
 
 def signature_check(name, types):
-    result = "cublasStatus_t" if name.startswith("cublas") else "CUresult"
+    library = re.match("cu[a-z]*", name)[0]
+    result = "CUresult" if library == "cu" else f"{library}Status_t"
     same = f"__builtin_types_compatible_p(__typeof__({name}), {result}({', '.join(types)}))"
     # Where the header redirects a name, the symbol of that name is an older function.
     return (
@@ -63,7 +66,7 @@ def signature_check(name, types):
 @pytest.mark.parametrize("paths", [LIBRARY, SIMULATOR], ids=["library", "simulator"])
 def test_every_signature_is_nvidias(paths):
     found = declarations(paths)
-    assert {"cuLaunchKernel", "cublasGemmStridedBatchedEx"} <= found.keys()
+    assert {"cuLaunchKernel", "cublasGemmStridedBatchedEx", "cudnnAddTensor"} <= found.keys()
     assert not complaints("".join(signature_check(*item) for item in found.items()))
 
 
@@ -74,6 +77,23 @@ def test_a_wrong_or_superseded_signature_is_noticed():
 
 def test_the_simulator_has_just_the_functions_that_the_library_calls():
     assert declarations(LIBRARY) == declarations(SIMULATOR)
+
+
+@pytest.mark.parametrize("paths", [LIBRARY, SIMULATOR], ids=["library", "simulator"])
+def test_cudnns_constants_and_structs_are_nvidias(paths):
+    text = "".join(path.read_text() for path in paths)
+    claims = [f"{a} == {b}" for a, b in re.findall(r"const (CUDNN_\w+): \w+ = (\d+);", text)]
+    assert len(claims) > 10
+    fields = re.findall(r"(\w+): (.+),", re.search(r"struct Performance \{([^}]*)", text)[1])
+    types = C_TYPES | {"f32": "float", "[c_int; 3]": "struct { int each[3]; }"}
+    ours = "".join(f"{types[kind]} {name.replace('_type', 'Type')};" for name, kind in fields)
+    for direction in "Fwd", "BwdData", "BwdFilter":
+        theirs = f"cudnnConvolution{direction}AlgoPerf_t"
+        claims.append(f"sizeof(struct ours) == sizeof({theirs})")
+        for name in "algo", "status", "determinism":
+            claims.append(f"offsetof(struct ours, {name}) == offsetof({theirs}, {name})")
+    checks = "".join(f'_Static_assert({claim}, "{claim}");' for claim in claims)
+    assert not complaints(f"#include <stddef.h>\nstruct ours {{ {ours} }};{checks}")
 
 
 @pytest.mark.parametrize("path", ["src/cuda/codes.rs", "ctests/simulated-gpu/src/lib.rs"])

@@ -14,6 +14,7 @@ mod pooling;
 mod recurrent;
 mod spatial;
 
+pub use convolution::check_cudnn;
 pub use dot::factor_gradients;
 pub use fused::{FusedConvolution, FusedNorm};
 

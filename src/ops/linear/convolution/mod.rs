@@ -3,7 +3,10 @@
 //! An image, a weight and a map of responses are tied by one form that is linear in each. Convolution finds the map
 //! from the other two, and deconvolution the image. Each gradient, of any order, again finds one from the other two.
 
+mod cudnn;
 mod gpu;
+
+pub use cudnn::check_cudnn;
 
 use super::spatial::{Channels, Image, Layout, Sliding, per_axis, travel};
 use crate::cpu::convolution as kernels;
@@ -47,13 +50,13 @@ parameters! {
         num_filter: u32,
         /// The number of groups of channels, which don't mix.
         num_group: u32 = 1,
-        /// A tuning hint, which has no effect.
+        /// The most MiB of workspace that cuDNN gets, unless cudnn_tune is fastest.
         workspace: u64 = 1024,
         /// Whether to leave out the bias.
         no_bias: bool = false,
-        /// A tuning hint, which has no effect.
+        /// With fastest, cuDNN's workspace has no limit.
         cudnn_tune: Option<Tuning> = None,
-        /// A tuning hint, which has no effect.
+        /// Whether to use mxkeel's own GPU kernels even if cuDNN is installed.
         cudnn_off: bool = false,
         /// The order of the axes of data, weight and output; channels first if None.
         layout: Option<Layout> = None => LAYOUTS,
@@ -78,13 +81,13 @@ parameters! {
         num_filter: u32,
         /// The number of groups of channels, which don't mix.
         num_group: u32 = 1,
-        /// A tuning hint, which has no effect.
+        /// The most MiB of workspace that cuDNN gets, unless cudnn_tune is fastest.
         workspace: u64 = 512,
         /// Whether to leave out the bias.
         no_bias: bool = true,
-        /// A tuning hint, which has no effect.
+        /// With fastest, cuDNN's workspace has no limit.
         cudnn_tune: Option<Tuning> = None,
-        /// A tuning hint, which has no effect.
+        /// Whether to use mxkeel's own GPU kernels even if cuDNN is installed.
         cudnn_off: bool = false,
         /// The order of the axes of data, weight and output; channels first if None.
         layout: Option<Layout> = None => LAYOUTS,
@@ -99,6 +102,13 @@ pub struct Convolution {
     has_bias: bool,
     /// Present for a deconvolution.
     extent: Option<Extent>,
+    cudnn_workspace: Option<usize>,
+}
+
+/// The most bytes of workspace that cuDNN may have, if it may be used.
+fn cudnn_workspace(mebibytes: u64, tuning: Option<Tuning>, is_off: bool) -> Option<usize> {
+    let mebibytes = if tuning == Some(Tuning::Fastest) { u64::MAX } else { mebibytes };
+    (!is_off).then_some(mebibytes.saturating_mul(1 << 20) as usize)
 }
 
 /// What settles the size of a deconvolution's output on each axis.
@@ -128,19 +138,17 @@ impl Convolution {
             groups,
             has_bias: !no_bias,
             extent: None,
+            cudnn_workspace: None,
         })
     }
 
-    fn forward(
-        Forward { kernel, stride, dilate, pad, num_filter, num_group, no_bias, layout, .. }: Forward,
-    ) -> Result<Self> {
-        Self::new(
-            Sliding::new(&kernel, &stride, &dilate, &pad, layout)?,
-            layout,
-            num_filter,
-            num_group,
-            no_bias,
-        )
+    fn forward(given: Forward) -> Result<Self> {
+        let sliding = Sliding::new(&given.kernel, &given.stride, &given.dilate, &given.pad, given.layout)?;
+        let plain = Self::new(sliding, given.layout, given.num_filter, given.num_group, given.no_bias)?;
+        Ok(Self {
+            cudnn_workspace: cudnn_workspace(given.workspace, given.cudnn_tune, given.cudnn_off),
+            ..plain
+        })
     }
 
     fn transposed(given: Transposed) -> Result<Self> {
@@ -155,7 +163,8 @@ impl Convolution {
             Extent::Adjusted(adjustments)
         };
         let plain = Self::new(sliding, given.layout, given.num_filter, given.num_group, given.no_bias)?;
-        Ok(Self { extent: Some(extent), ..plain })
+        let cudnn_workspace = cudnn_workspace(given.workspace, given.cudnn_tune, given.cudnn_off);
+        Ok(Self { extent: Some(extent), cudnn_workspace, ..plain })
     }
 
     /// The output's size along spatial axis `at`.
@@ -205,7 +214,7 @@ impl Convolution {
             output_channels: map.channels,
             window: sliding.window(&image.spatial, &map.spatial),
         };
-        Pass { geometry, channels: self.channels, result }
+        Pass { geometry, channels: self.channels, result, cudnn_workspace: self.cudnn_workspace }
     }
 }
 
@@ -215,7 +224,7 @@ impl Operator for Convolution {
     }
 
     fn writes(&self, _: Mode) -> Writes {
-        if self.extent.is_some() { Writes::InSteps } else { Writes::Direct }
+        Writes::InSteps
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -267,7 +276,7 @@ impl Operator for Convolution {
     }
 
     fn gpu(&self, call: &mut Call) -> Result<()> {
-        self.pass(call.inputs[0].shape, call.outputs[0].shape).launch(call)
+        self.pass(call.inputs[0].shape, call.outputs[0].shape).gpu(call)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
@@ -297,6 +306,7 @@ pub struct Pass {
     pub geometry: kernels::Convolution,
     pub channels: Channels,
     pub result: Role,
+    cudnn_workspace: Option<usize>,
 }
 
 impl Pass {
@@ -331,7 +341,7 @@ impl Operator for Pass {
     }
 
     fn gpu(&self, call: &mut Call) -> Result<()> {
-        self.launch(call)
+        if self.launch_cudnn(call)? { Ok(()) } else { self.launch(call) }
     }
 
     /// An operand's gradient is the pass that finds it, with the head in the place of the result.
