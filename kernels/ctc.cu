@@ -59,6 +59,8 @@ struct Ctc {
         const double total = log_sum(last[0], states > 1 ? last[-1] : never);
         if (threadIdx.x == 0) losses[sequence] = 0 - total;
         if (!gradient) return;
+        // Every thread must have read the last row before it is overwritten.
+        __syncthreads();
 
         // Two rows in turn hold the log-probability of a step's class in each state, and of all after it.
         double* backward = forward + (steps + 1) * states;
@@ -66,7 +68,6 @@ struct Ctc {
             ROLLED for (int64 index = threadIdx.x; index < classes; index += blockDim.x) {
                 gradient[row(step) + index] = exp(scores[row(step) + index]);
             }
-            __syncthreads();
             const double* after = backward + (~step & 1) * states;
             for_each_state([&](int64 state) {
                 double rest = step + 1 < steps ? after[state] : state + 2 >= states ? 0 : never;
@@ -74,10 +75,18 @@ struct Ctc {
                             ++ahead) {
                     if (ahead == 1 || skips_blank(state + 2)) rest = log_sum(rest, after[state + ahead]);
                 }
-                const int64 own = row(step) + class_of(state);
-                backward[(step & 1) * states + state] = rest + scores[own];
-                atomicAdd(gradient + own, T(-exp(forward[(step + 1) * states + state] + rest - total)));
+                backward[(step & 1) * states + state] = rest + scores[row(step) + class_of(state)];
+                double& passing = forward[(step + 1) * states + state];
+                passing = exp(passing + rest - total);
             });
+        }
+
+        // `forward` now holds the share of all alignments that pass through each state. Several states have one
+        // class, so a thread takes a whole step.
+        ROLLED for (int64 step = threadIdx.x; step < steps; step += blockDim.x) {
+            ROLLED for (int64 state = 0; state < states; ++state) {
+                gradient[row(step) + class_of(state)] -= T(forward[(step + 1) * states + state]);
+            }
         }
     }
 };

@@ -1,5 +1,6 @@
 // Moves between an array (outer, length, inner) and a selection (outer, positions, inner) of its rows.
 #include "lists.cuh"
+#include "sums.cuh"
 #include "words.cuh"
 
 // Clips or wraps indices, which can't fail. With `picks`, each selects one element of (outer, length, inner).
@@ -56,15 +57,14 @@ struct Move {
 STRUCT_KERNEL(move, Move)
 LIST_KERNEL(move_all, Move, job.run())
 
-// Where a position repeats, the order of the terms, and so the rounding, can differ from run to run.
 template <typename T>
 struct ScatterAdd {
     const T* terms;
-    T* sums;
+    Sums<T> sums;
     Selection selection;
 
     INLINE void run() const {
-        selection.for_each([&](int64 selected, int64 whole) { atomicAdd(sums + whole, terms[selected]); });
+        selection.for_each([&](int64 selected, int64 whole) { sums.add(whole, terms[selected]); });
     }
 };
 FOR_WIDE_FLOATS(TYPED_KERNEL, scatter_add, ScatterAdd)

@@ -1,6 +1,6 @@
 // Bilinear interpolation at arbitrary points. Each sampler is the twin of the Rust struct with its name, but
 // visits the points of one bin; see src/ops/resampling/points.rs. Pairs are for the row and the column.
-#include "layers.cuh"
+#include "sums.cuh"
 
 #define FOR_AXES(axis) _Pragma("unroll") for (int axis = 0; axis < 2; ++axis)
 
@@ -142,7 +142,7 @@ enum Finds : int64 { SAMPLES, DATA_GRADIENT, OFFSET_GRADIENT };
 template <typename T, typename Sampler>
 struct Pass {
     const T *data, *head, *regions, *offsets;
-    T* output;
+    Sums<T> output;
     Finds finds;
     int64 count, slots;
     Extent extent;
@@ -170,7 +170,7 @@ struct Pass {
                     const int64 pixel = (plane * height + row) * width + column;
                     const T tall = down ? y - top : 1 - (y - top), wide = right ? x - left : 1 - (x - left);
                     if (finds == DATA_GRADIENT) {
-                        atomicAdd(output + pixel, share * tall * wide);
+                        output.add(pixel, share * tall * wide);
                     } else {
                         const T value = share * data[pixel];
                         sum += value * tall * wide;
@@ -179,9 +179,9 @@ struct Pass {
                     }
                 }
                 if (finds != OFFSET_GRADIENT) return;
-                FOR_AXES(axis) atomicAdd(output + group * slots + point.slots[axis], slopes[axis] * point.gains[axis]);
+                FOR_AXES(axis) output.add(group * slots + point.slots[axis], slopes[axis] * point.gains[axis]);
             });
-            if (finds == SAMPLES) output[index] = sum;
+            if (finds == SAMPLES) output.values[index] = sum;
         }
     }
 };

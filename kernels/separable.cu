@@ -1,5 +1,5 @@
 // Resampling by the table of src/ops/resampling/separable.rs, which the host has checked.
-#include "layers.cuh"
+#include "sums.cuh"
 
 struct Span {
     int64 offset, len, weights;
@@ -32,19 +32,19 @@ struct Table {
 template <typename T>
 struct Resample {
     const T* input;
-    T* output;
     int64 is_transposed;
+    Sums<T> output;
     Table<T> table;
 
     INLINE void run() const {
         FOR_EACH_ELEMENT(index, table.count) {
             if (is_transposed) {
                 const T value = input[index];
-                table.for_each(index, [&](int64 pixel, T weight) { atomicAdd(output + pixel, value * weight); });
+                table.for_each(index, [&](int64 pixel, T weight) { output.add(pixel, value * weight); });
             } else {
                 T sum = 0;
                 table.for_each(index, [&](int64 pixel, T weight) { sum += input[pixel] * weight; });
-                output[index] = sum;
+                output.values[index] = sum;
             }
         }
     }

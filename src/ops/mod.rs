@@ -26,6 +26,7 @@ mod program;
 pub mod recent;
 pub mod registry;
 mod rewriting;
+mod sums;
 pub mod values;
 
 mod control;

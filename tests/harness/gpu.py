@@ -51,6 +51,12 @@ def calls(function):
     return _driver().simulated_gpu_calls(function.encode())
 
 
+def float_atomics():
+    count = _driver().simulated_gpu_float_atomics
+    count.restype = ctypes.c_uint64
+    return count()
+
+
 def take_memory(size):
     _driver().simulated_gpu_take_memory(0, ctypes.c_size_t(size))
 

@@ -1,9 +1,10 @@
 //! What tests call, through ctypes or `dlsym`, to steer and observe the machine.
 
 use std::ffi::{CStr, c_char, c_int};
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::machine::{IS_COMPILING, STALLS_COMPILER, lock};
+use crate::ptx::FLOAT_ATOMICS;
 
 /// Makes the `nth` driver, cuBLAS or cuDNN call from now return `code`; 0 cancels. Returns 1 if a failure
 /// planned earlier had not happened yet, which tells a sweep that it has passed the last call.
@@ -41,6 +42,12 @@ pub unsafe extern "C" fn simulated_gpu_calls(name: *const c_char) -> u64 {
     let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_string_lossy());
     let wanted = |called: &str| name.as_deref().is_none_or(|name| name == called);
     lock().calls.iter().filter(|(called, _)| wanted(called)).map(|(_, count)| count).sum()
+}
+
+/// How many floating-point numbers the kernels that have run so far have added atomically.
+#[unsafe(no_mangle)]
+pub extern "C" fn simulated_gpu_float_atomics() -> u64 {
+    FLOAT_ATOMICS.load(Relaxed)
 }
 
 /// Sets how much of a device another process holds.

@@ -7,6 +7,7 @@ use crate::cuda::{Divisor, Grid, Kernel};
 use crate::memory::heap;
 use crate::ops::on_gpu::widest_word;
 use crate::ops::prelude::*;
+use crate::ops::sums::Sums;
 
 /// As [`Selection`], with 64-bit positions in device memory.
 pub struct GpuSelection {
@@ -92,10 +93,16 @@ impl GpuSelection {
         self.move_rows(selected, whole, false)
     }
 
-    /// For float32 and float64.
+    /// `whole` is float32 or float64 zeros.
     pub fn scatter_add(&self, selected: Tensor, whole: &mut TensorMut) -> Result<()> {
         let kernel = Kernel::new("indexing", "scatter_add").of(selected.dtype);
-        let (arrays, size) = ([selected.address(), whole.address()], selected.size());
-        kernel.launch_struct(selected.device().id, Grid::elements(size), &[&arrays, &self.selected(size, 1)])
+        let (gpu, size) = (selected.device().id, selected.size());
+        Sums::accumulate(whole, |sums| {
+            kernel.launch_struct(
+                gpu,
+                Grid::elements(size),
+                &[&selected.address(), &sums, &self.selected(size, 1)],
+            )
+        })
     }
 }

@@ -11,6 +11,7 @@ use crate::cpu::threads;
 use crate::cuda::{Divisor, Grid, Kernel};
 use crate::device::Device;
 use crate::ops::prelude::*;
+use crate::ops::sums::Sums;
 
 /// The result is `(groups, channels, bins)`, and the data `(images, channels, planes, height, width)`.
 #[derive(Clone, Copy)]
@@ -172,17 +173,26 @@ impl<S: Sampler> Pass<S> {
         let Extent { groups, channels, bins, images, planes, size: [height, width] } = self.extent;
         let (offsets, count) = (self.offsets_at().map(|at| inputs[at]), groups * channels * bins);
         let head = inputs[if self.finds == Finds::DataGradient { 0 } else { inputs.len() - 1 }];
-        Kernel::new("points", S::KERNEL).of(output.dtype).launch_struct(
-            inputs[0].device().id,
-            Grid::elements(count),
-            &[
-                &[inputs[0], head, inputs[1], offsets.unwrap_or(head)].map(Tensor::address),
-                &[output.address(), self.finds as usize, count, offsets.map_or(0, Tensor::size) / groups],
-                &[channels, bins].map(Divisor::new),
-                &[images, planes, height, width],
-                &self.sampler,
-            ],
-        )
+        let kernel = Kernel::new("points", S::KERNEL).of(output.dtype);
+        let launch = |sums: Sums| {
+            kernel.launch_struct(
+                inputs[0].device().id,
+                Grid::elements(count),
+                &[
+                    &[inputs[0], head, inputs[1], offsets.unwrap_or(head)].map(Tensor::address),
+                    &sums,
+                    &[self.finds as usize, count, offsets.map_or(0, Tensor::size) / groups],
+                    &[channels, bins].map(Divisor::new),
+                    &[images, planes, height, width],
+                    &self.sampler,
+                ],
+            )
+        };
+        if self.finds == Finds::Samples {
+            launch(Sums::plain(output))
+        } else {
+            Sums::accumulate(output, launch)
+        }
     }
 
     fn compute<T: Float>(&self, inputs: &[Tensor], output: &mut [T]) -> Result<()> {

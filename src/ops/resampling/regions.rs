@@ -241,7 +241,7 @@ impl Operator for Maximum {
             let table = Table::new(self, call, map.shape, result)?;
             if call.device.is_gpu() {
                 let [maxima, positions] = call.output_addresses();
-                return table.launch(call, "maximum", &[map.address(), maxima, positions]);
+                return table.launcher(call, "maximum")?([&map.address(), &[maxima, positions]]);
             }
             let [maxima, positions] = leading(&mut call.outputs);
             with_type!(float map.dtype, T => find_maxima::<T>(&table, map.data(), maxima.data_mut(), positions.data_mut()));

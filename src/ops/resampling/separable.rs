@@ -13,6 +13,7 @@ use crate::cuda::{Argument, Divisor, Grid, Kernel};
 use crate::device::Device;
 use crate::memory::heap;
 use crate::ops::prelude::*;
+use crate::ops::sums::Sums;
 
 /// The geometry of one operator.
 pub trait Windows: Send + Sync + 'static {
@@ -204,24 +205,26 @@ impl Table {
         });
     }
 
-    /// Launches a kernel of kernels/separable.cu, with a thread for each element of the result.
-    pub fn launch(&self, call: &Call, name: &'static str, arguments: &dyn Argument) -> Result<()> {
+    /// Uploads the table, and gives a function that launches a kernel of kernels/separable.cu with its other
+    /// arguments, and a thread for each element of the result.
+    pub fn launcher(
+        &self,
+        call: &Call,
+        name: &'static str,
+    ) -> Result<impl Fn([&dyn Argument; 2]) -> Result<()> + use<>> {
         let dtype = call.inputs[0].dtype;
         let weights = with_type!(float dtype, T => {
             call.upload(&heap::collect(self.weights.iter().map(|weight| weight.cast::<T>()))?)?
         });
         let lists = [call.upload(&self.images)?, call.upload(&self.spans)?, weights];
         let count = self.images.len() * self.channels * self.bin_count();
-        Kernel::new("separable", name).of(dtype).launch_struct(
-            call.device.id,
-            Grid::elements(count),
-            &[
-                arguments,
-                &lists.each_ref().map(|list| list.view().address()),
-                &[count, self.stride, self.plane[1]],
-                &[self.channels, self.bins[0], self.bins[1]].map(Divisor::new),
-            ],
-        )
+        let (gpu, sizes) = (call.device.id, [count, self.stride, self.plane[1]]);
+        let divisors = [self.channels, self.bins[0], self.bins[1]].map(Divisor::new);
+        Ok(move |[read, written]: [&dyn Argument; 2]| {
+            let lists = lists.each_ref().map(|list| list.view().address());
+            let kernel = Kernel::new("separable", name).of(dtype);
+            kernel.launch_struct(gpu, Grid::elements(count), &[read, written, &lists, &sizes, &divisors])
+        })
     }
 }
 
@@ -298,8 +301,13 @@ impl Operator for Resample {
                 call.outputs[0].fill(0)?;
             }
             if call.device.is_gpu() {
-                let arguments = [input.address(), call.outputs[0].address(), self.is_transposed.into()];
-                return table.launch(call, "resample", &arguments);
+                let (launch, output) = (table.launcher(call, "resample")?, &mut call.outputs[0]);
+                let launch = |sums: Sums| launch([&[input.address(), self.is_transposed.into()], &sums]);
+                return if self.is_transposed {
+                    Sums::accumulate(output, launch)
+                } else {
+                    launch(Sums::plain(output))
+                };
             }
             with_type!(float input.dtype, T => match self.is_transposed {
                 true => table.spread::<T>(input.data(), call.outputs[0].data_mut()),

@@ -1,5 +1,7 @@
 //! Loads, stores and atomics. Every access is checked for bounds and alignment.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use super::Decoded;
 use super::decode::{Decoder, Symbol};
 use super::rounding::{Direction, Exact, Format};
@@ -225,10 +227,14 @@ pub fn decode(decoder: &mut Decoder, instruction: &mut Instruction) -> Decoded<A
     }
 }
 
+/// How many floating-point numbers have been added atomically. On a real GPU, their order varies.
+pub static FLOAT_ATOMICS: AtomicU64 = AtomicU64::new(0);
+
 fn atomic(decoder: &mut Decoder, instruction: &mut Instruction, space: Space, kind: Type) -> Decoded<Action> {
     instruction.has("noftz");
+    let adds_floats = kind.is_float() && instruction.modifiers.last() == Some(&"add");
     let update: fn(Type, u64, u64, u64) -> u64 = match instruction.modifiers.pop().unwrap_or_default() {
-        "add" if kind.is_float() => |kind, old, b, _| {
+        "add" if adds_floats => |kind, old, b, _| {
             let format = Format { bits: kind.bits, flushes: kind.bits == 32 };
             format.write(Exact(format.read(old) + format.read(b), 0.0), Direction::Nearest)
         },
@@ -252,6 +258,9 @@ fn atomic(decoder: &mut Decoder, instruction: &mut Instruction, space: Space, ki
     Ok(Box::new(move |warp, mask| {
         let mut pointers = [std::ptr::null_mut(); LANES];
         place.locate(warp, mask, &mut pointers)?;
+        if adds_floats {
+            FLOAT_ATOMICS.fetch_add(mask.count_ones().into(), Relaxed);
+        }
         for lane in lanes_of(mask) {
             // SAFETY: `locate` checked these bytes.
             let (bytes, mut old) =

@@ -14,6 +14,7 @@ mod run;
 mod syntax;
 mod warp;
 
+pub use access::FLOAT_ATOMICS;
 pub use decode::Program;
 pub use module::Module;
 pub use run::Launch;
