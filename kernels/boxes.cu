@@ -1,17 +1,5 @@
-// Arithmetic on boxes, as in src/ops/detection/geometry.rs.
-#include "layers.cuh"
-
-// A box along one axis.
-template <typename T>
-struct Side {
-    T start, end, centre, size;
-
-    INLINE Side(const T* box, int axis, bool is_centred) {
-        const T first = box[axis], second = box[axis + 2];
-        start = is_centred ? first - second / 2 : first, end = is_centred ? first + second / 2 : second;
-        centre = is_centred ? first : (first + second) / 2, size = is_centred ? second : second - first;
-    }
-};
+// Arithmetic on lists of boxes, as in src/ops/detection/boxes.rs.
+#include "geometry.cuh"
 
 template <typename T>
 struct Overlaps {
@@ -22,14 +10,9 @@ struct Overlaps {
 
     INLINE void run() const {
         FOR_EACH_ELEMENT(index, count) {
-            T shared = 1, own_area = 1, other_area = 1;
-            for (int axis = 0; axis < 2; ++axis) {
-                const Side<T> own(left + 4 * others.quotient(index), axis, is_centred);
-                const Side<T> other(right + 4 * others.remainder(index), axis, is_centred);
-                shared *= fmax(fmin(own.end, other.end) - fmax(own.start, other.start), T(0));
-                own_area *= own.size, other_area *= other.size;
-            }
-            overlaps[index] = shared > 0 ? shared / (own_area + other_area - shared) : 0;
+            const Box<T> own = four(left + 4 * others.quotient(index));
+            const Box<T> other = four(right + 4 * others.remainder(index));
+            overlaps[index] = overlap(is_centred ? cornered(own) : own, is_centred ? cornered(other) : other);
         }
     }
 };
@@ -45,15 +28,42 @@ struct Decode {
 
     INLINE void run() const {
         FOR_EACH_ELEMENT(index, count) {
-            for (int axis = 0; axis < 2; ++axis) {
-                const Side<T> anchor(anchors + 4 * anchor_count.remainder(index), axis, is_centred);
-                const T centre = codes[4 * index + axis] * T(factors[axis]) * anchor.size + anchor.centre;
-                const T growth = codes[4 * index + axis + 2] * T(factors[axis + 2]), limit = T(most[axis + 2]);
-                const T half = exp(growth > limit ? limit : growth) * anchor.size / 2;
-                corners[4 * index + axis] = centre - half;
-                corners[4 * index + axis + 2] = centre + half;
+            Box<T> code = four(codes + 4 * index);
+            FOR_FOUR(at) {
+                const T scaled = product(code[at], T(factors[at]));
+                code[at] = scaled > T(most[at]) ? T(most[at]) : scaled < lowest<T>() ? lowest<T>() : scaled;
             }
+            const Box<T> anchor = four(anchors + 4 * anchor_count.remainder(index));
+            const Box<T> box = cornered(decode(code, is_centred ? anchor : centered(anchor)));
+            FOR_FOUR(at) corners[4 * index + at] = box[at];
         }
     }
 };
 FOR_WIDE_FLOATS(TYPED_KERNEL, decode, Decode)
+
+template <typename T>
+struct Encode {
+    const T *samples, *matches, *anchors, *boxes, *means, *deviations;
+    T *targets, *masks;
+    // It is lowered to the first positive anchor whose match is no box.
+    uint64* first_bad;
+    int64 count, choices;
+    Divisor anchor_count;
+
+    INLINE void run() const {
+        FOR_EACH_ELEMENT(index, count) {
+            const int64 match = cast<int64>(matches[index]);
+            const bool is_positive = samples[index] > T(0.5);
+            Box<T> code = {};
+            if (is_positive && uint64(match) >= uint64(choices)) {
+                atomicMin(first_bad, uint64(index));
+            } else if (is_positive) {
+                const T* box = boxes + 4 * (anchor_count.quotient(index) * choices + match);
+                code = encode(centered(four(box)), centered(four(anchors + 4 * index)));
+                FOR_FOUR(at) code[at] = (code[at] - means[at]) / deviations[at];
+            }
+            FOR_FOUR(at) targets[4 * index + at] = code[at], masks[4 * index + at] = is_positive;
+        }
+    }
+};
+FOR_WIDE_FLOATS(TYPED_KERNEL, encode, Encode)

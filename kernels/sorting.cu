@@ -1,18 +1,9 @@
 // A merge sort of each line of (outer, length, inner). A thread finds the place of one key by itself, so no
 // kernel needs a barrier. Only the first `wanted` keys of each run are kept up.
+#include "keys.cuh"
 #include "words.cuh"
 
-// No two keys of a line are equal, which makes the sort stable.
-struct alignas(16) Key {
-    uint64 rank;
-    int64 index;
-
-    INLINE bool operator<(const Key& other) const {
-        return rank < other.rank || (rank == other.rank && index < other.index);
-    }
-};
-
-// Writes the keys as (outer, inner, length), with the ranks of `rank_of` in src/ops/indexing/order.
+// Writes the keys as (outer, inner, length).
 struct Rank {
     Elements data;
     Key* keys;
@@ -21,14 +12,10 @@ struct Rank {
     Divisor length, inner;
 
     INLINE void run() const {
-        constexpr uint64 TOP = 1ull << 63;
         FOR_EACH_ELEMENT(at, size) {
             int64 outer = at;
             const int64 within = inner.peel(outer), index = length.peel(outer);
-            const double value = data.get<double>(at);
-            const uint64 bits = __double_as_longlong(value);
-            uint64 rank = is_nan(value) ? ~0ull : value < 0 ? ~bits : bits | TOP;
-            if (data.dtype == INT64) rank = data.get<int64>(at) ^ TOP;
+            const uint64 rank = data.dtype == INT64 ? data.get<int64>(at) ^ TOP_BIT : ascending(data.get<double>(at));
             keys[(outer * inner.value + within) * length.value + index] = {rank ^ flip, index};
         }
     }
@@ -40,6 +27,8 @@ template <bool MERGES>
 struct Runs {
     const Key* source;
     Key* target;
+    // How many keys each line has, or null if all are full.
+    const int64* counts;
     int64 size, run_length, wanted;
     Divisor length;
 
@@ -49,17 +38,19 @@ struct Runs {
             const int64 half = run_length / 2, other = (own & -half) ^ half;
             int64 place = MERGES ? own & (half - 1) : 0;
             if (place >= wanted) continue;
+            const int64 count = counts ? counts[length.quotient(at)] : length.value;
+            if (own >= count) continue;
             const Key key = source[at];
             if (MERGES) {
                 int64 before = 0;
-                for (int64 end = min(min(half, wanted), length.value - other); before < end;) {
+                for (int64 end = min(min(half, wanted), count - other); before < end;) {
                     const int64 middle = (before + end) / 2;
                     if (source[line + other + middle] < key) before = middle + 1;
                     else end = middle;
                 }
                 place += before;
             } else {
-                const int64 end = min(start + run_length, length.value);
+                const int64 end = min(start + run_length, count);
                 ROLLED for (int64 rival = start; rival < end; ++rival) place += source[line + rival] < key;
             }
             if (place < wanted) target[line + start + place] = key;

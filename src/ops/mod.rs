@@ -19,6 +19,7 @@ mod facts;
 mod formula;
 mod gradient;
 mod kernel;
+mod keys;
 mod on_gpu;
 mod operator;
 mod positions;

@@ -4,7 +4,7 @@ use super::geometry::{Format, centered, cornered, decode, encode, four, overlap}
 use crate::cpu::lanewise::per_task;
 use crate::cpu::threads;
 use crate::cuda::{Argument, Divisor, Grid, Kernel};
-use crate::ops::positions::within;
+use crate::ops::positions::{whole_numbers, within};
 use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
@@ -14,11 +14,9 @@ pub fn definitions() -> Vec<Definition> {
             "The intersection over union of each pair of boxes.",
             Ok::<Overlaps, _>,
         )
-        .inputs(&["lhs", "rhs"])
-        .gpu_kernel(),
+        .inputs(&["lhs", "rhs"]),
         Definition::new("_contrib_box_decode", "Turns offsets from anchors into corners.", Ok::<Decode, _>)
-            .inputs(&["data", "anchors"])
-            .gpu_kernel(),
+            .inputs(&["data", "anchors"]),
         Definition::new(
             "_contrib_box_encode",
             "Gives the offsets from each positive anchor to the box that it is matched with, and a mask.",
@@ -175,6 +173,25 @@ impl Encode {
         }
         Ok(())
     }
+
+    /// Waits for the GPU, to report a match that is no box.
+    fn launch(call: &mut Call) -> Result<()> {
+        let (matches, choices) = (call.inputs[1], call.inputs[3].shape[1]);
+        let mut first_bad = call.scratch(DType::Int64, 1)?;
+        first_bad.view_mut().fill(-1)?;
+        Kernel::new("boxes", "encode").of(matches.dtype).launch_struct(
+            call.device.id,
+            Grid::elements(matches.size()),
+            &[
+                &call.input_addresses::<6>(),
+                &call.output_addresses::<2>(),
+                &[first_bad.view().address(), matches.size(), choices],
+                &Divisor::new(matches.shape[1]),
+            ],
+        )?;
+        let Ok(anchor) = usize::try_from(whole_numbers(first_bad.view())?[0]) else { return Ok(()) };
+        within("matches", whole_numbers(matches)?[anchor], 0, choices).map(drop)
+    }
 }
 
 impl Operator for Encode {
@@ -197,5 +214,9 @@ impl Operator for Encode {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         call.widened(|call| with_type!(float call.inputs[0].dtype, T => Self::compute::<T>(call)))
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        call.widened(Self::launch)
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{keep_best, limit, those};
 use crate::cpu::threads;
+use crate::cuda::{Argument, Divisor, Grid, Kernel};
 use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
@@ -38,6 +39,33 @@ pub fn pair<T: Float>(candidates: &[usize], most: usize, rows: &mut [T], columns
     }
 }
 
+/// Likewise for each of `images` matrices, none empty, with the `MATCHING_KERNELS` of a file and its `Scores`.
+/// `partners` are those of the rows and of the columns.
+pub fn pair_on_gpu(
+    call: &Call,
+    file: &'static str,
+    scores: &dyn Argument,
+    images: usize,
+    most: usize,
+    partners: [Tensor; 2],
+) -> Result<()> {
+    let [rows, columns] = partners.map(|partners| partners.size() / images);
+    let best = call.scratch(DType::Int64, 2 * images * columns)?;
+    let threads = rows.max(columns).next_multiple_of(32).min(256) as u32;
+    [("start", images * columns), ("pair", images)].into_iter().try_for_each(|(name, blocks)| {
+        Kernel::new(file, name).of(partners[0].dtype).launch_struct(
+            call.device.id,
+            Grid::blocks(blocks, threads),
+            &[
+                &[best.view(), partners[0], partners[1]].map(Tensor::address),
+                &[images, rows, most.min(rows).min(columns)],
+                &Divisor::new(columns),
+                scores,
+            ],
+        )
+    })
+}
+
 impl Operator for Matching {
     fn outputs(&self) -> Outputs {
         Outputs::visible(2)
@@ -59,9 +87,14 @@ impl Operator for Matching {
         call.widened(|call| {
             call.outputs.iter_mut().try_for_each(|output| output.fill(-1))?;
             let (data, [rows, columns]) = (call.inputs[0], leading(&mut call.outputs));
-            let (_, height, width) = data.shape.around(data.shape.rank() - 2);
+            let (images, height, width) = data.shape.around(data.shape.rank() - 2);
             if data.size() == 0 {
                 return Ok(());
+            } else if call.device.is_gpu() {
+                let threshold = f64::from(self.threshold).to_bits() as usize;
+                let scores = [data.address(), height, width, self.is_ascend.into(), threshold];
+                let partners = [0, 1].map(|output| call.outputs[output].view());
+                return pair_on_gpu(call, "matching", &scores, images, limit(self.topk), partners);
             }
             let mut lists = Scratch::new(data.size())?;
             with_type!(float data.dtype, T => {
@@ -75,5 +108,9 @@ impl Operator for Matching {
             });
             Ok(())
         })
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 }

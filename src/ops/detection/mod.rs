@@ -5,7 +5,9 @@ mod geometry;
 mod matching;
 mod multibox;
 mod proposal;
+mod ranking;
 mod suppression;
+mod survivors;
 
 use std::cmp::Ordering;
 
@@ -14,7 +16,7 @@ use super::prelude::*;
 pub fn definitions() -> Vec<Definition> {
     let families = [boxes::definitions, matching::definitions, multibox::definitions, proposal::definitions];
     let constant = families.iter().flat_map(|family| family()).map(Definition::zero_gradient);
-    constant.chain([suppression::definition()]).collect()
+    constant.chain([suppression::definition()]).map(Definition::gpu_kernel).collect()
 }
 
 /// Leaves the `count` best of `indices` at their start, in order. Ties go to the lower index, and NaN comes last.

@@ -1,13 +1,11 @@
-//! Sorting on a GPU, with kernels/sorting.cu: short runs by counting, then merges that double their length.
+//! The operators that sort, on a GPU: their elements become keys, and the sorted keys become their results.
 
 use super::{Order, Returns};
 use crate::cuda::{Divisor, Grid, Kernel};
 use crate::ops::elementwise::GpuElements;
+use crate::ops::keys::Keys;
 use crate::ops::on_gpu::word;
 use crate::ops::prelude::*;
-
-/// The length of the runs that the merges start from.
-const FIRST_RUN: usize = 16;
 
 impl Order {
     pub(super) fn launch(&self, call: &mut Call) -> Result<()> {
@@ -17,29 +15,15 @@ impl Order {
         }
         let (outer, length, inner) = self.line.extent(data.shape)?;
         let (count, grid) = (self.count.unwrap_or(length), Grid::elements(data.size()));
-        let buffers =
-            [call.scratch(DType::Int64, 2 * data.size())?, call.scratch(DType::Int64, 2 * data.size())?];
-        let mut keys = buffers.each_ref().map(|buffer| buffer.view().address());
+        let mut keys = Keys::new(call, outer * inner, length)?;
         let (elements, lines) = (GpuElements::from(data), [length, inner].map(Divisor::new));
         let flip = if self.is_ascend { 0 } else { usize::MAX };
         Kernel::new("sorting", "rank").launch_struct(
             gpu,
             grid,
-            &[&elements, &[keys[0], data.size(), flip], &lines],
+            &[&elements, &[keys.address(), data.size(), flip], &lines],
         )?;
-        let (mut name, mut run) = ("sort_runs", FIRST_RUN);
-        loop {
-            Kernel::new("sorting", name).launch_struct(
-                gpu,
-                grid,
-                &[&keys, &[data.size(), run, count], &lines[0]],
-            )?;
-            keys.reverse();
-            if run >= length {
-                break;
-            }
-            (name, run) = ("merge_runs", 2 * run);
-        }
+        keys.sort(count, None)?;
 
         if self.returns == Returns::Mask {
             call.outputs[0].fill(0)?;
@@ -54,7 +38,7 @@ impl Order {
             Grid::elements(size),
             &[
                 &[
-                    keys[0],
+                    keys.address(),
                     data.address(),
                     target(&[Returns::Values, Returns::Both]),
                     target(&[Returns::Mask]),

@@ -1,17 +1,17 @@
 //! The layers of SSD: its anchors, its training targets and its detections.
 
+mod gpu;
+
 use super::geometry::{centered, confined, cornered, decode, encode, four, overlap};
 use super::matching::pair;
 use super::{keep_best, limit, those};
 use crate::cpu::threads::{self, PerWorker};
-use crate::device::Device;
 use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![
         Definition::new("_contrib_MultiBoxPrior", "Makes anchors around each pixel of a feature map.", Prior::checked)
-            .aliases(&["_npx_multibox_prior"])
-            .gpu_kernel(),
+            .aliases(&["_npx_multibox_prior"]),
         Definition::new(
             "_contrib_MultiBoxTarget",
             "Matches anchors with labelled boxes, and gives each its offsets, their mask and its class.",
@@ -68,24 +68,26 @@ impl Prior {
         self.sizes.len() + self.ratios.len() - 1
     }
 
-    fn anchor(&self, index: usize, [height, width]: [usize; 2]) -> [f32; 4] {
-        let (pixel, kind) = (index / self.per_pixel(), index % self.per_pixel());
-        let has_steps = self.steps.iter().all(|&step| step > 0.0);
-        let [y, x] = [(0, pixel / width, height), (1, pixel % width, width)].map(|(axis, at, length)| {
-            (at as f32 + self.offsets[axis]) * if has_steps { self.steps[axis] } else { 1.0 / length as f32 }
-        });
+    /// The width and the height of one of a pixel's anchors.
+    fn anchor_size(&self, kind: usize, [height, width]: [usize; 2]) -> [f32; 2] {
         let size = *self.sizes.get(kind).unwrap_or(&self.sizes[0]);
         let stretch = self.ratios[(kind + 1).saturating_sub(self.sizes.len())].sqrt();
-        let corners = cornered([x, y, size * height as f32 / width as f32 * stretch, size / stretch]);
-        if self.clip { corners.map(|at| confined(at, 1.0)) } else { corners }
+        [size * height as f32 / width as f32 * stretch, size / stretch]
     }
 
-    fn fill(&self, map: &Shape, anchors: &mut TensorMut) {
-        with_type!(any anchors.dtype, T => {
-            for (index, corners) in anchors.data_mut::<T>().chunks_mut(4).enumerate() {
-                corners.copy_from_slice(&self.anchor(index, [map[2], map[3]]).map(f32::cast));
-            }
-        });
+    /// The distances between centres, down and across.
+    fn distances(&self, map: [usize; 2]) -> [f32; 2] {
+        let has_steps = self.steps.iter().all(|&step| step > 0.0);
+        [0, 1].map(|axis| if has_steps { self.steps[axis] } else { 1.0 / map[axis] as f32 })
+    }
+
+    fn anchor(&self, index: usize, map: [usize; 2]) -> [f32; 4] {
+        let (pixel, kind) = (index / self.per_pixel(), index % self.per_pixel());
+        let (place, distances) = ([pixel / map[1], pixel % map[1]], self.distances(map));
+        let [y, x] = [0, 1].map(|axis| (place[axis] as f32 + self.offsets[axis]) * distances[axis]);
+        let [width, height] = self.anchor_size(kind, map);
+        let corners = cornered([x, y, width, height]);
+        if self.clip { corners.map(|at| confined(at, 1.0)) } else { corners }
     }
 }
 
@@ -103,15 +105,17 @@ impl Operator for Prior {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        self.fill(call.inputs[0].shape, &mut call.outputs[0]);
+        let (map, anchors) = (call.inputs[0].shape, &mut call.outputs[0]);
+        with_type!(any anchors.dtype, T => {
+            for (index, corners) in anchors.data_mut::<T>().chunks_mut(4).enumerate() {
+                corners.copy_from_slice(&self.anchor(index, [map[2], map[3]]).map(f32::cast));
+            }
+        });
         Ok(())
     }
 
-    /// The anchors depend on no element, so the host makes them without waiting for the GPU.
     fn gpu(&self, call: &mut Call) -> Result<()> {
-        let mut anchors = Buffer::new(call.outputs[0].view().spec(), Device::CPU)?;
-        self.fill(call.inputs[0].shape, &mut anchors.view_mut());
-        call.outputs[0].copy_from(anchors.view())
+        self.launch(call)
     }
 }
 
@@ -135,10 +139,16 @@ parameters! {
 impl Target {
     fn checked(self) -> Result<Self> {
         check_variances(&self.variances)?;
-        let mines = self.negative_mining_ratio > 0.0;
-        ensure!(!mines || self.negative_mining_thresh > 0.0, "negative_mining_thresh must be positive");
+        ensure!(
+            !self.mines() || self.negative_mining_thresh > 0.0,
+            "negative_mining_thresh must be positive"
+        );
         ensure!(self.minimum_negative_samples >= 0, "minimum_negative_samples is negative");
         Ok(self)
+    }
+
+    fn mines(&self) -> bool {
+        self.negative_mining_ratio > 0.0
     }
 
     fn compute<T: Float>(&self, call: &mut Call) -> Result<()> {
@@ -148,6 +158,8 @@ impl Target {
         offsets.fill(0).and(masks.fill(0)).and(classes.fill(self.ignore_label))?;
         if classes.size() == 0 || most == 0 {
             return Ok(());
+        } else if call.device.is_gpu() {
+            return self.launch(call);
         }
         let (anchors, pairs) = (anchors.data::<T>(), count.saturating_mul(most));
         let (lists, numbers) =
@@ -211,7 +223,7 @@ impl Target {
         list: &'a mut [usize],
         hardness: &mut [f64],
     ) -> &'a [usize] {
-        if self.negative_mining_ratio <= 0.0 {
+        if !self.mines() {
             return those(list, |anchor| matches[anchor] < 0.0);
         }
         let (count, boxes) = (matches.len(), overlaps.len() / matches.len());
@@ -258,6 +270,10 @@ impl Operator for Target {
     fn cpu(&self, call: &mut Call) -> Result<()> {
         call.widened(|call| with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call)))
     }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
+    }
 }
 
 parameters! {
@@ -282,6 +298,10 @@ parameters! {
 type Row<T> = [T; 6];
 
 impl Detection {
+    fn suppresses(&self) -> bool {
+        self.nms_threshold > 0.0 && self.nms_threshold <= 1.0
+    }
+
     /// An anchor's row, if it is a detection.
     fn row<T: Float>(&self, [scores, offsets, anchors]: [&[T]; 3], anchor: usize) -> Option<Row<T>> {
         let classes = scores[anchor..].iter().step_by(anchors.len() / 4).zip(0i64..);
@@ -320,6 +340,8 @@ impl Detection {
         output.fill(-1)?;
         if scores.size() == 0 {
             return Ok(());
+        } else if call.device.is_gpu() {
+            return self.launch(call);
         }
         let (mut lists, mut found) =
             (Scratch::<usize>::new(output.size() / 6)?, Scratch::<Row<T>>::new(output.size() / 6)?);
@@ -334,7 +356,7 @@ impl Detection {
                 (rows[valid], found[valid]) = (row, row);
                 valid += 1;
             }
-            if self.nms_threshold > 0.0 && self.nms_threshold <= 1.0 {
+            if self.suppresses() {
                 self.suppress(found, &mut rows[..valid], &mut list[..valid]);
             }
         });
@@ -356,5 +378,9 @@ impl Operator for Detection {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         call.widened(|call| with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call)))
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        self.cpu(call)
     }
 }

@@ -1,5 +1,7 @@
 //! `box_nms`: non-maximum suppression, which keeps the best of each cluster of overlapping boxes.
 
+mod gpu;
+
 use super::geometry::{Format, centered, cornered, four, overlap};
 use super::{keep_best, those};
 use crate::cpu::threads;
@@ -80,6 +82,10 @@ impl Operator for Suppression {
             });
             Ok(())
         })
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        call.widened(|call| self.launch(call))
     }
 
     /// Each row goes back to the box that it came from. As in 1.9.1, a change of format is left out.
@@ -172,5 +178,9 @@ impl Operator for Restore {
             }
         }
         Ok(())
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        Self::launch(call)
     }
 }

@@ -1,6 +1,8 @@
 //! `Proposal` and `MultiProposal`: the regions that a region proposal network predicts.
 //! Coordinates count pixels, and a box includes its last row and column.
 
+mod gpu;
+
 use super::geometry::{centered, confined, cornered, decode, four, overlap};
 use super::{keep_best, limit, those};
 use crate::cpu::threads;
@@ -73,12 +75,18 @@ impl Proposal {
         self.given.scales.len().saturating_mul(self.given.ratios.len())
     }
 
-    fn anchor<T: Float>(&self, kind: usize, row: usize, column: usize) -> [T; 4] {
+    /// Its width and height, from the first pixel to the last.
+    fn anchor_size(&self, kind: usize) -> [f32; 2] {
         let (Parameters { scales, ratios, .. }, stride) = (&self.given, self.given.feature_stride as f32);
         let (scale, ratio) = (scales[kind % scales.len()], ratios[kind / scales.len()]);
         let width = ((stride * stride / ratio).floor().sqrt() + 0.5).floor();
+        [width * scale - 1.0, (width * ratio + 0.5).floor() * scale - 1.0]
+    }
+
+    fn anchor<T: Float>(&self, kind: usize, row: usize, column: usize) -> [T; 4] {
+        let ([width, height], stride) = (self.anchor_size(kind), self.given.feature_stride as f32);
         let [x, y] = [column, row].map(|at| at as f32 * stride + 0.5 * (stride - 1.0));
-        cornered([x, y, width * scale - 1.0, (width * ratio + 0.5).floor() * scale - 1.0]).map(f32::cast)
+        cornered([x, y, width, height]).map(f32::cast)
     }
 
     /// The corners and the score that are predicted for each anchor of an image.
@@ -175,5 +183,9 @@ impl Operator for Proposal {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         call.widened(|call| with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call)))
+    }
+
+    fn gpu(&self, call: &mut Call) -> Result<()> {
+        call.widened(|call| self.launch(call))
     }
 }
