@@ -52,7 +52,7 @@ typedef enum MXKeelErrorKind {
    */
   MXKeelDeviceUnavailable = 4,
   /**
-   * The GPU can't be used again in this process. The CPU still works.
+   * No GPU can be used again in this process. The CPU still works.
    */
   MXKeelDeviceLost = 5,
   MXKeelIoError = 6,

@@ -28,7 +28,7 @@ pub enum MXKeelErrorKind {
     MXKeelInvalidHandle = 3,
     /// There is no such GPU, or no usable driver.
     MXKeelDeviceUnavailable = 4,
-    /// The GPU can't be used again in this process. The CPU still works.
+    /// No GPU can be used again in this process. The CPU still works.
     MXKeelDeviceLost = 5,
     MXKeelIoError = 6,
     /// A file or a buffer is not in the format that it should have.

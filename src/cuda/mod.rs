@@ -1,7 +1,7 @@
 //! NVIDIA GPUs, through the driver, and cuBLAS and cuDNN where they are installed.
 //! It knows nothing of operators or arrays.
 //!
-//! Each GPU has one stream, and all its work runs there in the order of the calls. So nothing waits
+//! Each GPU computes on one stream, where all its work runs in the order of the calls. So nothing waits
 //! but a read, and memory can be reused as soon as the last work that uses it has been queued.
 //! Device pointers are plain addresses, and `gpu` is a device's number.
 //!
