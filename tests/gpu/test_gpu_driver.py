@@ -80,8 +80,8 @@ def test_calls_of_the_first_step_run_short_in_turn(thorough, options):
 
 @pytest.mark.simulator
 @with_and_without_cudnn
-def test_each_driver_call_of_a_step_loses_the_device_in_turn(options):
-    sweep("loss()", options)
+def test_each_driver_call_of_a_step_loses_the_device_in_turn(thorough, options):
+    sweep(f"loss(stride={7 if options and not thorough else 1})", options)
 
 
 def test_a_child_forked_after_cuda_started_has_lost_only_the_gpu():

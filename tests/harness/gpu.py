@@ -47,8 +47,8 @@ def computed():
     return _driver().simulated_gpu_computed()
 
 
-def calls(function):
-    return _driver().simulated_gpu_calls(function.encode())
+def calls(function=None):
+    return _driver().simulated_gpu_calls(function and function.encode())
 
 
 def float_atomics():

@@ -130,12 +130,13 @@ def shortage_in_the_first_step(stride):
     return _until_nothing_fails(lambda nth: in_child(lambda: attempt(nth)), stride)
 
 
-def loss():
+def loss(stride):
     training = Training()
     gc.freeze()
 
     def attempt(nth):
         training.place(mx.gpu())
+        before = gpu.calls()
         gpu.fail_call(nth, gpu.ILLEGAL_ADDRESS)
         try:
             training.step()
@@ -143,12 +144,14 @@ def loss():
         except mx.MXNetError as error:
             assert "device lost" in str(error), error
         else:
-            assert not gpu.has_failed(), f"the failure of call {nth} was not reported"
-            return _NOTHING_FAILED
+            if not gpu.has_failed():
+                return _NOTHING_FAILED
+            # The last call only puts the thread's context back, after a read that has succeeded.
+            assert gpu.calls() - before == nth, f"the failure of call {nth} was not reported"
         assert_lost(*(parameter.data() for parameter in training.parameters.values()))
         training.place(mx.cpu())
         training.step()
         assert_same(training.weights(), training.expected, where=f"call {nth}")
         return 0
 
-    return _until_nothing_fails(lambda nth: in_child(lambda: attempt(nth)))
+    return _until_nothing_fails(lambda nth: in_child(lambda: attempt(nth)), stride)
