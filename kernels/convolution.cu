@@ -1,85 +1,128 @@
 // Convolution and its gradients as matrix products whose operands are gathered on the way to shared
 // memory. src/ops/linear/convolution/gpu.rs launches them.
+//
+// The address of an element is a term of its row or column plus a term of its depth. A thread keeps the
+// former in registers. The block tabulates the latter in shared memory, a chunk at a time.
 #include "gemm.cuh"
-#include "window.cuh"
+#include "patches.cuh"
 
-// An operand of `multiply_tile`.
-template <bool DEPTH_IS_CONTIGUOUS, typename Read>
-struct Gathered {
-    static constexpr bool depth_is_contiguous = DEPTH_IS_CONTIGUOUS;
-    int64 extent;
-    Read read;
-
-    INLINE auto operator()(int64 outer, int64 depth) const { return read(outer, depth); }
-};
-
-template <bool DEPTH_IS_CONTIGUOUS, typename Read>
-INLINE Gathered<DEPTH_IS_CONTIGUOUS, Read> gathered(int64 extent, Read read) {
-    return {extent, read};
+// An entry for each depth of a chunk. A kernel has one table of each type.
+template <typename Entry>
+INLINE Entry* table() {
+    __shared__ Entry entries[CHUNK];
+    return entries;
 }
 
-// What the three products share. The window's input is `source`.
-struct Problem {
-    Window window;
-    int64 batch;
-    Divisor groups;
-    // For each group: the channels of the source, and those at the window's outputs.
-    int64 channels, filters;
-    // The tiles of a group's result.
-    Divisor down, across;
+// An operand with a row for each filter. The rows are evenly spaced, and `offset_of` a depth says where it
+// is in each.
+template <typename T, typename Tile, typename OffsetOf>
+struct Filters {
+    Loads<Tile> loads;
+    Cursor<T> first_row;
+    int64 load_stride;
+    int rows;
+    OffsetOf offset_of;
 
-    struct Corner {
-        int64 row, column, group, part;
-    };
-
-    INLINE int64 tiles() const { return groups.value * down.value * across.value; }
-    INLINE int64 positions() const { return batch * window.outputs.value; }
-    INLINE int64 patch_size() const { return channels * window.taps.value; }
-
-    // Adjacent blocks take the same columns, and so find each other's patches in the cache.
-    INLINE Corner corner(int64 tile, int side) const {
-        const int64 row = down.peel(tile) * side, column = across.peel(tile) * side,
-                    group = groups.peel(tile);
-        return {row, column, group, tile};
+    INLINE void prepare(int64 first, int64 end) const {
+        const int64 depth = first + threadIdx.x, offset = offset_of(depth);
+        table<int64>()[threadIdx.x] = depth < end ? offset : -1;
     }
 
-    // An element of the patch at a position. Positions count through the batch.
-    template <typename T>
-    INLINE Accumulator<T> patch(const T* source, int64 group, int64 position, int64 element) const {
-        const Point output = window.output_at(position), tap = window.tap_at(element);
-        return window.read(source, (output.plane * groups.value + group) * channels + tap.plane, output, tap);
-    }
-
-    // Where a filter's response at a position is, in a map.
-    INLINE int64 response(int64 group, int64 filter, int64 position) const {
-        const int64 within = window.outputs.peel(position);
-        return ((position * groups.value + group) * filters + filter) * window.outputs.value + within;
+    INLINE void load(int slice, T (&values)[Tile::LOADS]) const {
+        const int64 offset = table<int64>()[slice + loads.depth];
+        const int wanted = offset >= 0 ? rows : 0;
+        Cursor<T> element = first_row + offset;
+#pragma unroll
+        for (int i = 0; i < Tile::LOADS; ++i, element += load_stride) {
+            values[i] = element.load_if(i * loads.outer_step < wanted);
+        }
     }
 };
 
-template <typename T, typename Tile>
-struct Forward {
-    const T *source, *weight, *bias;
-    T* result;
-    Problem problem;
+template <typename Tile, typename T, typename OffsetOf>
+INLINE Filters<T, Tile, OffsetOf> filter_rows(const T* corner, int count, int64 stride, OffsetOf offset_of) {
+    const Loads<Tile> loads(true);
+    return {loads, Cursor<T>(corner + loads.outer * stride), loads.outer_step * stride, count - loads.outer, offset_of};
+}
 
-    INLINE void run() const {
-        using Sum = Accumulator<T>;
-        const int64 depth = problem.patch_size();
-        FOR_EACH_BLOCK(tile, problem.tiles()) {
-            const auto at = problem.corner(tile, Tile::SIDE);
-            const int64 first = at.group * problem.filters;
-            const auto left = gathered<true>(problem.filters, [&](int64 filter, int64 element) {
-                return weight[(first + filter) * depth + element];
-            });
-            const auto right = gathered<false>(problem.positions(), [&](int64 position, int64 element) {
-                return problem.patch(source, at.group, position, element);
-            });
-            multiply_tile<Sum, Tile>(left, right, at.row, at.column, 0, depth,
-                                     [&](int64 filter, int64 position, Sum sum) {
-                                         result[problem.response(at.group, filter, position)] =
-                                             T(bias ? sum + bias[first + filter] : sum);
-                                     });
+// What the products share. There is one for each group.
+struct Problem {
+    Patches patches;
+    // For each group: the channels of the window's input, and those at its outputs.
+    int64 groups, channels, filters;
+
+    // Positions count through the batch.
+    INLINE Patch patch(int64 position) const {
+        Point output = patches.window.output_at(position);
+        output.plane *= groups * channels;
+        return patches.patch(output);
+    }
+
+    // Elements count through a group's channels.
+    INLINE Tap tap(int64 element) const { return patches.tap(patches.window.tap_at(element)); }
+
+    template <typename T>
+    INLINE const T* group_of(const T* source, int64 group) const {
+        return source + group * channels * patches.window.inputs.value;
+    }
+};
+
+// An operand with a column for each position, and a patch's elements as its depth.
+template <typename T, typename Tile>
+struct PatchColumns {
+    Loads<Tile> loads;
+    const Problem& problem;
+    Patch patch;
+    Cursor<T> start;
+
+    INLINE PatchColumns(const Problem& problem, const T* source, int64 first, int count)
+        : loads(false), problem(problem), patch(problem.patch(first + min(loads.outer, count - 1))),
+          start(source + patch.offset) {}
+
+    INLINE void prepare(int64 first, int64 end) const {
+        const Tap tap = problem.tap(first + threadIdx.x);
+        table<Tap>()[threadIdx.x] = {tap.offset, first + threadIdx.x < end ? tap.place : problem.patches.no_tap()};
+    }
+
+    INLINE void load(int slice, T (&values)[Tile::LOADS]) const {
+#pragma unroll
+        for (int i = 0; i < Tile::LOADS; ++i) {
+            const Tap tap = table<Tap>()[slice + loads.depth + i * loads.depth_step];
+            values[i] = (start + tap.offset).load_if(problem.patches.holds(patch, tap));
+        }
+    }
+};
+
+// Its transpose: a column for each element of a patch, and the positions as its depth.
+template <typename T, typename Tile>
+struct TapColumns {
+    Loads<Tile> loads;
+    const Problem& problem;
+    Cursor<T> source;
+
+    // A thread loads several columns, whose taps would take too many registers.
+    static INLINE Tap* taps() {
+        __shared__ Tap entries[Tile::SIDE];
+        return entries;
+    }
+
+    INLINE TapColumns(const Problem& problem, const T* source, int64 first, int count)
+        : loads(true), problem(problem), source(source) {
+        if (threadIdx.x < Tile::SIDE) taps()[threadIdx.x] = problem.tap(first + min(int(threadIdx.x), count - 1));
+    }
+
+    INLINE void prepare(int64 first, int64 end) const {
+        const Patch patch = problem.patch(first + threadIdx.x);
+        table<Patch>()[threadIdx.x] = first + threadIdx.x < end ? patch : Patches::no_patch();
+    }
+
+    INLINE void load(int slice, T (&values)[Tile::LOADS]) const {
+        const Patch patch = table<Patch>()[slice + loads.depth];
+        const Cursor<T> start = source + patch.offset;
+#pragma unroll
+        for (int i = 0; i < Tile::LOADS; ++i) {
+            const Tap tap = taps()[loads.outer + i * loads.outer_step];
+            values[i] = (start + tap.offset).load_if(problem.patches.holds(patch, tap));
         }
     }
 };
@@ -93,70 +136,67 @@ struct Lattice {
     }
 };
 
-// One phase of the transposed convolution: the points of the image that the same taps reach. It is a
-// convolution of the map with those taps, so no product is spent on the gaps that a stride leaves.
-template <typename T, typename Tile>
-struct Transposed {
+// A convolution with some `taps` of the weight, which fills some `points` of the result. The forward pass
+// takes all of both. A transposed convolution is one for each phase: the points of the image that the same
+// taps reach. So no product is spent on the gaps that a stride leaves.
+template <typename T>
+struct Convolve {
     const T *source, *weight, *bias;
     T* result;
     Problem problem;
+    // The planes of `taps` are a filter's channels, and those of `points` the result's.
     Lattice taps, points;
+    // In the weight.
+    int64 group_stride, filter_stride;
 
-    INLINE void run() const {
-        using Sum = Accumulator<T>;
-        FOR_EACH_BLOCK(tile, problem.tiles()) {
-            const auto at = problem.corner(tile, Tile::SIDE);
-            const auto left = gathered<true>(problem.filters, [&](int64 filter, int64 element) {
-                Point tap = problem.window.tap_at(element);
-                tap.plane = (at.group * problem.channels + tap.plane) * problem.filters + filter;
-                return weight[taps.index(tap)];
-            });
-            const auto right = gathered<false>(problem.positions(), [&](int64 position, int64 element) {
-                return problem.patch(source, at.group, position, element);
-            });
-            const auto store = [&](int64 filter, int64 position, Sum sum) {
-                Point point = problem.window.output_at(position);
-                const int64 channel = at.group * problem.filters + filter;
-                point.plane = point.plane * problem.groups.value * problem.filters + channel;
-                result[points.index(point)] = T(bias ? sum + bias[channel] : sum);
-            };
-            multiply_tile<Sum, Tile>(left, right, at.row, at.column, 0, problem.patch_size(), store);
-        }
+    template <typename Tile>
+    INLINE auto left(int64 group, int64 filter, int count, int64) const {
+        return filter_rows<Tile>(weight + group * group_stride + filter * filter_stride, count, filter_stride,
+                                 [this](int64 element) { return taps.index(problem.patches.window.tap_at(element)); });
+    }
+
+    template <typename Tile>
+    INLINE PatchColumns<T, Tile> right(int64 group, int64 position, int count, int64) const {
+        return {problem, problem.group_of(source, group), position, count};
+    }
+
+    INLINE auto column(int64 group, int64 position) const {
+        Point point = problem.patches.window.output_at(position);
+        point.plane = (point.plane * problem.groups + group) * problem.filters;
+        return [this, top = result + points.index(point), first = group * problem.filters](int64 filter,
+                                                                                           Accumulator<T> sum) {
+            top[filter * points.plane] = T(bias ? sum + bias[first + filter] : sum);
+        };
     }
 };
+PRODUCT_KERNELS(convolve, Convolve)
 
-// A weight has few tiles, so the positions are cut into parts, each with a partial sum of its own.
 template <typename T>
 struct WeightGradient {
     const T *source, *map;
-    Accumulator<T>* partial_sums;
+    T* result;
     Problem problem;
-    int64 parts, part_size;
 
-    INLINE void run() const {
-        using Sum = Accumulator<T>;
-        FOR_EACH_BLOCK(tile, problem.tiles() * parts) {
-            const auto at = problem.corner(tile, SmallTile::SIDE);
-            const auto left = gathered<true>(problem.filters, [&](int64 filter, int64 position) {
-                return map[problem.response(at.group, filter, position)];
-            });
-            const auto right = gathered<true>(problem.patch_size(), [&](int64 element, int64 position) {
-                return problem.patch(source, at.group, position, element);
-            });
-            const int64 first_row = (at.part * problem.groups.value + at.group) * problem.filters;
-            const auto store = [&](int64 filter, int64 element, Sum sum) {
-                partial_sums[(first_row + filter) * problem.patch_size() + element] = sum;
-            };
-            const int64 first = at.part * part_size, end = min(first + part_size, problem.positions());
-            multiply_tile<Sum, SmallTile>(left, right, at.row, at.column, first, end, store);
-        }
+    template <typename Tile>
+    INLINE auto left(int64 group, int64 filter, int count, int64) const {
+        const Divisor& outputs = problem.patches.window.outputs;
+        const T* corner = map + (group * problem.filters + filter) * outputs.value;
+        return filter_rows<Tile>(corner, count, outputs.value, [&](int64 position) {
+            const int64 within = outputs.peel(position);
+            return position * problem.groups * problem.filters * outputs.value + within;
+        });
+    }
+
+    template <typename Tile>
+    INLINE TapColumns<T, Tile> right(int64 group, int64 element, int count, int64) const {
+        return {problem, problem.group_of(source, group), element, count};
+    }
+
+    INLINE auto column(int64 group, int64 element) const {
+        const int64 patch_size = problem.channels * problem.patches.window.taps.value;
+        return [=, top = result + group * problem.filters * patch_size + element](int64 filter, Accumulator<T> sum) {
+            top[filter * patch_size] = T(sum);
+        };
     }
 };
-
-#define TILED(suffix, T, size, Tile) \
-    STRUCT_KERNEL(forward_##size##_##suffix, Forward<T, Tile>) \
-    STRUCT_KERNEL(transposed_##size##_##suffix, Transposed<T, Tile>)
-FOR_FLOATS(TILED, small, SmallTile)
-TILED(float16, float16, large, LargeTile)
-TILED(float32, float32, large, LargeTile)
-FOR_FLOATS(TYPED_KERNEL, weight_gradient, WeightGradient)
+PRODUCT_KERNELS(weight_gradient, WeightGradient)

@@ -1,11 +1,38 @@
 // Convolution whose groups have one channel of the image each. A tile of a matrix product would be
-// nearly empty, so these sum directly, with adjacent threads on adjacent positions.
-#include "window.cuh"
+// nearly empty, so these sum directly, with adjacent threads on adjacent positions. A thread takes
+// several planes, which share its index arithmetic.
+#include "cursor.cuh"
+#include "patches.cuh"
 
 struct Depthwise {
-    Window window;
-    // The channels of the image and of the map, and how many of the latter each of the former has.
-    Divisor channels, filters, multiplier;
+    Patches patches;
+    // The channels of the image, and how many channels of the map each has.
+    int64 groups;
+    Divisor multiplier;
+};
+
+// The same point in up to four adjacent groups of a sample.
+struct GroupQuad {
+    int64 sample, first;
+    int count;
+
+    // `quads` is the number of them in a sample.
+    INLINE GroupQuad(int64 index, const Divisor& quads, int64 groups) : sample(index), first(quads.peel(sample) * QUAD) {
+        count = int(min(groups - first, int64(QUAD)));
+    }
+
+    // Adds a product to the sum of each group. Without `has_value`, the values are the padding's zeros.
+    template <typename T>
+    INLINE void add(Quad<Accumulator<T>>& sums, Cursor<T> weight, int64 weight_stride, Cursor<T> value,
+                    int64 value_stride, bool has_value) const {
+        Quad<T> weights, values;
+        FOR_QUAD(at) {
+            weights[at] = weight.load_if(at < count);
+            values[at] = value.load_if(has_value & (at < count));
+            weight += weight_stride, value += value_stride;
+        }
+        FOR_QUAD(at) sums[at] += Accumulator<T>(weights[at]) * Accumulator<T>(values[at]);
+    }
 };
 
 template <typename T>
@@ -13,94 +40,141 @@ struct Forward {
     const T *image, *weight, *bias;
     T* map;
     int64 count;
+    Divisor quads;
     Depthwise shape;
 
     INLINE void run() const {
-        using Sum = Accumulator<T>;
-        const Window& window = shape.window;
+        const Patches& patches = shape.patches;
+        const Window& window = patches.window;
+        const int64 copies = shape.multiplier.value;
         FOR_EACH_ELEMENT(index, count) {
-            const Point output = window.output_at(index);
-            const int64 filter = shape.filters.remainder(output.plane),
-                        plane = shape.multiplier.quotient(output.plane);
-            const T* next = weight + filter * window.taps.value;
-            Sum sum = 0;
-            Point tap;
-            ROLLED for (tap.z = 0; tap.z < window.depth.kernel.value; ++tap.z) {
-                ROLLED for (tap.y = 0; tap.y < window.height.kernel.value; ++tap.y) {
-                    ROLLED for (tap.x = 0; tap.x < window.width.kernel.value; ++tap.x) {
-                        sum += Sum(*next++) * window.read(image, plane, output, tap);
+            Point output = window.output_at(index);
+            const int64 copy = shape.multiplier.peel(output.plane);
+            const GroupQuad quad(output.plane, quads, shape.groups);
+            const int64 filter = quad.first * copies + copy;
+            output.plane = quad.sample * shape.groups + quad.first;
+            const Patch patch = patches.patch(output);
+            const Cursor<T> start(image + patch.offset);
+            Cursor<T> next(weight + filter * window.taps.value);
+            Quad<Accumulator<T>> sums = {};
+            ROLLED for (int64 z = 0; z < window.depth.kernel.value; ++z) {
+                ROLLED for (int64 y = 0; y < window.height.kernel.value; ++y) {
+                    Tap tap = patches.tap({0, z, y, 0});
+                    ROLLED for (const uint64 end = tap.place + window.width.kernel.value; tap.place != end;
+                                ++tap.place, tap.offset += window.width.dilation, next += 1) {
+                        quad.add(sums, next, copies * window.taps.value, start + tap.offset, window.inputs.value,
+                                 patches.holds(patch, tap));
                     }
                 }
             }
-            map[index] = T(bias ? sum + bias[filter] : sum);
+            T* result = map + window.output_index(output.plane * copies + copy, output.z, output.y, output.x);
+            FOR_QUAD(at) {
+                if (at >= quad.count) break;
+                result[at * copies * window.outputs.value] = T(bias ? sums[at] + bias[filter + at * copies] : sums[at]);
+            }
         }
     }
 };
 FOR_FLOATS(TYPED_KERNEL, forward, Forward)
+
+// On one axis, from one tap that reaches an input to the next: the tap rises, and its output falls.
+struct Period {
+    int64 taps, outputs;
+};
+
+// Runs through the taps of an axis that reach an input, and their outputs.
+struct Arrival {
+    int64 tap, output;
+
+    INLINE Arrival(const Axis& axis, int64 input) : tap(0), output(-1) {
+        ROLLED while (tap < axis.kernel.value && (output = axis.output_of(input, tap)) < 0) ++tap;
+    }
+    INLINE bool exists(const Axis& axis) const { return tap < axis.kernel.value && output >= 0; }
+    INLINE void advance(const Period& period) { tap += period.taps, output -= period.outputs; }
+};
 
 template <typename T>
 struct Transposed {
     const T *map, *weight, *bias;
     T* image;
     int64 count;
+    Divisor quads;
     Depthwise shape;
-
-    // What one plane of the map sends to a point of the image.
-    INLINE Accumulator<T> received(const Point& at, int64 plane, const T* taps) const {
-        using Sum = Accumulator<T>;
-        const Window& window = shape.window;
-        Sum sum = 0;
-        ROLLED for (int64 tap_z = 0; tap_z < window.depth.kernel.value; ++tap_z) {
-            const int64 z = window.depth.output_of(at.z, tap_z);
-            ROLLED for (int64 tap_y = 0; tap_y < window.height.kernel.value;
-                        ++tap_y, taps += window.width.kernel.value) {
-                const int64 y = window.height.output_of(at.y, tap_y);
-                if (z < 0 || y < 0) continue;
-                ROLLED for (int64 tap_x = 0; tap_x < window.width.kernel.value; ++tap_x) {
-                    const int64 x = window.width.output_of(at.x, tap_x);
-                    if (x >= 0) sum += Sum(taps[tap_x]) * Sum(map[window.output_index(plane, z, y, x)]);
-                }
-            }
-        }
-        return sum;
-    }
+    Period periods[3];
 
     INLINE void run() const {
+        const Window& window = shape.patches.window;
         const int64 copies = shape.multiplier.value;
         FOR_EACH_ELEMENT(index, count) {
-            const Point at = shape.window.input_at(index);
-            const int64 channel = shape.channels.remainder(at.plane);
-            Accumulator<T> sum = 0;
+            const Point input = window.input_at(index);
+            const GroupQuad quad(input.plane, quads, shape.groups);
+            const int64 plane = quad.sample * shape.groups + quad.first;
+            const Arrival first_z(window.depth, input.z), first_y(window.height, input.y),
+                first_x(window.width, input.x);
+            Quad<Accumulator<T>> sums = {};
+            const auto add_row = [&](int64 copy, const Arrival& z, const Arrival& y) {
+                const int64 row = z.tap * window.height.kernel.value + y.tap;
+                const Cursor<T> taps(weight + (quad.first * copies + copy) * window.taps.value +
+                                     row * window.width.kernel.value);
+                const Cursor<T> outputs(map + window.output_index(plane * copies + copy, z.output, y.output, 0));
+                ROLLED for (Arrival x = first_x; x.exists(window.width); x.advance(periods[2])) {
+                    quad.add(sums, taps + x.tap, copies * window.taps.value, outputs + x.output,
+                             copies * window.outputs.value, true);
+                }
+            };
             ROLLED for (int64 copy = 0; copy < copies; ++copy) {
-                sum += received(at, at.plane * copies + copy,
-                                weight + (channel * copies + copy) * shape.window.taps.value);
+                ROLLED for (Arrival z = first_z; z.exists(window.depth); z.advance(periods[0])) {
+                    ROLLED for (Arrival y = first_y; y.exists(window.height); y.advance(periods[1])) {
+                        add_row(copy, z, y);
+                    }
+                }
             }
-            image[index] = T(bias ? sum + bias[channel] : sum);
+            T* result = image + window.input_index(plane, input.z, input.y, input.x);
+            FOR_QUAD(at) {
+                if (at >= quad.count) break;
+                result[at * window.inputs.value] = T(bias ? sums[at] + bias[quad.first + at] : sums[at]);
+            }
         }
     }
 };
 FOR_FLOATS(TYPED_KERNEL, transposed, Transposed)
 
-// Each element of the weight is a channel of `parts`, which runs over the batch and the outputs.
+// Each element of the weight is a channel of `parts`, which runs over the outputs of runs of samples.
 template <typename T>
 struct WeightGradient {
     const T *image, *map;
     Accumulator<T>* partial_sums;
     Channels parts;
+    int64 batch, run_length;
     Depthwise shape;
 
     INLINE void run() const {
         using Sum = Accumulator<T>;
-        const Window& window = shape.window;
+        const Window& window = shape.patches.window;
+        const int64 image_stride = shape.groups * window.inputs.value;
+        const int64 map_stride = shape.groups * shape.multiplier.value * window.outputs.value;
         FOR_EACH_BLOCK(block, parts.teams.blocks) {
             const Part part(parts, block);
             const Point tap = window.tap_at(part.channel);
+            const int64 group = shape.multiplier.quotient(tap.plane);
             Sum sum = 0;
-            part.for_each([&](int64 sample, int64 position, int64) {
-                const int64 plane = sample * shape.filters.value + tap.plane;
-                const Sum read =
-                    window.read(image, shape.multiplier.quotient(plane), window.output_at(position), tap);
-                sum += read * Sum(map[plane * window.outputs.value + position]);
+            part.for_each([&](int64 run, int64 position, int64) {
+                const Point output = window.output_at(position);
+                const int64 z = window.depth.input_of(output.z, tap.z), y = window.height.input_of(output.y, tap.y);
+                const int64 x = window.width.input_of(output.x, tap.x), sample = run * run_length;
+                const bool is_inside =
+                    window.depth.has_input(z) && window.height.has_input(y) && window.width.has_input(x);
+                Cursor<T> value(image + sample * image_stride + window.input_index(group, z, y, x));
+                Cursor<T> head(map + sample * map_stride + tap.plane * window.outputs.value + position);
+                ROLLED for (int left = int(min(batch - sample, run_length)); left > 0; left -= QUAD) {
+                    Quad<T> values, heads;
+                    FOR_QUAD(at) {
+                        values[at] = value.load_if(is_inside & (at < left));
+                        heads[at] = head.load_if(at < left);
+                        value += image_stride, head += map_stride;
+                    }
+                    FOR_QUAD(at) sum += Sum(values[at]) * Sum(heads[at]);
+                }
             });
             sum = part.sum(sum);
             if (part.leads()) partial_sums[part.index] = sum;

@@ -6,50 +6,103 @@ template <typename T>
 struct Strided {
     T* data;
     int64 batch_stride, row_stride, column_stride;
+
+    INLINE T* at(int64 batch, int64 row, int64 column) const {
+        return data + batch * batch_stride + row * row_stride + column * column_stride;
+    }
+};
+
+// An operand of `TileSums` whose elements are evenly spaced.
+template <typename T, typename Tile>
+struct Dense {
+    Loads<Tile> loads;
+    // This thread's first element of the next slice.
+    Cursor<T> next;
+    int64 depth_stride, load_stride;
+    // How much is in range from its first element of the chunk on.
+    int outers, depths;
+
+    INLINE Dense(const T* corner, int count, int64 outer_stride, int64 depth_stride)
+        : loads(depth_stride == 1), next(corner + loads.outer * outer_stride + loads.depth * depth_stride),
+          depth_stride(depth_stride),
+          load_stride(loads.outer_step * outer_stride + loads.depth_step * depth_stride),
+          outers(count - loads.outer) {}
+
+    INLINE void prepare(int64 first, int64 end) { depths = at_most(end - first, CHUNK) - loads.depth; }
+
+    INLINE void load(int slice, T (&values)[Tile::LOADS]) {
+        Cursor<T> element = next;
+#pragma unroll
+        for (int i = 0; i < Tile::LOADS; ++i, element += load_stride) {
+            values[i] = element.load_if((i * loads.outer_step < outers) & (slice + i * loads.depth_step < depths));
+        }
+        next += Tile::DEPTH * depth_stride;
+    }
 };
 
 template <typename T>
-struct Dense {
-    const T* data;
-    int64 extent, outer_stride, depth_stride;
-    bool depth_is_contiguous;
-
-    INLINE Dense(const T* data, int64 extent, int64 outer_stride, int64 depth_stride)
-        : data(data), extent(extent), outer_stride(outer_stride), depth_stride(depth_stride),
-          depth_is_contiguous(depth_stride == 1) {}
-    INLINE T operator()(int64 outer, int64 depth) const {
-        return data[outer * outer_stride + depth * depth_stride];
-    }
-};
-
-template <typename T, typename Tile>
-INLINE void gemm(Strided<const T> a, Strided<const T> b, Strided<T> c, int64 batches, int64 m, int64 n,
-                 int64 k, Accumulator<T> alpha, Accumulator<T> beta) {
+struct Gemm {
     using Sum = Accumulator<T>;
-    const int64 down = (m + Tile::SIDE - 1) / Tile::SIDE, across = (n + Tile::SIDE - 1) / Tile::SIDE;
-    FOR_EACH_BLOCK(tile, batches * down * across) {
-        const int64 batch = tile / across / down;
-        const Dense<T> left(a.data + batch * a.batch_stride, m, a.row_stride, a.column_stride);
-        const Dense<T> right(b.data + batch * b.batch_stride, n, b.column_stride, b.row_stride);
-        T* result = c.data + batch * c.batch_stride;
-        const auto store = [=](int64 row, int64 column, Sum sum) {
-            T& element = result[row * c.row_stride + column * c.column_stride];
+    Strided<const T> a, b;
+    Strided<T> c;
+    double alpha, beta;
+
+    template <typename Tile>
+    INLINE Dense<T, Tile> left(int64 batch, int64 row, int count, int64 depth) const {
+        return {a.at(batch, row, depth), count, a.row_stride, a.column_stride};
+    }
+
+    template <typename Tile>
+    INLINE Dense<T, Tile> right(int64 batch, int64 column, int count, int64 depth) const {
+        return {b.at(batch, depth, column), count, b.column_stride, b.row_stride};
+    }
+
+    INLINE auto column(int64 batch, int64 column) const {
+        return [top = c.at(batch, 0, column), stride = c.row_stride, alpha = Sum(alpha),
+                beta = Sum(beta)](int64 row, Sum sum) {
+            T& element = top[row * stride];
             // With a beta of zero the result may hold anything, NaN included.
             element = T(beta == 0 ? alpha * sum : alpha * sum + beta * Sum(element));
         };
-        const int64 row = tile / across % down * Tile::SIDE, column = tile % across * Tile::SIDE;
-        multiply_tile<Sum, Tile>(left, right, row, column, 0, k, store);
     }
-}
+};
+PRODUCT_KERNELS(gemm, Gemm)
 
-#define GEMM(suffix, T, name, Tile) \
-    KERNEL __launch_bounds__(GEMM_THREADS) \
-        name##_##suffix(Strided<const T> a, Strided<const T> b, Strided<T> c, int64 batches, int64 m, \
-                        int64 n, int64 k, double alpha, double beta) { \
-        gemm<T, Tile>(a, b, c, batches, m, n, k, alpha, beta); \
+// A product with one row or one column would leave a tile nearly empty, and uses each element of its matrix
+// once. So each result is a channel of `parts`, which runs along the inner dimension.
+template <typename T>
+struct Gemv {
+    Gemm<T> product;
+    Results results;
+    Channels parts;
+
+    INLINE void run() const {
+        using Sum = Accumulator<T>;
+        // How many loads of each operand a thread has in flight.
+        constexpr int LOADS = 8;
+        FOR_EACH_BLOCK(block, parts.teams.blocks) {
+            const Part part(parts, block);
+            const auto at = results.at(part.channel);
+            const int64 first = part.first + part.member;
+            Cursor<T> a(product.a.at(at.batch, at.row, first)), b(product.b.at(at.batch, first, at.column));
+            const int64 a_step = product.a.column_stride * part.size, b_step = product.b.row_stride * part.size;
+            Sum sum = 0;
+            ROLLED for (int64 left = part.end - first; left > 0; left -= LOADS * part.size) {
+                const int count = at_most(left, LOADS * BLOCK_THREADS);
+                T lefts[LOADS], rights[LOADS];
+#pragma unroll
+                for (int i = 0; i < LOADS; ++i, a += a_step, b += b_step) {
+                    lefts[i] = a.load_if(i * part.size < count);
+                    rights[i] = b.load_if(i * part.size < count);
+                }
+#pragma unroll
+                for (int i = 0; i < LOADS; ++i) sum += Sum(lefts[i]) * Sum(rights[i]);
+            }
+            sum = part.sum(sum);
+            if (!part.leads()) continue;
+            if (results.partial_sums) static_cast<Sum*>(results.partial_sums)[part.index] = sum;
+            else product.column(at.batch, at.column)(at.row, sum);
+        }
     }
-
-FOR_FLOATS(GEMM, gemm_small, SmallTile)
-// A large tile of float64 sums would take half of a thread's registers.
-GEMM(float16, float16, gemm_large, LargeTile)
-GEMM(float32, float32, gemm_large, LargeTile)
+};
+FOR_FLOATS(TYPED_KERNEL, gemv, Gemv)

@@ -1,8 +1,12 @@
 //! Batched matrix products: by cuBLAS where it loads, and by kernels/gemm.cu elsewhere.
 
+use bytemuck::{Pod, Zeroable};
+
 use super::blas;
 use super::gpu::Gpu;
-use super::launch::{Grid, Kernel};
+use super::launch::Kernel;
+use super::teams::ChannelParts;
+use super::tiling::{Product, ProductKernels, Reserve};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 
@@ -51,12 +55,24 @@ pub struct Gemm {
     pub c: Matrix,
 }
 
-impl Gemm {
-    /// Queues the products.
-    pub fn launch(&self, gpu: u32) -> Result<()> {
-        /// Large tiles load half as much for each product, but fewer than this leave processors idle.
-        const ENOUGH_TILES: usize = 128;
+/// The kernels' `Gemm`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Operands {
+    matrices: [[usize; 4]; 3],
+    alpha: f64,
+    beta: f64,
+}
 
+const KERNELS: ProductKernels = ProductKernels {
+    small: Kernel::new("gemm", "gemm_small"),
+    large: Kernel::new("gemm", "gemm_large"),
+    sum_parts: Kernel::new("gemm", "gemm_sum_parts"),
+};
+
+impl Gemm {
+    /// Queues the products. If it fails, `c` is unchanged.
+    pub fn launch(&self, gpu: u32, reserve: Reserve) -> Result<()> {
         let &Self { dtype, batches, m, n, k, alpha, a, b, beta, c } = self;
         if !dtype.is_float() {
             return Err(Error::not_implemented(format!("a GPU has no matrix product for {dtype}")));
@@ -65,13 +81,18 @@ impl Gemm {
         if batches == 0 || m == 0 || n == 0 || blas::multiply(device, self)? {
             return Ok(());
         }
-        let tiles = |side| batches * m.div_ceil(side) * n.div_ceil(side);
-        let large = dtype != DType::Float64 && m.min(n) > 64 && tiles(128) >= ENOUGH_TILES;
-        let (name, side) = if large { ("gemm_large", 128) } else { ("gemm_small", 64) };
-        Kernel::new("gemm", name).of(dtype).launch(
-            gpu,
-            Grid::blocks(tiles(side), 256),
-            &[&a.strided(), &b.strided(), &c.strided(), &batches, &m, &n, &k, &alpha, &beta],
-        )
+        let product = Product { dtype, batches, rows: m, columns: n, depth: k };
+        let operands = Operands { matrices: [a, b, c].map(Matrix::strided), alpha, beta };
+        if m.min(n) > 1 || k == 0 {
+            return product.launch(gpu, &KERNELS, &operands, reserve);
+        }
+        // Adjacent threads go the way in which the matrix's elements are adjacent.
+        let is_contiguous = m.max(n) == 1 || if m == 1 { b.transposed } else { !a.transposed };
+        let (outer, inner) = if is_contiguous { (1, k) } else { (k, 1) };
+        let parts = ChannelParts::new(outer, batches * m * n, inner);
+        product.in_parts(gpu, &KERNELS, &operands, parts.parts(), reserve, |results| {
+            let kernel = Kernel::new("gemm", "gemv").of(dtype);
+            kernel.launch_struct(gpu, parts.teams.grid(), &[&operands, results, &parts])
+        })
     }
 }

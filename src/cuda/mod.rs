@@ -31,6 +31,7 @@ mod teams;
 #[cfg(test)]
 mod tests;
 mod upload;
+mod tiling;
 
 pub use describe::describe;
 pub use gemm::{Gemm, Matrix};
@@ -41,3 +42,4 @@ pub use pinned::{pin, unpin};
 pub use settings::is_deterministic;
 pub use teams::{ChannelParts, Divisor, Lines, Teams};
 pub use upload::{follow_mark, mark_for_uploads, upload, upload_beside, upload_waits};
+pub use tiling::{Product, ProductKernels, Reserve};

@@ -112,9 +112,14 @@ impl ChannelParts {
         self.teams.count
     }
 
+    /// How many parts a channel has.
+    pub fn parts(&self) -> usize {
+        self.count() / self.channels.value
+    }
+
     /// The lines along which the partial results combine, for `sets` of them one after another.
     pub fn lines(&self, sets: usize) -> Lines {
-        Lines::new(sets, self.count() / self.channels.value, self.channels.value)
+        Lines::new(sets, self.parts(), self.channels.value)
     }
 }
 

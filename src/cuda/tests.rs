@@ -203,7 +203,9 @@ fn check_product<T: Element>([batches, m, n, k]: [usize; 4], transposed: [bool; 
     let blocks = [put(0, &a.1)?, put(0, &b.1)?, put(0, &c.1)?];
     let [a, b, c] =
         [(a.0, 0), (b.0, 1), (c.0, 2)].map(|(matrix, i)| Matrix { address: blocks[i].address(), ..matrix });
-    Gemm { dtype: T::DTYPE, batches, m, n, k, alpha: 0.5, a, b, beta, c }.launch(0)?;
+    let mut scratch = None;
+    let mut reserve = |bytes| Ok(scratch.insert(Block::new(gpu(0), bytes)?).address());
+    Gemm { dtype: T::DTYPE, batches, m, n, k, alpha: 0.5, a, b, beta, c }.launch(0, &mut reserve)?;
     let same = |(got, wanted): (&T, &T)| got == wanted || got.to_f64().is_nan() && wanted.to_f64().is_nan();
     let right = get::<T>(0, &blocks[2])?.iter().zip(&wanted).all(same);
     assert!(right, "{} {:?} {transposed:?} {beta}", T::DTYPE, [batches, m, n, k]);
@@ -226,7 +228,9 @@ fn matrix_products_are_right_with_and_without_cublas() {
                 check_product::<f64>(shape, transposed, beta).unwrap();
                 // A layout that cuBLAS refused would go unnoticed, since our kernels then take over.
                 let ours = shape[1] > 0 && (settings == "--no-cublas" || transposed[2] || shape[3] == 0);
-                assert_eq!(calls(c"cuLaunchKernel") - before, 3 * u64::from(ours));
+                // The long inner dimension is cut into parts, which a second launch adds up.
+                let launches = if shape[3] == 3000 { 2 } else { 1 };
+                assert_eq!(calls(c"cuLaunchKernel") - before, 3 * launches * u64::from(ours));
             }
             // Enough work for the large tile.
             check_product::<f32>([32, 131, 129, 17], [true, false, false], 1.0).unwrap();

@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::prelude::*;
-use crate::cuda::{Grid, Kernel};
+use crate::cuda::{Gemm, Grid, Kernel, Reserve};
 use crate::device::Device;
 
 impl Call<'_> {
@@ -32,6 +32,20 @@ impl Call<'_> {
         let list = self.upload(jobs)?;
         kernel.launch(self.device.id, largest.for_each_of(jobs.len()), &[&list.view().address(), &jobs.len()])
     }
+}
+
+/// Lets `launch` reserve scratch on `device`, if it finds that it needs any.
+pub fn with_scratch(device: Device, launch: impl FnOnce(Reserve) -> Result<()>) -> Result<()> {
+    let mut scratch = None;
+    launch(&mut |bytes| {
+        let buffer = Buffer::new(Spec::new(Shape::new([bytes])?, DType::Uint8), device)?;
+        Ok(scratch.insert(buffer).view().address())
+    })
+}
+
+/// Queues matrix products, with scratch from the device's pool.
+pub fn launch_gemm(device: Device, gemm: Gemm) -> Result<()> {
+    with_scratch(device, |reserve| gemm.launch(device.id, reserve))
 }
 
 pub fn upload<T: Pod>(values: &[T], device: Device) -> Result<Buffer> {

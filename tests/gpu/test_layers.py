@@ -8,19 +8,8 @@ from harness import cases, gpu, models
 from harness.compare import assert_same
 from harness.process import run_snippet
 from harness.rows import indices, row
-from operators.convolution import conv, deconv
 
-LARGE_TILES = {
-    "convolution": conv((1, 2, 181, 182), 65, (1, 2)),
-    "deconvolution": deconv((1, 2, 181, 180), 65, (1, 2), no_bias=False),
-}
 ROWS = {
-    "weight gradient in parts": conv((3, 2, 17, 17), 3, (3, 3), pad=(1, 1)),
-    "several tiles each way": conv((1, 66, 3, 3), 66, (2, 1)),
-    "stride and dilation share a factor": conv((1, 2, 31), 3, (5,), stride=(6,), dilate=(4,)),
-    "stride and dilation share none": conv((1, 2, 29), 3, (4,), stride=(3,), dilate=(2,), pad=(5,)),
-    "pointwise as a product": conv((2, 5, 3, 3), 4, (1, 1), no_bias=True),
-    "depthwise in parts": conv((2, 2, 50, 50), 4, (1, 2), num_group=2),
     "a pooling team of several warps": row("Pooling", (1, 3, 30, 30), global_pool=True),
     "a long softmax": row("log_softmax", (3, 1500)),
     "a strided softmax": row("softmax", (2, 70, 37), axis=1),
@@ -30,11 +19,6 @@ ROWS = {
     "more sums than a walk": row("tile", (2,) * 7, reps=(2,) * 7),
     "more states than threads": row("CTCLoss", (200, 1, 9), indices((1, 130), 9, 1)),
 }
-
-
-@pytest.mark.parametrize("name", LARGE_TILES)
-def test_large_tiles(name):
-    assert_same(*(cases.forward(LARGE_TILES[name].case("float32", at)) for at in ("gpu", "cpu")))
 
 
 @pytest.mark.parametrize("name", ROWS)

@@ -12,6 +12,7 @@ use crate::cpu::vector::Real;
 use crate::cuda;
 use crate::ops::elementwise::derive;
 use crate::ops::linear::factor_gradients;
+use crate::ops::on_gpu::launch_gemm;
 use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
@@ -171,8 +172,10 @@ impl Product {
                 let stored = cuda::Matrix::dense(address, rows, inner * columns);
                 if self.transposed.get(which) == Some(&true) { stored.transpose() } else { stored }
             });
-            cuda::Gemm { dtype, batches: outer, m, n, k, alpha: self.alpha, a, b, beta, c }
-                .launch(output.view().device().id)
+            launch_gemm(
+                output.view().device(),
+                cuda::Gemm { dtype, batches: outer, m, n, k, alpha: self.alpha, a, b, beta, c },
+            )
         })
     }
 

@@ -2,6 +2,7 @@
 
 use crate::cpu::gemm::{self, Matrix, Output};
 use crate::cuda::{self, Gemm};
+use crate::ops::on_gpu::launch_gemm;
 use crate::ops::prelude::*;
 
 /// Row-major matrices within a tensor. Distances count elements.
@@ -62,8 +63,10 @@ pub fn multiply(count: usize, left: Batch, right: Batch, scale: f64, output: &mu
         let (step, results) = (left.cycle.unwrap_or(1), Batch::dense(output.view(), m, n));
         return (0..step).try_for_each(|first| {
             let [a, b, c] = [left, right, results].map(|batch| batch.on_gpu(first, step));
-            Gemm { dtype, batches: count / step, m, n, k, alpha: scale, a, b, beta: 0.0, c }
-                .launch(left.tensor.device().id)
+            launch_gemm(
+                left.tensor.device(),
+                Gemm { dtype, batches: count / step, m, n, k, alpha: scale, a, b, beta: 0.0, c },
+            )
         });
     }
     with_type!(float dtype, T => {

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use crate::array::sparse::Format;
 use crate::cpu::gemm::{self, Matrix, Output};
 use crate::cuda::{self, Gemm};
+use crate::ops::on_gpu::launch_gemm;
 use crate::ops::prelude::*;
 use crate::ops::sparse::StorageType;
 
@@ -157,7 +158,7 @@ impl Operator for Dot {
             }
         });
         let (dtype, c) = (call.inputs[0].dtype, cuda::Matrix::dense(call.outputs[0].address(), m, n));
-        Gemm { dtype, batches, m, n, k, alpha: 1.0, a, b, beta: 0.0, c }.launch(call.device.id)
+        launch_gemm(call.device, Gemm { dtype, batches, m, n, k, alpha: 1.0, a, b, beta: 0.0, c })
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

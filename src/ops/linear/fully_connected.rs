@@ -5,6 +5,7 @@ use crate::cpu::gemm::{self, Matrix, Output};
 use crate::cpu::movement::View;
 use crate::cuda::{self, Gemm};
 use crate::ops::movement;
+use crate::ops::on_gpu::launch_gemm;
 use crate::ops::prelude::*;
 use crate::shape::product;
 
@@ -98,8 +99,10 @@ impl Operator for FullyConnected {
         let ([data, weight], [output]) = (call.input_addresses(), call.output_addresses());
         let (a, b) = (cuda::Matrix::dense(data, m, k), cuda::Matrix::dense(weight, n, k).transpose());
         let (beta, c) = (f64::from(!self.no_bias), cuda::Matrix::dense(output, m, n));
-        Gemm { dtype: call.inputs[0].dtype, batches: 1, m, n, k, alpha: 1.0, a, b, beta, c }
-            .launch(call.device.id)
+        launch_gemm(
+            call.device,
+            Gemm { dtype: call.inputs[0].dtype, batches: 1, m, n, k, alpha: 1.0, a, b, beta, c },
+        )
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

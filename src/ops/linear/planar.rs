@@ -24,7 +24,7 @@ pub struct DeviceAxis {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct DeviceWindow {
-    axes: [DeviceAxis; 3],
+    pub axes: [DeviceAxis; 3],
     inputs: Divisor,
     pub outputs: Divisor,
     pub taps: Divisor,

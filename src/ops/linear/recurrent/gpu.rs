@@ -5,6 +5,8 @@ use bytemuck::{Pod, Zeroable};
 use super::{Mask, Recurrent};
 use crate::cpu::recurrent::{Cell, Pass, Stack, Trace};
 use crate::cuda::{self, Argument, Divisor, Gemm, Grid, Kernel, Lines, Matrix};
+use crate::device::Device;
+use crate::ops::on_gpu::launch_gemm;
 use crate::ops::prelude::*;
 use crate::ops::random::Stream;
 
@@ -55,7 +57,7 @@ struct Step {
 
 /// A call in float32 or float64.
 struct Network {
-    gpu: u32,
+    device: Device,
     dtype: DType,
     stack: Stack,
     steps: usize,
@@ -82,7 +84,7 @@ impl Recurrent {
     fn network(&self, call: &Call, stream: usize) -> Result<Network> {
         let data = call.inputs[0];
         Ok(Network {
-            gpu: call.device.id,
+            device: call.device,
             dtype: data.dtype,
             stack: self.stack,
             steps: data.shape[0],
@@ -255,16 +257,20 @@ impl Network {
     }
 
     fn launch(&self, name: &'static str, count: usize, fields: &[&dyn Argument]) -> Result<()> {
-        Kernel::new("recurrent", name).of(self.dtype).launch_struct(self.gpu, Grid::elements(count), fields)
+        Kernel::new("recurrent", name).of(self.dtype).launch_struct(
+            self.device.id,
+            Grid::elements(count),
+            fields,
+        )
     }
 
     fn copy(&self, source: usize, target: usize, len: usize) -> Result<()> {
-        cuda::copy(self.gpu, target, self.gpu, source, len * self.dtype.size())
+        cuda::copy(self.device.id, target, self.device.id, source, len * self.dtype.size())
     }
 
     fn multiply(&self, [m, n, k]: [usize; 3], [a, b]: [Matrix; 2], result: usize, adds: bool) -> Result<()> {
         let (beta, c) = (adds.into(), rows(result, n));
-        Gemm { dtype: self.dtype, batches: 1, m, n, k, alpha: 1.0, a, b, beta, c }.launch(self.gpu)
+        launch_gemm(self.device, Gemm { dtype: self.dtype, batches: 1, m, n, k, alpha: 1.0, a, b, beta, c })
     }
 
     fn drop_out(&self, layer: usize, values: usize) -> Result<()> {
@@ -378,7 +384,7 @@ impl Network {
         }
         for (bias, terms) in [(&pass.input_bias, terms.input), (&pass.recurrent_bias, terms.recurrent)] {
             Lines::new(1, count, gates).sum(
-                self.gpu,
+                self.device.id,
                 self.dtype,
                 terms.address,
                 gradients.at(bias.start).address,
