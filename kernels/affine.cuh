@@ -1,6 +1,6 @@
-// An affine map for each channel of (outer, channels, inner), four elements at a time.
+// An affine map for each channel of (outer, channels, inner), a pack at a time.
 #pragma once
-#include "layers.cuh"
+#include "packs.cuh"
 
 // From x and head to (x - center) * scale + shift + head * gain.
 template <typename Real>
@@ -8,28 +8,33 @@ struct Affine {
     Real center, scale, shift, gain;
 };
 
+template <typename T>
 struct Planes {
-    // There need not be a head.
-    Elements data, head, output;
+    // The head may be null.
+    const T *data, *head;
+    T* output;
     int64 size;
     Divisor channels, inner;
 
-    template <typename Real, typename AffineOf>
+    template <typename AffineOf>
     INLINE void apply(AffineOf affine_of) const {
-        FOR_EACH_QUAD(start, count, size) {
-            Quad<Real> values = data.load<Real, true>(start, count);
-            const Quad<Real> heads = head.exists() ? head.load<Real, true>(start, count) : repeated<Real>(0);
-            int64 plane = start;
-            int64 left = inner.value - inner.peel(plane);
-            Affine<Real> map = affine_of(channels.remainder(plane));
-            FOR_QUAD(at) {
-                if (at > 0 && --left == 0) {
-                    left = inner.value;
-                    map = affine_of(channels.remainder(++plane));
+        FOR_EACH_ELEMENT(index, (size + PACK<T> - 1) / PACK<T>) {
+            const auto pack = Pack<T>::in_line(0, 1, size, index * PACK<T>);
+            Values<T> values = pack.load(data);
+            const Values<T> heads = head ? pack.load(head) : Values<T>{};
+            int64 plane = pack.start;
+            int left = int(min(inner.value - inner.peel(plane), int64(PACK<T>)));
+            int64 channel = channels.remainder(plane);
+            auto map = affine_of(channel);
+            FOR_PACK(slot) {
+                if (slot > 0 && --left == 0) {
+                    left = int(min(inner.value, int64(PACK<T>)));
+                    channel = channel + 1 == channels.value ? 0 : channel + 1;
+                    map = affine_of(channel);
                 }
-                values[at] = (values[at] - map.center) * map.scale + map.shift + heads[at] * map.gain;
+                values[slot] = (values[slot] - map.center) * map.scale + map.shift + heads[slot] * map.gain;
             }
-            output.store<true>(start, count, values);
+            pack.store(output, values);
         }
     }
 };

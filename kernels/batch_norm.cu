@@ -1,6 +1,6 @@
 // BatchNorm. Teams sum parts of each channel, and only the last kernel of a pass writes to its arrays.
 #include "affine.cuh"
-#include "teams.cuh"
+#include "moments.cuh"
 
 template <typename Real>
 struct Moments {
@@ -15,27 +15,19 @@ struct Moments {
     }
 };
 
-// Reads the data once. Each thread measures from its first element, so a large mean costs no digits.
 template <typename T>
 struct PartMoments {
     using Real = Accumulator<T>;
     const T* data;
     Moments<Real>* moments;
-    Channels parts;
+    ChannelPacks packs;
 
     INLINE void run() const {
-        FOR_EACH_BLOCK(block, parts.teams.blocks) {
-            const Part part(parts, block);
-            Real origin = 0, sum = 0, squares = 0;
-            int64 count = 0;
-            part.for_each([&](int64, int64, int64 at) {
-                const Real value = data[at];
-                if (count++ == 0) origin = value;
-                sum += value - origin;
-                squares += (value - origin) * (value - origin);
-            });
-            const Real offset = sum / Real(max(count, 1ll));
-            const Moments<Real> own = {Real(count), origin + offset, squares - sum * offset};
+        FOR_EACH_BLOCK(block, packs.parts.teams.blocks) {
+            const Part part(packs.parts, block);
+            RunningMoments<T> seen;
+            packs.for_each(part, data, [&](const Pack<T>& pack) { seen.add(pack, pack.load(data)); });
+            const Moments<Real> own = {seen.count, seen.origin + seen.offset, seen.squares};
             const auto all = part.reduce(own, [](auto a, auto b) { return Moments<Real>::merged(a, b); });
             if (part.leads()) moments[part.index] = all;
         }
@@ -63,8 +55,9 @@ struct MergeMoments {
 };
 FOR_WIDE_FLOATS(TYPED_KERNEL, merge_moments, MergeMoments)
 
-template <typename Real>
+template <typename T>
 struct Forward {
+    using Real = Accumulator<T>;
     // A null gamma stands for ones.
     const Real *gamma, *beta, *means, *variances;
     // The moving statistics are null unless they are to be updated.
@@ -72,12 +65,12 @@ struct Forward {
     double eps, momentum;
     // Whether `inverses` gets the variances.
     int64 gives_variance;
-    Planes planes;
+    Planes<T> planes;
 
     INLINE Real inverse(int64 channel) const { return rsqrt(variances[channel] + Real(eps)); }
 
     INLINE void run() const {
-        planes.apply<Real>([&](int64 channel) {
+        planes.apply([&](int64 channel) {
             return Affine<Real>{means[channel], inverse(channel) * (gamma ? gamma[channel] : 1),
                                 beta[channel], 0};
         });
@@ -91,7 +84,7 @@ struct Forward {
         }
     }
 };
-FOR_WIDE_FLOATS(TYPED_KERNEL, forward, Forward)
+FOR_FLOATS(TYPED_KERNEL, forward, Forward)
 
 // For each part the sum of the head, and after all of those the sum of head * (x - mean).
 template <typename T>
@@ -100,41 +93,46 @@ struct PartSums {
     const T *head, *data;
     const Real* means;
     Real* sums;
-    Channels parts;
+    ChannelPacks packs;
 
     INLINE void run() const {
-        FOR_EACH_BLOCK(block, parts.teams.blocks) {
-            const Part part(parts, block);
+        const Teams& teams = packs.parts.teams;
+        FOR_EACH_BLOCK(block, teams.blocks) {
+            const Part part(packs.parts, block);
             const Real mean = means[part.channel];
             Real plain = 0, weighted = 0;
-            part.for_each([&](int64, int64, int64 at) {
-                plain += head[at];
-                weighted += head[at] * (data[at] - mean);
+            packs.for_each(part, data, [&](const Pack<T>& pack) {
+                const Values<T> heads = pack.load(head), values = pack.load(data);
+                FOR_PACK(slot) {
+                    plain += heads[slot];
+                    if (pack.has(slot)) weighted += heads[slot] * (values[slot] - mean);
+                }
             });
             plain = part.sum(plain), weighted = part.sum(weighted);
-            if (part.leads()) sums[part.index] = plain, sums[parts.teams.count + part.index] = weighted;
+            if (part.leads()) sums[part.index] = plain, sums[teams.count + part.index] = weighted;
         }
     }
 };
 FOR_FLOATS(TYPED_KERNEL, part_sums, PartSums)
 
-template <typename Real>
+template <typename T>
 struct Backward {
+    using Real = Accumulator<T>;
     const Real *means, *inverses, *gamma, *sums;
     Real *gamma_gradient, *beta_gradient;
     // One over the elements of a channel.
     double share;
     // With fixed statistics, the head takes the place of the data and there is no other.
-    Planes planes;
+    Planes<T> planes;
 
     INLINE void run() const {
         const Real *plain = sums, *weighted = sums + planes.channels.value;
-        planes.apply<Real>([&](int64 channel) {
+        planes.apply([&](int64 channel) {
             const Real inverse = inverses[channel], gain = inverse * (gamma ? gamma[channel] : 1);
             const Real lost = -gain * Real(share), slope = lost * inverse * inverse * weighted[channel];
             const Real mean = means[channel], shift = lost * plain[channel];
             // NVRTC 12.0 never finishes if this is a branch.
-            const bool is_fixed = !planes.head.exists();
+            const bool is_fixed = !planes.head;
             return Affine<Real>{is_fixed ? 0 : mean, is_fixed ? gain : slope, is_fixed ? 0 : shift,
                                 is_fixed ? 0 : gain};
         });
@@ -144,4 +142,4 @@ struct Backward {
         }
     }
 };
-FOR_WIDE_FLOATS(TYPED_KERNEL, backward, Backward)
+FOR_FLOATS(TYPED_KERNEL, backward, Backward)

@@ -42,7 +42,8 @@ struct Filters {
 template <typename Tile, typename T, typename OffsetOf>
 INLINE Filters<T, Tile, OffsetOf> filter_rows(const T* corner, int count, int64 stride, OffsetOf offset_of) {
     const Loads<Tile> loads(true);
-    return {loads, Cursor<T>(corner + loads.outer * stride), loads.outer_step * stride, count - loads.outer, offset_of};
+    const Cursor<T> first_row(corner + loads.outer * stride);
+    return {loads, first_row, loads.outer_step * stride, count - loads.outer, offset_of};
 }
 
 // What the products share. There is one for each group.
@@ -81,7 +82,8 @@ struct PatchColumns {
 
     INLINE void prepare(int64 first, int64 end) const {
         const Tap tap = problem.tap(first + threadIdx.x);
-        table<Tap>()[threadIdx.x] = {tap.offset, first + threadIdx.x < end ? tap.place : problem.patches.no_tap()};
+        const uint64 place = first + threadIdx.x < end ? tap.place : problem.patches.no_tap();
+        table<Tap>()[threadIdx.x] = {tap.offset, place};
     }
 
     INLINE void load(int slice, T (&values)[Tile::LOADS]) const {
@@ -108,7 +110,8 @@ struct TapColumns {
 
     INLINE TapColumns(const Problem& problem, const T* source, int64 first, int count)
         : loads(true), problem(problem), source(source) {
-        if (threadIdx.x < Tile::SIDE) taps()[threadIdx.x] = problem.tap(first + min(int(threadIdx.x), count - 1));
+        const int column = threadIdx.x;
+        if (column < Tile::SIDE) taps()[column] = problem.tap(first + min(column, count - 1));
     }
 
     INLINE void prepare(int64 first, int64 end) const {
@@ -151,8 +154,10 @@ struct Convolve {
 
     template <typename Tile>
     INLINE auto left(int64 group, int64 filter, int count, int64) const {
-        return filter_rows<Tile>(weight + group * group_stride + filter * filter_stride, count, filter_stride,
-                                 [this](int64 element) { return taps.index(problem.patches.window.tap_at(element)); });
+        const T* corner = weight + group * group_stride + filter * filter_stride;
+        return filter_rows<Tile>(corner, count, filter_stride, [this](int64 element) {
+            return taps.index(problem.patches.window.tap_at(element));
+        });
     }
 
     template <typename Tile>
@@ -163,8 +168,8 @@ struct Convolve {
     INLINE auto column(int64 group, int64 position) const {
         Point point = problem.patches.window.output_at(position);
         point.plane = (point.plane * problem.groups + group) * problem.filters;
-        return [this, top = result + points.index(point), first = group * problem.filters](int64 filter,
-                                                                                           Accumulator<T> sum) {
+        T* const top = result + points.index(point);
+        return [this, top, first = group * problem.filters](int64 filter, Accumulator<T> sum) {
             top[filter * points.plane] = T(bias ? sum + bias[first + filter] : sum);
         };
     }
@@ -194,9 +199,8 @@ struct WeightGradient {
 
     INLINE auto column(int64 group, int64 element) const {
         const int64 patch_size = problem.channels * problem.patches.window.taps.value;
-        return [=, top = result + group * problem.filters * patch_size + element](int64 filter, Accumulator<T> sum) {
-            top[filter * patch_size] = T(sum);
-        };
+        T* const top = result + group * problem.filters * patch_size + element;
+        return [=](int64 filter, Accumulator<T> sum) { top[filter * patch_size] = T(sum); };
     }
 };
 PRODUCT_KERNELS(weight_gradient, WeightGradient)

@@ -25,8 +25,8 @@ struct Cursor {
     }
     INLINE void operator+=(int64 elements) { *this = *this + elements; }
 
-    // The element, or zero if it is not wanted. With a branch in place of the predicate, the loads that follow
-    // could not be in flight with this one.
+    // The element, or zero if it is not wanted. With a branch in place of the predicate, the loads
+    // that follow could not be in flight with this one.
     INLINE T load_if(bool is_wanted) const {
 #define LOAD(type, constraint, target) \
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p ld.global." type " %0, [%2]; }" \

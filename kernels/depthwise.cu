@@ -17,7 +17,9 @@ struct GroupQuad {
     int count;
 
     // `quads` is the number of them in a sample.
-    INLINE GroupQuad(int64 index, const Divisor& quads, int64 groups) : sample(index), first(quads.peel(sample) * QUAD) {
+    INLINE GroupQuad(int64 index, const Divisor& quads, int64 groups) {
+        first = quads.peel(index) * QUAD;
+        sample = index;
         count = int(min(groups - first, int64(QUAD)));
     }
 
@@ -62,15 +64,16 @@ struct Forward {
                     Tap tap = patches.tap({0, z, y, 0});
                     ROLLED for (const uint64 end = tap.place + window.width.kernel.value; tap.place != end;
                                 ++tap.place, tap.offset += window.width.dilation, next += 1) {
-                        quad.add(sums, next, copies * window.taps.value, start + tap.offset, window.inputs.value,
-                                 patches.holds(patch, tap));
+                        quad.add(sums, next, copies * window.taps.value, start + tap.offset,
+                                 window.inputs.value, patches.holds(patch, tap));
                     }
                 }
             }
             T* result = map + window.output_index(output.plane * copies + copy, output.z, output.y, output.x);
             FOR_QUAD(at) {
                 if (at >= quad.count) break;
-                result[at * copies * window.outputs.value] = T(bias ? sums[at] + bias[filter + at * copies] : sums[at]);
+                if (bias) sums[at] += bias[filter + at * copies];
+                result[at * copies * window.outputs.value] = T(sums[at]);
             }
         }
     }
@@ -116,7 +119,8 @@ struct Transposed {
                 const int64 row = z.tap * window.height.kernel.value + y.tap;
                 const Cursor<T> taps(weight + (quad.first * copies + copy) * window.taps.value +
                                      row * window.width.kernel.value);
-                const Cursor<T> outputs(map + window.output_index(plane * copies + copy, z.output, y.output, 0));
+                const int64 source = plane * copies + copy;
+                const Cursor<T> outputs(map + window.output_index(source, z.output, y.output, 0));
                 ROLLED for (Arrival x = first_x; x.exists(window.width); x.advance(periods[2])) {
                     quad.add(sums, taps + x.tap, copies * window.taps.value, outputs + x.output,
                              copies * window.outputs.value, true);
@@ -132,7 +136,8 @@ struct Transposed {
             T* result = image + window.input_index(plane, input.z, input.y, input.x);
             FOR_QUAD(at) {
                 if (at >= quad.count) break;
-                result[at * window.inputs.value] = T(bias ? sums[at] + bias[quad.first + at] : sums[at]);
+                if (bias) sums[at] += bias[quad.first + at];
+                result[at * window.inputs.value] = T(sums[at]);
             }
         }
     }
@@ -160,7 +165,8 @@ struct WeightGradient {
             Sum sum = 0;
             part.for_each([&](int64 run, int64 position, int64) {
                 const Point output = window.output_at(position);
-                const int64 z = window.depth.input_of(output.z, tap.z), y = window.height.input_of(output.y, tap.y);
+                const int64 z = window.depth.input_of(output.z, tap.z);
+                const int64 y = window.height.input_of(output.y, tap.y);
                 const int64 x = window.width.input_of(output.x, tap.x), sample = run * run_length;
                 const bool is_inside =
                     window.depth.has_input(z) && window.height.has_input(y) && window.width.has_input(x);

@@ -34,7 +34,8 @@ struct Dense {
         Cursor<T> element = next;
 #pragma unroll
         for (int i = 0; i < Tile::LOADS; ++i, element += load_stride) {
-            values[i] = element.load_if((i * loads.outer_step < outers) & (slice + i * loads.depth_step < depths));
+            const bool has_outer = i * loads.outer_step < outers;
+            values[i] = element.load_if(has_outer & (slice + i * loads.depth_step < depths));
         }
         next += Tile::DEPTH * depth_stride;
     }
@@ -85,7 +86,8 @@ struct Gemv {
             const auto at = results.at(part.channel);
             const int64 first = part.first + part.member;
             Cursor<T> a(product.a.at(at.batch, at.row, first)), b(product.b.at(at.batch, first, at.column));
-            const int64 a_step = product.a.column_stride * part.size, b_step = product.b.row_stride * part.size;
+            const int64 a_step = product.a.column_stride * part.size;
+            const int64 b_step = product.b.row_stride * part.size;
             Sum sum = 0;
             ROLLED for (int64 left = part.end - first; left > 0; left -= LOADS * part.size) {
                 const int count = at_most(left, LOADS * BLOCK_THREADS);

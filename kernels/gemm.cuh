@@ -70,7 +70,9 @@ struct TileSums {
             left.prepare(chunk, end);
             right.prepare(chunk, end);
             __syncthreads();
-            const int length = at_most(end + Tile::DEPTH - chunk, CHUNK), first_slice = chunk == first ? 0 : -1;
+            const int length = at_most(end + Tile::DEPTH - chunk, CHUNK);
+            // Nothing has been loaded before the very first pass.
+            const int first_slice = chunk == first ? 0 : -1;
             ROLLED for (int slice = 0; slice < length; slice += Tile::DEPTH) {
                 T lefts[Tile::LOADS], rights[Tile::LOADS];
                 left.load(slice, lefts);

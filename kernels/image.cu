@@ -60,16 +60,17 @@ struct Resize {
 };
 FOR_WIDE_FLOATS(TYPED_KERNEL, resize, Resize)
 
-template <typename Real>
+template <typename T>
 struct Normalize {
+    using Real = Accumulator<T>;
     // The mean and the deviation of each channel.
     const float2* statistics;
-    Planes planes;
+    Planes<T> planes;
 
     INLINE void run() const {
-        planes.apply<Real>([&](int64 channel) {
+        planes.apply([&](int64 channel) {
             return Affine<Real>{statistics[channel].x, 1 / Real(statistics[channel].y), 0, 0};
         });
     }
 };
-FOR_WIDE_FLOATS(TYPED_KERNEL, normalize, Normalize)
+FOR_FLOATS(TYPED_KERNEL, normalize, Normalize)

@@ -1,9 +1,12 @@
 // Layer, instance and group normalisation, with a team for each line, and local response normalisation.
-#include "teams.cuh"
+#include "moments.cuh"
 
 template <typename Real>
 struct Statistics {
-    Real mean, deviation;
+    // `inverse` is one over the deviation.
+    Real mean, inverse;
+
+    INLINE Real normalized(Real value) const { return (value - mean) * inverse; }
 };
 
 struct Rows {
@@ -14,17 +17,22 @@ struct Rows {
     int64 scales_columns;
     Divisor parameters;
 
-    INLINE int64 parameter(const Line& line, int64 position) const {
-        return scales_columns ? position : parameters.remainder(line.index);
+    // The elements of gamma or beta for a pack. Its empty slots may get any.
+    template <typename T>
+    INLINE Values<T> parameter(const T* all, const Line& line, const Pack<T>& pack, int64 position) const {
+        if (scales_columns) return Pack<T>{position, 1, pack.present}.load(all);
+        const Accumulator<T> own = all[parameters.remainder(line.index)];
+        Values<T> values;
+        FOR_PACK(slot) values[slot] = own;
+        return values;
     }
 
-    // Two passes, so that a large mean costs no digits. The second finds the line in the cache.
+    // Those of a line, from what each member has seen of it.
     template <typename T, typename Real = Accumulator<T>>
-    INLINE Statistics<Real> statistics(const Line& line, const T* data) const {
-        const Real mean = line.sum_of<Real>([&](int64, int64 at) { return data[at]; }) / lines.length;
-        const Real squares =
-            line.sum_of<Real>([&](int64, int64 at) { return (data[at] - mean) * (data[at] - mean); });
-        return {mean, sqrt(squares / lines.length + Real(eps))};
+    INLINE Statistics<Real> statistics(const Line& line, const RunningMoments<T>& seen) const {
+        const Real length = lines.length, mean = line.sum(seen.count * (seen.origin + seen.offset)) / length;
+        const Real gap = seen.origin - mean + seen.offset;
+        return {mean, 1 / sqrt(line.sum(seen.squares + seen.count * gap * gap) / length + Real(eps))};
     }
 };
 
@@ -37,19 +45,24 @@ struct Forward {
     INLINE void run() const {
         FOR_EACH_BLOCK(block, rows.lines.teams.blocks) {
             const Line line(rows.lines, block);
-            const auto own = rows.statistics(line, data);
-            const auto inverse = 1 / own.deviation;
-            line.for_each([&](int64 position, int64 at) {
-                const int64 parameter = rows.parameter(line, position);
-                output[at] = T((data[at] - own.mean) * inverse * gamma[parameter] + beta[parameter]);
+            RunningMoments<T> seen;
+            for_each_pack(line, data, [&](const Pack<T>& pack, int64) { seen.add(pack, pack.load(data)); });
+            const auto own = rows.statistics(line, seen);
+            for_each_pack(line, data, [&](const Pack<T>& pack, int64 position) {
+                Values<T> values = pack.load(data);
+                const Values<T> scales = rows.parameter(gamma, line, pack, position);
+                const Values<T> shifts = rows.parameter(beta, line, pack, position);
+                FOR_PACK(slot) values[slot] = own.normalized(values[slot]) * scales[slot] + shifts[slot];
+                pack.store(output, values);
             });
-            if (line.leads()) means[line.index] = T(own.mean), deviations[line.index] = T(own.deviation);
+            if (line.leads()) means[line.index] = T(own.mean), deviations[line.index] = T(1 / own.inverse);
         }
     }
 };
 FOR_FLOATS(TYPED_KERNEL, forward, Forward)
 
-// The data's gradient. It takes the statistics again, at full precision, and keeps them for `PartSums`.
+// The data's gradient. It takes the statistics again, at full precision, and keeps them for the gradients
+// of gamma and beta.
 template <typename T>
 struct Backward {
     using Real = Accumulator<T>;
@@ -61,20 +74,36 @@ struct Backward {
     INLINE void run() const {
         FOR_EACH_BLOCK(block, rows.lines.teams.blocks) {
             const Line line(rows.lines, block);
-            const auto own = rows.statistics(line, data);
-            const Real inverse = 1 / own.deviation;
-            const auto normal = [&](int64 at) { return (data[at] - own.mean) * inverse; };
-            const auto scaled = [&](int64 position, int64 at) {
-                return Real(head[at]) * gamma[rows.parameter(line, position)];
+            const auto scaled_head = [&](const Pack<T>& pack, int64 position) {
+                Values<T> heads = pack.load(head);
+                const Values<T> scales = rows.parameter(gamma, line, pack, position);
+                FOR_PACK(slot) heads[slot] *= scales[slot];
+                return heads;
             };
+            // The mean is not known yet, so `weighted` measures from the thread's origin at first.
+            RunningMoments<T> seen;
             Real plain = 0, weighted = 0;
-            line.for_each([&](int64 position, int64 at) {
-                plain += scaled(position, at);
-                weighted += scaled(position, at) * normal(at);
+            for_each_pack(line, data, [&](const Pack<T>& pack, int64 position) {
+                const Values<T> values = pack.load(data), heads = scaled_head(pack, position);
+                seen.add(pack, values);
+                FOR_PACK(slot) {
+                    if (!pack.has(slot)) continue;
+                    plain += heads[slot];
+                    weighted += heads[slot] * (values[slot] - seen.origin);
+                }
             });
-            plain = line.sum(plain) / rows.lines.length, weighted = line.sum(weighted) / rows.lines.length;
-            line.for_each([&](int64 position, int64 at) {
-                gradient[at] = T((scaled(position, at) - plain - normal(at) * weighted) * inverse);
+            const auto own = rows.statistics(line, seen);
+            const Real share = 1 / Real(rows.lines.length);
+            weighted = line.sum(weighted + (seen.origin - own.mean) * plain) * own.inverse * share;
+            plain = line.sum(plain) * share;
+            for_each_pack(line, data, [&](const Pack<T>& pack, int64 position) {
+                Values<T> values = pack.load(data);
+                const Values<T> heads = scaled_head(pack, position);
+                FOR_PACK(slot) {
+                    const Real normal = own.normalized(values[slot]);
+                    values[slot] = (heads[slot] - plain - normal * weighted) * own.inverse;
+                }
+                pack.store(gradient, values);
             });
             if (line.leads()) statistics[line.index] = own;
         }
@@ -82,7 +111,50 @@ struct Backward {
 };
 FOR_FLOATS(TYPED_KERNEL, backward, Backward)
 
-// Parts of the gradients of gamma and beta, whose elements are the channels.
+// Parts of the gradients of gamma and beta, where they scale the columns of contiguous lines. Each pack of
+// columns is a channel, and the sums have the shape (parts, columns).
+template <typename T>
+struct ColumnSums {
+    using Real = Accumulator<T>;
+    const T *data, *head;
+    const Statistics<Real>* statistics;
+    Real *gamma_sums, *beta_sums;
+    int64 columns;
+    Channels parts;
+
+    INLINE void run() const {
+        FOR_EACH_BLOCK(block, parts.teams.blocks) {
+            const Part part(parts, block);
+            const auto in_row = [&](int64 row) {
+                return Pack<T>::in_line(row * columns, 1, columns, part.channel * PACK<T>);
+            };
+            Values<T> plain = {}, weighted = {};
+            part.for_each([&](int64 row, int64, int64) {
+                const Values<T> heads = in_row(row).load(head), values = in_row(row).load(data);
+                const auto own = statistics[row];
+                FOR_PACK(slot) {
+                    plain[slot] += heads[slot];
+                    weighted[slot] += heads[slot] * own.normalized(values[slot]);
+                }
+            });
+            const auto add = [](Values<T> a, const Values<T>& b) {
+                FOR_PACK(slot) a[slot] += b[slot];
+                return a;
+            };
+            plain = part.reduce(plain, add), weighted = part.reduce(weighted, add);
+            if (!part.leads()) continue;
+            const Pack<T> sums = in_row(parts.channels.quotient(part.index));
+            FOR_PACK(slot) {
+                if (!sums.has(slot)) continue;
+                gamma_sums[sums.start + slot] = weighted[slot];
+                beta_sums[sums.start + slot] = plain[slot];
+            }
+        }
+    }
+};
+FOR_FLOATS(TYPED_KERNEL, column_sums, ColumnSums)
+
+// The same for any other layout. The elements of gamma and beta are the channels.
 template <typename T>
 struct PartSums {
     using Real = Accumulator<T>;
@@ -100,7 +172,7 @@ struct PartSums {
                 const auto own = statistics[scales_columns ? outer * parts.inner.value + inner
                                                            : outer * parts.channels.value + part.channel];
                 plain += head[at];
-                weighted += head[at] * (data[at] - own.mean) / own.deviation;
+                weighted += head[at] * own.normalized(data[at]);
             });
             plain = part.sum(plain), weighted = part.sum(weighted);
             if (part.leads()) gamma_sums[part.index] = weighted, beta_sums[part.index] = plain;

@@ -59,7 +59,8 @@ struct Patches {
     struct Reach {
         int64 start, first, last;
 
-        INLINE Reach(const Axis& axis, const Divisor& spacing, int64 output) : start(axis.input_of(output, 0)) {
+        INLINE Reach(const Axis& axis, const Divisor& spacing, int64 output) {
+            start = axis.input_of(output, 0);
             // Taps that go backwards go forwards along the mirrored input.
             const int64 from = axis.dilation < 0 ? axis.input.value - 1 - start : start;
             const auto taps_before = [&](int64 bound) {

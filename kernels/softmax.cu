@@ -1,5 +1,5 @@
 // Softmax and its logarithm, and their gradients, with a team for each distribution.
-#include "teams.cuh"
+#include "packs.cuh"
 
 template <typename T>
 struct Forward {
@@ -19,16 +19,30 @@ struct Forward {
             const Line whole(lines, block);
             Line line = whole;
             if (lengths.exists() && !line.is_idle)
-                line.length = min(line.length, lengths.get<int64>(line.index));
-            Sum top = lowest<Sum>();
-            line.for_each([&](int64, int64 at) { top = max(top, input[at] * direction); });
-            top = line.reduce(top, [](Sum a, Sum b) { return max(a, b); });
-            const auto exponent = [&](int64 at) { return (input[at] * direction - top) * size; };
-            const Sum sum = line.sum_of<Sum>([&](int64, int64 at) { return exp(exponent(at)); });
+                line.length = max(min(line.length, lengths.get<int64>(line.index)), 0ll);
+            // One pass finds both the greatest element and the sum, which is scaled when the former rises.
+            Sum own_top = lowest<Sum>(), own_sum = 0;
+            for_each_pack(line, input, [&](const Pack<T>& pack, int64) {
+                const Values<T> values = pack.load(input);
+                const Sum old_top = own_top;
+                FOR_PACK(slot) if (pack.has(slot)) own_top = max(own_top, values[slot] * direction);
+                own_sum *= exp((old_top - own_top) * size);
+                FOR_PACK(slot) {
+                    const Sum term = exp((values[slot] * direction - own_top) * size);
+                    own_sum += pack.has(slot) ? term : 0;
+                }
+            });
+            const Sum top = line.reduce(own_top, [](Sum a, Sum b) { return max(a, b); });
+            const Sum sum = line.sum(own_sum * exp((own_top - top) * size));
             const Sum normalizer = is_log ? log(sum) : 1 / sum;
-            whole.for_each([&](int64 position, int64 at) {
-                const Sum value = is_log ? exponent(at) - normalizer : exp(exponent(at)) * normalizer;
-                output[at] = T(position < line.length ? value : 0);
+            for_each_pack(whole, input, [&](const Pack<T>& pack, int64 position) {
+                Values<T> values = pack.load(input);
+                FOR_PACK(slot) values[slot] = (values[slot] * direction - top) * size;
+                if (is_log) FOR_PACK(slot) values[slot] -= normalizer;
+                else FOR_PACK(slot) values[slot] = exp(values[slot]) * normalizer;
+                const int counted = int(max(min(line.length - position, int64(PACK<T>)), 0ll));
+                FOR_PACK(slot) if (slot >= counted) values[slot] = 0;
+                pack.store(output, values);
             });
         }
     }
@@ -47,11 +61,24 @@ struct Backward {
     INLINE void run() const {
         FOR_EACH_BLOCK(block, lines.teams.blocks) {
             const Line line(lines, block);
-            const Sum sum = line.sum_of<Sum>(
-                [&](int64, int64 at) { return Sum(head[at]) * (is_log ? 1 : Sum(output[at])); });
-            line.for_each([&](int64, int64 at) {
-                const Sum h = head[at], y = output[at];
-                gradient[at] = T((is_log ? h - exp(y) * sum : y * (h - sum)) * Sum(factor));
+            Sum sum = 0;
+            for_each_pack(line, head, [&](const Pack<T>& pack, int64) {
+                const Values<T> heads = pack.load(head);
+                if (is_log) {
+                    FOR_PACK(slot) sum += heads[slot];
+                } else {
+                    const Values<T> values = pack.load(output);
+                    FOR_PACK(slot) sum += heads[slot] * values[slot];
+                }
+            });
+            sum = line.sum(sum);
+            for_each_pack(line, head, [&](const Pack<T>& pack, int64) {
+                const Values<T> heads = pack.load(head);
+                Values<T> values = pack.load(output);
+                if (is_log) FOR_PACK(slot) values[slot] = heads[slot] - exp(values[slot]) * sum;
+                else FOR_PACK(slot) values[slot] *= heads[slot] - sum;
+                FOR_PACK(slot) values[slot] *= Sum(factor);
+                pack.store(gradient, values);
             });
         }
     }

@@ -30,8 +30,8 @@ pub mod simulator;
 mod teams;
 #[cfg(test)]
 mod tests;
-mod upload;
 mod tiling;
+mod upload;
 
 pub use describe::describe;
 pub use gemm::{Gemm, Matrix};
@@ -40,6 +40,6 @@ pub use launch::{Argument, Grid, Kernel};
 pub use memory::{allocate, copy, download, fill, free, memory_info};
 pub use pinned::{pin, unpin};
 pub use settings::is_deterministic;
-pub use teams::{ChannelParts, Divisor, Lines, Teams};
-pub use upload::{follow_mark, mark_for_uploads, upload, upload_beside, upload_waits};
+pub use teams::{ChannelPacks, ChannelParts, Divisor, Lines, Teams, pack_len};
 pub use tiling::{Product, ProductKernels, Reserve};
+pub use upload::{follow_mark, mark_for_uploads, upload, upload_beside, upload_waits};

@@ -1,4 +1,5 @@
-//! How kernels share out index arithmetic and reductions: the host's side of kernels/layers.cuh and teams.cuh.
+//! How kernels share out index arithmetic and reductions: the host's side of kernels/layers.cuh,
+//! teams.cuh and packs.cuh.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -8,6 +9,13 @@ use crate::error::Result;
 
 const BLOCK_THREADS: usize = 256;
 const WARP: usize = 32;
+/// Planes with fewer elements are too short for adjacent threads to share.
+const SHORT_PLANE: usize = 8;
+
+/// The elements in a pack of kernels/packs.cuh.
+pub fn pack_len(dtype: DType) -> usize {
+    16 / dtype.size()
+}
 
 /// Lets a kernel divide numbers below 2^63 by multiplying (Granlund and Montgomery, 1994).
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -71,6 +79,12 @@ impl Lines {
         Self { teams: Teams::new(outer * inner, length, inner == 1), length, inner: Divisor::new(inner) }
     }
 
+    /// For a kernel whose threads take a pack of elements at a time.
+    pub fn in_packs(dtype: DType, outer: usize, length: usize, inner: usize) -> Self {
+        let teams = Teams::new(outer * inner, length.div_ceil(pack_len(dtype)), inner == 1);
+        Self { teams, ..Self::new(outer, length, inner) }
+    }
+
     /// Queues summing each line of `terms`, which have the accumulator type of `dtype`.
     pub fn sum(&self, gpu: u32, dtype: DType, terms: usize, sums: usize) -> Result<()> {
         Kernel::new("teams", "sum_lines").of(dtype).launch_struct(
@@ -95,13 +109,17 @@ pub struct ChannelParts {
 impl ChannelParts {
     /// No dimension is 0. The parts depend on the shape alone, so results are the same on every device.
     pub fn new(outer: usize, channels: usize, inner: usize) -> Self {
+        Self::with_terms([outer, channels, inner], inner >= SHORT_PLANE, 16)
+    }
+
+    /// A thread gets at least `least_terms`, unless a channel has too few.
+    fn with_terms([outer, channels, inner]: [usize; 3], is_contiguous: bool, least_terms: usize) -> Self {
         /// About as many as the largest GPUs run at once.
         const ENOUGH_THREADS: usize = 1 << 18;
-        const LEAST_TERMS: usize = 16;
-        let (channel_size, is_contiguous) = (outer * inner, inner >= 8);
+        let channel_size = outer * inner;
         let size = Teams::new(channels, channel_size, is_contiguous).size as usize;
         let part_size =
-            channel_size.div_ceil(ENOUGH_THREADS.div_ceil(channels * size)).max(LEAST_TERMS * size);
+            channel_size.div_ceil(ENOUGH_THREADS.div_ceil(channels * size)).max(least_terms * size);
         let count = channels * channel_size.div_ceil(part_size);
         let teams = Teams::new(count, part_size.min(channel_size), is_contiguous);
         Self { teams, channels: Divisor::new(channels), inner: Divisor::new(inner), part_size, channel_size }
@@ -120,6 +138,31 @@ impl ChannelParts {
     /// The lines along which the partial results combine, for `sets` of them one after another.
     pub fn lines(&self, sets: usize) -> Lines {
         Lines::new(sets, self.parts(), self.channels.value)
+    }
+}
+
+/// The same for a kernel whose threads take a pack of elements at a time.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct ChannelPacks {
+    pub parts: ChannelParts,
+    outer: usize,
+    inner: usize,
+    is_in_plane: usize,
+}
+
+impl ChannelPacks {
+    /// The packs are aligned in the array at `address`. No dimension is 0.
+    pub fn new(dtype: DType, address: usize, [outer, channels, inner]: [usize; 3]) -> Self {
+        let (len, is_in_plane) = (pack_len(dtype), inner >= SHORT_PLANE);
+        // The first pack of a plane that is not aligned has empty slots.
+        let empty = if address.is_multiple_of(16) && inner.is_multiple_of(len) { 0 } else { len - 1 };
+        let packs = match is_in_plane {
+            true => [outer, channels, (empty + inner).div_ceil(len)],
+            false => [outer.div_ceil(len), channels, inner],
+        };
+        let parts = ChannelParts::with_terms(packs, is_in_plane, 4);
+        Self { parts, outer, inner, is_in_plane: is_in_plane.into() }
     }
 }
 

@@ -93,14 +93,15 @@ impl Softmax {
     }
 }
 
-/// The lines of a pass over `size` elements, for kernels/softmax.cu.
-fn lines(pass: Pass, size: usize) -> Lines {
-    Lines::new(size.checked_div(pass.length * pass.inner).unwrap_or(0), pass.length, pass.inner)
+/// The lines of a pass over `data`, for kernels/softmax.cu.
+fn lines(pass: Pass, data: Tensor) -> Lines {
+    let outer = data.size().checked_div(pass.length * pass.inner).unwrap_or(0);
+    Lines::in_packs(data.dtype, outer, pass.length, pass.inner)
 }
 
 /// Queues a forward pass on a GPU. `output` is the address of elements like the data's.
 pub fn launch(pass: Pass, data: Tensor, lengths: Option<Tensor>, output: usize) -> Result<()> {
-    let (lines, lengths) = (lines(pass, data.size()), lengths.map(GpuElements::from).unwrap_or_default());
+    let (lines, lengths) = (lines(pass, data), lengths.map(GpuElements::from).unwrap_or_default());
     Kernel::new("softmax", "forward").of(data.dtype).launch_struct(
         data.device().id,
         lines.teams.grid(),
@@ -216,7 +217,7 @@ impl Operator for Backward {
 
     fn gpu(&self, call: &mut Call) -> Result<()> {
         let (read, [gradient]) = (call.input_addresses::<2>(), call.output_addresses());
-        let lines = lines(self.0, call.inputs[0].size());
+        let lines = lines(self.0, call.inputs[0]);
         Kernel::new("softmax", "backward").of(call.inputs[0].dtype).launch_struct(
             call.device.id,
             lines.teams.grid(),

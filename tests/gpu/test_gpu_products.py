@@ -22,7 +22,8 @@ def test_products_are_exact_and_cut_only_where_tiles_are_few():
 
         def check(sizes, launches, dtype, flips):
             batches, m, n, k = sizes
-            a, b, c = (random.integers(-1, 2, (batches, *shape)) for shape in [(m, k), (k, n), (m, n)])
+            shapes = (m, k), (k, n), (m, n)
+            a, b, c = (random.integers(-1, 2, (batches, *shape)) for shape in shapes)
             stored = [each.swapaxes(1, 2) if flip else each for each, flip in zip([a, b], flips)]
             arrays = [mx.nd.array(each, mx.gpu(), dtype) for each in stored]
             options = {"transpose_a": flips[0], "transpose_b": flips[1]}

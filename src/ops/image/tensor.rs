@@ -4,7 +4,7 @@ use super::first_axis;
 use crate::cpu::normalization::channels::{Affine, Channels};
 use crate::cpu::threads;
 use crate::cuda::{Divisor, Grid, Kernel};
-use crate::ops::elementwise::{GpuElements, arithmetic};
+use crate::ops::elementwise::GpuElements;
 use crate::ops::normalization::Planes;
 use crate::ops::prelude::*;
 
@@ -141,9 +141,9 @@ impl Operator for Normalize {
         statistics.iter_mut().enumerate().for_each(|(channel, pair)| *pair = self.of_channel(channel));
         let statistics = call.upload(&statistics)?;
         let planes = Planes::new(Channels { outer, channels, inner }, data, None, &call.outputs[0]);
-        Kernel::new("image", "normalize").of(arithmetic(data.dtype)).launch_struct(
+        Kernel::new("image", "normalize").of(data.dtype).launch_struct(
             call.device.id,
-            planes.grid(),
+            planes.grid(data.dtype),
             &[&statistics.view().address(), &planes],
         )
     }

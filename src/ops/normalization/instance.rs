@@ -3,7 +3,7 @@
 use crate::cpu::normalization::rows::Rows;
 use crate::cpu::strided::transpose_each;
 use crate::cpu::vector::Real;
-use crate::cuda::{ChannelParts, Divisor, Kernel, Lines};
+use crate::cuda::{ChannelParts, Divisor, Kernel, Lines, pack_len};
 use crate::ops::elementwise::arithmetic;
 use crate::ops::prelude::*;
 
@@ -217,7 +217,7 @@ impl Operator for Pass {
             return self.without_data(call);
         }
         let (gpu, count, line_count) = (call.device.id, gamma.size(), data.size() / length);
-        let lines = Lines::new(line_count / self.inner, length, self.inner);
+        let lines = Lines::in_packs(data.dtype, line_count / self.inner, length, self.inner);
         let (inputs, outputs) = (call.input_addresses::<3>(), call.output_addresses::<3>());
         let (by_column, parameters) = (usize::from(scales_columns), Divisor::new(count));
         let kernel = |name| Kernel::new("normalization", name).of(data.dtype);
@@ -229,20 +229,26 @@ impl Operator for Pass {
             );
         }
         let inner = if scales_columns { self.inner } else { length };
-        let parts = ChannelParts::new(data.size() / count / inner, count, inner);
+        let (name, channels, layout) = match scales_columns && inner == 1 {
+            true => ("column_sums", count.div_ceil(pack_len(data.dtype)), count),
+            false => ("part_sums", count, by_column),
+        };
+        let parts = ChannelParts::new(data.size() / count / inner, channels, inner);
         let scratch = |len| call.scratch(arithmetic(data.dtype), len);
-        let buffers = [scratch(2 * line_count)?, scratch(parts.count())?, scratch(parts.count())?];
+        let buffers =
+            [scratch(2 * line_count)?, scratch(parts.parts() * count)?, scratch(parts.parts() * count)?];
         let [statistics, sums @ ..] = buffers.each_ref().map(|buffer| buffer.view().address());
         kernel("backward").launch_struct(
             gpu,
             lines.teams.grid(),
             &[&inputs, &outputs[0], &statistics, &lines, &eps, &by_column, &parameters],
         )?;
-        kernel("part_sums").launch_struct(
+        kernel(name).launch_struct(
             gpu,
             parts.teams.grid(),
-            &[&inputs[0], &inputs[2], &statistics, &sums, &by_column, &parts],
+            &[&inputs[0], &inputs[2], &statistics, &sums, &layout, &parts],
         )?;
-        (0..2).try_for_each(|which| parts.lines(1).sum(gpu, data.dtype, sums[which], outputs[1 + which]))
+        let lines = Lines::new(1, parts.parts(), count);
+        (0..2).try_for_each(|which| lines.sum(gpu, data.dtype, sums[which], outputs[1 + which]))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Backward, BatchNorm};
 use crate::cpu::normalization::channels::Channels;
-use crate::cuda::{ChannelParts, Kernel};
+use crate::cuda::{ChannelPacks, Kernel};
 use crate::ops::elementwise::arithmetic;
 use crate::ops::normalization::Planes;
 use crate::ops::prelude::*;
@@ -13,14 +13,16 @@ fn kernel(name: &'static str, dtype: DType) -> Kernel {
 
 /// The mean of each channel of input 0, and then the variance of each.
 fn moments(call: &Call, Channels { outer, channels, inner }: Channels) -> Result<Buffer> {
-    let (data, parts) = (call.inputs[0], ChannelParts::new(outer, channels, inner));
+    let data = call.inputs[0];
+    let packs = ChannelPacks::new(data.dtype, data.address(), [outer, channels, inner]);
+    let parts = packs.parts;
     let (gpu, real, lines) = (call.device.id, arithmetic(data.dtype), parts.lines(1));
     let (of_parts, moments) = (call.scratch(real, 3 * parts.count())?, call.scratch(real, 2 * channels)?);
     let [partial, means] = [&of_parts, &moments].map(|buffer| buffer.view().address());
     kernel("part_moments", data.dtype).launch_struct(
         gpu,
         parts.teams.grid(),
-        &[&data.address(), &partial, &parts],
+        &[&data.address(), &partial, &packs],
     )?;
     let variances = means + channels * real.size();
     kernel("merge_moments", real).launch_struct(
@@ -49,9 +51,9 @@ impl BatchNorm {
         let updated = if call.states.is_empty() { [0; 2] } else { moving };
         let (gamma, momentum) = (if self.fix_gamma { 0 } else { gamma }, f64::from(self.momentum));
         let planes = Planes::new(extent, data, None, &call.outputs[0]);
-        kernel("forward", real).launch_struct(
+        kernel("forward", data.dtype).launch_struct(
             call.device.id,
-            planes.grid(),
+            planes.grid(data.dtype),
             &[
                 &gamma,
                 &beta,
@@ -74,12 +76,12 @@ impl Backward {
             return call.outputs.iter_mut().try_for_each(|gradient| gradient.fill(0));
         }
         let Channels { outer, channels, inner } = self.extent;
-        let (gpu, real, parts) =
-            (call.device.id, arithmetic(data.dtype), ChannelParts::new(outer, channels, inner));
+        let packs = ChannelPacks::new(data.dtype, data.address(), [outer, channels, inner]);
+        let (gpu, real, parts) = (call.device.id, arithmetic(data.dtype), packs.parts);
         let buffers = [call.scratch(real, 2 * parts.count())?, call.scratch(real, 2 * channels)?];
         let [partial, sums] = buffers.each_ref().map(|buffer| buffer.view().address());
         let read = call.input_addresses::<3>();
-        kernel("part_sums", data.dtype).launch_struct(gpu, parts.teams.grid(), &[&read, &partial, &parts])?;
+        kernel("part_sums", data.dtype).launch_struct(gpu, parts.teams.grid(), &[&read, &partial, &packs])?;
         parts.lines(2).sum(gpu, real, partial, sums)?;
 
         let ([_, _, statistics @ ..], [_, gradients @ ..]) =
@@ -87,9 +89,9 @@ impl Backward {
         let (first, second) = if self.uses_batch { (data, Some(head)) } else { (head, None) };
         let (planes, share) =
             (Planes::new(self.extent, first, second, &call.outputs[0]), 1.0 / (outer * inner) as f64);
-        kernel("backward", real).launch_struct(
+        kernel("backward", data.dtype).launch_struct(
             gpu,
-            planes.grid(),
+            planes.grid(data.dtype),
             &[&statistics, &sums, &gradients, &share, &planes],
         )
     }
