@@ -19,7 +19,7 @@ DEMO := build/demo
 HEADERS := CARGO_TARGET_DIR=target/tools cargo run --quiet --locked --manifest-path tools/headers/Cargo.toml --
 KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
-.PHONY: ptx check-ptx check-cuda-headers release debug demo test test-models sweep soak fuzz bench lint format headers docs
+.PHONY: ptx check-ptx disassemble check-cuda-headers release debug demo test test-models sweep soak fuzz bench lint format headers docs
 .PHONY: install wheel test-install test-simulated-gpu test-gpu gpu-bundle
 .PHONY: test-wide-vectors test-avx512 test-neon test-ecosystem ecosystem-packages
 .DELETE_ON_ERROR:
@@ -154,6 +154,10 @@ ptx: $(VENV)/.cuda
 
 check-ptx: $(VENV)/.cuda
 	$(BIN)/python kernels/compile.py --check $(PTX_ARGS) $(KERNEL_DIRECTORIES)
+
+# The figures of docs/gpu-kernels.md.
+disassemble: $(VENV)/.cuda $(VENV)/.disassembly
+	$(BIN)/python kernels/disassemble.py $(DISASSEMBLE_ARGS)
 
 # Apart from `test`, because the headers of cuBLAS and cuDNN come in wheels of 1 GB.
 check-cuda-headers: $(VENV)/.cuda-headers $(VENV)/.test
