@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness.rows import FLOATS, NUMBERS, constant, indices, positive, row
+from harness.rows import FLOATS, constant, indices, positive, row
 
 HOLES = [[0, 2, 0], [0, 0, 0], [-1, 0, 3]]
 SPARSE_GRADIENT = "reference gradient", "1.9.1 can write it only to a sparse array"
@@ -24,7 +24,10 @@ def adagrad(grouped):
 
 
 ROWS = [
-    row("cast_storage", HOLES, stype="csr").types(NUMBERS).without(*SPARSE_GRADIENT),
+    row("cast_storage", HOLES, stype="csr")
+    .types(FLOATS, "int32", "int64", "int8")
+    .without(*SPARSE_GRADIENT),
+    row("cast_storage", [[0, 2, 0], [0, 0, 0], [255, 0, 3]], stype="csr").types("uint8"),
     row("cast_storage", (2, 3, 2), stype="row_sparse").without(*SPARSE_GRADIENT).second_order(),
     row("cast_storage", (2, 3), stype="default"),
     row("cast_storage", (0, 3), stype="csr").expect(lambda data: data),
