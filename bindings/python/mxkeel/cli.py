@@ -33,6 +33,9 @@ def _parser() -> argparse.ArgumentParser:
 
     commands.add_parser("doctor", help="describe the library and this machine")
 
+    test = commands.add_parser("selftest", help="compare each GPU with the CPU, and print a report")
+    test.add_argument("--small", action="store_true", help="use tiny arrays, for a quick look")
+
     model = commands.add_parser("check", help="say whether a model runs, and in how much memory")
     model.add_argument("symbol", type=Path, help="the model's -symbol.json")
     model.add_argument(
@@ -83,7 +86,7 @@ def _report(snapshot: Path, output: Path) -> None:
 
 
 def main(arguments: list[str] | None = None) -> int:
-    """The status is 0, 1 if a model fails its check, or 2 for an error."""
+    """The status is 0, 1 if a model fails its check or the self-test fails, or 2 for an error."""
     parser = _parser()
     own, program = _split(sys.argv[1:] if arguments is None else arguments)
     options = parser.parse_args(own)
@@ -94,6 +97,11 @@ def main(arguments: list[str] | None = None) -> int:
             _run(options, program)
         elif options.command == "doctor":
             doctor.describe()
+        elif options.command == "selftest":
+            # It imports numpy, which `run` should not wait for.
+            from . import selftest
+
+            return 0 if selftest.run(options.small) else 1
         elif options.command == "check":
             return 0 if check.examine(options.symbol, dict(options.input), options.memory) else 1
         else:
