@@ -171,12 +171,14 @@ def main() -> int:
                 print(f"{name} {failure}", flush=True)
                 if name == "mxkeel":
                     return 1
+        theirs = workers.get("PyTorch")
+        if theirs and not arguments.tiny and str(theirs.version).endswith("on the CPU"):
+            print("PyTorch is left out: at these sizes, a CPU would take minutes for each.")
+            theirs = None
         if hasattr(ctypes.CDLL("libcuda.so.1"), "simulated_gpu_calls"):
             print("gpu(0) is simulated, so these times say nothing about a real one.")
         sizes = TINY if arguments.tiny else Sizes()
-        return int(
-            not compare(arguments.workloads, sizes, workers["mxkeel"], workers.get("PyTorch"))
-        )
+        return int(not compare(arguments.workloads, sizes, workers["mxkeel"], theirs))
     finally:
         for worker in workers.values():
             worker.stop()
