@@ -3,7 +3,6 @@
 import mxnet as mx
 import pytest
 
-from harness import gpu
 from harness.process import run_snippet
 
 
@@ -71,8 +70,8 @@ def test_a_lost_gpu_is_reported_to_the_end():
     assert "checks failed" in report[-1]
 
 
-@pytest.mark.simulator
 def test_without_a_gpu_it_says_why():
-    report = selftest(launcher=gpu.simulator("--driver-version", "11080"), status=1)
-    assert any(line.startswith("GPUs") and "too old" in line for line in report)
+    hidden = {"CUDA_VISIBLE_DEVICES": "", "SIMULATED_GPU_DEVICES": "0"}
+    report = selftest(environment=hidden, status=1)
+    assert any(line.startswith("GPUs") and "finds no GPU" in line for line in report)
     assert report[-1].startswith("Nothing was tested")
