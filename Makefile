@@ -3,6 +3,8 @@
 VENV ?= .venv
 ECOSYSTEM_VENV ?= build/ecosystem
 PYTHON ?= $(firstword $(shell command -v python3.11 python3.10) python3)
+BUNDLE_VENV ?= build/bundle-python
+BUNDLE_PYTHON ?= python3.12
 JOBS ?= 2
 PREFIX ?= /usr/local
 FUZZ_TARGETS ?= arrays symbol parameters
@@ -20,7 +22,7 @@ HEADERS := CARGO_TARGET_DIR=target/tools cargo run --quiet --locked --manifest-p
 KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
 .PHONY: ptx check-ptx disassemble check-cuda-headers release debug demo test test-models sweep soak fuzz bench lint format headers docs
-.PHONY: install wheel test-install test-simulated-gpu test-gpu gpu-bundle
+.PHONY: install wheel test-install test-simulated-gpu test-gpu gpu-bundle test-gpu-bundle
 .PHONY: test-wide-vectors test-avx512 test-neon test-ecosystem ecosystem-packages
 .DELETE_ON_ERROR:
 
@@ -117,9 +119,16 @@ test-gpu: release $(VENV)/.test
 	PYTHON=$(BIN)/python MXKEEL_TEST_LIBRARY=$(RELEASE) tests/gpu/run $(PYTEST_ARGS)
 	MXNET_LIBRARY_PATH=$(RELEASE) $(BIN)/python benches/gpu.py $(BENCH_ARGS)
 
-# `test-gpu` for a machine that has only a driver, Python and numpy.
-gpu-bundle: release $(VENV)/.test
-	$(BIN)/python tools/gpu_bundle.py $(RELEASE) build/mxkeel-gpu
+# The same in under 8 minutes, for a machine that has only a driver, Python and numpy.
+gpu-bundle: $(if $(filter $(RELEASE),$(LIBRARY)),release) $(VENV)/.test
+	$(BIN)/python tools/gpu_bundle.py $(LIBRARY) build/mxkeel-gpu
+
+# The bundle on the simulated GPU, with a Python that has nothing but numpy 2.
+test-gpu-bundle: gpu-bundle
+	test -d $(BUNDLE_VENV) || $(BUNDLE_PYTHON) -m venv $(BUNDLE_VENV)
+	$(BUNDLE_VENV)/bin/pip install --quiet --disable-pip-version-check 'numpy>=2'
+	PYTHON=$(abspath $(BUNDLE_VENV))/bin/python ctests/with-simulated-gpu --devices 2 \
+		build/mxkeel-gpu/run --out build/gpu-results --minutes 120 --workers $(JOBS) $(BUNDLE_ARGS)
 
 bench: release $(VENV)/.frontend
 	$(BIN)/python benches/compare.py $(BENCH_ARGS)

@@ -1,4 +1,4 @@
-"""Packs what `make test-gpu` needs into a directory, for a machine with a driver, Python and numpy.
+"""Packs gpu_check.py and all that it runs, for a machine with only a driver, Python and numpy.
 
 Python packages are copied from this environment without their compiled parts, so they run on any
 Python from this one's version on.
@@ -15,30 +15,27 @@ MOST_BYTES = 60_000_000
 
 PACKAGES = [
     *["mxnet", "requests", "certifi", "charset-normalizer", "idna", "urllib3"],
-    *["pytest", "iniconfig", "packaging", "pluggy", "pygments"],
+    *["pytest", "pytest-xdist", "execnet", "iniconfig", "packaging", "pluggy", "pygments"],
     *(["exceptiongroup", "tomli", "typing-extensions"] if sys.version_info < (3, 11) else []),
 ]
 SOURCES = [
     "pyproject.toml",
     "benches",
-    "tests/conftest.py",
-    "tests/gpu",
-    "tests/harness",
-    "tests/operators",
-    "tests/test_control_flow.py",
-    "tests/test_operators.py",
+    "bindings/python/mxkeel",
+    "kernels/ptx",
+    "tests",
+    "tools/gpu_check.py",
 ]
 
+# With `_startup` on the path, every process adapts the frontend to its Python and numpy, as under
+# `mxkeel run`.
 RUN = """\
 #!/usr/bin/env bash
-# Runs mxkeel's GPU tests, then its benchmark. Arguments go to pytest, and BENCH_ARGS to the latter.
-cd "$(dirname "$0")" || exit 1
-export PYTHON=${PYTHON:-python3} PYTHONPATH=$PWD/packages PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
-export MXKEEL_TEST_LIBRARY=$PWD/libmxnet.so MXNET_LIBRARY_PATH=$PWD/libmxnet.so
-status=0
-tests/gpu/run "$@" || status=1
-"$PYTHON" benches/gpu.py $BENCH_ARGS || status=1
-exit $status
+# Checks mxkeel on this machine's GPU. `run --help` says more.
+here=$(cd "$(dirname "$0")" && pwd) || exit 1
+export MXKEEL_LIBRARY=$here/libmxnet.so
+export PYTHONPATH=$here/bindings/python/mxkeel/_startup:$here/packages${PYTHONPATH:+:$PYTHONPATH}
+exec "${PYTHON:-python3}" "$here/tools/gpu_check.py" "$@"
 """
 
 
@@ -61,7 +58,7 @@ def main() -> None:
     bundle: Path = arguments.directory
     if (bundle / "libmxnet.so").exists() and (bundle / "packages").exists():
         shutil.rmtree(bundle)
-    (bundle / "tests").mkdir(parents=True)
+    (bundle / "tools").mkdir(parents=True)
 
     shutil.copyfile(arguments.library, bundle / "libmxnet.so")
     for name in SOURCES:
@@ -73,12 +70,6 @@ def main() -> None:
             shutil.copyfile(ROOT / name, bundle / name)
     for name in PACKAGES:
         copy_package(name, bundle / "packages")
-    shutil.copyfile(ROOT / "tools/removed_names.py", bundle / "packages/removed_names.py")
-    frontend = bundle / "packages/mxnet/__init__.py"
-    first_import = "\nfrom .context import"
-    frontend.write_text(
-        frontend.read_text().replace(first_import, f"\nimport removed_names{first_import}")
-    )
     (bundle / "run").write_text(RUN)
     (bundle / "run").chmod(0o755)
 

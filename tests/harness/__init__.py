@@ -9,6 +9,8 @@
 `models`   networks and data that are the same on both libraries
 `predictor` the predict API, on either library
 `gpu`      steers the simulated GPU
+`driver`   uses the CUDA driver as another library or program would
+`progress` a pytest plugin for runs on a GPU that may be cut short
 `sparse`   calls on sparse arrays
 `sweeps`   fails each driver call of a training step in turn
 `loops`    training loops in the usual styles
