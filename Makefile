@@ -127,7 +127,7 @@ gpu-bundle: $(if $(filter $(RELEASE),$(LIBRARY)),release) $(VENV)/.test
 test-gpu-bundle: gpu-bundle
 	test -d $(BUNDLE_VENV) || $(BUNDLE_PYTHON) -m venv $(BUNDLE_VENV)
 	$(BUNDLE_VENV)/bin/pip install --quiet --disable-pip-version-check 'numpy>=2'
-	PYTHON=$(abspath $(BUNDLE_VENV))/bin/python ctests/with-simulated-gpu --devices 2 \
+	PYTHON=$(abspath $(BUNDLE_VENV))/bin/python ctests/with-simulated-gpu --devices 2 --cudnn \
 		build/mxkeel-gpu/run --out build/gpu-results --minutes 120 --workers $(JOBS) $(BUNDLE_ARGS)
 
 bench: release $(VENV)/.frontend

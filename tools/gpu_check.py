@@ -22,16 +22,16 @@ ROOT = Path(__file__).resolve().parents[1]
 
 # A context, NVIDIA's libraries and a test's arrays, on the GPU and again on the host.
 BYTES_PER_WORKER = 2 << 30
-MOST_NAMES = 8
+MAX_NAMES = 8
 
-# The tests hold float32 to the CPU's digits, which TF32 does not keep.
-STRICT = {"MXNET_CUDA_ALLOW_TENSOR_CORE": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-OWN_KERNELS = STRICT | {"MXKEEL_CUDNN": "0", "MXKEEL_CUBLAS": "0"}
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+OWN_KERNELS = ONE_THREAD | {"MXKEEL_CUDNN": "0", "MXKEEL_CUBLAS": "0"}
 # Each array is then an allocation of its own, so an overrun can't land in the next.
 UNPOOLED = OWN_KERNELS | {"MXNET_GPU_MEM_POOL_TYPE": "Unpooled"}
 
 CONTRACT = [
-    f"tests/gpu/test_gpu_{name}.py" for name in ("ptx", "pytorch", "memory", "processes", "driver")
+    f"tests/gpu/test_gpu_{name}.py"
+    for name in ("ptx", "pytorch", "memory", "processes", "driver", "streams")
 ]
 FULL, LAYERS = "tests/gpu/test_gpu_full.py", "tests/gpu/test_layers.py"
 ROWS = "tests/test_operators.py"
@@ -45,7 +45,7 @@ class Stage(NamedTuple):
     """Its time limit is in proportion to this."""
     tests: list[str]
     """pytest's arguments, or none for a stage that is a program."""
-    settings: dict[str, str] = STRICT
+    settings: dict[str, str] = ONE_THREAD
     is_serial: bool = False
     sanitizer: str | None = None
 
@@ -211,9 +211,9 @@ def run_stage(name: str, machine: Machine, seconds: float, options: argparse.Nam
     elif name == "selftest":
         notes = [f"    {line}" for line in lines if line and line[30:33] != "ok "]
     else:
-        notes = [f"- {test}" for test in failed[:MOST_NAMES]]
+        notes = [f"- {test}" for test in failed[:MAX_NAMES]]
     if verdict != "passed" and not notes:
-        notes = [f"    {line[:200]}" for line in lines[-MOST_NAMES:]]
+        notes = [f"    {line[:200]}" for line in lines[-MAX_NAMES:]]
     return Outcome(verdict, time.monotonic() - start, counts, tuple(notes))
 
 

@@ -3,6 +3,7 @@
 import mxnet as mx
 import pytest
 
+from harness import gpu
 from harness.process import run_snippet
 
 
@@ -75,3 +76,11 @@ def test_without_a_gpu_it_says_why():
     report = selftest(environment=hidden, status=1)
     assert any(line.startswith("GPUs") and "finds no GPU" in line for line in report)
     assert report[-1].startswith("Nothing was tested")
+
+
+@pytest.mark.simulator
+def test_it_passes_with_cudnn_and_tf32():
+    defaults = {"MXNET_CUDA_ALLOW_TENSOR_CORE": ""}
+    report = selftest(launcher=gpu.simulator("--cudnn", "--devices", "1"), environment=defaults)
+    assert any(line.split()[:2] == ["cuDNN", "9.22.0"] for line in report)
+    assert not failures(report)
