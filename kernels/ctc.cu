@@ -34,7 +34,7 @@ struct Ctc {
         const int64* labels = all_labels + sequence * most_labels;
         const auto class_of = [&](int64 state) { return state & 1 ? labels[state / 2] : blank; };
         const auto skips_blank = [&](int64 state) {
-            return state >= 2 && class_of(state) != class_of(state - 2);
+            return state >= 2 && class_of(state) != blank && class_of(state) != class_of(state - 2);
         };
         const auto row = [&](int64 step) { return (step * batch + sequence) * classes; };
         const auto for_each_state = [&](auto visit) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::callback::{Callbacks, MXCallbackList, callback_failed};
 use super::prelude::*;
+use crate::array::sparse::Format;
 use crate::array::{Array, Arrays, Buffer};
 use crate::autograd::{self, Keep};
 use crate::error::Kind;
@@ -65,18 +66,21 @@ pub unsafe extern "C" fn MXCustomFunctionRecord(
 }
 
 /// Lets `callback` write to new arrays of zeros, unrecorded. If an input has failed, it is not called. Its own
-/// errors are deferred, as in 1.9.1, except for running out of memory.
+/// errors are deferred, as in 1.9.1, except for running out of memory. Results beyond `formats` are dense.
 pub fn compute_by_callback(
     inputs: &[Array],
     specs: &[Spec],
+    formats: &[Format],
     device: Device,
     train: bool,
     callback: impl FnOnce(&[Array]) -> Result<()>,
 ) -> Result<Arrays> {
     let mut provenance = Array::provenance(inputs)?;
     if !provenance.is_failed() {
-        let results: Arrays =
-            heap::try_collect_small(specs.iter().map(|spec| Array::filled(spec.clone(), device, 0.0)))?;
+        let formats = formats.iter().copied().chain(std::iter::repeat(Format::Dense));
+        let zeros =
+            specs.iter().zip(formats).map(|(spec, format)| Array::zeros(spec.clone(), format, device));
+        let results: Arrays = heap::try_collect_small(zeros)?;
         match (Mode { train, recording: false, ..Mode::current() }).during(|| callback(&results)) {
             Err(error) if error.kind() == Kind::OutOfMemory => return Err(error),
             Err(error) => provenance.fail(error, inputs.iter().map(Array::id))?,
@@ -123,7 +127,7 @@ impl Operator for Backward {
 
     fn compose(&self, kernel: &Kernel, heads: &[Array], device: Device) -> Result<Arrays> {
         let train = Mode::current().train;
-        compute_by_callback(heads, &kernel.outputs, device, train, |gradients| {
+        compute_by_callback(heads, &kernel.outputs, &[], device, train, |gradients| {
             let requests = heap::filled(1, gradients.len())?;
             let mut handles = NDArrayHandle::new_all(
                 heads.iter().chain(gradients).map(|array| Some(array.clone().into())),

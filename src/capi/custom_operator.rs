@@ -8,10 +8,13 @@ use super::arguments::narrow;
 use super::callback::{Callbacks, MXCallbackList, c_text, call_with_status, callback_failed};
 use super::custom_function::compute_by_callback;
 use super::prelude::*;
+use crate::activity::{self, Name};
+use crate::array::sparse::Format;
 use crate::array::{Array, Arrays};
 use crate::dtype::DType;
 use crate::error::quoted;
 use crate::ops::{self, Gradient, Kernel, Operator, Outputs, Pairs, Shapes, Types, Value, Writes};
+use crate::profiler::{Watch, within_custom_pass};
 use crate::shape::{PartialShape, Spec};
 use crate::sync::Lock;
 
@@ -65,6 +68,12 @@ pub type CustomOpInferShapeFunc = unsafe extern "C" fn(
 /// Completes their element types.
 pub type CustomOpInferTypeFunc =
     unsafe extern "C" fn(num_input: c_int, types: *mut c_int, state: *mut c_void) -> c_int;
+/// Completes their storage types.
+pub type CustomOpInferStorageTypeFunc =
+    unsafe extern "C" fn(num_input: c_int, stypes: *mut c_int, state: *mut c_void) -> c_int;
+/// Completes the storage types of the backward pass's arrays, which have the tags of `CustomOpFBFunc`.
+pub type CustomOpBackwardInferStorageTypeFunc =
+    unsafe extern "C" fn(num_input: c_int, stypes: *mut c_int, tags: *mut c_int, state: *mut c_void) -> c_int;
 /// Gives those of the numbers in its first three lists whose arrays the backward pass needs.
 pub type CustomOpBwdDepFunc = unsafe extern "C" fn(
     out_grad: *const c_int,
@@ -101,12 +110,17 @@ pub unsafe extern "C" fn MXCustomOpRegister(op_type: *const c_char, creator: Cus
     boundary(|| {
         let name = heap::string(text!(op_type))?;
         ensure!(creator.is_some(), "the argument creator is null");
+        let refused = Arc::<Refused>::default();
         let factory = move |pairs: Pairs| -> Result<Box<dyn Operator>> {
-            Ok(Box::new(Custom { property: Arc::new(Property::new(&name, creator, pairs)?), kept: None }))
+            let property = Property::new(&name, creator, pairs, refused.clone())?;
+            Ok(Box::new(Custom { property: Arc::new(property), kept: None }))
         };
         ops::custom::register(text!(op_type), Arc::new(factory))
     })
 }
+
+/// The storage types that a type of operator has refused. Python prints each refusal, so it is asked only once.
+type Refused = Lock<Vec<Vec<c_int>>>;
 
 /// A custom operator with its parameters.
 struct Property {
@@ -115,6 +129,7 @@ struct Property {
     arguments: Vec<String>,
     outputs: Vec<String>,
     auxiliary: Vec<String>,
+    refused: Arc<Refused>,
 }
 
 fn failed(name: &str, callback: &str, cause: Option<Error>) -> Error {
@@ -123,7 +138,7 @@ fn failed(name: &str, callback: &str, cause: Option<Error>) -> Error {
 
 // Each `unsafe` block below calls a function of the program with the type and the arrays that the API gives it.
 impl Property {
-    fn new(name: &str, creator: CustomOpPropCreator, pairs: Pairs) -> Result<Self> {
+    fn new(name: &str, creator: CustomOpPropCreator, pairs: Pairs, refused: Arc<Refused>) -> Result<Self> {
         let texts = heap::try_collect(pairs.iter().map(|(key, value)| Ok((c_text(key)?, c_text(value)?))))?;
         let mut keys = heap::collect(texts.iter().map(|(key, _)| key.as_ptr()))?;
         let mut values = heap::collect(texts.iter().map(|(_, value)| value.as_ptr()))?;
@@ -157,7 +172,7 @@ impl Property {
         let arguments = list(kCustomOpPropListArguments, "list_arguments")?;
         let outputs = list(kCustomOpPropListOutputs, "list_outputs")?;
         let auxiliary = list(kCustomOpPropListAuxiliaryStates, "list_auxiliary_states")?;
-        Ok(Self { name: heap::string(name)?, callbacks, arguments, outputs, auxiliary })
+        Ok(Self { name: heap::string(name)?, callbacks, arguments, outputs, auxiliary, refused })
     }
 
     fn check(&self, outcome: Result<(), Option<Error>>, callback: &str) -> Result<()> {
@@ -190,6 +205,47 @@ impl Property {
         self.check(outcome, "declare_backward_dependency")?;
         let chosen = list!(chosen, count);
         heap::collect((0..numbers.len()).filter(|&position| chosen.contains(&numbers[position])))
+    }
+
+    /// Lets the program complete the storage types of `arrays`, of which those that are nothing are yet to be made,
+    /// and returns theirs. `tags` is given for a backward pass. Gives nothing if the program wants dense arrays.
+    fn formats(
+        &self,
+        arrays: &[Option<&Array>],
+        mut tags: Option<Vec<c_int>>,
+    ) -> Result<Option<Vec<Format>>> {
+        let index = if tags.is_some() {
+            kCustomOpPropBackwardInferStorageType
+        } else {
+            kCustomOpPropInferStorageType
+        } as usize;
+        let given =
+            heap::collect(arrays.iter().map(|array| array.map_or(-1, |array| array.format() as c_int)))?;
+        if !self.callbacks.has(index) || self.refused.lock().contains(&given) {
+            return Ok(None);
+        }
+        let mut codes = heap::collect(given.iter().copied())?;
+        let (count, list) = (narrow(codes.len())?, codes.as_mut_ptr());
+        // SAFETY: see above.
+        let outcome = unsafe {
+            match tags.as_mut().map(Vec::as_mut_ptr) {
+                None => self
+                    .callbacks
+                    .call(index, |infer: CustomOpInferStorageTypeFunc, state| infer(count, list, state)),
+                Some(tags) => {
+                    self.callbacks.call(index, |infer: CustomOpBackwardInferStorageTypeFunc, state| {
+                        infer(count, list, tags, state)
+                    })
+                }
+            }
+        };
+        // Python's default refuses whatever is sparse.
+        if matches!(outcome, Err(None)) && given.iter().any(|&code| code > 0) {
+            return heap::push(&mut self.refused.lock(), given).map(|()| None);
+        }
+        self.check(outcome, "infer_storage_type")?;
+        let made = arrays.iter().zip(codes).filter(|(array, _)| array.is_none());
+        heap::try_collect(made.map(|(_, code)| Format::from_code(code.max(0)))).map(Some)
     }
 
     fn create(&self, inputs: &[Array], device: Device) -> Result<Arc<Callbacks>> {
@@ -230,8 +286,12 @@ impl Property {
         pass: CustomOpCallbacks,
         arrays: Vec<(c_int, Option<Array>)>,
         written: usize,
+        device: Device,
     ) -> Result<()> {
         let callback = if matches!(pass, kCustomOpForward) { "forward" } else { "backward" };
+        let prefix = if matches!(pass, kCustomOpForward) { "" } else { "_backward_" };
+        let label = activity::is_watched().then(|| Name::new(&format!("{prefix}{}", self.name)));
+        let _watch = label.map(|label| Watch::custom_pass(label, device));
         let (mut tags, requests) =
             (heap::collect(arrays.iter().map(|(tag, _)| *tag))?, heap::filled(1, written)?);
         let mut handles = NDArrayHandle::new_all(arrays.into_iter().map(|(_, array)| Some(array.into())))?;
@@ -239,7 +299,8 @@ impl Property {
         // SAFETY: see above.
         let outcome = unsafe {
             instance.call_pass(pass as usize, |run: CustomOpFBFunc, state| {
-                run(count, handles.as_mut_ptr().cast(), tags.as_mut_ptr(), requests.as_ptr(), train, state)
+                let (handles, tags) = (handles.as_mut_ptr().cast(), tags.as_mut_ptr());
+                within_custom_pass(label, || run(count, handles, tags, requests.as_ptr(), train, state))
             })
         };
         self.check(outcome, callback)
@@ -274,8 +335,13 @@ impl Custom {
     }
 }
 
-/// What the hidden last output carries to the gradient: the instance, and the auxiliary states themselves.
-type State = (Arc<Callbacks>, Arc<Vec<Array>>);
+/// What the hidden last output carries to the gradient: the instance, the auxiliary states themselves, and whether
+/// the forward pass had sparse arrays.
+type State = (Arc<Callbacks>, Arc<Vec<Array>>, bool);
+
+fn dense(arrays: &[Array]) -> Result<Arrays> {
+    heap::try_collect_small(arrays.iter().map(|array| array.clone().dense()))
+}
 
 fn tagged(tag: c_int, arrays: &[Array]) -> impl Iterator<Item = (c_int, Option<Array>)> {
     arrays.iter().map(move |array| (tag, Some(array.clone())))
@@ -304,6 +370,10 @@ impl Operator for Custom {
 
     fn writes(&self, _: Mode) -> Writes {
         Writes::Composite
+    }
+
+    fn chooses_formats(&self) -> bool {
+        true
     }
 
     fn stateful(&self) -> Option<Box<dyn Operator>> {
@@ -383,19 +453,26 @@ impl Operator for Custom {
     fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
         let property = &self.property;
         let (arguments, states) = inputs.split_at(property.arguments.len());
+        let unmade = std::iter::repeat_n(None, property.outputs.len());
+        let slots = heap::collect(arguments.iter().map(Some).chain(unmade).chain(states.iter().map(Some)))?;
+        let formats = property.formats(&slots, None)?;
+        let copies = formats.is_none().then(|| dense(arguments)).transpose()?;
+        let arguments = copies.as_deref().unwrap_or(arguments);
         let instance = self.instance(arguments, device)?;
         let mut outputs = compute_by_callback(
             inputs,
             &kernel.outputs[..property.outputs.len()],
+            formats.as_deref().unwrap_or_default(),
             device,
             kernel.mode.train,
             |outputs| {
                 let arrays =
                     heap::collect(tagged(0, arguments).chain(tagged(1, outputs)).chain(tagged(4, states)))?;
-                property.run(&instance, kCustomOpForward, arrays, outputs.len())
+                property.run(&instance, kCustomOpForward, arrays, outputs.len(), device)
             },
         )?;
-        let state: State = (instance, Arc::new(heap::collect(states.iter().cloned())?));
+        let is_sparse = arguments.iter().chain(&outputs).any(Array::is_sparse);
+        let state: State = (instance, Arc::new(heap::collect(states.iter().cloned())?), is_sparse);
         heap::push_small(&mut outputs, Array::holding(state, device))?;
         Ok(outputs)
     }
@@ -431,8 +508,12 @@ impl Operator for Backward {
         Writes::Composite
     }
 
+    fn chooses_formats(&self) -> bool {
+        true
+    }
+
     fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
-        let (instance, states) = inputs
+        let (instance, states, is_sparse) = inputs
             .last()
             .and_then(Array::held::<State>)
             .ok_or_else(|| Error::internal("the state was lost"))?;
@@ -441,14 +522,26 @@ impl Operator for Backward {
             .into_iter()
             .flat_map(|(tag, count)| std::iter::repeat_n(tag, count));
         let mut arrays = heap::collect(tags.map(|tag| (tag, None)))?;
+        let needed = &inputs[..self.dependencies.len()];
+        let formats = if is_sparse {
+            let unmade = std::iter::repeat_n(None, arguments);
+            let slots = heap::collect(needed.iter().map(Some).chain(unmade).chain(states.iter().map(Some)))?;
+            let tags = self.dependencies.iter().map(|&position| arrays[position].0);
+            let tags = tags.chain(std::iter::repeat_n(2, arguments)).chain(states.iter().map(|_| 4));
+            self.property.formats(&slots, Some(heap::collect(tags)?))?
+        } else {
+            None
+        };
+        let copies = formats.is_none().then(|| dense(needed)).transpose()?;
         self.dependencies
             .iter()
-            .zip(inputs)
+            .zip(copies.as_deref().unwrap_or(needed))
             .for_each(|(&position, input)| arrays[position].1 = Some(input.clone()));
-        compute_by_callback(inputs, &kernel.outputs, device, Mode::current().train, |gradients| {
+        let formats = formats.unwrap_or_default();
+        compute_by_callback(inputs, &kernel.outputs, &formats, device, Mode::current().train, |gradients| {
             let arrays =
                 heap::collect(arrays.into_iter().chain(tagged(2, gradients)).chain(tagged(4, &states)))?;
-            self.property.run(&instance, kCustomOpBackward, arrays, gradients.len())
+            self.property.run(&instance, kCustomOpBackward, arrays, gradients.len(), device)
         })
     }
 }

@@ -8,6 +8,7 @@ use super::prelude::*;
 use crate::array::Array;
 use crate::device::DeviceKind;
 use crate::dtype::DType;
+use crate::ops;
 use crate::shape::{Shape, Spec};
 
 /// Makes a placeholder, which takes its shape from the first result that is written to it.
@@ -124,7 +125,7 @@ pub unsafe extern "C" fn MXNDArraySyncCopyToCPU(
 }
 
 /// Copies a dense array to another of the same type and size. If one of the two is sparse, its part `i` is meant:
-/// -1 for the values, and otherwise an index array. The parts are checked when the array is next used.
+/// -1 for the values, and otherwise an index array. A part takes any type, and is converted. The parts are checked when the array is next used.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNDArraySyncCopyFromNDArray(
     handle_dst: NDArrayHandle,
@@ -136,7 +137,11 @@ pub extern "C" fn MXNDArraySyncCopyFromNDArray(
         let part = usize::try_from(i).ok();
         source.wait()?;
         match (target.is_sparse(), source.is_sparse(), part) {
-            (true, ..) => target.set_part(part, &source),
+            (true, false, _) => {
+                let dtype = if part.is_some() { DType::Int64 } else { target.dtype() };
+                target.set_part(part, &ops::cast(source, dtype)?)
+            }
+            (true, true, _) => target.set_part(part, &source),
             (_, true, Some(index)) => target.assign(source.parts()?.index(index)?.clone()),
             (_, _, None) => target.assign(source.values()),
             _ => bail!("i is {i}, but a dense array has no auxiliary data"),

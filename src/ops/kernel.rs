@@ -106,7 +106,7 @@ impl Kernel {
     }
 
     fn is_sparse(&self, inputs: &[Array]) -> bool {
-        inputs.iter().any(Array::is_sparse) || self.op.format().is_some()
+        (inputs.iter().any(Array::is_sparse) || self.op.format().is_some()) && !self.op.chooses_formats()
     }
 
     #[inline]

@@ -184,6 +184,11 @@ pub trait Operator: Any + Send + Sync {
         call.on_host(|call| self.cpu(call))
     }
 
+    /// Whether [`Operator::compose`] takes its inputs in any format, and chooses those of its results.
+    fn chooses_formats(&self) -> bool {
+        false
+    }
+
     /// The results of a [`Writes::Composite`] operator, which may be views of its inputs.
     fn compose(&self, _kernel: &Kernel, _inputs: &[Array], _device: Device) -> Result<Arrays> {
         Err(Error::internal("the operator is not composite"))

@@ -14,7 +14,7 @@ use self::settings::Settings;
 use self::summary::Summary;
 pub use self::summary::{Order, Style};
 use self::trace::{Event, Mark, Trace};
-pub use self::watch::Watch;
+pub use self::watch::{Watch, within_custom_pass};
 use crate::activity::Watcher;
 use crate::error::{Result, quoted};
 use crate::memory::heap;

@@ -1,5 +1,6 @@
 //! Marks the library's own work, for the profiler and the memory history. With both off it costs one load.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use super::summary::MEMORY;
@@ -20,6 +21,26 @@ enum Work {
     Call(&'static str),
     Node,
     Operator(&'static str, Device),
+    CustomPass(Name, Device),
+}
+
+thread_local! {
+    /// The pass of a custom operator that this thread is running.
+    static CUSTOM_PASS: Cell<Option<Name>> = const { Cell::new(None) };
+}
+
+/// Runs a custom operator's callback, whose operators the profiler then lists under `pass`. It takes no lock.
+pub fn within_custom_pass<T>(pass: Option<Name>, callback: impl FnOnce() -> T) -> T {
+    let outer = CUSTOM_PASS.replace(pass);
+    let result = callback();
+    CUSTOM_PASS.set(outer);
+    result
+}
+
+/// The category and the name that 1.9.1 gives to a part of a custom operator's pass.
+fn custom_labels(pass: Name, part: &str) -> (Label, Label) {
+    let name = Label::new(&format!("{}::{part}", pass.as_str()));
+    (Label::Fixed("Custom Operator"), name.unwrap_or(Label::Fixed("Custom")))
 }
 
 impl Watch {
@@ -44,6 +65,11 @@ impl Watch {
     pub fn node(name: &str) -> Option<Self> {
         activity::is_watched()
             .then(|| Self::begin(Activity { node: Name::new(name), ..Activity::current() }, Work::Node))
+    }
+
+    /// The whole of a custom operator's callback.
+    pub fn custom_pass(pass: Name, device: Device) -> Self {
+        Self::begin(Activity::current(), Work::CustomPass(pass, device))
     }
 
     #[inline]
@@ -72,6 +98,12 @@ impl Drop for Watch {
                     profiler.record(Label::Fixed("MXNET_C_API"), Label::Fixed(function), mark);
                 }
             }
+            Work::CustomPass(pass, device) => {
+                let ((category, name), mut profiler) = (custom_labels(pass, "pure_python"), PROFILER.lock());
+                if profiler.settings.imperative {
+                    profiler.record(category, name, Mark::Span { start, node, device: Some(device) });
+                }
+            }
             Work::Operator(name, device) => {
                 // A failure here has lost the GPU, which the next call on it says.
                 _ = device.is_gpu().then(|| cuda::synchronize(device.id));
@@ -80,7 +112,9 @@ impl Drop for Watch {
                 let settings = &profiler.settings;
                 if if node.as_str().is_empty() { settings.imperative } else { settings.symbolic } {
                     let mark = Mark::Span { start, node, device: Some(device) };
-                    profiler.record(Label::Fixed("operator"), Label::Fixed(name), mark);
+                    let plain = (Label::Fixed("operator"), Label::Fixed(name));
+                    let (category, name) = CUSTOM_PASS.get().map_or(plain, |pass| custom_labels(pass, name));
+                    profiler.record(category, name, mark);
                 }
                 if let (Ok((device, live)), true) = (pool, profiler.settings.memory) {
                     profiler.record(Label::Fixed(MEMORY), Label::Fixed(""), Mark::Memory { device, live });

@@ -95,7 +95,8 @@ ROWS = [
         lambda flat: np.float32(np.unravel_index(flat.astype(int), (6, 4)))
     ),
     row("_unravel_index", indices((5,), 24), shape=(-1, 4)),
-    row("_unravel_index", at([24]), shape=(6, 4)).refused("24"),
+    *(row("_unravel_index", at([3, 24, 99]), shape=(rows, 4)) for rows in (0, 6, 2**63 - 1)),
+    row("_unravel_index", at([-1]), shape=(6, 4)).refused("-1"),
     row("_unravel_index", at([1]), shape=(6, 0)).refused("shape"),
     row("_unravel_index", at([1])).fails("shape"),
     *(

@@ -91,6 +91,7 @@ ROWS = [
     row("CTCLoss", [[[0, 0]] * 2] * 2, constant([[0, 0], [1, 1]]))
     .types(FLOATS)
     .expect([np.log(4), 0]),
+    row("CTCLoss", (5, 2, 4), constant([[3, -1], [3, 3]]), blank_label="last"),
     row("CTCLoss", (2, 1, 4), constant([[1, 2, 3]])).fails("label"),
     row("CTCLoss", (4, 1, 4), constant([[1, 4]])).refused("4"),
     row("CTCLoss", (4, 1, 4), constant([[1]]), constant([5]), use_data_lengths=True).refused("5"),

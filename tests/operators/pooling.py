@@ -39,6 +39,8 @@ ROWS = [
     *(pool((2, 3, 5, 4), kernel=(2, 2), **kind).types(FLOATS) for kind in KINDS[:2]),
     *(pool((1, 2, 70, 50), kernel=(3, 3), stride=(2, 2), pad=(1, 1), **kind) for kind in KINDS[:2]),
     pool((1, 2, 4, 4), kernel=(2, 2), layout="NCHW", cudnn_off=True),
+    pool((1, 2, 4, 5), kernel=(2, 2), stride=(1, 2, 3), pad=(1, 0, 1)),
+    pool((1, 2, 5), kernel=(2,), pad=(1, 0)),
     row("Pooling", [[[1, 1, 1, 1]]], kernel=(2,)).without("finite differences", "ties"),
     row("Pooling", [[[1, np.nan, 3, 4]]], kernel=(2,)).without("gradient", "NaN"),
     # The last window is wholly beyond the data.

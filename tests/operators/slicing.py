@@ -105,6 +105,7 @@ ROWS = [
     row("_split_v2", (7, 2), indices=(), sections=3, axis=0),
     row("_split_v2", (3, 2), indices=(0, 1, 2), axis=0, squeeze_axis=True),
     row("_split_v2", (2, 4), indices=(0, 2, 2)).numpy_shapes(),
+    row("_split_v2", (2, 0), indices=(0, 1, 5)).numpy_shapes(),
     row("_split_v2", (2, 4), indices=(0, 3, 2)).fails("indices"),
     row("_split_v2", (2, 4), indices=(0, 5)).fails("indices"),
     row("_split_v2", (2, 4), indices=(0, 2), squeeze_axis=True).fails("squeeze_axis"),

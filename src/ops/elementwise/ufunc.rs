@@ -311,7 +311,10 @@ impl Operator for Ufunc {
             (Typing::Scalar { .. }, DType::Bool) => DType::Int64,
             _ => common,
         };
-        types.set_output(0, result)
+        let is_test = self.typing == Truth && types.input_count() == 1;
+        types
+            .set_output(0, result)
+            .map_err(|error| if is_test { error.raised_as("TypeError") } else { error })
     }
 
     fn as_map(&self, dtype: DType) -> Option<Map> {

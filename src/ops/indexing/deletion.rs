@@ -32,10 +32,9 @@ parameters! {
     }
 }
 
-fn position(index: i64, len: usize) -> Result<usize> {
+fn position(index: i64, len: usize) -> Option<usize> {
     let resolved = if index < 0 { index + len as i64 } else { index };
-    ensure!((0..len as i64).contains(&resolved), "index {index} is outside an axis of length {len}");
-    Ok(resolved as usize)
+    (0..len as i64).contains(&resolved).then_some(resolved as usize)
 }
 
 impl Delete {
@@ -45,7 +44,10 @@ impl Delete {
             (Some(step), _) => {
                 slice_range(self.start.map(i64::from), self.stop.map(i64::from), step.into(), len)
             }
-            (None, Some(index)) => (position(index.into(), len)?, 1, 1),
+            (None, Some(index)) => match position(index.into(), len) {
+                Some(position) => (position, 1, 1),
+                None => bail!("index {index} is outside an axis of length {len}"),
+            },
             (None, None) => (0, 0, 1),
         })
     }
@@ -74,9 +76,9 @@ impl Delete {
                 nonzero(mask)?.iter().for_each(|&position| is_deleted[position] = 1);
             }
             Some(indices) => {
-                for &index in whole_numbers(indices)?.iter() {
-                    is_deleted[position(index, len)?] = 1;
-                }
+                // As in 1.9.1, an index that names no position deletes none.
+                let indices = whole_numbers(indices)?;
+                indices.iter().filter_map(|&index| position(index, len)).for_each(|at| is_deleted[at] = 1);
             }
             None => {}
         }

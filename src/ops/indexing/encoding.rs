@@ -137,15 +137,11 @@ struct Grid(Shape);
 
 impl Grid {
     fn new(Parameters { shape }: Parameters) -> Result<Self> {
-        let Some((&first, rest)) = shape.split_first() else { bail!("shape must be given") };
+        let Some((_, rest)) = shape.split_first() else { bail!("shape must be given") };
         let slice = Shape::from_signed(rest.iter().copied())?.size();
-        ensure!(
-            slice > 0 && (first > 0 || first == -1),
-            "shape {} must have positive dimensions",
-            Tupled(&shape)
-        );
-        let first = if first == -1 { ((1 << 59) / slice) as i64 } else { first };
-        Shape::from_signed([first].into_iter().chain(rest.iter().copied())).map(Self)
+        ensure!(slice > 0, "shape {} must have positive dimensions after the first", Tupled(&shape));
+        // The first extent takes no part in the arithmetic, so callers give anything: -1, 0 or the largest integer.
+        Shape::from_signed([((1 << 59) / slice) as i64].into_iter().chain(rest.iter().copied())).map(Self)
     }
 }
 

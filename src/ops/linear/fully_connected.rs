@@ -54,7 +54,10 @@ impl Operator for FullyConnected {
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let hidden = Some(self.num_hidden as usize);
-        if !self.no_bias {
+        if !self.no_bias && shapes.input(2).rank() == Some(2) {
+            // A column, as a row_sparse bias must be.
+            shapes.set_input(2, [hidden, Some(1)])?;
+        } else if !self.no_bias {
             shapes.set_input(2, [hidden])?;
         }
         let data = shapes.input(0);

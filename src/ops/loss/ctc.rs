@@ -57,7 +57,8 @@ impl Alignments<'_> {
 
     /// The states from which a step can reach this one.
     fn sources(self, state: usize) -> std::ops::RangeInclusive<usize> {
-        let skips_blank = state >= 2 && self.class(state) != self.class(state - 2);
+        let class = self.class(state);
+        let skips_blank = state >= 2 && class != self.blank && class != self.class(state - 2);
         state.saturating_sub(1 + usize::from(skips_blank))..=state
     }
 
@@ -111,9 +112,10 @@ impl Alignments<'_> {
         -total
     }
 
-    /// Whether there are steps enough for the labels, and for a blank between equal neighbours.
+    /// Whether there are steps enough for the labels, and for a blank before each that repeats or is the blank.
     fn exist(self) -> bool {
-        self.labels.len() + self.labels.windows(2).filter(|pair| pair[0] == pair[1]).count() <= self.steps
+        let needs_blank = |pair: &&[i64]| pair[0] == pair[1] || pair[1] == self.blank as i64;
+        self.labels.len() + self.labels.windows(2).filter(needs_blank).count() <= self.steps
     }
 }
 
@@ -142,8 +144,7 @@ impl Ctc {
     fn batch(&self, call: &Call) -> Result<Batch> {
         let (labels, most) = (whole_numbers(call.inputs[1])?, call.inputs[1].shape[1]);
         let [steps, batch, classes] = std::array::from_fn(|axis| call.inputs[0].shape[axis]);
-        let (blank, padding, first) =
-            if self.blank_label == Blank::First { (0, 0, 1) } else { (classes - 1, -1, 0) };
+        let (blank, padding) = if self.blank_label == Blank::First { (0, 0) } else { (classes - 1, -1) };
         let lengths = |is_given: bool, input: usize, name, most: usize| {
             is_given
                 .then(|| positions(call.inputs[input], |_, length| within(name, length, 0, most + 1)))
@@ -157,7 +158,7 @@ impl Ctc {
             let unpadded = || labels.iter().take_while(|&&label| label != padding).count();
             let count = label_lengths.as_ref().map_or_else(unpadded, |lengths| lengths[sequence]);
             for &label in &labels[..count] {
-                within("label", label, first, classes - 1 + first)?;
+                within("label", label, 0, classes)?;
             }
             *own = [data_lengths.as_ref().map_or(steps, |lengths| lengths[sequence]), count];
         }

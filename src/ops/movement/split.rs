@@ -94,7 +94,7 @@ impl Split {
     fn part(&self, part: usize, len: usize) -> Range<usize> {
         let start = |part: usize| match &self.cuts {
             Cuts::Equal(count) | Cuts::Sections(count) => part * (len / count) + part.min(len % count),
-            Cuts::At(starts) => starts.get(part).map_or(len, |&start| start as usize),
+            Cuts::At(starts) => starts.get(part).map_or(len, |&start| len.min(start as usize)),
         };
         start(part)..start(part + 1)
     }
@@ -104,7 +104,7 @@ impl Split {
             Cuts::Equal(count) if !len.is_multiple_of(*count) => {
                 bail!("num_outputs is {count}, but must divide the axis's length, which is {len}")
             }
-            Cuts::At(starts) if starts[starts.len() - 1] as usize > len => {
+            Cuts::At(starts) if len > 0 && starts[starts.len() - 1] as usize > len => {
                 bail!("indices has {}, but the axis's length is {len}", starts[starts.len() - 1])
             }
             _ => Ok(()),

@@ -80,6 +80,9 @@ fn sparse(
 /// The dense view of an input that the call changes, or else a dense copy.
 fn operand(kernel: &Kernel, inputs: &[Array], targets: &[Array], input: usize) -> Result<Array> {
     let (op, array) = (&kernel.op, &inputs[input]);
+    if op.chooses_formats() {
+        return Ok(array.clone());
+    }
     let is_updated = matches!(op.writes(kernel.mode), Writes::Update { .. })
         && targets.iter().any(|target| target.coincides(array));
     let operand = if is_updated || op.mutates(input, kernel.mode, array.device()) {
