@@ -35,6 +35,15 @@ def test_records_are_written_as_the_reference_writes_them_and_read_back(tmp_path
     assert [reader.read_idx(key) for key in reversed(reader.keys)] == RECORDS[::-1]
 
 
+def test_a_record_is_followed_by_a_nul(tmp_path):
+    write(str(tmp_path / "x"))
+    reader = mx.recordio.MXRecordIO(str(tmp_path / "x"), "r")
+    start, size = ctypes.c_void_p(), ctypes.c_size_t()
+    for record in RECORDS:
+        library.call("MXRecordIOReaderReadRecord", reader.handle, *map(ctypes.byref, (start, size)))
+        assert ctypes.string_at(start, size.value + 1) == record + b"\0"
+
+
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
@@ -75,6 +84,7 @@ def valid(tmp_path):
         return str(tmp_path / name)
 
     pictures = [images.png(images.pixels(12, 17, seed=seed)) for seed in range(7)]
+    boxes = [[2, 5] + [seed, 0.1, 0.2, 0.7, 0.6] * (1 + seed % 3) for seed in range(7)]
     return {
         "CSVIter": {
             "data_csv": saved("csv", "".join(f"{row},{-row},3,4\n" for row in range(7))),
@@ -95,6 +105,10 @@ def valid(tmp_path):
         "ImageRecordIter": {
             "path_imgrec": saved("rec", images.records(pictures)),
             "data_shape": (3, 8, 10),
+        },
+        "ImageDetRecordIter": {
+            "path_imgrec": saved("boxes", images.records(pictures, boxes)),
+            "data_shape": (3, 12, 17),
         },
     }
 
@@ -119,7 +133,7 @@ def pads(seen):
 
 def assert_same_epochs(name, parameters):
     ours, theirs = epochs(name, parameters), oracle(epochs, name, parameters)
-    if name == "ImageRecordIter":
+    if name.startswith("ImageRecord"):
         # 1.9.1 leaves an old `pad` in a buffer that it reuses, and timing decides which one that
         # is. So it can vouch for the pads of the first epoch alone; the rest have their own test.
         ours, theirs = (
@@ -149,10 +163,27 @@ def column(which, name, parameters, count=1):
         ("ImageRecordIter", {"pad": 3, "fill_value": 7, "data_shape": (3, 16, 22)}),
         ("ImageRecordIter", {"resize": 9, "inter_method": 0, "dtype": "uint8"}),
         ("ImageRecordIter", {"dtype": "int8", "mean_r": 128, "mean_g": 100}),
+        ("ImageRecordIter", {"dtype": "int8", "mean_r": 100.5, "std_r": 2, "scale": 3}),
+        ("ImageRecordIter", {"dtype": "uint8", "mean_r": 9, "std_r": 2, "mirror": True}),
+        ("ImageRecordIter", {"rotate": -5, "pad": -1, "brightness": -1, "std_a": 0}),
+        ("ImageRecordIter", {"pad": 2, "fill_value": 300, "data_shape": (3, 16, 21)}),
+        ("ImageRecordIter", {"aug_seq": "", "resize": 5, "data_shape": (3, 12, 17)}),
+        ("ImageRecordIter", {"aug_seq": "aug_default,aug_default", "pad": 1}),
+        ("CSVIter", {"label_shape": (1, 1)}),
+        ("CSVIter", {"label_shape": (3,), "label_csv": "NULL"}),
+        ("ImageDetRecordIter", {}),
+        ("ImageDetRecordIter", {"num_parts": 2, "part_index": 1, "batch_size": 2}),
     ],
 )
 def test_batches_are_those_of_the_reference(name, changes, valid):
     assert_same_epochs(name, valid[name] | changes)
+
+
+@pytest.mark.parametrize("name", ["UInt8Iter", "UInt8Iter_v1", "Int8Iter", "Iter_v1"])
+def test_the_other_image_iterators_read_what_the_reference_does(name, valid):
+    changes = {"mean_r": 100.5, "std_g": 2, "scale": 0.5, "mirror": True}
+    changes |= {} if name.endswith("v1") else {"dtype": "float32"}
+    assert_same_epochs("ImageRecord" + name, valid["ImageRecordIter"] | changes)
 
 
 @pytest.mark.parametrize("name", ["CSVIter", "ImageRecordIter"])
@@ -221,6 +252,15 @@ def test_an_index_a_list_of_labels_and_a_mean_image(valid, tmp_path):
     centred = plain | {"mean_img": str(tmp_path / "mean")}
     assert np.abs(column(0, name, centred).mean(axis=1)).max() < 1e-3
     assert_same_epochs(name, centred)
+    assert_same_epochs(name, centred | {"mean_r": 9})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk", "shift_jis", "cp1251", "cp866"])
+def test_a_list_may_have_a_header_and_names_in_any_encoding(encoding, valid, tmp_path):
+    lines = "".join(f"{10 + i}\t{i / 2}\t\u0416\u0430 \u044f.png\r\n" for i in range(7))
+    (tmp_path / "list").write_bytes(f"index\tlabel\tpath\r\n{lines}".encode(encoding))
+    parameters = valid["ImageRecordIter"] | {"path_imglist": str(tmp_path / "list")}
+    assert_same_epochs("ImageRecordIter", parameters)
 
 
 def test_a_batch_with_a_damaged_image_is_passed_over(valid):
@@ -233,10 +273,14 @@ def test_a_batch_with_a_damaged_image_is_passed_over(valid):
     assert iterator.next().index == [12]
 
 
-def read_text(name, text, folder):
+def text_parameters(name, text, folder, options=""):
     (folder / "text").write_bytes(text.encode(errors="surrogateescape"))
     key = {"CSVIter": "data_csv", "LibSVMIter": "data_libsvm"}[name]
-    parameters = {key: str(folder / "text"), "data_shape": (2,), "batch_size": 1}
+    return {key: f"{folder}/text{options}", "data_shape": (2,), "batch_size": 1}
+
+
+def read_text(name, text, folder, options=""):
+    parameters = text_parameters(name, text, folder, options)
     return [batch[0][0][1][0].tolist() for batch in epochs(name, parameters, 1)[0]]
 
 
@@ -252,7 +296,10 @@ def read_text(name, text, folder):
         ("CSVIter", "1 | 2.5\n-3 | 4\n"),
         ("CSVIter", '"1,000","2,5"\n-3,4\n'),
         ("CSVIter", "label,1x1\n1,2.5\n-3,4\n"),
-        ("CSVIter", 'sep=;\n2024\nMarch 3, 2024\n\n"Gr\udcf6\udcdfe";"a,b"\n1;2.5\n-3;4\n'),
+        ("CSVIter", 'sep=;\nMarch 3, 2024\n\n"Gr\udcf6\udcdfe";"a,b"\n1;2.5\n-3;4\n'),
+        ("CSVIter", "% Run 7\n// by hand\n[m],[s]\n1,2.5\n-3,4\n"),
+        ("CSVIter", "Results of run 7\nx y\n1 2.5\n-3 4\n"),
+        ("LibSVMIter", "1,0:1,1:2.5\n-1 0:-3, 1:4\n"),
         ("LibSVMIter", "\ufeff# note\r\n+1 0:1 1:2.5 \r\n\r\n-1\tqid:3  1:4 0:-3 # note"),
     ],
 )
@@ -277,10 +324,13 @@ def test_text_as_people_save_it(name, text, tmp_path):
         ("CSVIter", "1,2\r\n\r\n1,5;2,5\r\n", "line 3.*same separator"),
         ("CSVIter", "1,2\n1,2,3\n", "line 2.*3 numbers"),
         ("CSVIter", "1,2\n,2\n", "line 2.*missing"),
+        ("CSVIter", "1,x\nx,y\n1,2\n", "line 1.*has numbers"),
+        ("CSVIter", "Title\n2024\nx,y\n1,2\n", "line 2.*has numbers"),
+        ("CSVIter", "x 1\n1 2\n", "line 1.*has numbers"),
         ("CSVIter", "1,1e39\n", "line 1.*type float32"),
         ("LibSVMIter", "1 0:1\n1 2:1\n", "line 2.*start at 0"),
-        ("LibSVMIter", "0:1 1:1\n", "line 1.*not a label"),
-        ("LibSVMIter", "1 0:1,5\n", "line 1.*not a number"),
+        ("LibSVMIter", "1:x 1:1\n", "line 1.*not a label"),
+        ("LibSVMIter", "1 0:1,5\n", "line 1.*not index:value"),
         ("LibSVMIter", "1 0:1 0:2\n", "line 1.*twice"),
     ],
 )
@@ -299,6 +349,69 @@ def test_ambiguous_text_is_an_error(name, text, message, tmp_path):
 )
 def test_thousands_separators_that_the_file_makes_plain(text, tmp_path):
     assert read_text("CSVIter", text, tmp_path) == [[12000, 1.125], [-1234.5, 1e6]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options"),
+    [
+        *[("CSVIter", f"1{mark}2\n3{mark}4\n", f"?delimiter={mark}") for mark in "\t;: |~"],
+        ("CSVIter", "1, 2\n3, 4\n", "?delimiter=, &format=csv#cache"),
+        ("CSVIter", "cat,1,2\ndog,3,4\n", "?label_column=0"),
+        ("CSVIter", "1,9,2,9\n3,9,4,9\n", "?weight_column=1&label_column=3"),
+        ("LibSVMIter", "5:0.5 0:1 1:2\n6:2 0:3 1:4\n", "?format=libsvm"),
+        ("LibSVMIter", "5 1:1 2:2\n6 1:3 2:4\n", "?indexing_mode=1"),
+        ("LibSVMIter", "5 1:1 2:2\n6 1:3 2:4\n", "?indexing_mode=-1"),
+        ("LibSVMIter", "5 0:1 1:2\n6 0:3 1:4\n", "?indexing_mode=-1"),
+    ],
+)
+def test_options_in_a_path_and_weights_after_labels(name, text, options, tmp_path):
+    assert read_text(name, text, tmp_path, options) == [[1, 2], [3, 4]]
+    assert_same_epochs(name, text_parameters(name, text, tmp_path, options))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("?delimeter=;", "no parameter 'delimeter'"),
+        ("?format=libsvm", "must be csv"),
+        ("?delimiter=,", "line 1.*'1;2' is not a number"),
+        ("*.csv", "no file matches.*regular expression"),
+        (".csv", "No such file"),
+    ],
+)
+def test_a_wrong_path_says_why(options, message, tmp_path):
+    with pytest.raises(mx.MXNetError, match=message):
+        read_text("CSVIter", "1;2\n", tmp_path, options)
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [("CSVIter", "data_csv"), ("LibSVMIter", "data_libsvm"), ("ImageRecordIter", "path_imgrec")],
+)
+def test_a_path_may_be_a_pattern(name, key, valid, tmp_path):
+    parameters = valid[name] | {"label_csv": "NULL"}
+    once, contents = column(0, name, parameters), Path(parameters[key]).read_bytes()
+    for file in "part-0", "part-1", "part-1.crc", "a?b#[1]":
+        (tmp_path / file).write_bytes(contents)
+    assert np.array_equal(column(0, name, parameters | {key: f"{tmp_path}/a?b#[1]"}), once)
+    parameters[key] = f"{tmp_path}/part-.;{tmp_path}/part.*crc"
+    assert np.array_equal(column(0, name, parameters), np.hstack([once] * 3))
+    assert_same_epochs(name, parameters)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_rows_across_blocks_and_tasks(end, tmp_path):
+    rows = [f"{row},{-row}" for row in range(20_000)]
+    rows[5000] += " " * 70_000 + end + "# " + "long " * 30_000
+    parameters = text_parameters("CSVIter", end.join(rows), tmp_path) | {"batch_size": 11_000}
+    batches = [batch.data[0].asnumpy() for batch in mx.io.CSVIter(**parameters)]
+    assert np.array_equal(np.vstack(batches), np.outer(np.arange(22_000) % 20_000, [1, -1]))
+    text_parameters("CSVIter", end.join([*rows, "1,x"]), tmp_path)
+    with pytest.raises(mx.MXNetError, match="line 20002: column 2"):
+        list(mx.io.CSVIter(**parameters))
+    text = "".join(f"{row} {row % 2}:{row + 1}{end}" for row in range(150))
+    parameters = text_parameters("LibSVMIter", text, tmp_path) | {"batch_size": 100}
+    assert_same_epochs("LibSVMIter", parameters)
 
 
 def test_each_file_of_a_table_has_its_own_header_and_separator(tmp_path):
@@ -358,10 +471,11 @@ def test_any_number_of_files_takes_one_descriptor(tmp_path):
     """)
 
 
-def test_an_unknown_parameter_is_an_error(valid):
+def test_unknown_parameters_are_passed_over(valid):
     for name, parameters in valid.items():
-        with pytest.raises(mx.MXNetError, match="no parameter 'shufle'"):
-            epochs(name, parameters | {"shufle": True})
+        extra = {"shufle": True, "random_crop": True, "input_shape": (784,)}
+        extra |= {"shuffle": True, "num_parts": 2} if name == "CSVIter" else {}
+        assert_same_epochs(name, parameters | extra)
 
 
 def listed_parameters():
@@ -380,8 +494,7 @@ def listed_parameters():
 
 
 def test_every_parameter_of_the_reference_is_listed():
-    missing = set(map(tuple, oracle(listed_parameters))) - set(listed_parameters())
-    assert [each for each in missing if each[0] != b"ImageDetRecordIter"] == []
+    assert set(map(tuple, oracle(listed_parameters))) - set(listed_parameters()) == set()
 
 
 def advancing(name, parameters):
@@ -399,13 +512,19 @@ def opening(name, parameters):
     )
 
 
-@pytest.mark.parametrize("name", ["CSVIter", "LibSVMIter", "MNISTIter", "ImageRecordIter"])
+@pytest.mark.parametrize(
+    "name", ["CSVIter", "LibSVMIter", "MNISTIter", "ImageRecordIter", "ImageDetRecordIter"]
+)
 def test_running_out_of_memory_loses_no_batch(name, valid, thorough):
     parameters = valid[name]
     if name == "ImageRecordIter":
         files = [images.files()[file] for file in ("420.jpg", "3.png", "progressive.jpg", "24.bmp")]
-        Path(parameters["path_imgrec"]).write_bytes(images.records(files + files[:2]))
+        files += [images.files()[file] for file in ("thirds.jpg", "lzw.tif", "fax-group4.tif")]
+        Path(parameters["path_imgrec"]).write_bytes(images.records(files + files[:1]))
         parameters |= {"shuffle": True, "resize": 12, "rand_crop": True, "rotate": 10}
+    if name == "ImageDetRecordIter":
+        parameters |= {"rand_crop_prob": 1, "rand_pad_prob": 1, "max_pad_scale": 2}
+        parameters |= {"resize_mode": "fit", "path_imgrec": parameters["path_imgrec"][:-1] + ".*"}
     if name == "MNISTIter":
         Path(parameters["image"]).write_bytes(images.idx(images.pixels(8, 2, 3)))
         Path(parameters["label"]).write_bytes(images.idx(np.arange(8, dtype="uint8")))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from mxnet.gluon.data.vision import transforms
 
-from harness import encoders, images, keel
+from harness import encoders, images, keel, tiff
 from harness.oracle import assert_agrees, oracle
 from harness.process import run_snippet
 
@@ -142,9 +142,12 @@ def test_only_a_published_srgb_profile_gives_a_gamma():
     [
         *[
             ([luma, (1, 1), (1, 1)], None, 0)
-            for luma in [(1, 1), (2, 1), (2, 2), (4, 1), (1, 4), (4, 2), (1, 3)]
+            for luma in [(1, 1), (2, 1), (2, 2), (4, 1), (1, 4), (4, 2), (1, 3), (3, 1), (3, 2)]
         ],
         ([(2, 2)], None, 0),
+        ([(3, 1)], None, 0),
+        ([(1, 1), (3, 1), (3, 1)], None, 0),
+        ([(3, 1), (1, 1), (1, 1)], 0, 0),
         ([(1, 1), (2, 2), (2, 2)], None, 0),
         ([(2, 2), (1, 2), (1, 2)], None, 0),
         ([(1, 1)] * 3, 0, 0),
@@ -158,15 +161,76 @@ def test_jpeg_of_every_sampling_and_width(sampling, adobe, tolerance):
     assert_same_pixels([encoders.jpeg(*size, sampling, adobe) for size in SIZES], tolerance)
 
 
-def test_a_kind_that_is_not_supported_is_not_called_damaged():
-    arithmetic = FILES["444.jpg"].replace(b"\xff\xc0", b"\xff\xc9")
-    thirds, embedded = (
-        encoders.jpeg(8, 8, [(3, 1), (1, 1), (1, 1)]),
-        encoders.bmp(1, 1, 24, compression=4),
+GREYS = tiff.WHITE_IS_ZERO, tiff.BLACK_IS_ZERO
+TIFF_TYPES = [(colors, bits, ()) for colors in (*GREYS, tiff.PALETTE) for bits in (1, 2, 4, 8)]
+TIFF_TYPES += [(colors, 16, ()) for colors in GREYS] + [(colors, 8, (2,)) for colors in GREYS]
+TIFF_TYPES += [(tiff.RGB, bits, extra) for bits in (8, 16) for extra in [(), (0,), (1,), (2,)]]
+TIFF_TYPES += [(colors, 8, ()) for colors in (tiff.CMYK, tiff.YCBCR, tiff.LAB)]
+
+
+@pytest.mark.parametrize(("colors", "bits", "extra"), TIFF_TYPES, ids=str)
+def test_tiff_of_every_type_and_layout(colors, bits, extra):
+    layouts = [{}, {"rows": 2, "order": ">"}, {"reversed_bits": True}]
+    layouts += [{"compression": tiff.PACKBITS, "rows": 3}, {"compression": tiff.LZW, "rows": 7}]
+    if bits >= 8:
+        layouts += [{"compression": tiff.LZW, "predictor": True, "order": each} for each in "<>"]
+    if colors in (tiff.RGB, tiff.CMYK, tiff.YCBCR):
+        layouts += [{"planar": True, "rows": 4}, {"planar": True, "tile": (16, 16)}]
+    # 1.9.1 shears the last tiles of a row if a grey pixel has more than a byte.
+    if colors not in GREYS or (bits < 16 and not extra):
+        layouts += [{"tile": (16, 16)}]
+    sizes = (1, 1), (18, 19)
+    assert_same_pixels(
+        [tiff.tiff(size, colors, bits, extra, **each) for each in layouts for size in sizes]
     )
-    for contents in arithmetic, thirds, embedded:
-        with pytest.raises(mx.MXNetError, match="not supported"):
-            decode(contents)
+
+
+def test_tiff_with_other_tags():
+    changes = [{274: [orientation]} for orientation in range(1, 9)]
+    changes += [{279: None}, {279: [1]}, {278: [2**32 - 1]}, {259: None, 277: None}]
+    files = [tiff.tiff((5, 7), tiff.BLACK_IS_ZERO, tags=each) for each in changes]
+    files += [tiff.tiff((5, 7), tiff.PALETTE, 2, tags={320: [*range(0, 240, 20)]})]
+    files += [tiff.tiff((5, 7), tiff.RGB, extra=(0,), tags={338: None})]
+    files += [tiff.tiff((5, 7), tiff.LAB, tags={318: [3127, 10000, 329, 1000]})]
+    files += [tiff.subsampled((7, 9), *each) for each in [(2, 1), (2, 2), (4, 1), (4, 2), (1, 2)]]
+    video = {
+        529: [2126, 10000, 7152, 10000, 722, 10000],
+        532: [16, 1, 235, 1, *[128, 1, 240, 1] * 2],
+    }
+    assert_same_pixels([*files, tiff.subsampled((4, 6), 2, 2, video)])
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_bigtiff_which_the_reference_lacks(order):
+    big, small = (tiff.tiff((5, 7), tiff.RGB, rows=2, order=order, big=each) for each in (1, 0))
+    assert np.array_equal(decode(big).asnumpy(), decode(small).asnumpy())
+
+
+def test_a_tiff_with_a_damaged_code_keeps_its_other_strips():
+    whole = tiff.tiff((6, 40), tiff.BLACK_IS_ZERO, compression=tiff.LZW, rows=3)
+    damaged = whole[:-30] + b"\xff" * 30
+    assert_same_pixels([damaged])
+    assert np.array_equal(decode(damaged).asnumpy()[:4], decode(whole).asnumpy()[:4])
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [
+        FILES["444.jpg"].replace(b"\xff\xc0", b"\xff\xc5"),
+        FILES["thirds.jpg"].replace(b"\xff\xc0", b"\xff\xc2"),
+        encoders.jpeg(8, 8, [(3, 1), (2, 1), (1, 1)]),
+        encoders.bmp(1, 1, 24, compression=4),
+        tiff.tiff((1, 1), tiff.RGB, tags={259: [8]}),
+        tiff.tiff((1, 1), tiff.BLACK_IS_ZERO, 32),
+        b"GIF89a",
+        b"RIFF....WEBP",
+        b"P6\n1 1\n255\nabc",
+    ],
+    ids=range(9),
+)
+def test_a_kind_that_is_not_supported_is_not_called_damaged(contents):
+    with pytest.raises(mx.MXNetError, match="not supported"):
+        decode(contents)
 
 
 @pytest.mark.parametrize("flag", [3, 4, 7, 8, 17, 131, 132])
@@ -185,6 +249,7 @@ def batch_of(path, channels, count):
 def test_an_iterator_decodes_alike(channels, tmp_path):
     files = [encoders.png(5, 7, color, 8, transparent=color < 4) for color in (2, 3, 4, 6)]
     files += [encoders.bmp(5, 7, 32, masks=(0xFF0000, 0xFF00, 0xFF), compression=3)]
+    files += [tiff.tiff((5, 7), tiff.RGB, extra=(meaning,)) for meaning in (1, 2)]
     if channels < 4:
         files += [encoders.png(5, 7, *each, encoders.gamma(45455)) for each in PNG_TYPES]
         files += [encoders.bmp(5, 7, bits) for bits in (1, 4, 8, 16, 24, 32)]
@@ -215,9 +280,26 @@ def test_resizing_bytes(interp, size):
 
 @pytest.mark.parametrize("name", FILES)
 def test_a_file_that_is_cut_short_is_an_error(name):
+    contents = FILES[name]
+    end = contents.index(b"\xff\xda") if name.endswith("jpg") else len(contents) * 49 // 50 - 25
     with pytest.raises(mx.MXNetError, match="damaged or cut short"):
-        decode(FILES[name][: len(FILES[name]) * 49 // 50 - 25])
+        decode(contents[:end])
     assert keel.last_kind() == "bad file"
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if name.endswith("jpg")])
+def test_a_jpeg_needs_no_end_marker(name):
+    assert np.array_equal(decode(FILES[name][:-2]).asnumpy(), decode(FILES[name]).asnumpy())
+
+
+@pytest.mark.parametrize("luma", [(1, 1), (2, 2), (3, 1)], ids=str)
+def test_a_jpeg_that_is_cut_short_keeps_its_first_rows_and_ends_in_grey(luma):
+    whole = encoders.jpeg(160, 24, [luma, (1, 1), (1, 1)])
+    for half in whole[: len(whole) // 2], whole[: len(whole) // 2] + b"\xff\xd9":
+        ours, theirs = decode(half).asnumpy(), oracle(decode, half)
+        assert ours.shape == theirs.shape
+        assert np.array_equal(ours[:48], theirs[:48])
+        assert (ours[-48:] == 128).all()
 
 
 def test_stray_bytes_between_the_segments_of_a_jpeg_are_passed_over():
@@ -236,6 +318,8 @@ def test_another_format_is_named(contents, what):
 def test_the_decoded_size_is_limited():
     with pytest.raises(mx.MXNetError, match=r"60000x50000.*MXKEEL_IMAGE_SIZE_LIMIT"):
         decode(images.png(images.pixels(1, 1), size=(50_000, 60_000)))
+    with pytest.raises(mx.MXNetError, match="MXKEEL_IMAGE_SIZE_LIMIT"):
+        decode(tiff.tiff((16, 16), tiff.RGB, tile=(16, 16), tags={322: [2**31]}))
     code = """
         import pytest
         from harness import images

@@ -999,7 +999,7 @@ int MXRecordIOReaderFree(RecordIOHandle handle);
 
 /**
  * Gives the next record, which stays until the reader's next one, or null at the end of the file. If that
- * fails, the position in a regular file is unchanged.
+ * fails, the position in a regular file is unchanged. A NUL follows the record, and `size` doesn't count it.
  */
 int MXRecordIOReaderReadRecord(RecordIOHandle handle, const char **buf, size_t *size);
 

@@ -68,7 +68,7 @@ pub extern "C" fn MXRecordIOReaderFree(handle: RecordIOHandle) -> c_int {
 }
 
 /// Gives the next record, which stays until the reader's next one, or null at the end of the file. If that
-/// fails, the position in a regular file is unchanged.
+/// fails, the position in a regular file is unchanged. A NUL follows the record, and `size` doesn't count it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXRecordIOReaderReadRecord(
     handle: RecordIOHandle,
@@ -78,7 +78,7 @@ pub unsafe extern "C" fn MXRecordIOReaderReadRecord(
     boundary(|| {
         let (buf, size, record) = (out!(buf), out!(size), handle.opened(false)?.read()?);
         buf.set(record.as_ref().map_or(std::ptr::null(), |record| record.as_ptr().cast()))?;
-        size.set(record.as_ref().map_or(0, |record| record.len()))?;
+        size.set(record.as_ref().map_or(0, |record| record.len() - 1))?;
         // Another thread that shares the reader must not free it under this one.
         Returned::new(Slot::Record).list(vec![record]);
         Ok(())

@@ -1,5 +1,6 @@
 //! Reading and writing users' files.
 
+mod listing;
 mod lock;
 mod save;
 
@@ -11,6 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+pub use listing::named_by;
 pub use save::{Sink, save, save_with};
 
 use crate::error::{Error, Kind, Result, quoted};
@@ -54,22 +56,6 @@ pub fn open(path: &Path) -> Result<(BufReader<OpenFile>, Option<u64>)> {
 /// The bytes of one [`save`], even if another is under way.
 pub fn read_all(path: &Path) -> Result<Vec<u8>> {
     OpenFile::between_saves(path)?.read_all()
-}
-
-/// The path itself, or if it is a folder the files in it that are not hidden, in the order of their names.
-pub fn within(path: &Path) -> Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let failed = |error| failure("list", path, error);
-    let entries = fs::read_dir(path).map_err(failed)?;
-    let paths = entries.map(|entry| heap::check().and(entry.map(|entry| entry.path()).map_err(failed)));
-    let mut paths = heap::try_collect(paths)?;
-    paths.retain(|path| {
-        !path.is_dir() && path.file_name().is_some_and(|name| !name.as_bytes().starts_with(b"."))
-    });
-    paths.sort_unstable();
-    Ok(paths)
 }
 
 /// An open file. It prints as its name.

@@ -1,18 +1,16 @@
-//! JPEG, PNG and BMP files. The decoders allocate on the heap, so it is asked for their worst case first.
+//! JPEG, PNG, BMP and TIFF files. The decoders allocate on the heap, so it is asked for their worst case first.
 
 use std::fmt::{Debug, Display};
 use std::io::Cursor;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use zune_core::bytestream::ZCursor;
 use zune_core::colorspace::ColorSpace;
-use zune_core::options::DecoderOptions;
-use zune_jpeg::JpegDecoder;
-use zune_jpeg::errors::DecodeErrors;
 
 use super::bmp::Bmp;
+use super::jpeg::Jpeg;
 use super::orientation::Orientation;
 use super::png_grey::PngGrey;
+use super::tiff::Tiff;
 use super::{Image, Size};
 use crate::error::{ByteCount, Error, Result};
 use crate::files;
@@ -60,20 +58,26 @@ pub(super) fn unsupported(format: &str, what: impl Display) -> Error {
     Error::bad_file(format!("this kind of {format} image is not supported, so convert it: {what}"))
 }
 
-fn jpeg_error(error: DecodeErrors) -> Error {
-    match error {
-        DecodeErrors::Unsupported(scheme) => unsupported("JPEG", format_args!("{scheme:?}")),
-        DecodeErrors::Format(text) if text.contains("not a power of two") => {
-            unsupported("JPEG", "it has a horizontal sampling factor of 3")
-        }
-        error => damaged("JPEG", error),
+/// Refuses an image that is empty or too large.
+pub(super) fn check_size([height, width]: Size, pixel_bytes: usize) -> Result<()> {
+    let (bytes, limit) = (height as u128 * width as u128 * pixel_bytes as u128, size_limit()?);
+    if bytes == 0 {
+        return Err(Error::bad_file("the image has no pixels"));
+    } else if bytes > limit as u128 {
+        return Err(Error::bad_file(format!(
+            "an image of {width}x{height} pixels takes {}, which is over the limit of {}; raise {LIMIT_VARIABLE}",
+            ByteCount(bytes),
+            ByteCount::from(limit)
+        )));
     }
+    Ok(())
 }
 
 enum Decoder<'a> {
-    Jpeg(Box<JpegDecoder<ZCursor<&'a [u8]>>>),
+    Jpeg(Box<Jpeg<'a>>),
     Png(Box<png::Reader<Cursor<&'a [u8]>>>),
     Bmp(Box<Bmp<'a>>),
+    Tiff(Box<Tiff<'a>>),
 }
 
 /// An image whose header has been read.
@@ -94,47 +98,21 @@ impl<'a> Encoded<'a> {
             [0xFF, 0xD8, ..] => Self::jpeg,
             [0x89, b'P', b'N', b'G', ..] => Self::png,
             [b'B', b'M', ..] => Self::bmp,
+            [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => Self::tiff,
             _ => return Err(unknown_format(file)),
         };
         // The decoders keep copies of the metadata.
-        let (decoder, size @ [height, width], given) = with_heap(4 * file.len(), || open(file, channels))?;
-        let (bytes, limit) = (height as u128 * width as u128 * given.max(channels) as u128, size_limit()?);
-        if bytes == 0 {
-            return Err(Error::bad_file("the image has no pixels"));
-        } else if bytes > limit as u128 {
-            return Err(Error::bad_file(format!(
-                "an image of {width}x{height} pixels takes {}, which is over the limit of {}; raise {LIMIT_VARIABLE}",
-                ByteCount(bytes),
-                ByteCount::from(limit)
-            )));
-        }
-        Ok(Self { file, decoder, size, given, wanted: channels, orientation: Orientation::UPRIGHT })
-    }
-
-    fn options() -> DecoderOptions {
-        // Like libjpeg, it passes over stray bytes between segments, which public data sets do have.
-        DecoderOptions::default().set_strict_mode(false).set_max_width(usize::MAX).set_max_height(usize::MAX)
+        let (decoder, size, given) = with_heap(4 * file.len(), || open(file, channels))?;
+        check_size(size, given.max(channels))?;
+        let orientation =
+            if let Decoder::Tiff(tiff) = &decoder { tiff.orientation } else { Orientation::UPRIGHT };
+        Ok(Self { file, decoder, size, given, wanted: channels, orientation })
     }
 
     fn jpeg(file: &'a [u8], channels: usize) -> Result<(Decoder<'a>, Size, usize)> {
-        let mut decoder = Box::new(JpegDecoder::new_with_options(ZCursor::new(file), Self::options()));
-        // Otherwise it would fill in the rest of a file that ends early.
-        decoder.set_incremental_mode(true);
-        decoder.decode_headers().map_err(jpeg_error)?;
-        let space = match decoder.input_colorspace() {
-            Some(ColorSpace::Luma) => ColorSpace::Luma,
-            // The decoder doesn't enlarge a luma that has fewer samples than a chroma, unless it gives all three.
-            Some(ColorSpace::YCbCr) if channels == 1 => {
-                let ((width, height), planes) =
-                    (decoder.dimensions().unwrap_or_default(), decoder.raw_output().layout());
-                let is_full = planes.is_none_or(|[luma, ..]| (luma.width, luma.height) == (width, height));
-                if is_full { ColorSpace::Luma } else { ColorSpace::YCbCr }
-            }
-            _ => ColorSpace::RGB,
-        };
-        decoder.set_options(Self::options().jpeg_set_out_colorspace(space));
-        let (width, height) = decoder.dimensions().unwrap_or_default();
-        Ok((Decoder::Jpeg(decoder), [height, width], space.num_components()))
+        let jpeg = Box::new(Jpeg::new(file, channels)?);
+        let (size, channels) = (jpeg.size, jpeg.space.num_components());
+        Ok((Decoder::Jpeg(jpeg), size, channels))
     }
 
     fn png(file: &'a [u8], channels: usize) -> Result<(Decoder<'a>, Size, usize)> {
@@ -160,12 +138,17 @@ impl<'a> Encoded<'a> {
         Ok((Decoder::Bmp(Box::new(bmp)), size, channels))
     }
 
+    fn tiff(file: &'a [u8], _: usize) -> Result<(Decoder<'a>, Size, usize)> {
+        let tiff = Box::new(Tiff::new(file)?);
+        let size = tiff.size;
+        Ok((Decoder::Tiff(tiff), size, Tiff::CHANNELS))
+    }
+
     /// Turns a JPEG image as its EXIF data says. Like MXNet 1.9.1, it leaves a JFIF file as it is stored.
     pub fn upright(self) -> Self {
         let Decoder::Jpeg(decoder) = &self.decoder else { return self };
         let is_jfif = matches!(self.file, [_, _, 0xFF, 0xE0, _, _, b'J', b'F', b'I', b'F', 0, ..]);
-        let exif = decoder.exif().filter(|_| !is_jfif);
-        let orientation = exif.and_then(|exif| Orientation::from_exif(exif)).unwrap_or(Orientation::UPRIGHT);
+        let orientation = decoder.orientation().filter(|_| !is_jfif).unwrap_or(Orientation::UPRIGHT);
         Self { orientation, ..self }
     }
 
@@ -175,16 +158,11 @@ impl<'a> Encoded<'a> {
 
     /// More than the decoder can take from the heap.
     fn worst_case(&self) -> usize {
-        let [height, width] = self.size;
         let pixels = match &self.decoder {
-            // 16-bit coefficients of up to four channels, in blocks of up to 32 pixels a side.
-            Decoder::Jpeg(decoder) if decoder.buffers_all_coefficients() != Some(false) => {
-                9 * (height + 32) * (width + 32)
-            }
-            Decoder::Jpeg(_) => 2048 * (width + 32),
+            Decoder::Jpeg(decoder) => decoder.worst_case(),
             // A few rows of 16-bit RGBA, in buffers that double as they grow.
-            Decoder::Png(_) => 256 * width + (2 << 20),
-            Decoder::Bmp(_) => return 0,
+            Decoder::Png(_) => 256 * self.size[1] + (2 << 20),
+            Decoder::Bmp(_) | Decoder::Tiff(_) => return 0,
         };
         pixels + 4 * self.file.len()
     }
@@ -195,11 +173,12 @@ impl<'a> Encoded<'a> {
         image.bytes.fill(0);
         let target = &mut image.bytes[..];
         with_heap(self.worst_case(), || match &mut self.decoder {
-            Decoder::Jpeg(decoder) => decoder.decode_into(target).map_err(jpeg_error),
+            Decoder::Jpeg(decoder) => decoder.decode_into(target),
             Decoder::Png(reader) => {
                 reader.next_frame(target).map(drop).map_err(|error| damaged("PNG", error.to_string()))
             }
             Decoder::Bmp(decoder) => decoder.decode_into(target),
+            Decoder::Tiff(decoder) => decoder.decode_into(target),
         })?;
         let image = match &self.decoder {
             _ if self.given == self.wanted => Ok(image),
@@ -209,11 +188,11 @@ impl<'a> Encoded<'a> {
                 to_grey(&image, |pixel| grey.of(pixel))
             }
             Decoder::Png(_) => to_grey(&image, |pixel| pixel[0]),
-            Decoder::Jpeg(decoder) if decoder.output_colorspace() == Some(ColorSpace::YCbCr) => {
-                to_grey(&image, |pixel| pixel[0])
-            }
+            Decoder::Jpeg(decoder) if decoder.space == ColorSpace::YCbCr => to_grey(&image, |pixel| pixel[0]),
             Decoder::Jpeg(_) => to_grey(&image, |pixel| weighted(pixel, [19595, 38470, 7471])),
-            Decoder::Bmp(_) => to_grey(&image, |pixel| weighted(pixel, [19596, 38468, 7472])),
+            Decoder::Bmp(_) | Decoder::Tiff(_) => {
+                to_grey(&image, |pixel| weighted(pixel, [19596, 38468, 7472]))
+            }
         };
         self.orientation.correct(image?)
     }
@@ -246,12 +225,16 @@ fn with_channels(image: &Image, channels: usize) -> Result<Image> {
 }
 
 fn unknown_format(file: &[u8]) -> Error {
-    let what = match file {
-        [b'G', b'I', b'F', ..] => Some("a GIF image; convert it"),
-        [b'I', b'I', 42, 0, ..] | [b'M', b'M', 0, 42, ..] => Some("a TIFF image; convert it"),
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("a WebP image; convert it"),
-        _ => files::recognize(file),
+    let format = match file {
+        [b'G', b'I', b'F', ..] => "GIF",
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => "WebP",
+        [_, _, _, _, b'f', b't', b'y', b'p', ..] => "HEIF or AVIF",
+        [_, _, _, _, b'j', b'P', b' ', b' ', ..] | [0xFF, 0x4F, 0xFF, 0x51, ..] => "JPEG 2000",
+        [b'P', b'1'..=b'7', b'\n' | b'\r' | b' ', ..] => "Netpbm",
+        _ => {
+            let hint = files::recognize(file).map(|what| format!(": it is {what}")).unwrap_or_default();
+            return Error::bad_file(format!("the data is not a JPEG, PNG, BMP or TIFF image{hint}"));
+        }
     };
-    let hint = what.map(|what| format!(": it is {what}")).unwrap_or_default();
-    Error::bad_file(format!("the data is not a JPEG, PNG or BMP image{hint}"))
+    Error::bad_file(format!("{format} images are not supported; convert this one to JPEG, PNG, BMP or TIFF"))
 }

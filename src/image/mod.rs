@@ -6,10 +6,14 @@ mod bmp;
 mod border;
 mod color;
 mod decode;
+mod jpeg;
+mod jpeg_thirds;
 mod orientation;
 mod png_grey;
 mod resize;
+mod tiff;
 mod warp;
+mod ycbcr;
 
 pub use border::{Border, Frame};
 pub use color::Adjustment;
@@ -74,8 +78,19 @@ impl Image {
         Ok(resized)
     }
 
-    pub fn padded(self, margin: usize, fill: u8) -> Result<Self> {
-        let frame = Frame { before: [margin; 2], after: [margin; 2], border: Border::Constant };
+    pub fn mirror(&mut self) {
+        for row in self.bytes.chunks_mut(self.size[1] * self.channels) {
+            row.reverse();
+            row.chunks_mut(self.channels).for_each(<[u8]>::reverse);
+        }
+    }
+
+    /// `before` is the rows above and the columns to the left.
+    pub fn padded(self, before: Size, after: Size, fill: u8) -> Result<Self> {
+        if [before, after] == [[0; 2]; 2] {
+            return Ok(self);
+        }
+        let frame = Frame { before, after, border: Border::Constant };
         let mut padded = Self::new(frame.around(self.size), self.channels)?;
         frame.draw(&self.bytes, self.size, &[fill; 4][..self.channels], &mut padded.bytes);
         Ok(padded)

@@ -24,6 +24,11 @@ impl Orientation {
         (1..=8).contains(&code).then_some(Self(code))
     }
 
+    /// The flips of an orientation, without its turn to the side, which 1.9.1 leaves out for TIFF.
+    pub fn flips_of(code: u64) -> Self {
+        if (1..=8).contains(&code) { Self((code as usize - 1) % 4 + 1) } else { Self::UPRIGHT }
+    }
+
     /// Swaps a row and a column if the image lies on its side.
     pub fn swap(self, [row, column]: Size) -> Size {
         if self.0 > 4 { [column, row] } else { [row, column] }

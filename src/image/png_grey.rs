@@ -85,7 +85,7 @@ fn gamma(file: &[u8], info: &png::Info) -> f64 {
         // A compressed profile ends with its sum, so it need not be unpacked.
         let sum = body.last_chunk().map_or(0, |&sum| u32::from_be_bytes(sum));
         gamma = match kind {
-            b"sRGB" => Some(SRGB),
+            b"sRGB" if matches!(body, [0..=3]) => Some(SRGB),
             b"iCCP" if SRGB_PROFILES.contains(&sum) => Some(SRGB),
             b"gAMA" => stated.filter(|&stated| gamma.is_none_or(|srgb| is_near(srgb, stated))).or(gamma),
             _ => gamma,

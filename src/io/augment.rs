@@ -70,48 +70,89 @@ parameters! {
     }
 }
 
-impl Augmentation {
-    pub fn checked(self) -> Result<Self> {
-        if !matches!(self.inter_method, BY_SIZE | RANDOM) {
-            Interpolation::from_code(self.inter_method).map_err(|error| error.during("inter_method"))?;
+/// How often `sequence` has the augmenter `name`, which is the only one that it may have.
+pub fn repetitions(sequence: &str, name: &str) -> Result<usize> {
+    let mut names = sequence.split_terminator(',');
+    let count = names.clone().count();
+    ensure!(names.all(|other| other == name), "aug_seq is {}, but may only name {name}", quoted(sequence));
+    Ok(count)
+}
+
+/// The parameters `resize` and `inter_method`.
+#[derive(Clone, Copy)]
+pub struct Resizer {
+    pub shorter_side: i32,
+    pub method: i32,
+}
+
+impl Resizer {
+    pub fn check(self) -> Result<()> {
+        if !matches!(self.method, BY_SIZE | RANDOM) {
+            Interpolation::from_code(self.method).map_err(|error| error.during("inter_method"))?;
         }
-        ensure!(
-            self.resize > 0 || self.resize == -1,
-            "resize is {}, but must be positive or -1",
-            self.resize
-        );
-        ensure!(
-            (0..=255).contains(&self.fill_value),
-            "fill_value is {}, but must be from 0 to 255",
-            self.fill_value
-        );
-        ensure!(self.rotate >= -1, "rotate is {}, but may not be negative; add 360", self.rotate);
-        let is_whole = |angle: &str| angle.trim().parse::<i32>().is_ok();
+        let side = self.shorter_side;
+        ensure!(side > 0 || side == -1, "resize is {side}, but must be positive or -1");
+        Ok(())
+    }
+
+    fn interpolation(self, old: Size, new: Size, words: &mut Words) -> Result<Interpolation> {
+        Ok(match self.method {
+            BY_SIZE if new[0] > old[0] && new[1] > old[1] => Interpolation::Cubic,
+            BY_SIZE if new[0] < old[0] && new[1] < old[1] => Interpolation::Area,
+            BY_SIZE => Interpolation::Linear,
+            RANDOM => Interpolation::ALL[words.up_to(Interpolation::ALL.len() - 1)],
+            code => Interpolation::from_code(code)?,
+        })
+    }
+
+    pub fn resized(self, image: Image, size: Size, words: &mut Words) -> Result<Image> {
+        let interpolation = self.interpolation(image.size, size, words)?;
+        image.resized(size, interpolation)
+    }
+
+    /// The first step of an augmenter.
+    pub fn with_shorter_side(self, image: Image, words: &mut Words) -> Result<Image> {
+        let Ok(side) = usize::try_from(self.shorter_side) else { return Ok(image) };
+        let size = with_shorter_side(image.size, side);
+        self.resized(image, size, words)
+    }
+}
+
+impl Augmentation {
+    pub fn checked(mut self) -> Result<Self> {
+        self.resizer().check()?;
+        let is_whole = |angle: &str| angle.parse::<i32>().is_ok();
         ensure!(
             self.angles().all(is_whole),
             "rotate_list is {}, but must be like 0,90",
             quoted(&self.rotate_list)
         );
-        let whole =
-            [self.max_rotate_angle, self.random_h, self.random_s, self.random_l, self.pad].map(|x| x as f32);
-        let real = [self.max_shear_ratio, self.brightness, self.contrast, self.saturation, self.pca_noise];
-        let names = "max_rotate_angle random_h random_s random_l pad max_shear_ratio brightness contrast saturation pca_noise";
-        for (name, bound) in names.split(' ').zip(whole.into_iter().chain(real)) {
-            ensure!(
-                bound >= 0.0 && bound.is_finite(),
-                "{name} is {bound}, but must be finite and not negative"
-            );
-        }
-        let ranges = [
-            ("aspect_ratio", self.aspect_ratios()),
-            ("random_scale", [self.min_random_scale, self.max_random_scale]),
-            ("random_area", [self.min_random_area, self.max_random_area]),
-            ("img_size", [self.min_img_size, self.max_img_size]),
-            ("crop_size", self.crop_sizes().unwrap_or([1, 1]).map(|side| side as f32)),
+        // As in 1.9.1, a negative bound turns its augmentation off, and a pixel's value stops at its ends.
+        (self.max_rotate_angle, self.fill_value) =
+            (self.max_rotate_angle.max(0), self.fill_value.clamp(0, 255));
+        let bounds = [
+            ("max_shear_ratio", &mut self.max_shear_ratio),
+            ("brightness", &mut self.brightness),
+            ("contrast", &mut self.contrast),
+            ("saturation", &mut self.saturation),
+            ("pca_noise", &mut self.pca_noise),
+            ("min_img_size", &mut self.min_img_size),
         ];
-        for (name, [least, most]) in ranges {
+        for (name, bound) in bounds {
+            ensure!(bound.is_finite(), "{name} is {bound}, but must be finite");
+            *bound = bound.max(0.0);
+        }
+        // A random number may be drawn between ends in either order.
+        let ranges = [
+            ("aspect_ratio", self.aspect_ratios(), false),
+            ("random_scale", [self.min_random_scale, self.max_random_scale], false),
+            ("random_area", [self.min_random_area, self.max_random_area], false),
+            ("img_size", [self.min_img_size, self.max_img_size], true),
+            ("crop_size", self.crop_sizes().unwrap_or([1, 1]).map(|side| side as f32), true),
+        ];
+        for (name, [least, most], is_ordered) in ranges {
             ensure!(
-                0.0 <= least && least <= most && most > 0.0,
+                least >= 0.0 && most >= 0.0 && least + most > 0.0 && (least <= most || !is_ordered),
                 "min_{name} and max_{name} give the range from {least} to {most}, which must be positive and in order"
             );
         }
@@ -123,7 +164,7 @@ impl Augmentation {
     }
 
     fn angles(&self) -> impl Iterator<Item = &str> {
-        self.rotate_list.split_terminator(',')
+        self.rotate_list.split([',', ' ']).filter(|angle| !angle.is_empty())
     }
 
     fn aspect_ratios(&self) -> [f32; 2] {
@@ -146,32 +187,18 @@ impl Augmentation {
         rotates || stretches || is_limited || self.scales() || self.max_shear_ratio > 0.0
     }
 
-    fn interpolation(&self, old: Size, new: Size, words: &mut Words) -> Result<Interpolation> {
-        Ok(match self.inter_method {
-            BY_SIZE if new[0] > old[0] && new[1] > old[1] => Interpolation::Cubic,
-            BY_SIZE if new[0] < old[0] && new[1] < old[1] => Interpolation::Area,
-            BY_SIZE => Interpolation::Linear,
-            RANDOM => Interpolation::ALL[words.up_to(Interpolation::ALL.len() - 1)],
-            code => Interpolation::from_code(code)?,
-        })
-    }
-
-    fn resized(&self, image: Image, size: Size, words: &mut Words) -> Result<Image> {
-        let interpolation = self.interpolation(image.size, size, words)?;
-        image.resized(size, interpolation)
+    fn resizer(&self) -> Resizer {
+        Resizer { shorter_side: self.resize, method: self.inter_method }
     }
 
     /// Gives an image of `size`.
     pub fn apply(&self, mut image: Image, size: Size, words: &mut Words) -> Result<Image> {
-        if self.resize > 0 {
-            let size = with_shorter_side(image.size, self.resize as usize);
-            image = self.resized(image, size, words)?;
-        }
+        image = self.resizer().with_shorter_side(image, words)?;
         if self.warps() {
             image = self.warp(image, words)?;
         }
         if self.pad > 0 {
-            image = image.padded(self.pad as usize, self.fill_value as u8)?;
+            image = image.padded([self.pad as usize; 2], [self.pad as usize; 2], self.fill_value as u8)?;
         }
         image = self.crop(image, size, words)?;
         let mut adjustments = words.color_jitter([self.brightness, self.contrast, self.saturation, 0.0]);
@@ -187,7 +214,7 @@ impl Augmentation {
 
     fn warp(&self, image: Image, words: &mut Words) -> Result<Image> {
         let listed = self.angles().nth(words.up_to(self.angles().count().saturating_sub(1)));
-        let degrees = match listed.and_then(|angle| angle.trim().parse().ok()) {
+        let degrees = match listed.and_then(|angle| angle.parse().ok()) {
             Some(degrees) => degrees,
             None if self.rotate > 0 => self.rotate.into(),
             None => words.up_to(2 * self.max_rotate_angle as usize) as f64 - f64::from(self.max_rotate_angle),
@@ -206,7 +233,8 @@ impl Augmentation {
         let size = image
             .size
             .map(|side| f64::from((scale as f32 * side as f32).clamp(self.min_img_size, self.max_img_size)));
-        let interpolation = self.interpolation(image.size, size.map(|side| side as usize), words)?;
+        let interpolation =
+            self.resizer().interpolation(image.size, size.map(|side| side as usize), words)?;
         image.warped(map, size, interpolation, self.fill_value as u8)
     }
 
@@ -238,13 +266,13 @@ impl Augmentation {
                 let zoom = size[axis] as f32 / image.size[axis] as f32;
                 let mut larger = image.size.map(|side| side.max((zoom * side as f32) as usize));
                 larger[axis] = size[axis];
-                image = self.resized(image, larger, words)?;
+                image = self.resizer().resized(image, larger, words)?;
             }
         }
         let is_random = self.rand_crop || (self.random_resized_crop && part.is_some());
         let part = part.unwrap_or(size);
         let slack = [0, 1].map(|axis| image.size[axis] - part[axis]);
         let corner = slack.map(|slack| if is_random { words.up_to(slack) } else { slack / 2 });
-        self.resized(image.cropped(corner, part)?, size, words)
+        self.resizer().resized(image.cropped(corner, part)?, size, words)
     }
 }

@@ -1,5 +1,6 @@
 //! The order of the examples, and their division into batches and epochs.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Batching, Pick, Source, group};
@@ -35,6 +36,13 @@ pub(super) enum Order {
     Stored,
     ShuffledOnce(u64),
     ShuffledEachEpoch(u64),
+}
+
+impl Order {
+    pub(super) fn of_records(shuffle: bool, seed: i32, second_seed: i32) -> Self {
+        let seed = u64::from(seed as u32) | (second_seed as u64) << 32;
+        if shuffle { Self::ShuffledEachEpoch(seed) } else { Self::Stored }
+    }
 }
 
 pub struct DataIter {
@@ -144,6 +152,13 @@ impl DataIter {
             .clone()
             .ok_or_else(|| Error::invalid("the iterator has no batch; advance it first"))
     }
+}
+
+/// The runs of consecutive examples, each with its place in `picks`.
+pub(super) fn runs(picks: &[Pick]) -> impl Iterator<Item = (usize, Range<usize>)> {
+    picks.chunk_by(|a, b| a.example + 1 == b.example).scan(0, |end, run| {
+        Some((std::mem::replace(end, *end + run.len()), run[0].example..run[0].example + run.len()))
+    })
 }
 
 /// Spreads the examples of a batch over the threads, and gives the error of the first one that fails.

@@ -1,6 +1,6 @@
 //! `CSVIter`: a row of numbers for each example.
 
-use super::batches::{Order, for_each_example};
+use super::batches::{Order, for_each_example, runs};
 use super::table::Table;
 use super::*;
 use crate::array::Buffer;
@@ -12,12 +12,12 @@ pub const CREATOR: Creator = Creator {
     name: "CSVIter",
     summary: "Reads batches from files with a row of numbers for each example.",
     groups: &[Given::describe, Batching::describe, Output::describe],
-    open: Some(open),
+    open,
 };
 
 parameters! {
     struct Given {
-        /// The file of the data, a folder of them, or several joined by semicolons.
+        /// The file of the data, a folder or a pattern of them, or several joined by semicolons. `?delimiter=` may follow.
         data_csv: String,
         /// The shape of one example, whose elements are the numbers of a row.
         data_shape: Tuple<i64>,
@@ -27,6 +27,9 @@ parameters! {
         label_shape: Tuple<i64> = Tuple::from_slice(&[1]),
     }
 }
+
+/// About how many numbers are worth a task of their own.
+const NUMBERS_PER_TASK: usize = 1 << 13;
 
 struct Csv {
     data: Table,
@@ -39,11 +42,13 @@ struct Csv {
 fn open(pairs: Pairs) -> Result<DataIter> {
     let given: Given = group(pairs)?;
     let data_shape = example_shape("data_shape", &given.data_shape)?;
-    let label_shape = example_shape("label_shape", &given.label_shape)?;
+    let is_single = given.label_csv == "NULL" || given.label_shape.is_empty();
+    let label_shape = example_shape("label_shape", if is_single { &[1] } else { &given.label_shape })?;
     let dtype = Output::dtype(pairs)?.unwrap_or(DType::Float32);
-    let data = Table::open(&given.data_csv, data_shape.size())?;
-    let labels =
-        (given.label_csv != "NULL").then(|| Table::open(&given.label_csv, label_shape.size())).transpose()?;
+    let data = Table::open(Address::new(&given.data_csv), data_shape.size())?;
+    let labels = (given.label_csv != "NULL")
+        .then(|| Table::open(Address::new(&given.label_csv), label_shape.size()))
+        .transpose()?;
     labels.as_ref().map_or(Ok(()), |labels| data.lines.check_labels(&labels.lines, &given.label_csv))?;
     DataIter::padding(Csv { data, data_shape, labels, label_shape, dtype }, pairs, Order::Stored)
 }
@@ -52,9 +57,11 @@ impl Csv {
     fn rows(&self, table: &Table, picks: &[Pick], shape: Shape, parameter: &str) -> Result<Array> {
         let width = shape.size() / picks.len();
         let mut batch = Buffer::new(Spec::new(shape, self.dtype), Device::CPU)?;
+        let count = NUMBERS_PER_TASK.div_ceil(width);
         with_type!(any self.dtype, T => {
-            for_each_example(batch.view_mut().data_mut::<T>().chunks_mut(width).zip(picks), |(row, pick)| {
-                table.read(pick.example, row, parameter)
+            let mut all = batch.view_mut();
+            for_each_example(all.data_mut::<T>().chunks_mut(count * width).zip(picks.chunks(count)), |(part, picks)| {
+                runs(picks).try_for_each(|(at, rows)| table.read(rows, &mut part[at * width..], parameter))
             })
         })?;
         Ok(batch.into())

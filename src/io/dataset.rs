@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::PoisonError;
 
+use super::address::Address;
 use crate::error::{Result, quoted};
 use crate::files::{self, OpenFile};
 use crate::memory::heap;
@@ -18,11 +19,10 @@ pub struct Dataset {
 }
 
 impl Dataset {
-    /// Opens files and folders whose names are joined by semicolons.
-    pub fn open(names: &str) -> Result<Self> {
+    pub fn open(address: Address) -> Result<Self> {
         let (mut paths, mut length, mut current) = (Vec::new(), 0, None);
-        for name in names.split_terminator(';') {
-            for path in files::within(files::local_path(name.as_bytes())?)? {
+        for name in address.each_name() {
+            for path in files::named_by(files::local_path(name.as_bytes())?)? {
                 // The program may change its directory before the file is opened again.
                 let path = std::path::absolute(&path).unwrap_or(path);
                 let size = switch(&mut current, paths.len(), &path)?.length.unwrap_or(0);
@@ -31,7 +31,7 @@ impl Dataset {
                 length += size;
             }
         }
-        ensure!(!paths.is_empty(), "there are no files at {}", quoted(names));
+        ensure!(!paths.is_empty(), "there are no files at {}", quoted(address.names));
         Ok(Self { paths, length, current: RwLock::new(current) })
     }
 
@@ -56,6 +56,11 @@ impl Dataset {
     /// Which of the files holds a byte.
     pub fn index_of(&self, position: u64) -> usize {
         self.paths.partition_point(|path| path.0 <= position) - 1
+    }
+
+    /// The position after the file that holds a byte.
+    pub fn end_of_file(&self, position: u64) -> u64 {
+        self.paths.get(self.index_of(position) + 1).map_or(self.length, |path| path.0)
     }
 
     /// Threads read the open file at once, and take turns to open another.

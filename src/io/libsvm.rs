@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::batches::{Order, for_each_example};
+use super::batches::{Order, for_each_example, runs};
 use super::text::{Lines, is_space, number};
 use super::*;
 use crate::array::Buffer;
@@ -17,12 +17,12 @@ pub const CREATOR: Creator = Creator {
     name: "LibSVMIter",
     summary: "Reads csr batches from files in the LibSVM format, whose indices start at 0.",
     groups: &[Given::describe, Partition::describe, Batching::describe, Output::describe],
-    open: Some(open),
+    open,
 };
 
 parameters! {
     struct Given {
-        /// The file of the data, a folder of them, or several joined by semicolons.
+        /// The file of the data, a folder or a pattern of them, or several joined by semicolons.
         data_libsvm: String,
         /// How many columns an example has, as a shape.
         data_shape: Tuple<i64>,
@@ -33,11 +33,25 @@ parameters! {
     }
 }
 
+parameters! {
+    struct Options {
+        /// Only libsvm exists.
+        format: String = "libsvm".to_owned(),
+        /// Indices start at 1 if this is positive, or if it is negative and none of them is 0.
+        indexing_mode: i32 = 0,
+    }
+}
+
+/// How many rows are worth a task of their own.
+const ROWS_PER_TASK: usize = 64;
+
 /// A file, its number of columns, and the parameter that gave that.
 struct Table {
     lines: Lines,
     columns: usize,
     parameter: &'static str,
+    /// The index of the first column.
+    origin: usize,
 }
 
 struct LibSvm {
@@ -49,54 +63,79 @@ struct LibSvm {
 
 fn open(pairs: Pairs) -> Result<DataIter> {
     let given: Given = group(pairs)?;
-    let table = |lines, parameter, dims: &[i64]| match example_shape(parameter, dims)?[..] {
-        [columns] => Ok(Table { lines, columns, parameter }),
-        _ => bail!("{parameter} has {} numbers, but must have 1", dims.len()),
-    };
+    let has_labels = given.label_libsvm != "NULL";
     ensure!(
-        (given.label_libsvm == "NULL") == (given.label_shape[..] == [1]),
+        has_labels != given.label_shape.iter().all(|&dim| dim == 1),
         "give both label_libsvm and a label_shape other than (1,), or neither"
     );
-    let is_idle = |line: &str| line.starts_with('#');
-    let (dtype, data) =
-        (Output::dtype(pairs)?.unwrap_or(DType::Float32), Lines::open(&given.data_libsvm, is_idle)?);
-    let part = data.part(Partition::of(pairs)?);
-    let labels =
-        (given.label_libsvm != "NULL").then(|| Lines::open(&given.label_libsvm, is_idle)).transpose()?;
-    labels.as_ref().map_or(Ok(()), |labels| data.check_labels(labels, &given.label_libsvm))?;
-    let labels = labels.map(|labels| table(labels, "label_shape", &given.label_shape)).transpose()?;
-    let data = table(data, "data_shape", &given.data_shape)?;
+    let dtype = Output::dtype(pairs)?.unwrap_or(DType::Float32);
+    let data = Table::open(&given.data_libsvm, "data_shape", &given.data_shape)?;
+    let part = data.lines.part(Partition::of(pairs)?);
+    let labels = has_labels
+        .then(|| Table::open(&given.label_libsvm, "label_shape", &given.label_shape))
+        .transpose()?;
+    labels.as_ref().map_or(Ok(()), |labels| data.lines.check_labels(&labels.lines, &given.label_libsvm))?;
     DataIter::padding(LibSvm { data, labels, part, dtype }, pairs, Order::Stored)
 }
 
+const FORM: &str = "a line must be a label and then index:value pairs, with spaces between them";
+
+/// The label, and each index with its value.
+fn split_row(line: &str) -> (&str, impl Iterator<Item = Result<(usize, &str)>>) {
+    let words = line.split('#').next().unwrap_or_default().split(|c| c == ',' || is_space(c));
+    let mut words = words.filter(|word| !word.is_empty());
+    let label = words.next().unwrap_or_default();
+    // A query only groups the examples of a ranking task.
+    let pairs = words.filter(|word| !word.starts_with("qid:")).map(|word| {
+        let pair = word.split_once(':').and_then(|(index, value)| Some((index.parse().ok()?, value)));
+        pair.ok_or_else(|| Error::invalid(format!("{} is not index:value; {FORM}", quoted(word))))
+    });
+    (label, pairs)
+}
+
 impl Table {
+    fn open(path: &str, parameter: &'static str, dims: &[i64]) -> Result<Self> {
+        let [columns] = example_shape(parameter, dims)?[..] else {
+            bail!("{parameter} has {} numbers, but must have 1", dims.len())
+        };
+        let address = Address::new(path);
+        let Options { format, indexing_mode } = address.options()?;
+        ensure!(format == "libsvm", "the path's format is {}, but must be libsvm", quoted(&format));
+        let lines = Lines::open(address, |line| line.starts_with('#'))?;
+        let mut is_from_zero = indexing_mode == 0;
+        if indexing_mode < 0 {
+            lines.parse_each(0..lines.len(), |_, line| {
+                is_from_zero = is_from_zero || split_row(line).1.any(|pair| matches!(pair, Ok((0, _))));
+                heap::check()
+            })?;
+        }
+        Ok(Self { lines, columns, parameter, origin: usize::from(!is_from_zero) })
+    }
+
     /// Gives the label, and adds the entries in the order of their columns.
     fn parse_row<T: Element>(&self, line: &str, entries: &mut Vec<(usize, T)>) -> Result<T> {
-        const FORM: &str = "a line must be a label and then index:value pairs, with spaces between them";
-        let mut words =
-            line.split('#').next().unwrap_or_default().split(is_space).filter(|word| !word.is_empty());
-        let label = words.next().unwrap_or_default();
+        let (first, pairs) = split_row(line);
+        // A batch has no place for an example's weight.
+        let (label, weight) = first.split_once(':').unwrap_or((first, "1"));
         ensure!(
-            label.parse::<f64>().is_ok(),
+            label.parse::<f64>().is_ok() && weight.parse::<f64>().is_ok(),
             "{} is not a label; {FORM}, and the file has no header",
-            quoted(label)
+            quoted(first)
         );
-        // A query only groups the examples of a ranking task.
-        for word in words.filter(|word| !word.starts_with("qid:")) {
-            let pair =
-                word.split_once(':').and_then(|(index, value)| Some((index.parse::<usize>().ok()?, value)));
-            let Some((index, value)) = pair else { bail!("{} is not index:value; {FORM}", quoted(word)) };
+        for pair in pairs {
+            let (index, value) = pair?;
             ensure!(
-                index < self.columns,
-                "there is an index {index}, but {} is ({},), and indices start at 0",
+                (self.origin..self.origin + self.columns).contains(&index),
+                "there is an index {index}, but {} is ({},), and indices start at {}",
                 self.parameter,
-                self.columns
+                self.columns,
+                self.origin
             );
-            heap::push(entries, (index, number(value)?))?;
+            heap::push(entries, (index - self.origin, number(value)?))?;
         }
         entries.sort_unstable_by_key(|entry| entry.0);
         if let Some(pair) = entries.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            bail!("the index {} is given twice", pair[0].0);
+            bail!("the index {} is given twice", pair[0].0 + self.origin);
         }
         number(label)
     }
@@ -106,14 +145,17 @@ impl Table {
         let buffer = |len| Buffer::new(Spec::new(Shape::new([len])?, T::DTYPE), Device::CPU);
         let spec = Spec::new(Shape::new([picks.len(), self.columns])?, T::DTYPE);
         let (mut rows, mut labels) = (heap::filled(Vec::new(), picks.len())?, buffer(picks.len())?);
-        for_each_example(
-            rows.iter_mut().zip(labels.view_mut().data_mut()).zip(picks),
-            |((row, label), pick)| {
-                self.lines
-                    .parse(first + pick.example, |line| self.parse_row::<T>(line, row))
-                    .map(|value| *label = value)
-            },
-        )?;
+        let mut all_labels = labels.view_mut();
+        let targets =
+            rows.chunks_mut(ROWS_PER_TASK).zip(all_labels.data_mut::<T>().chunks_mut(ROWS_PER_TASK));
+        for_each_example(targets.zip(picks.chunks(ROWS_PER_TASK)), |((rows, labels), picks)| {
+            runs(picks).try_for_each(|(place, run)| {
+                self.lines.parse_each(first + run.start..first + run.end, |index, line| {
+                    let at = place + (index - first - run.start);
+                    self.parse_row(line, &mut rows[at]).map(|label| labels[at] = label)
+                })
+            })
+        })?;
         let starts = rows.iter().zip((0..).step_by(self.columns));
         let keys =
             collect_keys(starts.flat_map(|(row, start)| row.iter().map(move |entry| start + entry.0)))?;

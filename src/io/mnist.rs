@@ -9,14 +9,13 @@ use crate::device::Device;
 use crate::dtype::Element;
 use crate::files::{self, OpenFile};
 use crate::memory::Scratch;
-use crate::ops::Tuple;
 use crate::shape::Spec;
 
 pub const CREATOR: Creator = Creator {
     name: "MNISTIter",
     summary: "Reads batches of pixels divided by 256 from the files of MNIST. A last, smaller batch is left out.",
     groups: &[Given::describe, Partition::describe, Output::describe],
-    open: Some(open),
+    open,
 };
 
 parameters! {
@@ -35,10 +34,6 @@ parameters! {
         seed: i32 = 0,
         /// Changes nothing, since nothing is printed.
         silent: bool = false,
-        /// If it is given, it must have as many elements as an image. `flat` decides the shape.
-        input_shape: Option<Tuple<i64>> = None,
-        /// Another name for input_shape.
-        data_shape: Option<Tuple<i64>> = None,
     }
 }
 
@@ -99,14 +94,6 @@ fn open(pairs: Pairs) -> Result<DataIter> {
         let text =
             format!("{} has {count} images, but {} has {} labels", images.file, labels.file, labels.shape[0]);
         return Err(Error::bad_file(text));
-    }
-    for (name, dims) in [("input_shape", &given.input_shape), ("data_shape", &given.data_shape)] {
-        if let Some(shape) = dims.as_ref().map(|dims| example_shape(name, dims)).transpose()? {
-            ensure!(
-                shape.size() == height * width,
-                "{name} is {shape}, but the images are {height} by {width}"
-            );
-        }
     }
     let image_shape = if given.flat { Shape::new([height * width]) } else { Shape::new([1, height, width]) }?;
     let [index, parts] = Partition::of(pairs)?.map(|number| number as usize);

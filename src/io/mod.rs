@@ -4,14 +4,20 @@
 //! epochs and the last batch are [`DataIter`]'s. Files are indexed when they are opened and read a batch at a
 //! time, so they may be larger than memory.
 
+mod address;
 mod augment;
 mod batches;
 mod csv;
 mod dataset;
+mod detection;
+mod detection_augment;
+mod image_batches;
+mod image_records;
 mod images;
 mod libsvm;
 mod mnist;
 mod normalize;
+mod objects;
 mod recordio;
 mod table;
 mod text;
@@ -19,11 +25,13 @@ mod text;
 pub use batches::DataIter;
 pub use recordio::RecordFile;
 
+use self::address::Address;
+use self::images::Version;
 use crate::array::Array;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::memory::heap;
-use crate::ops::parameters::{Argument, check_keys};
+use crate::ops::parameters::Argument;
 use crate::ops::{Pairs, Parameters};
 use crate::shape::Shape;
 
@@ -47,18 +55,20 @@ pub struct Creator {
     pub summary: &'static str,
     /// Its groups of parameters.
     groups: &'static [fn() -> Vec<Argument>],
-    open: Option<fn(Pairs) -> Result<DataIter>>,
+    open: fn(Pairs) -> Result<DataIter>,
 }
 
 /// The frontend fails to import unless it finds all of these.
 pub const CREATORS: [Creator; 9] = [
     csv::CREATOR,
-    Creator { name: "ImageDetRecordIter", summary: "Not implemented in mxkeel.", groups: &[], open: None },
-    images::creator("ImageRecordInt8Iter", |pairs| images::open(pairs, Some(DType::Int8))),
-    images::creator("ImageRecordIter", |pairs| images::open(pairs, None)),
-    images::creator("ImageRecordIter_v1", |pairs| images::open(pairs, None)),
-    images::creator("ImageRecordUInt8Iter", |pairs| images::open(pairs, Some(DType::Uint8))),
-    images::creator("ImageRecordUInt8Iter_v1", |pairs| images::open(pairs, Some(DType::Uint8))),
+    detection::CREATOR,
+    images::creator("ImageRecordInt8Iter", |pairs| images::open(pairs, Some(DType::Int8), Version::Second)),
+    images::creator("ImageRecordIter", |pairs| images::open(pairs, None, Version::Second)),
+    images::creator("ImageRecordIter_v1", |pairs| images::open(pairs, None, Version::First)),
+    images::creator("ImageRecordUInt8Iter", |pairs| images::open(pairs, Some(DType::Uint8), Version::Second)),
+    images::creator("ImageRecordUInt8Iter_v1", |pairs| {
+        images::open(pairs, Some(DType::Uint8), Version::First)
+    }),
     libsvm::CREATOR,
     mnist::CREATOR,
 ];
@@ -68,19 +78,9 @@ impl Creator {
         self.groups.iter().flat_map(|group| group()).collect()
     }
 
+    /// Unknown keys are passed over, as in 1.9.1: programs give one set of them to iterators of several types.
     pub fn create(&self, pairs: Pairs) -> Result<DataIter> {
-        let Some(open) = self.open else {
-            return Err(Error::not_implemented(format!(
-                "{} is not implemented; use mx.image.ImageDetIter",
-                self.name
-            )));
-        };
-        // The Python frontend passes its own two arguments on.
-        let known =
-            self.arguments().into_iter().map(|argument| argument.name).chain(["data_name", "label_name"]);
-        check_keys(pairs, &known.collect::<Vec<_>>())
-            .and_then(|()| open(pairs))
-            .map_err(|error| error.during(self.name))
+        (self.open)(pairs).map_err(|error| error.during(self.name))
     }
 }
 
@@ -159,5 +159,5 @@ fn batch_shape(count: usize, example: &[usize]) -> Result<Shape> {
 
 /// A batch of single labels has no axis for them.
 fn labels_shape(count: usize, label: &[usize]) -> Result<Shape> {
-    batch_shape(count, if label == [1] { &[] } else { label })
+    batch_shape(count, if label.iter().all(|&dim| dim == 1) { &[] } else { label })
 }

@@ -1,4 +1,4 @@
-//! The last step of `ImageRecordIter`: from pixels to mirrored, centred and scaled planes.
+//! The last step of the image iterators: from pixels to mirrored, centred and scaled planes.
 
 use std::path::Path;
 
@@ -19,7 +19,7 @@ parameters! {
         mirror: bool = false,
         /// Whether half of the images are.
         rand_mirror: bool = false,
-        /// A file with one array of data_shape, to subtract. If it doesn't exist, the mean image is saved there.
+        /// A file with one array of data_shape, to subtract in place of the channels' means. If it doesn't exist, the mean image is saved there.
         mean_img: String = String::new(),
         /// Subtracted from the red channel, or the only one.
         mean_r: f32 = 0.0,
@@ -61,17 +61,11 @@ impl Normalizer {
         spec: Spec,
         images: impl ExactSizeIterator<Item = Result<Image>>,
     ) -> Result<Self> {
-        let (of_channels, has_file) =
-            ([given.mean_r, given.mean_g, given.mean_b, given.mean_a], !given.mean_img.is_empty());
-        ensure!(!has_file || of_channels == [0.0; 4], "give mean_img or the means of the channels, not both");
-        ensure!(!given.deviations().contains(&0.0), "std_r, std_g, std_b and std_a may not be 0");
-        let is_unscaled = given.deviations() == [1.0; 4]
-            && [given.scale, given.max_random_contrast, given.max_random_illumination] == [1.0, 0.0, 0.0];
+        let given = given.for_type(spec.dtype)?;
+        let (of_channels, has_file) = (given.channel_means(), !given.mean_img.is_empty());
         ensure!(
-            spec.dtype.is_float()
-                || (is_unscaled && (spec.dtype != DType::Uint8 || (!has_file && of_channels == [0.0; 4]))),
-            "batches of type {} can't be scaled, nor those of uint8 centred; use dtype float32",
-            spec.dtype
+            !given.deviations()[..spec.shape[0]].contains(&0.0),
+            "std_r, std_g, std_b and std_a may not be 0"
         );
         let mut means = Buffer::new(Spec::new(spec.shape.clone(), DType::Float32), Device::CPU)?;
         let (path, pixels) = (files::local_path(given.mean_img.as_bytes())?, spec.shape[1] * spec.shape[2]);
@@ -88,6 +82,9 @@ impl Normalizer {
             average(images, means.view_mut().data_mut())?;
             let saved = Array::from(Buffer::copy_of(means.view(), Device::CPU)?);
             ArrayList { arrays: vec![Some(saved)], names: vec!["mean_img".into()] }.save(path, false)?;
+        }
+        if spec.dtype == DType::Int8 {
+            means.view_mut().data_mut::<f32>().iter_mut().for_each(|mean| *mean = mean.round());
         }
         Ok(Self { given, spec, means })
     }
@@ -119,6 +116,25 @@ impl Normalizer {
 }
 
 impl Normalization {
+    pub fn has_channel_means(&self) -> bool {
+        self.channel_means().iter().any(|&mean| mean > 0.0)
+    }
+
+    fn channel_means(&self) -> [f32; 4] {
+        [self.mean_r, self.mean_g, self.mean_b, self.mean_a]
+    }
+
+    /// As in 1.9.1, bytes are never scaled, and only signed ones are centred: a quantized model does the rest.
+    fn for_type(self, dtype: DType) -> Result<Self> {
+        let Self { mirror, rand_mirror, mean_r, mean_g, mean_b, mean_a, .. } = self;
+        let mirrored = Self { mirror, rand_mirror, ..super::group(&[])? };
+        Ok(match dtype {
+            DType::Uint8 => mirrored,
+            DType::Int8 => Self { mean_img: self.mean_img, mean_r, mean_g, mean_b, mean_a, ..mirrored },
+            _ => self,
+        })
+    }
+
     fn deviations(&self) -> [f32; 4] {
         [self.std_r, self.std_g, self.std_b, self.std_a]
     }

@@ -137,12 +137,13 @@ impl RecordFile {
         self.advance(|_| Ok(position))
     }
 
-    /// Gives nothing at the end of the file.
+    /// Gives the next record and a NUL after it, or nothing at the end of the file.
     pub fn read(&self) -> Result<Option<Arc<Vec<u8>>>> {
         let mut found = None;
         self.advance(|start| {
             let mut record = Vec::new();
             let end = read_record(&self.file, start, Some(&mut record))?;
+            heap::push(&mut record, 0)?;
             found = end.map(|_| Arc::new(record));
             Ok(end.unwrap_or(start))
         })?;

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 
-use super::text::{Lines, is_space, number};
+use super::address::Address;
+use super::text::{Lines, checked_number, is_space, number};
 use crate::dtype::Element;
 use crate::error::{Error, Result, quoted};
 use crate::memory::heap;
@@ -17,85 +18,171 @@ const MINUS: char = '\u{2212}';
 const MAX_PREAMBLE: usize = 100;
 const SAMPLE: usize = 1000;
 
+parameters! {
+    struct Options {
+        /// Only csv exists.
+        format: String = "csv".to_owned(),
+        /// Its first character is the separator.
+        delimiter: String = String::new(),
+        /// A column to leave out, from 0.
+        label_column: i32 = -1,
+        /// Another.
+        weight_column: i32 = -1,
+    }
+}
+
+/// What the caller says about all the files of a table.
+#[derive(Clone, Copy)]
+struct Layout {
+    /// How many numbers a row should have.
+    width: usize,
+    separator: Option<char>,
+    left_out: [Option<usize>; 2],
+}
+
 pub struct Table {
     pub lines: Lines,
+    layout: Layout,
     /// Each with the first row of its file.
     dialects: Vec<(usize, Dialect)>,
 }
 
 impl Table {
     /// A row should have `width` numbers.
-    pub fn open(names: &str, width: usize) -> Result<Self> {
-        let mut lines = Lines::open(names, is_idle)?;
-        let files = heap::try_collect(lines.by_file().map(|file| examine(&lines, file, width)))?;
+    pub fn open(address: Address, width: usize) -> Result<Self> {
+        let Options { format, delimiter, label_column, weight_column } = address.options()?;
+        ensure!(format == "csv", "the path's format is {}, but must be csv", quoted(&format));
+        let left_out = [label_column, weight_column].map(|column| column.try_into().ok());
+        let layout = Layout { width, separator: delimiter.chars().next(), left_out };
+        let mut lines = Lines::open(address, |line| layout.is_idle(line))?;
+        let files = heap::try_collect(lines.by_file().map(|file| layout.examine(&lines, file)))?;
         let headers = lines.by_file().zip(&files).filter(|(file, (rows, _))| file.start < rows.start);
         check_order(&lines, headers.map(|(_, (rows, dialect))| (rows.start - 1, dialect.separator)))?;
         lines.keep(files.iter().map(|(rows, _)| rows.clone()));
         let starts = files.iter().scan(0, |end, (rows, _)| Some(std::mem::replace(end, *end + rows.len())));
-        Ok(Self { lines, dialects: heap::collect(starts.zip(files.iter().map(|file| file.1)))? })
+        Ok(Self { lines, layout, dialects: heap::collect(starts.zip(files.iter().map(|file| file.1)))? })
     }
 
-    /// `parameter` is the one that gave the length of `row`.
-    pub fn read<T: Element>(&self, index: usize, row: &mut [T], parameter: &str) -> Result<()> {
-        let (_, dialect) = self.dialects[self.dialects.partition_point(|file| file.0 <= index) - 1];
-        self.lines.parse(index, |line| {
+    /// Fills `target` with these rows. `parameter` is the one that gave their width.
+    pub fn read<T: Element>(&self, rows: Range<usize>, target: &mut [T], parameter: &str) -> Result<()> {
+        let Layout { width, left_out, .. } = self.layout;
+        self.lines.parse_each(rows.clone(), |index, line| {
+            let (_, dialect) = self.dialects[self.dialects.partition_point(|file| file.0 <= index) - 1];
+            let row = &mut target[(index - rows.start) * width..][..width];
+            if left_out == [None; 2] && dialect.read_plain(line, row) {
+                return Ok(());
+            }
             let mut count = 0;
-            for field in fields(line, dialect.separator) {
-                count += 1;
-                let value =
-                    dialect.value(field).map_err(|error| error.during(format_args!("column {count}")))?;
-                if let Some(element) = row.get_mut(count - 1) {
+            for (column, field) in self.layout.columns(line, dialect.separator) {
+                let value = dialect.value(field);
+                let value = value.map_err(|error| error.during(format_args!("column {}", column + 1)))?;
+                if let Some(element) = row.get_mut(count) {
                     *element = value;
                 }
+                count += 1;
             }
             let hint =
-                if row.len() == 1 && count == 2 { "; if that is a decimal comma, write a point" } else { "" };
-            ensure!(
-                count == row.len(),
-                "the row has {count} numbers, but {parameter} calls for {}{hint}",
-                row.len()
-            );
+                if width == 1 && count == 2 { "; if that is a decimal comma, write a point" } else { "" };
+            ensure!(count == width, "the row has {count} numbers, but {parameter} calls for {width}{hint}");
             Ok(())
         })
     }
 }
 
-/// A comment, or an empty row, which a spreadsheet saves with its separators. `#N/A` is neither.
-fn is_idle(line: &str) -> bool {
-    line == "#" || line.starts_with("# ") || line.chars().all(|c| SEPARATORS.contains(&c) || is_space(c))
-}
-
-/// The lines of a file that are below its title and header, and how they are written.
-fn examine(lines: &Lines, file: Range<usize>, width: usize) -> Result<(Range<usize>, Dialect)> {
-    let (mut start, mut first_row) = (file.start, None);
-    for index in file.clone().take(MAX_PREAMBLE) {
-        let look = |line: &str| Ok((separator_of(line, width), is_header(line), line.contains('"')));
-        match lines.parse(index, look)? {
-            (Some(separator), _, has_quotes) => {
-                first_row = Some((separator, has_quotes));
-                break;
-            }
-            (None, true, _) => start = index + 1,
-            // A damaged row, which reading reports, unless a header below shows it to be a title.
-            (None, false, _) => {}
-        }
+impl Layout {
+    fn separators(self) -> impl Iterator<Item = char> {
+        self.separator.into_iter().chain(SEPARATORS.into_iter().filter(move |_| self.separator.is_none()))
     }
-    let Some((separator, has_quotes)) = first_row else {
-        // No row is whole. Only a header that fits is left out, so that a page of text is not taken for an empty table.
-        return lines.parse(file.start, |line| {
-            let separator = SEPARATORS.into_iter().find(|&separator| line.contains(separator)).unwrap_or(',');
-            let has_header = is_header(line) && width > 1 && fields(line, separator).count() >= width;
-            Ok((file.start + usize::from(has_header)..file.end, Dialect::new(separator)))
-        });
-    };
-    let mut dialect = Dialect::new(separator);
-    for index in (start..file.end).take(if separator != ',' || has_quotes { SAMPLE } else { 0 }) {
-        lines.parse(index, |line| {
-            fields(line, separator).for_each(|field| dialect.learn_from(field));
+
+    /// The fields that are not left out, each with its place.
+    fn columns(self, line: &str, separator: char) -> impl Iterator<Item = (usize, &str)> {
+        fields(line, separator).enumerate().filter(move |(column, _)| !self.left_out.contains(&Some(*column)))
+    }
+
+    fn fields(self, line: &str, separator: char) -> impl Iterator<Item = &str> {
+        self.columns(line, separator).map(|(_, field)| field)
+    }
+
+    /// A comment, or an empty row, which a spreadsheet saves with its separators. `#N/A` is neither.
+    fn is_idle(self, line: &str) -> bool {
+        let is_blank = |c| SEPARATORS.contains(&c) || Some(c) == self.separator || is_space(c);
+        line == "#" || line.starts_with("# ") || line.chars().all(is_blank)
+    }
+
+    /// The lines of a file that are below its title and header, and how they are written.
+    fn examine(self, lines: &Lines, file: Range<usize>) -> Result<(Range<usize>, Dialect)> {
+        let (mut start, mut first_row) = (file.start, None);
+        for index in file.clone().take(MAX_PREAMBLE) {
+            let look = |line: &str| Ok((self.separator_of(line), self.is_header(line), line.contains('"')));
+            match lines.parse(index, look)? {
+                (Some(separator), _, has_quotes) => {
+                    first_row = Some((separator, has_quotes));
+                    break;
+                }
+                (None, true, _) => start = index + 1,
+                // A damaged row, which reading reports, unless a header below shows it to be a title.
+                (None, false, _) => {}
+            }
+        }
+        let Some((separator, has_quotes)) = first_row else {
+            // No row is whole. Only a header that fits is left out, so that a page of text is not taken for an
+            // empty table.
+            return lines.parse(file.start, |line| {
+                let separator = self.separators().find(|&separator| line.contains(separator));
+                let separator = separator.or(self.separator).unwrap_or(',');
+                let has_header = self.is_header(line)
+                    && self.width > 1
+                    && self.fields(line, separator).count() >= self.width
+                    && !self.has_numbers(line, separator);
+                Ok((file.start + usize::from(has_header)..file.end, Dialect::new(separator)))
+            });
+        };
+        lines.parse_each(file.start..start, |_, line| {
+            ensure!(
+                !self.has_numbers(line, separator),
+                "the line has numbers, but is not a whole row; if it is a title or a header, put '# ' before it"
+            );
             Ok(())
         })?;
+        let mut dialect = Dialect::new(separator);
+        let sample = if separator != ',' || has_quotes { SAMPLE } else { 0 };
+        lines.parse_each(start..file.end.min(start + sample), |_, line| {
+            self.fields(line, separator).for_each(|field| dialect.learn_from(field));
+            Ok(())
+        })?;
+        Ok((start..file.end, dialect))
     }
-    Ok((start..file.end, dialect))
+
+    /// The separator by which the line is a row of numbers. A single number is no row of a wider table.
+    fn separator_of(self, line: &str) -> Option<char> {
+        self.separators().find(|&separator| {
+            // In `1 234,5` the space is likelier to mark thousands.
+            !(separator == ' ' && self.separator.is_none() && line.contains(','))
+                && self.fields(line, separator).all(is_number)
+                && self.fields(line, separator).nth(self.width.min(2) - 1).is_some()
+        })
+    }
+
+    /// Whether a field is a number. Spaces also part the words of a title, so they count only in a full row.
+    fn has_numbers(self, line: &str, separator: char) -> bool {
+        self.fields(line, separator).any(is_number)
+            && (separator != ' ' || self.fields(line, separator).count() == self.width)
+    }
+
+    /// Whether the line has a name, and nothing that could be a value.
+    fn is_header(self, line: &str) -> bool {
+        let is_value = |field: &str| {
+            let word = field.split(is_space).next().unwrap_or_default();
+            let words = ["na", "n/a", "#n/a", "null", "none", "true", "false"];
+            is_number(field)
+                || words.iter().any(|value| word.eq_ignore_ascii_case(value))
+                || (word.starts_with('#') && word.ends_with(['!', '?']))
+        };
+        let is_mark = |c: char| c.is_ascii_punctuation() || c == ' ';
+        let is_name = |field: &str| field.trim_start_matches(is_mark).starts_with(char::is_alphabetic);
+        let mut all = line.split(|c| c != ' ' && self.separators().any(|other| c == other)).map(unquoted);
+        all.clone().any(is_name) && !all.any(is_value)
+    }
 }
 
 /// Columns are read by position, so the files' headers must not have the same names in different orders.
@@ -113,30 +200,6 @@ fn check_order(lines: &Lines, headers: impl Iterator<Item = (usize, char)>) -> R
         })?;
     }
     Ok(())
-}
-
-/// The separator by which the line is a row of numbers. A single number may be a title.
-fn separator_of(line: &str, width: usize) -> Option<char> {
-    SEPARATORS.into_iter().find(|&separator| {
-        // In `1 234,5` the space is likelier to mark thousands.
-        !(separator == ' ' && line.contains(','))
-            && fields(line, separator).all(is_number)
-            && fields(line, separator).nth(width.min(2) - 1).is_some()
-    })
-}
-
-/// Whether the line has a name, and nothing that could be a value.
-fn is_header(line: &str) -> bool {
-    let is_value = |field: &str| {
-        let word = field.split(is_space).next().unwrap_or_default();
-        let words = ["na", "n/a", "#n/a", "null", "none", "true", "false"];
-        is_number(field)
-            || words.iter().any(|value| word.eq_ignore_ascii_case(value))
-            || (word.starts_with('#') && word.ends_with(['!', '?']))
-    };
-    let is_name = |field: &str| field.trim_start_matches(['#', '_']).starts_with(char::is_alphabetic);
-    let mut all = line.split(&SEPARATORS[..4]).map(unquoted);
-    all.clone().any(is_name) && !all.any(is_value)
 }
 
 fn fields(line: &str, separator: char) -> impl Iterator<Item = &str> {
@@ -205,9 +268,18 @@ impl Dialect {
         }
     }
 
+    /// The quick way for a row with nothing but numbers and separators. False if it is another.
+    fn read_plain<T: Element>(self, line: &str, row: &mut [T]) -> bool {
+        let mut fields = line.split(|c| c == self.separator);
+        let read = |element: &mut T| {
+            fields.next().and_then(|field| checked_number(field.trim_ascii())).map(|value| *element = value)
+        };
+        self.decimal_mark == '.' && row.iter_mut().try_for_each(read).is_some() && fields.next().is_none()
+    }
+
     fn value<T: Element>(self, field: &str) -> Result<T> {
         if self.decimal_mark == '.'
-            && let Ok(value) = number(field)
+            && let Some(value) = checked_number(field)
         {
             return Ok(value);
         }

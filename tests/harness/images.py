@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from harness import encoders, library
+from harness import encoders, library, tiff
 
 SAMPLES = library.TESTS / "images"
 MAGIC = struct.pack("<I", 0xCED7230A)
@@ -22,9 +22,9 @@ def png(image, size=None):
 
 def oriented(jpeg, orientation, keep_jfif=False, order="<"):
     """Puts an EXIF segment after the file's JFIF segment, or in its place."""
-    tiff = {"<": b"II", ">": b"MM"}[order]
-    tiff += struct.pack(order + "HIHHHIHHI", 42, 8, 1, 0x112, 3, 1, orientation, 0, 0)
-    segment = b"\xff\xe1" + struct.pack(">H", 8 + len(tiff)) + b"Exif\0\0" + tiff
+    exif = {"<": b"II", ">": b"MM"}[order]
+    exif += struct.pack(order + "HIHHHIHHI", 42, 8, 1, 0x112, 3, 1, orientation, 0, 0)
+    segment = b"\xff\xe1" + struct.pack(">H", 8 + len(exif)) + b"Exif\0\0" + exif
     return jpeg[: 20 if keep_jfif else 2] + segment + jpeg[20:]
 
 
@@ -34,15 +34,18 @@ def files():
     made |= {"16.png": png(pixels(5, 7, 6).view(">u2")), "24.bmp": encoders.bmp(5, 7, 24)}
     made |= {"16.bmp": encoders.bmp(5, 7, 16), "runs.bmp": encoders.run_length_bmp(5, 7, 4)}
     made |= {"gamma.png": encoders.png(5, 7, 2, 16, encoders.gamma(45455))}
+    made |= {"thirds.jpg": encoders.jpeg(17, 25, [(3, 2), (1, 1), (1, 1)])}
+    made |= {"lzw.tif": tiff.tiff((5, 7), tiff.RGB, compression=tiff.LZW, predictor=True, rows=2)}
+    made |= {"palette.tif": tiff.tiff((5, 7), tiff.PALETTE, 4, compression=tiff.PACKBITS)}
     return made | {path.name: path.read_bytes() for path in sorted(SAMPLES.iterdir())}
 
 
-def records(images, label_width=0):
-    """The contents of a RecordIO file in which image `i` has the number `10 + i`."""
+def records(images, labels=None):
+    """The contents of a RecordIO file in which image `i` has the number `10 + i`, and `labels[i]` or `i`."""
     parts = []
     for index, image in enumerate(images):
-        labels = np.arange(index, index + label_width, dtype="float32").tobytes()
-        record = struct.pack("<IfQQ", label_width, index, 10 + index, 0) + labels + image
+        own = np.array(labels[index] if labels else [], "float32")
+        record = struct.pack("<IfQQ", own.size, index, 10 + index, 0) + own.tobytes() + image
         parts.append(MAGIC + struct.pack("<I", len(record)) + record + bytes(-len(record) % 4))
     return b"".join(parts)
 

@@ -11,16 +11,18 @@ pub fn definitions() -> Vec<Definition> {
     vec![
         Definition::new(
             "_cvimdecode",
-            "Decodes the bytes of a JPEG, PNG or BMP file.",
+            "Decodes the bytes of a JPEG, PNG, BMP or TIFF file.",
             |FromBytes { flag, to_rgb }| Decode::new(flag, to_rgb, None),
         )
         .aliases(&["_npi_cvimdecode"])
         .inputs(&["buf"])
         .input_kind("NDArray")
         .no_gradient(),
-        Definition::new("_cvimread", "Reads and decodes a JPEG, PNG or BMP file.", |given: FromFile| {
-            Decode::new(given.flag, given.to_rgb, Some(given.filename))
-        })
+        Definition::new(
+            "_cvimread",
+            "Reads and decodes a JPEG, PNG, BMP or TIFF file.",
+            |given: FromFile| Decode::new(given.flag, given.to_rgb, Some(given.filename)),
+        )
         .aliases(&["_npi_cvimread"])
         .inputs(&[])
         .no_gradient(),
