@@ -35,7 +35,7 @@ debug:
 install: $(if $(filter $(RELEASE),$(LIBRARY)),release)
 	install -D -t "$(DESTDIR)$(PREFIX)/lib" $(LIBRARY)
 	for header in $$(find include -name '*.h'); do install -D -m 644 $$header "$(DESTDIR)$(PREFIX)/$$header" || exit 1; done
-	for file in pkgconfig/mxkeel.pc cmake/mxkeel/mxkeelConfig.cmake cmake/mxkeel/mxkeelConfigVersion.cmake; do \
+	for file in pkgconfig/mxkeel.pc pkgconfig/mxnet.pc cmake/mxkeel/mxkeelConfig.cmake cmake/mxkeel/mxkeelConfigVersion.cmake; do \
 		sed 's/@VERSION@/$(VERSION)/' packaging/$${file##*/} | install -D -m 644 /dev/stdin "$(DESTDIR)$(PREFIX)/lib/$$file" || exit 1; \
 	done
 

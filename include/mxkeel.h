@@ -9,7 +9,14 @@
 #ifndef MXKEEL_MXKEEL_H_
 #define MXKEEL_MXKEEL_H_
 
-#include "mxnet/c_api_types.h"
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if !defined(MXKEEL_MXNET_C_API_TYPES_H_) && !defined(MXNET_C_API_H_)
+typedef void *NDArrayHandle;
+typedef void *SymbolHandle;
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -66,6 +73,36 @@ typedef enum MXKeelErrorKind {
    */
   MXKeelInternalError = 9,
 } MXKeelErrorKind;
+
+/**
+ * The values of every `dev_type`.
+ */
+typedef enum MXKeelDeviceType {
+  MXKeelCPU = 1,
+  MXKeelGPU = 2,
+  /**
+   * Host memory that a GPU can copy to and from directly.
+   */
+  MXKeelCPUPinned = 3,
+  /**
+   * Host memory that other processes can map.
+   */
+  MXKeelCPUShared = 5,
+} MXKeelDeviceType;
+
+/**
+ * The values of every `dtype`.
+ */
+typedef enum MXKeelDType {
+  MXKeelFloat32 = 0,
+  MXKeelFloat64 = 1,
+  MXKeelFloat16 = 2,
+  MXKeelUint8 = 3,
+  MXKeelInt32 = 4,
+  MXKeelInt8 = 5,
+  MXKeelInt64 = 6,
+  MXKeelBool = 7,
+} MXKeelDType;
 
 /**
  * The kind of the failure that `MXGetLastError` describes.

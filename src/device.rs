@@ -44,8 +44,8 @@ impl Device {
                 "dev_type {dev_type} is not a device type; use 1 (cpu), 2 (gpu), 3 (cpu_pinned) or 5 (cpu_shared)"
             );
         };
-        let Ok(id) = u32::try_from(dev_id) else { bail!("dev_id {dev_id} is negative") };
-        Ok(Self { kind, id })
+        // A negative number asks for the default device of its kind.
+        Ok(Self { kind, id: u32::try_from(dev_id).unwrap_or(0) })
     }
 
     /// Reads the form that [`Display`](fmt::Display) writes, such as `gpu(0)`.

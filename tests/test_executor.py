@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from mxnet.gluon import nn
 
-from harness import keel, models
+from harness import calls, cases, keel, models
 from harness.compare import assert_same
-from harness.oracle import assert_agrees
+from harness.oracle import assert_agrees, oracle
 
 sym = mx.sym
 
@@ -109,6 +109,114 @@ def monitored():
 
 def test_monitor():
     assert_agrees(monitored)
+
+
+def monitored_training(monitor_all):
+    x = sym.FullyConnected(sym.var("data"), num_hidden=4, name="fc")
+    x = sym.BatchNorm(sym.Activation(x, "tanh", name="tanh"), fix_gamma=False, name="bn")
+    executor, seen = fill(sym.SoftmaxOutput(x, name="out").simple_bind(mx.cpu(), data=(5, 3))), {}
+    executor.arg_dict["out_label"][:] = 1
+
+    def callback(name, handle):
+        seen[name.decode()] = mx.nd.NDArray(ctypes.cast(handle, ctypes.c_void_p)).asnumpy()
+
+    executor.set_monitor_callback(callback, monitor_all)
+    executor.forward(is_train=True)
+    seen.clear()
+    executor.backward()
+    return seen
+
+
+@pytest.mark.parametrize("monitor_all", [False, True])
+def test_a_monitor_sees_the_backward_pass(monitor_all):
+    ours, expected = monitored_training(monitor_all), oracle(monitored_training, monitor_all)
+    names = {f"{node}_backward_output{at}" for node in ("fc", "bn") for at in range(3)}
+    names |= {"out_backward_output0", "tanh_backward_output"}
+    names |= {f"{node}_backward_input0" for node in ("fc", "tanh", "bn") if monitor_all}
+    assert_same(ours, {name: expected[name] for name in names})
+
+
+def names_of_inputs(chosen):
+    return {case.operator: cases.monitored_inputs(case) for case in chosen}
+
+
+def test_a_monitor_names_inputs_as_the_reference_does():
+    # 1.9.1 can't bind these.
+    unbound = "_cvimdecode", "_cvimresize", "_cvcopyMakeBorder", "_npi_multinomial", "reset_arrays"
+    firsts = [each[0] for name, each in calls.valid_cases().items() if name not in unbound]
+    chosen = [
+        c for c in firsts if len(c.inputs) == 1 or "stack" in c.operator or "atleast" in c.operator
+    ]
+    found = assert_agrees(names_of_inputs, chosen)
+    assert found["relu"] == ["node_input0"]
+    assert found["Pooling"] == ["node_data"]
+
+
+def differentiated(make, heads=(), forward=True, argument="float32", gradient=((2, 2), "float32")):
+    symbol, x = GRAPHS[make](sym.var("x")), mx.nd.array([[1, 2], [3, 4]], dtype=argument)
+    executor = symbol.bind(mx.cpu(), [x], [mx.nd.ones(gradient[0], dtype=gradient[1])])
+    if forward:
+        executor.forward(is_train=True)
+    executor.backward([mx.nd.full(shape, 3, dtype=dtype) for shape, dtype in heads])
+    return executor.grad_arrays
+
+
+GRAPHS = {
+    "scaled": lambda x: x * 2,
+    "squared": lambda x: x * x,
+    "itself": lambda x: x,
+    "cast": lambda x: sym.cast(x, "float32"),
+    "blocked": lambda x: sym.Group([x * 2, sym.BlockGrad(x)]),
+    "argmax": lambda x: sym.Group([x * 2, sym.argmax(x, axis=1)]),
+    "MakeLoss": lambda x: sym.MakeLoss(x * 2),
+    "make_loss": lambda x: sym.make_loss(x * 2),
+}
+FITTING, ODD = ((2, 2), "float32"), ((5,), "int32")
+
+
+@pytest.mark.parametrize("graph", ["scaled", "squared", "itself"])
+def test_backward_without_a_forward_pass(graph):
+    assert_agrees(differentiated, graph, [FITTING], forward=False)
+
+
+def test_backward_after_a_forward_pass_that_failed_is_an_error():
+    executor = (sym.var("x") * 2).simple_bind(mx.cpu(), x=(2,))
+    executor.set_monitor_callback(lambda *_: mx.base._LIB.NNAPISetLastError(b"no"))
+    with pytest.raises(mx.MXNetError, match="the monitor"):
+        executor.forward(is_train=True)
+    with pytest.raises(mx.MXNetError, match="needs a forward pass that succeeded"):
+        executor.backward()
+
+
+@pytest.mark.parametrize(
+    ("graph", "heads"),
+    [(graph, [FITTING, ODD]) for graph in ("scaled", "blocked", "argmax")]
+    + [(graph, [ODD]) for graph in ("MakeLoss", "make_loss")],
+)
+def test_a_head_gradient_that_nothing_reads_may_be_any_array(graph, heads):
+    assert_agrees(differentiated, graph, heads)
+
+
+def test_a_head_gradient_that_is_read_must_fit():
+    with pytest.raises(mx.MXNetError, match="head gradient of output 0"):
+        differentiated("scaled", [ODD])
+
+
+def test_a_gradient_array_unlike_its_argument():
+    assert_agrees(differentiated, "cast", [FITTING], argument="float64")
+    assert_agrees(differentiated, "itself", [FITTING], argument="float64")
+    assert_agrees(differentiated, "scaled", [FITTING], gradient=((4,), "float32"))
+    with pytest.raises(mx.MXNetError, match="can't hold the gradient"):
+        differentiated("scaled", gradient=((5,), "float32"))
+
+
+def test_a_gradient_array_keeps_its_type_when_it_is_added_to_or_grows():
+    arrays = [mx.nd.ones(2)], [mx.nd.ones(2, dtype="float64")]
+    small = (sym.var("x") * 2.5).bind(mx.cpu(), *arrays, grad_req="add")
+    for executor, expected in (small, [3.5] * 2), (small.reshape(False, True, x=(3,)), [2.5] * 3):
+        executor.forward(is_train=True)
+        executor.backward()
+        assert_same(executor.grad_arrays[0], np.array(expected))
 
 
 def monitored_pass(kind, callback):

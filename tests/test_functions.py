@@ -152,7 +152,7 @@ def test_function(function, tmp_path, thorough):
 
 
 def test_every_export_that_can_fail_is_swept():
-    from test_c import exports
+    from test_c import DMLC, exports
 
     rest = {"MXGetLastError", "MXKeelGetLastErrorKind", "NNGetLastError", "NNAPISetLastError"}
-    assert exports(library.PATH) - set(FUNCTIONS) == rest
+    assert exports(library.PATH) - set(FUNCTIONS) == rest | DMLC

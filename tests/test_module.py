@@ -6,7 +6,7 @@ import pytest
 
 from harness import keel, models
 from harness.compare import assert_same
-from harness.oracle import assert_agrees, oracle
+from harness.oracle import assert_agrees, oracle, oracle
 
 sym = mx.sym
 
@@ -136,9 +136,14 @@ def store(kind, keys):
 
 
 @pytest.mark.parametrize("keys", [[3, 1], ["b", "a"]])
-@pytest.mark.parametrize("kind", ["local", "device"])
+@pytest.mark.parametrize("kind", ["local", "device", "Any_Other"])
 def test_store(kind, keys):
     assert_agrees(store, kind, keys)
+
+
+def test_the_store_nccl_is_device():
+    ours, expected = store("nccl", [3, 1]), oracle(store, "device", [3, 1])
+    assert_same(ours[:2], expected[:2])
 
 
 def test_store_explains_mistakes():

@@ -37,6 +37,7 @@ int MXAutogradIsTraining(bool *curr);
 
 /**
  * Makes arrays variables, whose gradients go to `grad_handles`. A request is 0 (null), 1 (write) or 3 (add).
+ * With 0 the gradient may be a placeholder.
  */
 int MXAutogradMarkVariables(uint32_t num_var, NDArrayHandle *var_handles, uint32_t *reqs_array,
     NDArrayHandle *grad_handles);
@@ -68,8 +69,8 @@ int MXAutogradBackward(uint32_t num_output, NDArrayHandle *output_handles, NDArr
     int retain_graph);
 
 /**
- * Differentiates recorded outputs. A head gradient is ones if it is null, or `ograd_handles` is. With no
- * `var_handles`, every variable gets its gradient as it requested. Otherwise `grad_handles` gets new arrays
+ * Differentiates recorded outputs. A head gradient is ones if it is null or a placeholder, or `ograd_handles` is null.
+ * With no `var_handles`, every variable gets its gradient as it requested. Otherwise `grad_handles` gets new arrays
  * with the gradients of those variables. Unless `retain_graph` is set, the pass frees the tape, even if it fails.
  */
 int MXAutogradBackwardEx(uint32_t num_output, NDArrayHandle *output_handles, NDArrayHandle *ograd_handles,
@@ -80,6 +81,24 @@ int MXAutogradBackwardEx(uint32_t num_output, NDArrayHandle *output_handles, NDA
  * Makes a symbol of the recorded operators that an array was computed by.
  */
 int MXAutogradGetSymbol(NDArrayHandle handle, SymbolHandle *out);
+
+/**
+ * Makes a copy of the symbol, whatever the back end. The library optimises each graph when it runs it.
+ */
+int MXGenBackendSubgraph(SymbolHandle sym_handle, const char *backend, SymbolHandle *ret_sym_handle);
+
+/**
+ * As `MXGenBackendSubgraph`. The arrays may be null and stay as they are, and no new ones are made.
+ */
+int MXOptimizeForBackend(SymbolHandle sym_handle, const char *backend_name, int dev_type,
+    SymbolHandle *ret_sym_handle, mx_uint args_len, NDArrayHandle *in_args_handle, mx_uint aux_len,
+    NDArrayHandle *in_aux_handle, mx_uint num_options, const char **keys, const char **vals,
+    uint32_t num_input_shapes, const char **input_shape_names, const int64_t *input_shape_data,
+    const uint32_t *input_shape_idx, uint32_t num_input_dtypes, const char **input_dtype_names,
+    const int *input_dtypes, uint32_t num_input_stypes, const char **input_stype_names,
+    const int *input_stypes, bool skip_infer, int *new_args_cnt, NDArrayHandle **new_args_handle,
+    char ***new_arg_names_handle, int *new_aux_cnt, NDArrayHandle **new_aux_handle,
+    char ***new_aux_names_handle);
 
 /**
  * As `MXCreateCachedOpEx`, without flags.
@@ -266,8 +285,9 @@ int MXExecutorBindX(SymbolHandle symbol, int dev_type, int dev_id, uint32_t num_
 
 /**
  * Binds a symbol to arrays. Each argument has a gradient, which may be null, and a request: 0 (null), 1 (write)
- * or 3 (add). A node whose `ctx_group` is among `groups` runs on that group's device. Unless `shared_exec` is
- * null, the two take their memory in turns: a forward pass of one may end the other's outputs and backward pass.
+ * or 3 (add). A gradient may have any type, and any shape of the right size; with 0 it may be a placeholder.
+ * A node whose `ctx_group` is among `groups` runs on that group's device. Unless `shared_exec` is null, the two take
+ * their memory in turns: a forward pass of one may end the other's outputs and backward pass.
  */
 int MXExecutorBindEX(SymbolHandle symbol, int dev_type, int dev_id, uint32_t num_groups, const char **groups,
     const int *group_types, const int *group_ids, uint32_t len, NDArrayHandle *in_args,
@@ -290,7 +310,8 @@ int MXExecutorForward(ExecutorHandle handle, int is_train);
 int MXExecutorBackward(ExecutorHandle handle, uint32_t len, NDArrayHandle *head_grads);
 
 /**
- * Computes the gradients of the last forward pass. An output without a head gradient gets ones.
+ * Computes the gradients of the last forward pass, or runs the first. An output whose head gradient is missing, null
+ * or a placeholder gets ones. A head gradient that nothing reads, such as a loss's, may be any array.
  */
 int MXExecutorBackwardEx(ExecutorHandle handle, uint32_t len, NDArrayHandle *head_grads, int is_train);
 
@@ -317,7 +338,8 @@ int MXExecutorSetMonitorCallback(ExecutorHandle handle, ExecutorMonitorCallback 
     void *callback_handle);
 
 /**
- * Shows `callback` each operator's outputs in a forward pass, and with `monitor_all` its inputs too.
+ * Shows `callback` each operator's outputs in a forward pass, and the gradients of its inputs in a backward pass. With
+ * `monitor_all` it also sees the inputs, and the gradients of the outputs.
  */
 int MXExecutorSetMonitorCallbackEX(ExecutorHandle handle, ExecutorMonitorCallback callback,
     void *callback_handle, bool monitor_all);
@@ -455,7 +477,8 @@ int MXIsNumpyShape(int *curr);
 int MXSetIsNumpyShape(int is_np_shape, int *prev);
 
 /**
- * Makes a store of type `local` or `device`. Distributed types are refused.
+ * Makes a store. One whose type has `device` or `nccl` in it keeps each value on the device that it came from, and
+ * any other on the CPU. Distributed types are refused.
  */
 int MXKVStoreCreate(const char *kind, KVStoreHandle *out);
 
@@ -543,7 +566,8 @@ int MXKVStorePushPullEx(KVStoreHandle handle, mx_uint vnum, const char **vkeys, 
     const char **okeys, NDArrayHandle *vals, NDArrayHandle *outs, int priority);
 
 /**
- * As `MXKVStoreSetUpdaterEx`, for integer keys only.
+ * As `MXKVStoreSetUpdaterEx`, with one function. For a string key it gets the number of keys that were initialized
+ * before that one.
  */
 int MXKVStoreSetUpdater(KVStoreHandle handle, MXKVStoreUpdater updater, void *updater_handle);
 
@@ -691,7 +715,8 @@ int MXNDArrayGetShape(NDArrayHandle handle, uint32_t *out_dim, const uint32_t **
 int MXNDArrayGetShapeEx(NDArrayHandle handle, int *out_dim, const int **out_pdata);
 
 /**
- * Gives the rank and the dimensions. A placeholder's rank is 0, or -1 with numpy shapes.
+ * Gives the rank and the dimensions. A placeholder's rank is 0, or -1 with numpy shapes. The thread's next call
+ * writes over the dimensions.
  */
 int MXNDArrayGetShapeEx64(NDArrayHandle handle, int *out_dim, const int64_t **out_pdata);
 
@@ -1029,24 +1054,6 @@ int MXSetCalibTableToQuantizedSymbol(SymbolHandle qsym_handle, uint32_t num_laye
     const float *low_quantiles, const float *high_quantiles, SymbolHandle *ret_sym_handle);
 
 /**
- * Always fails: subgraph back ends are not supported.
- */
-int MXGenBackendSubgraph(SymbolHandle sym_handle, const char *backend, SymbolHandle *ret_sym_handle);
-
-/**
- * Always fails: subgraph back ends are not supported.
- */
-int MXOptimizeForBackend(SymbolHandle sym_handle, const char *backend_name, int dev_type,
-    SymbolHandle *ret_sym_handle, mx_uint args_len, NDArrayHandle *in_args_handle, mx_uint aux_len,
-    NDArrayHandle *in_aux_handle, mx_uint num_options, const char **keys, const char **vals,
-    uint32_t num_input_shapes, const char **input_shape_names, const int64_t *input_shape_data,
-    const uint32_t *input_shape_idx, uint32_t num_input_dtypes, const char **input_dtype_names,
-    const int *input_dtypes, uint32_t num_input_stypes, const char **input_stype_names,
-    const int *input_stypes, bool skip_infer, int *new_args_cnt, NDArrayHandle **new_args_handle,
-    char ***new_arg_names_handle, int *new_aux_cnt, NDArrayHandle **new_aux_handle,
-    char ***new_aux_names_handle);
-
-/**
  * Always fails: run-time compilation of CUDA code is not supported.
  */
 int MXRtcCreate(char *name, uint32_t num_input, uint32_t num_output, char **input_names, char **output_names,
@@ -1149,7 +1156,7 @@ int MXKVStoreRunServer(KVStoreHandle handle, MXKVStoreServerController controlle
 int MXKVStoreSendCommmandToServers(KVStoreHandle handle, int cmd_id, const char *cmd_body);
 
 /**
- * Always fails: libraries built against the C++ internals of MXNet can not be loaded.
+ * Always fails: operator libraries are not supported; register the operators with MXCustomOpRegister.
  */
 int MXLoadLib(const char *path, unsigned int verbose);
 
@@ -1327,6 +1334,7 @@ int MXSymbolCutSubgraph(SymbolHandle sym, SymbolHandle **inputs, int *input_size
  * Infers what it can of the shapes of the arguments, the outputs and the auxiliary states. Given shape `i` is
  * `arg_shape_data[arg_ind_ptr[i]]` up to `arg_ind_ptr[i + 1]`, and belongs to `keys[i]`, or to argument `i` if
  * `keys` is null. An unknown rank or dimension is 0, or -1 with numpy shapes. `complete` says that none is left.
+ * The dimensions of each list lie in one buffer, shape after shape.
  */
 int MXSymbolInferShapeEx64(SymbolHandle sym, uint32_t num_args, const char **keys,
     const int64_t *arg_ind_ptr, const int64_t *arg_shape_data, size_t *in_size, const int **in_ndim,

@@ -26,33 +26,33 @@ int MXGetEnv(const char *name, const char **value);
 int MXSetEnv(const char *name, const char *value);
 
 /**
- * Always fails: subgraph back ends are not supported.
+ * Always fails: partitioning a graph by operator names is not supported.
  */
 int MXBuildSubgraphByOpNames(SymbolHandle sym_handle, const char *prop_name, uint32_t num_ops,
     const char **op_names, SymbolHandle *ret_sym_handle);
 
 /**
- * Always fails: subgraph back ends are not supported.
+ * Always fails: partitioning a graph by operator names is not supported.
  */
 int MXSetSubgraphPropertyOpNames(const char *prop_name, uint32_t num_ops, const char **op_names);
 
 /**
- * Always fails: subgraph back ends are not supported.
+ * Always fails: partitioning a graph by operator names is not supported.
  */
 int MXSetSubgraphPropertyOpNamesV2(const char *prop_name, uint32_t num_ops, const char **op_names);
 
 /**
- * Always fails: subgraph back ends are not supported.
+ * Always fails: partitioning a graph by operator names is not supported.
  */
 int MXRemoveSubgraphPropertyOpNames(const char *prop_name);
 
 /**
- * Always fails: subgraph back ends are not supported.
+ * Always fails: partitioning a graph by operator names is not supported.
  */
 int MXRemoveSubgraphPropertyOpNamesV2(const char *prop_name);
 
 /**
- * Always fails: libraries built against the C++ internals of MXNet can not be loaded.
+ * Always fails: the bridge to TVM is not supported; exchange arrays through DLPack.
  */
 int MXTVMBridge(void *pregister);
 

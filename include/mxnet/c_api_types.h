@@ -71,6 +71,8 @@ typedef void *NDArrayHandle;
  */
 typedef void *SymbolHandle;
 
+typedef uint32_t mx_uint;
+
 /**
  * A symbol that is called like an operator. Free it with `MXFreeCachedOp`.
  */
@@ -94,7 +96,8 @@ typedef struct MXCallbackList {
 } MXCallbackList;
 
 /**
- * Fills in the callbacks of `CustomOpPropCallbacks` for an operator with these parameters.
+ * Fills in the callbacks of `CustomOpPropCallbacks` for an operator with these parameters. The texts live as long as
+ * the operator does.
  */
 typedef int (*CustomOpPropCreator)(const char *op_type,
                                    int num_kwargs,
@@ -148,8 +151,6 @@ typedef struct LibFeature {
  * A key-value store of parameters. Free it with `MXKVStoreFree`.
  */
 typedef void *KVStoreHandle;
-
-typedef uint32_t mx_uint;
 
 /**
  * Updates `local` from the pushed sum `recv`. It must free both handles.
@@ -233,6 +234,40 @@ typedef void (*MXKVStoreServerController)(int head, const char *body, void *cont
 
 typedef void *GraphHandle;
 
+/**
+ * The callbacks of the operator `_Native`, which is not implemented, and a last argument for each.
+ */
+typedef struct NativeOpInfo {
+  void (*forward)(int, float**, int*, unsigned int**, int*, void*);
+  void (*backward)(int, float**, int*, unsigned int**, int*, void*);
+  void (*infer_shape)(int, int*, unsigned int**, void*);
+  void (*list_outputs)(char***, void*);
+  void (*list_arguments)(char***, void*);
+  void *p_forward;
+  void *p_backward;
+  void *p_infer_shape;
+  void *p_list_outputs;
+  void *p_list_arguments;
+} NativeOpInfo;
+
+/**
+ * The callbacks of the operator `_NDArray`, which is not implemented, and a last argument for each.
+ */
+typedef struct NDArrayOpInfo {
+  bool (*forward)(int, void**, int*, void*);
+  bool (*backward)(int, void**, int*, void*);
+  bool (*infer_shape)(int, int*, unsigned int**, void*);
+  bool (*list_outputs)(char***, void*);
+  bool (*list_arguments)(char***, void*);
+  bool (*declare_backward_dependency)(const int*, const int*, const int*, int*, int**, void*);
+  void *p_forward;
+  void *p_backward;
+  void *p_infer_shape;
+  void *p_list_outputs;
+  void *p_list_arguments;
+  void *p_declare_backward_dependency;
+} NDArrayOpInfo;
+
 typedef float mx_float;
 
 typedef void *AtomicSymbolHandle;
@@ -293,6 +328,21 @@ typedef int (*CustomFunctionBwdFunc)(int num_ograds,
                                      const int *reqs,
                                      int is_train,
                                      void *state);
+
+/**
+ * Tells the program that the library is done with a custom gradient.
+ */
+typedef int (*CustomFunctionDelFunc)(void *state);
+
+/**
+ * Completes their storage types.
+ */
+typedef int (*CustomOpInferStorageTypeFunc)(int num_input, int *stypes, void *state);
+
+/**
+ * Completes the storage types of the backward pass's arrays, which have the tags of `CustomOpFBFunc`.
+ */
+typedef int (*CustomOpBackwardInferStorageTypeFunc)(int num_input, int *stypes, int *tags, void *state);
 
 #ifdef __cplusplus
 }

@@ -19,10 +19,20 @@ use crate::engine::{self, Role};
 use crate::error::{Error, Result};
 use crate::memory::heap;
 use crate::mode::Mode;
-use crate::ops::{Kernel, MovingAverage, Op, Specs, registry};
+use crate::ops::{Kernel, MovingAverage, Op, Specs, cast, registry};
 
 /// An output to differentiate, and the gradient with respect to it; ones if there is none.
 pub type Head = (Traced, Option<Traced>);
+
+/// An input or an output of a node, by its position.
+#[derive(Clone, Copy)]
+pub enum End {
+    Input(usize),
+    Output(usize),
+}
+
+/// Gets a node's [`Origin::sequence`], one of its ends, and the gradient with respect to that end.
+pub type Observer<'a> = &'a dyn Fn(u64, End, &Array) -> Result<()>;
 
 #[derive(Clone, Copy)]
 pub struct Backward {
@@ -37,7 +47,12 @@ pub struct Backward {
 impl Backward {
     /// Gives each variable that the heads depend on its gradient, as its request says.
     pub fn run(self, heads: Vec<Head>) -> Result<()> {
-        self.pass(heads, None).map(drop)
+        self.run_observed(heads, None)
+    }
+
+    /// Likewise, and shows `observer` the gradients that each node reads and gives. The graph must be retained.
+    pub fn run_observed(self, heads: Vec<Head>, observer: Option<Observer>) -> Result<()> {
+        self.pass(heads, None, observer).map(drop)
     }
 
     /// Returns the gradients of `variables`, and leaves their own buffers alone.
@@ -47,7 +62,7 @@ impl Backward {
             _ => bail!("variable {index} does not require a gradient; call attach_grad() on it first"),
         };
         let variables = heap::try_collect(variables.iter().enumerate().map(marked))?;
-        let mut sums = self.pass(heads, Some(&variables))?;
+        let mut sums = self.pass(heads, Some(&variables), None)?;
         let gradients = heap::collect(variables.iter().map(|variable| sums[&key(variable)].sum.clone()))?;
         sums.clear();
         heap::try_collect(variables.iter().zip(gradients).map(|(variable, gradient)| {
@@ -64,7 +79,12 @@ impl Backward {
         }))
     }
 
-    fn pass(self, heads: Vec<Head>, chosen: Option<&[Arc<Variable>]>) -> Result<HashMap<usize, Pending>> {
+    fn pass(
+        self,
+        heads: Vec<Head>,
+        chosen: Option<&[Arc<Variable>]>,
+        observer: Option<Observer>,
+    ) -> Result<HashMap<usize, Pending>> {
         for (index, (output, gradient)) in heads.iter().enumerate() {
             ensure!(
                 output.origin.is_on_tape(),
@@ -80,7 +100,7 @@ impl Backward {
         let mut pass = Pass::plan(self, &heads, chosen)?;
         engine::begin_backward_pass();
         let mode = Mode { train: self.train, recording: false, ..Mode::current() };
-        let outcome = mode.during(|| pass.run(heads));
+        let outcome = mode.during(|| pass.run(heads, observer));
         if !self.retain_graph {
             pass.nodes.iter().for_each(|(node, _)| drop(node.body.replace(None)));
         }
@@ -202,7 +222,7 @@ impl Pass {
         self.options.create_graph.then_some(Keep::Value)
     }
 
-    fn run(&mut self, heads: Vec<Head>) -> Result<()> {
+    fn run(&mut self, heads: Vec<Head>, observer: Option<Observer>) -> Result<()> {
         let is_training = self.options.train && !heads.iter().any(|(output, _)| output.array.is_lost());
         let averages = if is_training { self.moving_averages()? } else { Vec::new() };
         // All are taken before any gradient is written, since one may be that gradient's array.
@@ -211,8 +231,20 @@ impl Pass {
         }))?;
         heads.into_iter().try_for_each(|(gradient, origin)| self.contribute(&origin, gradient))?;
         while let Some(((node, inputs), heads)) = self.nodes.pop().zip(self.heads.pop()) {
-            let inputs = inputs.unwrap_or_default();
-            let gradients = self.differentiate(&node, &inputs, heads.unwrap_or_default())?;
+            let (inputs, heads) = (inputs.unwrap_or_default(), heads.unwrap_or_default());
+            if let Some(observe) = observer {
+                let given =
+                    heads.iter().enumerate().filter_map(|(output, head)| Some((output, head.as_ref()?)));
+                for (output, head) in given.filter(|&(output, _)| node.reads_head(output)) {
+                    observe(node.sequence, End::Output(output), &head.array)?;
+                }
+            }
+            let gradients = self.differentiate(&node, &inputs, heads)?;
+            if let Some(observe) = observer {
+                for (input, gradient) in &gradients {
+                    observe(node.sequence, End::Input(*input), &gradient.array)?;
+                }
+            }
             let mut gradients = gradients.into_iter().peekable();
             for (input, origin) in inputs.iter().enumerate() {
                 let gradient = gradients.next_if(|(owner, _)| *owner == input);
@@ -360,7 +392,8 @@ fn accumulate(
 fn deliver(pending: &mut Pending, add: &Op) -> Result<()> {
     let Variable { request, gradient: target, id, is_fresh } = &*pending.variable;
     target.set_role(if *request == Request::Add { Role::GradientSum } else { Role::Gradient });
-    match (pending.sum.take().map(|sum| sum.array.into_gradient(*id)).transpose()?, request) {
+    let sum = pending.sum.take().map(|sum| cast(sum.array, target.dtype())?.into_gradient(*id));
+    match (sum.transpose()?, request) {
         (Some(sum), Request::Add) => {
             let inputs = [target.clone(), sum];
             adding(add, target).run_into(&inputs, &inputs[..1], target.device().for_results())?;

@@ -8,7 +8,7 @@ mod tape;
 mod trace;
 pub mod views;
 
-pub use backward::{Backward, Head};
+pub use backward::{Backward, End, Head};
 pub use imperative::invoke;
 pub use ndarray::{Lender, NDArray};
 pub use tape::{Inputs, Keep, Origin, Request, Traced, Traceds, Variable, apply, record, tape_bytes};

@@ -76,6 +76,10 @@ impl NDArray {
         self.contents()?.ok_or_else(placeholder)
     }
 
+    pub fn is_placeholder(&self) -> bool {
+        matches!(*self.0.lock(), State::Placeholder)
+    }
+
     /// The array, unless this is a placeholder.
     pub fn contents(&self) -> Result<Option<Array>> {
         match &*self.0.lock() {
@@ -128,7 +132,13 @@ impl NDArray {
     /// Cuts the array off from its history, and makes it a variable whose gradient goes to `gradient`.
     pub fn mark_variable(&self, gradient: Array, request: Request) -> Result<()> {
         let array = self.array()?;
-        let origin = Origin::Variable(Variable::new(&array, gradient, request)?);
+        ensure!(
+            request == Request::Null || gradient.spec() == array.spec(),
+            "an array of {} can't hold the gradient of one of {}",
+            gradient.spec(),
+            array.spec()
+        );
+        let origin = Origin::Variable(Variable::new(&array, gradient, request));
         self.set(Traced { array, origin });
         Ok(())
     }

@@ -55,14 +55,9 @@ pub struct Variable {
 }
 
 impl Variable {
-    pub fn new(value: &Array, gradient: Array, request: Request) -> Result<Arc<Self>> {
-        ensure!(
-            request == Request::Null || gradient.spec() == value.spec(),
-            "an array of {} can't hold the gradient of one of {}",
-            gradient.spec(),
-            value.spec()
-        );
-        Ok(Arc::new(Self { request, gradient, id: value.id(), is_fresh: AtomicBool::new(false) }))
+    /// Unless the request is null, `gradient` must have the value's shape.
+    pub fn new(value: &Array, gradient: Array, request: Request) -> Arc<Self> {
+        Arc::new(Self { request, gradient, id: value.id(), is_fresh: AtomicBool::new(false) })
     }
 }
 
@@ -87,6 +82,19 @@ impl Origin {
             Self::Variable(variable) => variable.request != Request::Null,
             Self::Output(node, _) => node.body.lock().is_some(),
         }
+    }
+
+    /// Whether a backward pass from here reads its head gradient, which that of a loss layer or of `BlockGrad` doesn't.
+    pub fn reads_head(&self) -> bool {
+        match self {
+            Self::Output(node, output) => node.reads_head(*output),
+            _ => self.is_on_tape(),
+        }
+    }
+
+    /// The number of the node that computed it. Later nodes have greater ones.
+    pub fn sequence(&self) -> Option<u64> {
+        if let Self::Output(node, _) = self { Some(node.sequence) } else { None }
     }
 
     pub(super) fn needs_gradient(&self) -> bool {
@@ -130,6 +138,14 @@ pub struct Node {
     pub(super) body: Lock<Option<Body>>,
     /// Links the nodes that are waiting to be dropped.
     next_orphan: Option<Arc<Node>>,
+}
+
+impl Node {
+    pub(super) fn reads_head(&self, output: usize) -> bool {
+        self.body.lock().as_ref().is_some_and(|Body { inputs, recipe, .. }| {
+            recipe.as_ref().is_some_and(|recipe| recipe.needs(inputs.len() + self.outputs.len() + output))
+        })
+    }
 }
 
 pub(super) struct Body {

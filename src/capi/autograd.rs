@@ -3,7 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::prelude::*;
+use crate::array::Array;
 use crate::autograd::{self, Backward, Head, Request, Traced};
+use crate::dtype::DType;
+use crate::shape::{Shape, Spec};
 use crate::sync::Lock;
 
 /// Turns recording on or off for this thread, and gives the previous setting.
@@ -31,6 +34,7 @@ pub unsafe extern "C" fn MXAutogradIsTraining(curr: *mut bool) -> c_int {
 }
 
 /// Makes arrays variables, whose gradients go to `grad_handles`. A request is 0 (null), 1 (write) or 3 (add).
+/// With 0 the gradient may be a placeholder.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXAutogradMarkVariables(
     num_var: u32,
@@ -43,7 +47,14 @@ pub unsafe extern "C" fn MXAutogradMarkVariables(
         for ((variable, gradient), &request) in
             variables.iter().zip(gradients).zip(list!(reqs_array, num_var))
         {
-            variable.mark_variable(gradient.array()?, Request::from_code(request)?)?;
+            let request = Request::from_code(request)?;
+            let gradient = match request {
+                Request::Null if gradient.is_placeholder() => {
+                    Array::empty(Spec::new(Shape::empty(), DType::Float32), Device::CPU)
+                }
+                _ => gradient.array(),
+            };
+            variable.mark_variable(gradient?, request)?;
         }
         Ok(())
     })
@@ -118,15 +129,16 @@ pub unsafe extern "C" fn MXAutogradBackward(
     }
 }
 
-/// The arrays behind handles that may be null.
+/// The arrays behind handles that may be null or placeholders.
 pub fn optional_arrays(handles: &[NDArrayHandle]) -> Result<Vec<Option<Traced>>> {
-    heap::try_collect(
-        handles.iter().map(|handle| handle.get_optional()?.map(|array| array.traced()).transpose()),
-    )
+    heap::try_collect(handles.iter().map(|handle| {
+        let array = handle.get_optional()?.filter(|array| !array.is_placeholder());
+        array.map(|array| array.traced()).transpose()
+    }))
 }
 
-/// Differentiates recorded outputs. A head gradient is ones if it is null, or `ograd_handles` is. With no
-/// `var_handles`, every variable gets its gradient as it requested. Otherwise `grad_handles` gets new arrays
+/// Differentiates recorded outputs. A head gradient is ones if it is null or a placeholder, or `ograd_handles` is null.
+/// With no `var_handles`, every variable gets its gradient as it requested. Otherwise `grad_handles` gets new arrays
 /// with the gradients of those variables. Unless `retain_graph` is set, the pass frees the tape, even if it fails.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXAutogradBackwardEx(

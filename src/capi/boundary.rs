@@ -60,14 +60,22 @@ fn check_settings() -> Result<()> {
 /// As [`boundary`], for a call that must work when memory has run out, such as one that frees some.
 #[inline]
 pub fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
-    fork::inside(|| {
+    // Some bindings, such as those through cgo, take a change of errno for a failure.
+    // SAFETY: it has no preconditions.
+    let errno = unsafe { libc::__errno_location() };
+    // SAFETY: that is the address of this thread's errno.
+    let before = unsafe { errno.read() };
+    let status = fork::inside(|| {
         let outcome = fault::catch(body);
         let deleted = fault::catch(|| {
             super::dlpack::run_pending_deleters();
             Ok(())
         });
         outcome.and(deleted).map_or_else(fail, |()| 0)
-    })
+    });
+    // SAFETY: as above.
+    unsafe { errno.write(before) };
+    status
 }
 
 #[cold]

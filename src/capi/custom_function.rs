@@ -29,6 +29,10 @@ pub type CustomFunctionBwdFunc = unsafe extern "C" fn(
     state: *mut c_void,
 ) -> c_int;
 
+/// Tells the program that the library is done with a custom gradient.
+#[allow(dead_code)]
+pub type CustomFunctionDelFunc = unsafe extern "C" fn(state: *mut c_void) -> c_int;
+
 /// Puts `outputs` on the tape as computed from `inputs`, with a gradient that `callbacks` computes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXCustomFunctionRecord(

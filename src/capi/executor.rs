@@ -65,8 +65,9 @@ pub unsafe extern "C" fn MXExecutorBindX(
 }
 
 /// Binds a symbol to arrays. Each argument has a gradient, which may be null, and a request: 0 (null), 1 (write)
-/// or 3 (add). A node whose `ctx_group` is among `groups` runs on that group's device. Unless `shared_exec` is
-/// null, the two take their memory in turns: a forward pass of one may end the other's outputs and backward pass.
+/// or 3 (add). A gradient may have any type, and any shape of the right size; with 0 it may be a placeholder.
+/// A node whose `ctx_group` is among `groups` runs on that group's device. Unless `shared_exec` is null, the two take
+/// their memory in turns: a forward pass of one may end the other's outputs and backward pass.
 #[unsafe(no_mangle)]
 #[rustfmt::skip]
 pub unsafe extern "C" fn MXExecutorBindEX(
@@ -79,10 +80,11 @@ pub unsafe extern "C" fn MXExecutorBindEX(
         let shared = shared_exec.get_optional()?;
         // SAFETY: the C API's promise.
         let placement = unsafe { placement((dev_type, dev_id, num_groups, groups, group_types, group_ids)) }?;
-        let gradients = optional_arrays(list!(arg_grads, len))?.into_iter().zip(list!(grad_reqs, len));
+        let gradients = list!(arg_grads, len).iter().zip(list!(grad_reqs, len));
         let arguments = objects!(in_args, len).into_iter().zip(gradients).map(|(value, (gradient, &code))| {
-            let request = Some(Request::from_code(code)?).filter(|&request| request != Request::Null);
-            Ok(Binding { value: value.array()?, gradient: gradient.map(|traced| traced.array).zip(request) })
+            let gradient = gradient.get_optional()?.filter(|_| code != 0);
+            let gradient = gradient.map(|array| Ok::<_, Error>((array.array()?, Request::from_code(code)?)));
+            Ok(Binding { value: value.array()?, gradient: gradient.transpose()? })
         });
         let states = objects!(aux_states, aux_len).into_iter();
         let states = states.map(|value| Ok(Binding { value: value.array()?, gradient: None }));
@@ -138,7 +140,8 @@ pub unsafe extern "C" fn MXExecutorBackward(
     unsafe { MXExecutorBackwardEx(handle, len, head_grads, 1) }
 }
 
-/// Computes the gradients of the last forward pass. An output without a head gradient gets ones.
+/// Computes the gradients of the last forward pass, or runs the first. An output whose head gradient is missing, null
+/// or a placeholder gets ones. A head gradient that nothing reads, such as a loss's, may be any array.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXExecutorBackwardEx(
     handle: ExecutorHandle,
@@ -191,7 +194,8 @@ pub unsafe extern "C" fn MXExecutorSetMonitorCallback(
     unsafe { MXExecutorSetMonitorCallbackEX(handle, callback, callback_handle, false) }
 }
 
-/// Shows `callback` each operator's outputs in a forward pass, and with `monitor_all` its inputs too.
+/// Shows `callback` each operator's outputs in a forward pass, and the gradients of its inputs in a backward pass. With
+/// `monitor_all` it also sees the inputs, and the gradients of the outputs.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXExecutorSetMonitorCallbackEX(
     handle: ExecutorHandle,

@@ -15,6 +15,32 @@ use crate::memory::{self, Limit, history};
 use crate::ops::{Derivative, HOST_ROUND_TRIPS, check_cudnn, registry};
 use crate::runners::estimate;
 
+/// The values of every `dev_type`.
+#[repr(C)]
+#[allow(dead_code, clippy::enum_variant_names)]
+pub enum MXKeelDeviceType {
+    MXKeelCPU = 1,
+    MXKeelGPU = 2,
+    /// Host memory that a GPU can copy to and from directly.
+    MXKeelCPUPinned = 3,
+    /// Host memory that other processes can map.
+    MXKeelCPUShared = 5,
+}
+
+/// The values of every `dtype`.
+#[repr(C)]
+#[allow(dead_code, clippy::enum_variant_names)]
+pub enum MXKeelDType {
+    MXKeelFloat32 = 0,
+    MXKeelFloat64 = 1,
+    MXKeelFloat16 = 2,
+    MXKeelUint8 = 3,
+    MXKeelInt32 = 4,
+    MXKeelInt8 = 5,
+    MXKeelInt64 = 6,
+    MXKeelBool = 7,
+}
+
 /// Why a call failed.
 #[repr(C)]
 #[allow(clippy::enum_variant_names)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::arguments::{c_string, utf8};
+use super::arguments::{c_string, narrow, utf8};
 use super::boundary::guard;
 use super::callback::{UserData, c_text, call_out};
 use super::handles::get_all;
@@ -43,7 +43,8 @@ unsafe fn entries<K: RawKey>(
     heap::try_collect(entries.map(|(key, value)| Ok((unsafe { key.read(names[0]) }?, value.array()?))))
 }
 
-/// Makes a store of type `local` or `device`. Distributed types are refused.
+/// Makes a store. One whose type has `device` or `nccl` in it keeps each value on the device that it came from, and
+/// any other on the CPU. Distributed types are refused.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXKVStoreCreate(kind: *const c_char, out: *mut KVStoreHandle) -> c_int {
     boundary(|| out!(out).set(KVStoreHandle::new(KVStore::new(text!(kind))?)?))
@@ -275,7 +276,8 @@ pub unsafe extern "C" fn MXKVStorePushPullEx(
     })
 }
 
-/// As `MXKVStoreSetUpdaterEx`, for integer keys only.
+/// As `MXKVStoreSetUpdaterEx`, with one function. For a string key it gets the number of keys that were initialized
+/// before that one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXKVStoreSetUpdater(
     handle: KVStoreHandle,
@@ -296,18 +298,19 @@ pub unsafe extern "C" fn MXKVStoreSetUpdaterEx(
     updater_handle: *mut c_void,
 ) -> c_int {
     let data = UserData::new(updater_handle);
-    let update = move |key: &Key, sum: Array, stored: Array| {
+    let update = move |key: &Key, position: usize, sum: Array, stored: Array| {
         let handles = || NDArrayHandle::new_all([sum, stored].map(|array| Some(array.into())));
         match (key, updater, str_updater) {
-            (&Key::Number(key), Some(updater), _) => {
-                let handles = handles()?;
-                // SAFETY: the caller promises a function of this type that stays valid.
-                call_out(|| unsafe { updater(key, handles[0], handles[1], data.pointer()) })
-            }
             (Key::Name(key), _, Some(updater)) => {
                 let (key, handles) = (c_text(key)?, handles()?);
-                // SAFETY: as above.
+                // SAFETY: the caller promises a function of this type that stays valid.
                 call_out(|| unsafe { updater(key.as_ptr(), handles[0], handles[1], data.pointer()) })
+            }
+            (_, Some(updater), _) => {
+                let number = if let &Key::Number(number) = key { number } else { narrow(position)? };
+                let handles = handles()?;
+                // SAFETY: as above.
+                call_out(|| unsafe { updater(number, handles[0], handles[1], data.pointer()) })
             }
             _ => bail!("the store has no updater for a key like {key}"),
         }

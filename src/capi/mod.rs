@@ -14,6 +14,7 @@ mod returned;
 mod types;
 
 mod autograd;
+mod backends;
 mod cached_op;
 mod custom_function;
 mod custom_operator;

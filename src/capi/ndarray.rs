@@ -5,6 +5,7 @@ use std::fmt::Display;
 use super::arguments::{bytes_mut, narrow};
 use super::boundary::guard;
 use super::prelude::*;
+use super::returned::Buffer;
 use crate::array::Array;
 use crate::device::DeviceKind;
 use crate::dtype::DType;
@@ -202,17 +203,17 @@ unsafe fn get_shape<N, D>(
     handle: NDArrayHandle,
     out_dim: *mut N,
     out_pdata: *mut *const D,
-    no_rank: N,
+    (no_rank, buffer): (N, Buffer),
 ) -> Result<()>
 where
     N: TryFrom<usize> + Copy + Display,
-    D: TryFrom<usize> + 'static,
+    D: TryFrom<usize> + Copy,
 {
     let (out_dim, out_pdata) = (out!(out_dim), out!(out_pdata));
     let dims = |spec: &Spec, _, _| spec.shape.iter().map(|&dim| narrow(dim)).collect::<Result<Vec<D>>>();
     let Some(dims) = handle.get()?.describe(dims).transpose()? else { return out_dim.set(no_rank) };
     out_dim.set_count(dims.len())?;
-    out_pdata.set(Returned::new(Slot::Shape).list(dims))
+    out_pdata.set(buffer.fill(&dims)?)
 }
 
 /// As `MXNDArrayGetShapeEx64`, with unsigned 32-bit dimensions.
@@ -223,7 +224,7 @@ pub unsafe extern "C" fn MXNDArrayGetShape(
     out_pdata: *mut *const u32,
 ) -> c_int {
     // SAFETY: the C API's promise.
-    boundary(|| unsafe { get_shape(handle, out_dim, out_pdata, 0) })
+    boundary(|| unsafe { get_shape(handle, out_dim, out_pdata, (0, Buffer::UnsignedShape)) })
 }
 
 /// As `MXNDArrayGetShapeEx64`, with 32-bit dimensions.
@@ -234,10 +235,13 @@ pub unsafe extern "C" fn MXNDArrayGetShapeEx(
     out_pdata: *mut *const c_int,
 ) -> c_int {
     // SAFETY: the C API's promise.
-    boundary(|| unsafe { get_shape(handle, out_dim, out_pdata, -c_int::from(Mode::current().numpy)) })
+    boundary(|| unsafe {
+        get_shape(handle, out_dim, out_pdata, (-c_int::from(Mode::current().numpy), Buffer::Shape))
+    })
 }
 
-/// Gives the rank and the dimensions. A placeholder's rank is 0, or -1 with numpy shapes.
+/// Gives the rank and the dimensions. A placeholder's rank is 0, or -1 with numpy shapes. The thread's next call
+/// writes over the dimensions.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayGetShapeEx64(
     handle: NDArrayHandle,
@@ -245,7 +249,9 @@ pub unsafe extern "C" fn MXNDArrayGetShapeEx64(
     out_pdata: *mut *const i64,
 ) -> c_int {
     // SAFETY: the C API's promise.
-    boundary(|| unsafe { get_shape(handle, out_dim, out_pdata, -c_int::from(Mode::current().numpy)) })
+    boundary(|| unsafe {
+        get_shape(handle, out_dim, out_pdata, (-c_int::from(Mode::current().numpy), Buffer::Shape64))
+    })
 }
 
 /// Gives the address of the first element, on the array's device, or null for a placeholder. The address stays

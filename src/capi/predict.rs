@@ -74,6 +74,7 @@ unsafe fn create(
 
 /// Loads a model from the text of its symbol and the bytes of its .params file. Input `i` is named `input_keys[i]`,
 /// and its shape is `shape_data[shape_indptr[i]]` up to `shape_indptr[i + 1]`. Device types: 1 cpu, 2 gpu.
+/// A name that the symbol lacks is passed over.
 /// If `param_bytes` is null, all weights are zeros. Otherwise a forward pass needs each to be in the file, or set.
 #[unsafe(no_mangle)]
 #[rustfmt::skip]

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use super::arguments::narrow;
 use super::prelude::*;
+use super::returned::Buffer;
 use crate::dtype::DType;
 use crate::graph::{Graph, Inference, Inputs};
 use crate::shape::PartialShape;
@@ -90,8 +91,8 @@ unsafe fn infer_shapes<I, N, R, D>(
 where
     I: TryInto<usize> + Display + Copy,
     N: TryFrom<usize> + Copy,
-    R: TryFrom<usize> + TryFrom<i64> + Default + 'static,
-    D: TryFrom<usize> + TryFrom<i64> + Into<i64> + Default + Copy + 'static,
+    R: TryFrom<usize> + TryFrom<i64> + Default + Copy,
+    D: TryFrom<usize> + TryFrom<i64> + Into<i64> + Default + Copy,
 {
     let (graph, numpy) = (Graph::new(&sym.symbol()?)?, Mode::current().numpy);
     // SAFETY: the caller's promise.
@@ -107,16 +108,20 @@ where
         heap::collect(shapes.outputs())?,
         heap::collect(shapes.inputs(Inputs::Auxiliary))?,
     ];
-    let mut returned = Returned::new(Slot::Shapes);
-    for ((shapes, (size, ndim, data)), names) in found.into_iter().zip(lists).zip(LIST_NAMES) {
-        let encode = |size: Option<usize>| size.map_or(Ok(unknown(numpy)), narrow::<D>);
-        let dims = shapes
-            .iter()
-            .map(|shape| heap::try_collect(shape.dims().unwrap_or_default().iter().copied().map(encode)));
+    for (list, (shapes, (size, ndim, data))) in found.into_iter().zip(lists).enumerate() {
+        let (encode, names) =
+            (|size: Option<usize>| size.map_or(Ok(unknown(numpy)), narrow::<D>), LIST_NAMES[list]);
+        let dims = shapes.iter().flat_map(|shape| shape.dims().unwrap_or_default()).copied().map(encode);
         let ranks = shapes.iter().map(|shape| shape.rank().map_or(Ok(unknown(numpy)), narrow::<R>));
+        let mut next = Buffer::Dims(list).fill(&heap::try_collect(dims)?)?.cast_const();
+        let starts = heap::collect(shapes.iter().map(|shape| {
+            let start = next;
+            next = next.wrapping_add(shape.rank().unwrap_or(0));
+            start
+        }))?;
         out!(size as names[0]).set_count(shapes.len())?;
-        out!(ndim as names[1]).set(returned.list(heap::try_collect(ranks)?))?;
-        out!(data as names[2]).set(returned.lists(heap::try_collect(dims)?)?)?;
+        out!(ndim as names[1]).set(Buffer::Ranks(list).fill(&heap::try_collect(ranks)?)?)?;
+        out!(data as names[2]).set(Buffer::Starts(list).fill(&starts)?)?;
     }
     out!(complete).set((is_partial || shapes.is_complete()).into())
 }
@@ -124,6 +129,7 @@ where
 /// Infers what it can of the shapes of the arguments, the outputs and the auxiliary states. Given shape `i` is
 /// `arg_shape_data[arg_ind_ptr[i]]` up to `arg_ind_ptr[i + 1]`, and belongs to `keys[i]`, or to argument `i` if
 /// `keys` is null. An unknown rank or dimension is 0, or -1 with numpy shapes. `complete` says that none is left.
+/// The dimensions of each list lie in one buffer, shape after shape.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXSymbolInferShapeEx64(
     sym: SymbolHandle,
@@ -306,13 +312,11 @@ pub unsafe extern "C" fn MXSymbolInferType(
             heap::collect(types.outputs())?,
             heap::collect(types.inputs(Inputs::Auxiliary))?,
         ];
-        let mut returned = Returned::new(Slot::Types);
         let lists = [(in_size, in_data), (out_size, out_data), (aux_size, aux_data)];
-        for ((types, (size, data)), names) in found.into_iter().zip(lists).zip(LIST_NAMES) {
-            out!(size as names[0]).set_count(types.len())?;
-            out!(data as names[2]).set(
-                returned.list(heap::collect(types.iter().map(|dtype| dtype.map_or(-1, DType::code)))?),
-            )?;
+        for (list, (types, (size, data))) in found.into_iter().zip(lists).enumerate() {
+            let codes = heap::collect(types.iter().map(|dtype| dtype.map_or(-1, DType::code)))?;
+            out!(size as LIST_NAMES[list][0]).set_count(codes.len())?;
+            out!(data as LIST_NAMES[list][2]).set(Buffer::Types(list).fill(&codes)?)?;
         }
         out!(complete).set(types.is_complete().into())
     })

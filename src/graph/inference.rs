@@ -3,8 +3,12 @@
 //! An operator is asked again only when a fact at one of its ends has changed, and facts only ever gain
 //! detail. One with many ends waits until those with fewer have settled, or it would be asked once for each
 //! end. So the time is linear in the size of the graph.
+//!
+//! Some operators take an input in several shapes or types, and guess the usual one. They may do so only when nothing
+//! more can be derived, one at a time and in the graph's order, so the result doesn't depend on who is asked first.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 
 use smallvec::SmallVec;
 
@@ -13,7 +17,7 @@ use super::{Attributes, Graph, Inputs};
 use crate::dtype::DType;
 use crate::error::{Error, Result, listed, quoted};
 use crate::memory::heap;
-use crate::ops::{Fact, Facts, Parse, Tuple};
+use crate::ops::{Fact, Facts, Guessing, Parse, Tuple};
 use crate::shape::{PartialShape, Shape, Spec};
 
 /// A fact that a variable's attributes may declare.
@@ -58,10 +62,19 @@ pub struct Inference<'a, F> {
     /// The vertices to ask, by the logarithm of their number of ends.
     queues: [VecDeque<usize>; 6],
     is_queued: Vec<bool>,
+    /// The vertices that want to guess.
+    guessers: BinaryHeap<Reverse<usize>>,
+    is_guesser: Vec<bool>,
+    /// How many ends the vertices beyond the narrow classes have had in all the times that they were asked.
+    wide_work: usize,
 }
 
-/// The queues of the vertices with fewer than 256 ends. The others are not asked again after each guess.
+/// The queues of the vertices with fewer than 256 ends.
 const NARROW_CLASSES: usize = 2;
+
+/// Asking a wide vertex again after a guess at each of its ends takes quadratic time. Beyond this much work, a guess at
+/// a variable no longer waits for those vertices.
+const WIDE_WORK_LIMIT: usize = 1 << 20;
 
 fn width_class(vertex: &Vertex) -> usize {
     ((vertex.inputs.len() + vertex.outputs.len()).max(1).ilog2() as usize / 4).min(5)
@@ -70,6 +83,12 @@ fn width_class(vertex: &Vertex) -> usize {
 impl<'a, F: Declared> Inference<'a, F> {
     /// `given` has a fact for each variable. One that says nothing is taken from the variable's attributes.
     pub fn new(graph: &'a Graph, given: impl IntoIterator<Item = F>, numpy: bool) -> Result<Self> {
+        let mut inference = Self::derived(graph, given, numpy)?;
+        inference.guess().map(|()| inference)
+    }
+
+    /// As [`Inference::new`], without any guess.
+    pub(super) fn derived(graph: &'a Graph, given: impl IntoIterator<Item = F>, numpy: bool) -> Result<Self> {
         let mut facts = heap::filled(F::default(), graph.entry_count())?;
         let mut given = given.into_iter();
         for (_, vertex) in graph.inputs(Inputs::All) {
@@ -92,12 +111,23 @@ impl<'a, F: Declared> Inference<'a, F> {
             let members = (0..graph.vertices.len()).filter(|&at| width_class(&graph.vertices[at]) == class);
             *queue = heap::collect(members)?.into();
         }
-        let is_queued = heap::filled(true, graph.vertices.len())?;
-        let mut inference = Self { graph, numpy, facts, consumers: (pairs, starts), queues, is_queued };
+        let count = graph.vertices.len();
+        let mut inference = Self {
+            graph,
+            numpy,
+            facts,
+            consumers: (pairs, starts),
+            queues,
+            is_queued: heap::filled(true, count)?,
+            guessers: heap::with_capacity(count)?.into(),
+            is_guesser: heap::filled(false, count)?,
+            wide_work: 0,
+        };
         inference.settle()?;
         Ok(inference)
     }
 
+    /// Derives all that follows from the facts.
     fn settle(&mut self) -> Result<()> {
         self.settle_classes(self.queues.len())
     }
@@ -106,21 +136,72 @@ impl<'a, F: Declared> Inference<'a, F> {
     fn settle_classes(&mut self, classes: usize) -> Result<()> {
         while let Some(position) = self.queues[..classes].iter_mut().find_map(VecDeque::pop_front) {
             self.is_queued[position] = false;
-            let vertex = &self.graph.vertices[position];
-            let Some(op) = &vertex.op else { continue };
-            let blame = |error: Error| vertex.blame(error.during(op.name()));
-            if vertex.inputs.len() != op.arity() {
-                return Err(blame(Error::invalid("it has no inputs yet; compose it first")));
-            }
-            let entries = vertex.inputs.iter().copied().chain(vertex.outputs.clone());
-            let mut local: SmallVec<[F; 6]> =
-                heap::collect_small(entries.clone().map(|entry| self.facts[entry].clone()))?;
-            let (inputs, outputs) = local.split_at_mut(vertex.inputs.len());
-            Facts::refine(op, inputs, outputs, self.numpy).map_err(blame)?;
-            entries.zip(&local).try_for_each(|(entry, fact)| self.learn(entry, fact)).map_err(blame)?;
-            heap::check()?;
+            self.ask(position, Guessing::Forbidden)?;
         }
         Ok(())
+    }
+
+    /// Derives what must be known before a guess at any of `entries`.
+    fn settle_before_guess(&mut self, entries: &[usize]) -> Result<()> {
+        let is_computed = |&entry: &usize| {
+            !self.facts[entry].is_complete() && self.graph.vertices[self.graph.producer(entry)].op.is_some()
+        };
+        if self.wide_work < WIDE_WORK_LIMIT || entries.iter().any(is_computed) {
+            self.settle()
+        } else {
+            self.settle_classes(NARROW_CLASSES)
+        }
+    }
+
+    pub(super) fn has_guesses(&self) -> bool {
+        !self.guessers.is_empty()
+    }
+
+    /// Makes every guess, and derives what follows.
+    pub(super) fn guess(&mut self) -> Result<()> {
+        self.settle()?;
+        while self.has_guesses() {
+            self.make_pending_guesses()?;
+            self.settle()?;
+        }
+        Ok(())
+    }
+
+    fn make_pending_guesses(&mut self) -> Result<()> {
+        while let Some(&Reverse(first)) = self.guessers.peek() {
+            self.settle_before_guess(&self.graph.vertices[first].inputs)?;
+            // An earlier vertex may have joined them meanwhile.
+            if self.guessers.peek() == Some(&Reverse(first)) {
+                self.guessers.pop();
+                self.is_guesser[first] = false;
+                self.ask(first, Guessing::Allowed)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn ask(&mut self, position: usize, guessing: Guessing) -> Result<()> {
+        let vertex = &self.graph.vertices[position];
+        let Some(op) = &vertex.op else { return Ok(()) };
+        let blame = |error: Error| vertex.blame(error.during(op.name()));
+        if vertex.inputs.len() != op.arity() {
+            return Err(blame(Error::invalid("it has no inputs yet; compose it first")));
+        }
+        let entries = vertex.inputs.iter().copied().chain(vertex.outputs.clone());
+        let mut local: SmallVec<[F; 6]> =
+            heap::collect_small(entries.clone().map(|entry| self.facts[entry].clone()))?;
+        if width_class(vertex) >= NARROW_CLASSES {
+            self.wide_work += local.len();
+        }
+        let ends = local.split_at_mut(vertex.inputs.len());
+        if Facts::refine_with(op, ends, self.numpy, guessing).map_err(blame)? == Guessing::Wanted
+            && !std::mem::replace(&mut self.is_guesser[position], true)
+        {
+            // The heap started with room for every vertex.
+            self.guessers.push(Reverse(position));
+        }
+        entries.zip(&local).try_for_each(|(entry, fact)| self.learn(entry, fact)).map_err(blame)?;
+        heap::check()
     }
 
     fn learn(&mut self, entry: usize, fact: &F) -> Result<()> {
@@ -192,15 +273,16 @@ impl Inference<'_, Option<DType>> {
     /// Makes float32 each type that nothing decides, in the graph's order, and infers what follows from it.
     pub(super) fn assume_float32(&mut self) -> Result<()> {
         for entry in 0..self.facts.len() {
-            if self.facts[entry].is_none() && self.graph.vertices[self.graph.producer(entry)].op.is_some() {
-                self.settle()?;
+            if self.facts[entry].is_none() {
+                self.settle_before_guess(&[entry])?;
+                self.make_pending_guesses()?;
+                self.settle_before_guess(&[entry])?;
             }
             if self.facts[entry].is_none() {
                 self.learn(entry, &Some(DType::Float32))?;
-                self.settle_classes(NARROW_CLASSES)?;
             }
         }
-        self.settle()
+        self.guess()
     }
 }
 
@@ -225,7 +307,7 @@ impl Graph {
                 && shapes.facts[input].rank().is_none()
             {
                 shapes.learn(input, &flat)?;
-                shapes.settle()?;
+                shapes.guess()?;
             }
         }
         shapes.require_complete()?;

@@ -123,10 +123,13 @@ fn parse(bytes: &[u8]) -> Result<File<'_>> {
     }
     // Lists grow fallibly, but the parser's own buffer, which holds one string or one ignored value, does not.
     heap::require(bytes.len().saturating_mul(PARSING_OVERHEAD).min(2 * bytes.len() + (1 << 20)))?;
-    serde_json::from_slice(text).map_err(|error| match error.to_string() {
-        message if message.starts_with("OutOfMemoryError") => heap::exhausted(bytes.len()),
-        message if error.is_eof() => Error::bad_file(format!("it is truncated: {message}")),
-        message => Error::bad_file(format!("it is not a symbol: {}", quoted(&message))),
+    // Whatever follows the object is left unread: some callers pass a buffer that has no terminator.
+    File::deserialize(&mut serde_json::Deserializer::from_slice(text)).map_err(|error| {
+        match error.to_string() {
+            message if message.starts_with("OutOfMemoryError") => heap::exhausted(bytes.len()),
+            message if error.is_eof() => Error::bad_file(format!("it is truncated: {message}")),
+            message => Error::bad_file(format!("it is not a symbol: {}", quoted(&message))),
+        }
     })
 }
 

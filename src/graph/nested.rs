@@ -9,7 +9,7 @@ use super::{Attributes, Entry, Graph, Inference, Inputs, Node, PlanCache, Symbol
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::memory::heap;
-use crate::ops::{Ends, Op, Subgraph};
+use crate::ops::{Ends, Guessing, Op, Subgraph};
 use crate::shape::PartialShape;
 
 /// Inference, running and saving all recurse into subgraphs, and callers may have small stacks.
@@ -42,9 +42,17 @@ impl Nested {
         }))?)
     }
 
-    fn refine<F: Declared>(&self, (inputs, outputs): Ends<F>, numpy: bool) -> Result<()> {
-        let mut inference = Inference::new(&self.graph, inputs.iter().cloned(), numpy)?;
+    fn refine<F: Declared>(
+        &self,
+        (inputs, outputs): Ends<F>,
+        numpy: bool,
+        guessing: &mut Guessing,
+    ) -> Result<()> {
+        let mut inference = Inference::derived(&self.graph, inputs.iter().cloned(), numpy)?;
         inference.learn_outputs(outputs)?;
+        if inference.has_guesses() && guessing.request() {
+            inference.guess()?;
+        }
         inputs.iter_mut().zip(inference.inputs(Inputs::All)).for_each(|(end, fact)| end.clone_from(fact));
         outputs.iter_mut().zip(inference.outputs()).for_each(|(end, fact)| end.clone_from(fact));
         Ok(())
@@ -60,12 +68,12 @@ impl Subgraph for Nested {
         self.graph.outputs.iter().any(|&entry| self.graph.is_open(entry))
     }
 
-    fn refine_shapes(&self, ends: Ends<PartialShape>, numpy: bool) -> Result<()> {
-        self.refine(ends, numpy)
+    fn refine_shapes(&self, ends: Ends<PartialShape>, numpy: bool, guessing: &mut Guessing) -> Result<()> {
+        self.refine(ends, numpy, guessing)
     }
 
-    fn refine_types(&self, ends: Ends<Option<DType>>, numpy: bool) -> Result<()> {
-        self.refine(ends, numpy)
+    fn refine_types(&self, ends: Ends<Option<DType>>, numpy: bool, guessing: &mut Guessing) -> Result<()> {
+        self.refine(ends, numpy, guessing)
     }
 }
 

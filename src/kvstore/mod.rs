@@ -40,8 +40,8 @@ impl fmt::Display for Key {
     }
 }
 
-/// Gets a key, the pushed sum, and the stored array, which it changes.
-pub type Updater = Arc<dyn Fn(&Key, Array, Array) -> Result<()> + Send + Sync>;
+/// Gets a key, how many keys were initialized before it, the pushed sum, and the stored array, which it changes.
+pub type Updater = Arc<dyn Fn(&Key, usize, Array, Array) -> Result<()> + Send + Sync>;
 
 pub struct KVStore {
     pub kind: String,
@@ -52,6 +52,8 @@ pub struct KVStore {
 
 struct Stored {
     value: Array,
+    /// How many keys were initialized before this one.
+    position: usize,
     /// The array that it is a copy of, until the first push. A trainer whose first step fails partway initializes all its
     /// keys again, which is harmless until then.
     source: Option<Id>,
@@ -61,38 +63,37 @@ impl KVStore {
     pub fn new(kind: &str) -> Result<Self> {
         let mut kind = heap::string(kind)?;
         kind.make_ascii_lowercase();
-        if kind.contains("dist") || kind.contains("nccl") {
+        // Any other name gives a local store, as in 1.9.1. With these, each process would silently train alone.
+        if kind.contains("dist") || kind == "mpi" {
             return Err(Error::not_implemented(format!(
                 "the key-value store {} is not supported; use 'local' or 'device'",
                 quoted(&kind)
             )));
         }
-        ensure!(
-            kind.starts_with("local") || kind == "device",
-            "there is no key-value store of type {}; use 'local' or 'device'",
-            quoted(&kind)
-        );
         Ok(Self { kind, updater: Lock::default(), values: Lock::default(), workspace: Lock::default() })
     }
 
-    /// Stores a copy of each value under a new key: on its own device for a `device` store, and else on the CPU.
+    /// Stores a copy of each value under a new key: on its own device for a `device` or `nccl` store, and else on the CPU.
     pub fn init(&self, pairs: &[(Key, Array)]) -> Result<()> {
-        let home = |value: &Array| {
-            if self.kind.contains("device") { value.device().for_results() } else { Device::CPU }
-        };
+        let stays = self.kind.contains("device") || self.kind.contains("nccl");
+        let home = |value: &Array| if stays { value.device().for_results() } else { Device::CPU };
         let copies = heap::try_collect(pairs.iter().map(|(key, value)| {
-            Ok((key.try_clone()?, Stored { value: value.copy_to(home(value))?, source: Some(value.id()) }))
+            let stored = Stored { value: value.copy_to(home(value))?, position: 0, source: Some(value.id()) };
+            Ok((key.try_clone()?, stored))
         }))?;
         let mut values = self.values.lock();
-        let copies = heap::collect_map(copies)?;
-        ensure!(copies.len() == pairs.len(), "a key is initialized twice in one call");
+        let distinct = heap::collect_map(pairs.iter().map(|(key, _)| (key, ())))?.len();
+        ensure!(distinct == pairs.len(), "a key is initialized twice in one call");
         let is_taken =
-            |(key, new): &(&Key, &Stored)| values.get(key).is_some_and(|old| old.source != new.source);
+            |(key, new): &&(Key, Stored)| values.get(key).is_some_and(|old| old.source != new.source);
         if let Some((key, _)) = copies.iter().find(is_taken) {
             bail!("{key} has already been initialized");
         }
         heap::attempt(copies.len(), || values.try_reserve(copies.len()))?;
-        values.extend(copies);
+        for (key, stored) in copies {
+            let position = values.get(&key).map_or(values.len(), |old| old.position);
+            values.insert(key, Stored { position, ..stored });
+        }
         Ok(())
     }
 
@@ -135,7 +136,10 @@ impl KVStore {
         }))?;
         let updater = self.updater.lock().clone();
         sums.into_iter().try_for_each(|(key, terms, stored)| {
-            self.values.lock().get_mut(key).into_iter().for_each(|stored| stored.source = None);
+            let position = self.values.lock().get_mut(key).map_or(0, |stored| {
+                stored.source = None;
+                stored.position
+            });
             let provenance = Array::provenance(&terms)?;
             if provenance.is_failed() {
                 // Without an updater the store holds a step's gradient, which must not stand in for the next one's.
@@ -146,7 +150,7 @@ impl KVStore {
             }
             let outcome = workspace.with_sum(terms, stored.device(), |sum| match &updater {
                 Some(updater) => {
-                    updater(key, sum, stored.clone()).map_err(|error| error.during("the updater"))
+                    updater(key, position, sum, stored.clone()).map_err(|error| error.during("the updater"))
                 }
                 None => stored.assign(ops::cast(sum, stored.dtype())?),
             });

@@ -5,7 +5,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::prelude::*;
-use super::{Fact, Op};
+use super::{Fact, Guessing, Op};
 use crate::error::Kind;
 use crate::memory::heap;
 
@@ -30,8 +30,8 @@ pub trait Subgraph: Any + Send + Sync {
     /// Its numbers of inputs and outputs.
     fn counts(&self) -> (usize, usize);
     fn is_data_dependent(&self) -> bool;
-    fn refine_shapes(&self, ends: Ends<PartialShape>, numpy: bool) -> Result<()>;
-    fn refine_types(&self, ends: Ends<Option<DType>>, numpy: bool) -> Result<()>;
+    fn refine_shapes(&self, ends: Ends<PartialShape>, numpy: bool, guessing: &mut Guessing) -> Result<()>;
+    fn refine_types(&self, ends: Ends<Option<DType>>, numpy: bool, guessing: &mut Guessing) -> Result<()>;
 }
 
 /// The facts about inputs, and those about outputs.
@@ -226,8 +226,6 @@ impl Op {
     }
 }
 
-type Refine<F> = fn(&dyn Subgraph, Ends<F>, bool) -> Result<()>;
-
 impl ControlFlow {
     fn is_condition(&self, subgraph: usize) -> bool {
         subgraph == 0 && !matches!(self.form, Form::ForEach { .. })
@@ -238,9 +236,8 @@ impl ControlFlow {
     fn infer<F: Fact>(
         &self,
         (inputs, outputs): Ends<F>,
-        refine: Refine<F>,
+        mut refine: impl FnMut(&dyn Subgraph, Ends<F>) -> Result<()>,
         is_steady: bool,
-        numpy: bool,
     ) -> Result<()> {
         ensure!(!self.subgraphs.is_empty(), "it has no subgraph; call it through symbol.contrib");
         let absorb = |known: &mut F, new: &F| {
@@ -264,7 +261,7 @@ impl ControlFlow {
         for (position, (subgraph, sources)) in self.subgraphs.iter().zip(&self.sources).enumerate().rev() {
             let mut own = heap::collect(sources.iter().map(|&source| inputs[source].clone()))?;
             let results = if is_steady && !self.is_condition(position) { &mut *outputs } else { &mut [] };
-            refine(&**subgraph, (&mut own, results), numpy)?;
+            refine(&**subgraph, (&mut own, results))?;
             sources.iter().zip(&own).try_for_each(|(&source, fact)| absorb(&mut inputs[source], fact))?;
         }
         tie(inputs, outputs)
@@ -290,8 +287,11 @@ impl ControlFlow {
         let is_vector = heap::collect(inputs[..sliced].iter().map(|shape| shape.rank() == Some(0)))?;
         inputs.iter_mut().zip(&is_vector).filter(|pair| *pair.1).for_each(|pair| *pair.0 = [Some(1)].into());
 
-        let refine: Refine<_> = |subgraph, ends, numpy| subgraph.refine_shapes(ends, numpy);
-        self.infer((&mut inputs, &mut outputs), refine, is_steady, shapes.numpy)?;
+        self.infer(
+            (&mut inputs, &mut outputs),
+            |subgraph, ends| subgraph.refine_shapes(ends, shapes.numpy, &mut shapes.guessing),
+            is_steady,
+        )?;
 
         let stack = |shape: PartialShape| match shape.dims() {
             Some(dims) => [length].iter().chain(dims).copied().collect(),
@@ -339,8 +339,11 @@ impl Operator for ControlFlow {
     fn infer_types(&self, types: &mut Types) -> Result<()> {
         let mut inputs = heap::collect((0..self.inputs).map(|input| types.input(input)))?;
         let mut outputs = heap::collect((0..self.outputs).map(|output| types.output(output)))?;
-        let refine: Refine<_> = |subgraph, ends, numpy| subgraph.refine_types(ends, numpy);
-        self.infer((&mut inputs, &mut outputs), refine, true, types.numpy)?;
+        self.infer(
+            (&mut inputs, &mut outputs),
+            |subgraph, ends| subgraph.refine_types(ends, types.numpy, &mut types.guessing),
+            true,
+        )?;
         inputs.into_iter().enumerate().try_for_each(|(input, dtype)| types.set_input(input, dtype))?;
         outputs.into_iter().enumerate().try_for_each(|(output, dtype)| types.set_output(output, dtype))
     }

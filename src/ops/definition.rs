@@ -294,6 +294,11 @@ impl Op {
         self.input_count().or(self.0.definition.map(|definition| definition.inputs.len())).unwrap_or(0)
     }
 
+    /// Whether it has one input whatever its parameters are.
+    pub fn lists_one_input(&self) -> bool {
+        self.0.definition.is_some_and(|definition| definition.inputs.len() == 1 && !definition.is_variadic())
+    }
+
     pub fn name_of_input(&self, input: usize) -> String {
         let definition = self.0.definition.filter(|definition| !definition.is_variadic());
         let listed = || Some(definition?.inputs.get(input)?.name.to_owned());

@@ -57,12 +57,33 @@ impl Fact for Option<DType> {
     }
 }
 
+/// Whether an operator may guess: give an input that could have several shapes or types its usual one.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Guessing {
+    Allowed,
+    /// The rest of the graph may yet decide.
+    Forbidden,
+    /// It is forbidden, and the operator has asked.
+    Wanted,
+}
+
+impl Guessing {
+    /// Says whether it is allowed, and otherwise notes that it is wanted.
+    pub fn request(&mut self) -> bool {
+        if *self != Self::Allowed {
+            *self = Self::Wanted;
+        }
+        *self == Self::Allowed
+    }
+}
+
 pub struct Facts<'a, F> {
     op: &'a Op,
     inputs: &'a mut [F],
     outputs: &'a mut [F],
     /// Whether shapes may have rank 0 and dimensions of 0.
     pub numpy: bool,
+    pub guessing: Guessing,
 }
 
 pub type Shapes<'a> = Facts<'a, PartialShape>;
@@ -71,7 +92,25 @@ pub type Types<'a> = Facts<'a, Option<DType>>;
 impl<'a, F: Fact> Facts<'a, F> {
     /// Adds to `inputs` and `outputs` what `op` can deduce from them.
     pub fn refine(op: &'a Op, inputs: &'a mut [F], outputs: &'a mut [F], numpy: bool) -> Result<()> {
-        F::infer(&mut Self { op, inputs, outputs, numpy })
+        Self::refine_with(op, (inputs, outputs), numpy, Guessing::Allowed).map(drop)
+    }
+
+    /// Likewise, and returns what became of `guessing`.
+    #[inline]
+    pub fn refine_with(
+        op: &'a Op,
+        (inputs, outputs): (&'a mut [F], &'a mut [F]),
+        numpy: bool,
+        guessing: Guessing,
+    ) -> Result<Guessing> {
+        let mut facts = Self { op, inputs, outputs, numpy, guessing };
+        F::infer(&mut facts).map(|()| facts.guessing)
+    }
+
+    /// Whether to set an input to what is usual, but does not follow from the other facts. If not, the operator is
+    /// asked again once nothing more can be derived. It is always true of an input that is known.
+    pub fn may_guess(&mut self, input: usize) -> bool {
+        self.inputs[input].is_complete() || self.guessing.request()
     }
 
     pub fn input_count(&self) -> usize {
@@ -146,7 +185,7 @@ impl<'a> Shapes<'a> {
         (inputs, outputs): (&'a mut [PartialShape], &'a mut [PartialShape]),
         numpy: bool,
     ) -> Result<()> {
-        op.measure(values, &mut Self { op, inputs, outputs, numpy })
+        op.measure(values, &mut Self { op, inputs, outputs, numpy, guessing: Guessing::Allowed })
     }
 
     /// The dimensions of an input that must have `RANK` axes.
@@ -157,9 +196,11 @@ impl<'a> Shapes<'a> {
 }
 
 impl Types<'_> {
-    /// Gives a type to an input that may have any, unless it has one.
+    /// Guesses the type of an input that may have any, unless it has one.
     pub fn suggest_input(&mut self, input: usize, dtype: Option<DType>) {
-        self.inputs[input] = self.inputs[input].or(dtype);
+        if dtype.is_some() && self.may_guess(input) {
+            self.inputs[input] = self.inputs[input].or(dtype);
+        }
     }
 
     /// Gives all inputs and outputs one floating-point type.

@@ -61,7 +61,7 @@ pub use call::HOST_ROUND_TRIPS;
 pub use control::{ControlFlow, Ends, Form, Subgraph};
 pub use definition::{Definition, Derivative, Op};
 pub use elementwise::Chain;
-pub use facts::{Fact, Facts, Shapes, Types};
+pub use facts::{Fact, Facts, Guessing, Shapes, Types};
 pub use gradient::{Gradient, Recipe};
 pub use identity::{Identity, cast};
 pub use kernel::{Kernel, Specs};

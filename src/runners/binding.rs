@@ -168,7 +168,7 @@ impl Executor {
                 if old == new {
                     Ok(array.clone())
                 } else if grows || array.is_sparse() {
-                    Array::zeros(spec.clone(), array.format(), array.device())
+                    Array::zeros(Spec::new(new.clone(), array.dtype()), array.format(), array.device())
                 } else {
                     array.reshaped(new.clone())
                 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use super::Monitor;
 use super::Placement;
 use super::outputs::Outputs;
-use super::results::Results;
+use super::results::{Recording, Results};
 use super::run::Runner;
+use super::shown_names;
 use crate::array::Array;
-use crate::autograd::{Backward, Keep, Lender, Origin, Request, Traced, Variable};
+use crate::autograd::{Backward, End, Keep, Lender, Origin, Request, Traced, Variable};
 use crate::device::Device;
 use crate::error::{Result, quoted};
 use crate::graph::{Graph, Inputs, Plan, PlanCache, Purpose, Symbol};
@@ -23,6 +24,25 @@ pub struct Binding {
     pub value: Array,
     /// Nothing if its request is null.
     pub gradient: Option<(Array, Request)>,
+}
+
+impl Binding {
+    /// The gradient may have any type, and if it is dense, any shape of the right size.
+    fn variable(&self) -> Result<Option<Arc<Variable>>> {
+        let (Some((gradient, request)), shape) = (&self.gradient, self.value.shape()) else {
+            return Ok(None);
+        };
+        let gradient = match gradient.shape() {
+            own if own == shape => gradient.clone(),
+            own if own.size() == shape.size() && !gradient.is_sparse() => gradient.reshaped(shape.clone())?,
+            _ => bail!(
+                "an array of {} can't hold the gradient of one of {}",
+                gradient.spec(),
+                self.value.spec()
+            ),
+        };
+        Ok(Some(Variable::new(&self.value, gradient, *request)))
+    }
 }
 
 pub struct Executor {
@@ -58,11 +78,7 @@ impl Executor {
                 quoted(name),
                 devices[vertex]
             );
-            let variable = binding
-                .gradient
-                .clone()
-                .map(|(gradient, request)| Variable::new(&binding.value, gradient, request));
-            let variable = variable.transpose().map_err(|error| error.during(quoted(name)))?;
+            let variable = binding.variable().map_err(|error| error.during(quoted(name)))?;
             Ok(Traced {
                 array: binding.value.clone(),
                 origin: variable.map_or_else(Origin::constant, Origin::Variable),
@@ -106,41 +122,68 @@ impl Executor {
     }
 
     pub fn forward(&self, train: bool) -> Result<()> {
-        self.results.begin_pass()?;
         let monitor = self.monitor.lock().clone();
+        self.forward_under(monitor, train)
+    }
+
+    fn forward_under(&self, monitor: Option<Arc<Monitor>>, train: bool) -> Result<()> {
+        self.results.begin_pass()?;
         monitor.iter().for_each(|monitor| monitor.begin_pass(true));
         let plan = self.plan(train, monitor.is_some())?;
         let (device, keep) =
             (&|vertex| self.devices[vertex], self.purpose.mode.recording.then_some(Keep::Reference));
         let runner = Runner { plan: &plan, device, keep, monitor: monitor.as_deref(), shows_variables: true };
-        let results = runner.run(|input| Ok(self.inputs[input].clone()))?;
+        let (run, mut vertices) = (plan.program.start(|input| Ok(self.inputs[input].clone()))?, Vec::new());
+        let results = plan.program.finish(run, |step, inputs| {
+            let outputs = runner.step(step, inputs)?;
+            // Control flow has no node of its own.
+            let first = outputs.first().filter(|_| step.op().subgraphs().is_empty());
+            if let Some(sequence) = first.and_then(|output| output.origin.sequence()) {
+                heap::push(&mut vertices, (sequence, step.tag))?;
+            }
+            Ok(outputs)
+        })?;
         let origins = (results.into_iter().enumerate())
             .map(|(index, result)| self.outputs().set(index, result.array, false).map(|()| result.origin));
-        self.results.keep_tape(heap::try_collect(origins)?, train);
+        self.results.keep_tape(Recording { origins: heap::try_collect(origins)?, vertices }, train);
         Ok(())
     }
 
-    /// An output without a head gradient gets ones, which a loss layer ignores.
+    /// An output without a head gradient gets ones. Those that no gradient reads are passed over, whatever they are.
     pub fn backward(&self, head_gradients: Vec<Option<Traced>>, train: bool) -> Result<()> {
-        let (given, count) = (head_gradients.len(), self.graph.outputs.len());
-        ensure!(given <= count, "the executor has {count} outputs, but {given} head gradients were given");
         if !self.purpose.mode.recording {
             return Ok(());
         }
-        let origins = self.results.origins()?;
+        // MXNet needs no forward pass for a gradient that reads only arguments. Here the tape has to be there.
+        if !self.results.has_run() {
+            self.forward_under(None, train)?;
+        }
+        let recording = self.results.recording()?;
         let gradients = head_gradients.into_iter().chain(std::iter::repeat(None));
         let heads = self
             .outputs()
             .iter()
-            .zip(origins.iter())
+            .zip(&recording.origins)
             .zip(gradients)
             .filter(|((_, origin), _)| origin.is_on_tape());
         let heads = heap::try_collect(heads.map(|((output, origin), gradient)| {
-            let gradient =
-                gradient.map(|gradient| ops::cast(gradient.array, output.spec.dtype).map(Traced::from));
+            let gradient = (gradient.filter(|_| origin.reads_head()))
+                .map(|gradient| ops::cast(gradient.array, output.spec.dtype).map(Traced::from));
             Ok((Traced { array: output.array()?, origin: origin.clone() }, gradient.transpose()?))
         }))?;
-        Backward { retain_graph: true, create_graph: false, train }.run(heads)
+        let backward = Backward { retain_graph: true, create_graph: false, train };
+        let Some(monitor) = self.monitor.lock().clone() else { return backward.run(heads) };
+        let show = |sequence, end, gradient: &Array| {
+            let Ok(found) = recording.vertices.binary_search_by_key(&sequence, |pair| pair.0) else {
+                return Ok(());
+            };
+            let vertex = &self.graph.vertices[recording.vertices[found].1];
+            let is_shown = monitor.sees_inputs || matches!(end, End::Input(_));
+            let Some(op) = vertex.op.as_ref().filter(|_| is_shown) else { return Ok(()) };
+            let name = vertex.node.qualified(&shown_names::of_gradient(op, end))?;
+            monitor.show(&name, op.name(), gradient).map_err(|error| vertex.blame(error))
+        };
+        backward.run_observed(heads, Some(&show))
     }
 
     /// `Module` reads the last two lines.

@@ -102,7 +102,7 @@ pub struct Predictor {
 
 impl Predictor {
     /// `output_nodes` names the nodes whose outputs are wanted, if not the symbol's own. With no file of `weights`,
-    /// they are all zeros.
+    /// they are all zeros. Names that the graph lacks are passed over, such as the label of a trimmed model.
     pub fn new(
         symbol: &Symbol,
         output_nodes: &[&str],
@@ -112,10 +112,6 @@ impl Predictor {
         types: &[(&str, Option<DType>)],
     ) -> Result<Self> {
         crate::memory::pool(device)?;
-        // A name is checked against the whole model, which may have inputs that the chosen outputs don't need.
-        Graph::new(symbol)?.by_name(
-            shapes.iter().map(|(name, _)| (*name, ())).chain(types.iter().map(|(name, _)| (*name, ()))),
-        )?;
         let symbol = if output_nodes.is_empty() { symbol.clone() } else { select(symbol, output_nodes)? };
         let (graph, has_file) = (Graph::new(&symbol)?, weights.is_some());
 
@@ -164,7 +160,9 @@ impl Predictor {
     /// the others, unless their shapes change. With no `shapes`, it shares only the weights.
     pub fn reshaped(&self, shapes: &[(&str, PartialShape)]) -> Result<Self> {
         let (graph, Model { device, variables, .. }) = (Graph::new(&self.model.symbol)?, &*self.model);
-        let named = graph.by_name(shapes.iter().cloned())?;
+        let given = heap::collect_map(shapes.iter().cloned())?;
+        let named =
+            heap::collect(graph.input_names(Inputs::All)?.into_iter().map(|name| given.get(name).cloned()))?;
         let known = self.inputs.iter().zip(variables).zip(&named).map(|((input, variable), named)| {
             let kept = || (variable.is_in_file || shapes.is_empty()).then(|| input.array.shape().into());
             named.clone().or_else(kept).unwrap_or_default()

@@ -27,11 +27,20 @@ struct Group {
     tapes: Budget,
 }
 
+/// What a backward pass needs of a forward pass.
+pub struct Recording {
+    /// The outputs' places on the tape.
+    pub origins: Vec<Origin>,
+    /// The [`Origin::sequence`] of each node that an operator of the graph recorded, in order, with its vertex.
+    pub vertices: Vec<(u64, usize)>,
+}
+
 enum Tape {
+    /// No forward pass has begun.
+    Blank,
     None,
-    /// `origins` are the outputs' places on it.
     Kept {
-        origins: Arc<Vec<Origin>>,
+        recording: Arc<Recording>,
         awaits_backward: bool,
         charge: Option<Charge>,
     },
@@ -59,7 +68,7 @@ impl Results {
         Arc::new(Self {
             outputs,
             outputs_charge: Lock::default(),
-            tape: Lock::new(Tape::None),
+            tape: Lock::new(Tape::Blank),
             group,
             capacity,
         })
@@ -107,29 +116,33 @@ impl Results {
 
     fn trim_tape(&self, spares_pending: bool) {
         let mut tape = self.tape.lock();
-        let Tape::Kept { origins, awaits_backward, charge: charge @ None } = &mut *tape else { return };
+        let Tape::Kept { recording, awaits_backward, charge: charge @ None } = &mut *tape else { return };
         if spares_pending && *awaits_backward {
             return;
         }
-        *charge = tape_bytes(origins).ok().and_then(|bytes| self.group.tapes.charge(bytes));
+        *charge = tape_bytes(&recording.origins).ok().and_then(|bytes| self.group.tapes.charge(bytes));
         if charge.is_none() {
             drop(tape);
             drop(self.tape.replace(Tape::Released));
         }
     }
 
-    pub fn keep_tape(&self, origins: Vec<Origin>, awaits_backward: bool) {
-        drop(self.tape.replace(Tape::Kept { origins: Arc::new(origins), awaits_backward, charge: None }));
+    pub fn keep_tape(&self, recording: Recording, awaits_backward: bool) {
+        drop(self.tape.replace(Tape::Kept { recording: Arc::new(recording), awaits_backward, charge: None }));
     }
 
-    /// The outputs' places on the tape, for a backward pass.
-    pub fn origins(&self) -> Result<Arc<Vec<Origin>>> {
+    pub fn has_run(&self) -> bool {
+        !matches!(*self.tape.lock(), Tape::Blank)
+    }
+
+    /// For a backward pass.
+    pub fn recording(&self) -> Result<Arc<Recording>> {
         match &mut *self.tape.lock() {
-            Tape::Kept { origins, awaits_backward, .. } => {
+            Tape::Kept { recording, awaits_backward, .. } => {
                 *awaits_backward = false;
-                Ok(origins.clone())
+                Ok(recording.clone())
             }
-            Tape::None => bail!("backward needs a forward pass that succeeded"),
+            Tape::Blank | Tape::None => bail!("backward needs a forward pass that succeeded"),
             Tape::Released => bail!(
                 "the forward pass has given its memory to a later one of an executor that shares it, such as \
                  another bucket's; call backward before that pass, or forward again"

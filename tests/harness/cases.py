@@ -183,3 +183,15 @@ def execute(case, backward):
     if backward:
         executor.backward(_upload(case, head_gradients(outputs)), is_train=case.train)
     return {"outputs": outputs, "gradients": buffers}
+
+
+@_in_shape_mode
+def monitored_inputs(case):
+    """What an executor's monitor calls the operator's inputs."""
+    symbol, names = _symbol(case)
+    arrays, seen = dict(zip(names, _upload(case, case.inputs), strict=True)), []
+    executor = symbol.bind(mx.Context(case.device), arrays)
+    executor.set_monitor_callback(lambda name, _: seen.append(name.decode()), monitor_all=True)
+    executor.forward(is_train=case.train)
+    mx.nd.waitall()
+    return [name for name in seen if name not in names][: len(names)]

@@ -241,7 +241,7 @@ HINTS = {
     r"MXDataIterGetIndex out_index": [0],
     r"\w+ (dev_id|dev|index|out_index|idx|dtype|slice_begin|step|nth|aux_len|is_np_shape)": 0,
     r"\w+ (dtypes|stypes|arg_type_data|type_codes)": [0],
-    r"MXExecutorBind\w* aux_states": [None],
+    r"MXExecutorBind\w* aux_states|MXOptimizeForBackend in_aux_handle": [None],
     r"\w+ (shape_idx|shape_indptr|arg_ind_ptr|ind_ptr)": [0, 1],
     r"\w+ num_ind_ptr": 2,
     r"\w+ target_dtype": [2],

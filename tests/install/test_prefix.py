@@ -23,9 +23,10 @@ def expected(model, side):
     return model[2](mx.nd.ones((1, 3, side, side))).asnumpy().ravel()
 
 
-def test_c_with_pkg_config(prefix, model, tmp_path):
+@pytest.mark.parametrize("package", ["mxkeel", "mxnet"])
+def test_c_with_pkg_config(package, prefix, model, tmp_path):
     found = {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
-    flags = native.run("pkg-config", "--cflags", "--libs", "mxkeel", environment=found)[0].split()
+    flags = native.run("pkg-config", "--cflags", "--libs", package, environment=found)[0].split()
     native.run("cc", EXAMPLES / "predict.c", "-o", tmp_path / "predict", *flags, "-ldl")
     ones = np.ones(192, "float32").tobytes()
     output, notes = native.run(tmp_path / "predict", *model[:2], "1", "data=1,3,8,8", stdin=ones)

@@ -92,7 +92,8 @@ def test_alone_with_cffi_and_then_with_numpy_2(wheel, expected, tmp_path):
     programs = environment(tmp_path, [wheel, "numpy>=2", "cffi"], python=NEWEST)
     assert "no mxnet" in run(programs / "mxkeel", "doctor", cwd=tmp_path)
     exports = native.run("nm", "--dynamic", "--defined-only", library.PATH)[0].splitlines()
-    assert int(run(programs / "python", "-c", CFFI, cwd=tmp_path)) == len(exports)
+    in_c = [line for line in exports if b" _ZN" not in line]
+    assert int(run(programs / "python", "-c", CFFI, cwd=tmp_path)) == len(in_c)
     run(programs / "pip", "install", "requests", cwd=tmp_path)
     run(programs / "pip", "install", "--no-compile", "--no-deps", "mxnet==1.9.1", cwd=tmp_path)
     assert_runs(programs, expected)

@@ -1,9 +1,9 @@
-//! Run-time compilation, and back ends that rewrite graphs.
+//! Run-time compilation, quantisation and partitioning.
 
 use super::*;
 
 const QUANTIZATION: &str = "quantisation is not supported";
-const BACK_ENDS: &str = "subgraph back ends are not supported";
+const PARTITIONING: &str = "partitioning a graph by operator names is not supported";
 const RTC: &str = "run-time compilation of CUDA code is not supported";
 
 /// Always fails: quantisation is not supported.
@@ -39,51 +39,6 @@ pub extern "C" fn MXSetCalibTableToQuantizedSymbol(
     ret_sym_handle: *mut SymbolHandle,
 ) -> c_int {
     refuse("MXSetCalibTableToQuantizedSymbol", QUANTIZATION)
-}
-
-/// Always fails: subgraph back ends are not supported.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXGenBackendSubgraph(
-    sym_handle: SymbolHandle,
-    backend: *const c_char,
-    ret_sym_handle: *mut SymbolHandle,
-) -> c_int {
-    refuse("MXGenBackendSubgraph", BACK_ENDS)
-}
-
-/// Always fails: subgraph back ends are not supported.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXOptimizeForBackend(
-    sym_handle: SymbolHandle,
-    backend_name: *const c_char,
-    dev_type: c_int,
-    ret_sym_handle: *mut SymbolHandle,
-    args_len: mx_uint,
-    in_args_handle: *mut NDArrayHandle,
-    aux_len: mx_uint,
-    in_aux_handle: *mut NDArrayHandle,
-    num_options: mx_uint,
-    keys: *mut *const c_char,
-    vals: *mut *const c_char,
-    num_input_shapes: u32,
-    input_shape_names: *mut *const c_char,
-    input_shape_data: *const i64,
-    input_shape_idx: *const u32,
-    num_input_dtypes: u32,
-    input_dtype_names: *mut *const c_char,
-    input_dtypes: *const c_int,
-    num_input_stypes: u32,
-    input_stype_names: *mut *const c_char,
-    input_stypes: *const c_int,
-    skip_infer: bool,
-    new_args_cnt: *mut c_int,
-    new_args_handle: *mut *mut NDArrayHandle,
-    new_arg_names_handle: *mut *mut *mut c_char,
-    new_aux_cnt: *mut c_int,
-    new_aux_handle: *mut *mut NDArrayHandle,
-    new_aux_names_handle: *mut *mut *mut c_char,
-) -> c_int {
-    refuse("MXOptimizeForBackend", BACK_ENDS)
 }
 
 /// Always fails: run-time compilation of CUDA code is not supported.
@@ -182,7 +137,7 @@ pub extern "C" fn MXRtcCudaKernelCall(
     refuse("MXRtcCudaKernelCall", RTC)
 }
 
-/// Always fails: subgraph back ends are not supported.
+/// Always fails: partitioning a graph by operator names is not supported.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXBuildSubgraphByOpNames(
     sym_handle: SymbolHandle,
@@ -191,37 +146,37 @@ pub extern "C" fn MXBuildSubgraphByOpNames(
     op_names: *mut *const c_char,
     ret_sym_handle: *mut SymbolHandle,
 ) -> c_int {
-    refuse("MXBuildSubgraphByOpNames", BACK_ENDS)
+    refuse("MXBuildSubgraphByOpNames", PARTITIONING)
 }
 
-/// Always fails: subgraph back ends are not supported.
+/// Always fails: partitioning a graph by operator names is not supported.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXSetSubgraphPropertyOpNames(
     prop_name: *const c_char,
     num_ops: u32,
     op_names: *mut *const c_char,
 ) -> c_int {
-    refuse("MXSetSubgraphPropertyOpNames", BACK_ENDS)
+    refuse("MXSetSubgraphPropertyOpNames", PARTITIONING)
 }
 
-/// Always fails: subgraph back ends are not supported.
+/// Always fails: partitioning a graph by operator names is not supported.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXSetSubgraphPropertyOpNamesV2(
     prop_name: *const c_char,
     num_ops: u32,
     op_names: *mut *const c_char,
 ) -> c_int {
-    refuse("MXSetSubgraphPropertyOpNamesV2", BACK_ENDS)
+    refuse("MXSetSubgraphPropertyOpNamesV2", PARTITIONING)
 }
 
-/// Always fails: subgraph back ends are not supported.
+/// Always fails: partitioning a graph by operator names is not supported.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXRemoveSubgraphPropertyOpNames(prop_name: *const c_char) -> c_int {
-    refuse("MXRemoveSubgraphPropertyOpNames", BACK_ENDS)
+    refuse("MXRemoveSubgraphPropertyOpNames", PARTITIONING)
 }
 
-/// Always fails: subgraph back ends are not supported.
+/// Always fails: partitioning a graph by operator names is not supported.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXRemoveSubgraphPropertyOpNamesV2(prop_name: *const c_char) -> c_int {
-    refuse("MXRemoveSubgraphPropertyOpNamesV2", BACK_ENDS)
+    refuse("MXRemoveSubgraphPropertyOpNamesV2", PARTITIONING)
 }

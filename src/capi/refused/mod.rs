@@ -2,7 +2,10 @@
 #![allow(unused_variables)]
 
 mod compilation;
+/// cbindgen:ignore
+mod dmlc;
 mod legacy;
+mod old_operators;
 mod plugins;
 
 use std::ffi::c_uint;

@@ -2,16 +2,17 @@
 
 use super::*;
 
-const PLUGINS: &str = "libraries built against the C++ internals of MXNet can not be loaded";
-
-/// Always fails: libraries built against the C++ internals of MXNet can not be loaded.
+/// Always fails: operator libraries are not supported; register the operators with MXCustomOpRegister.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXLoadLib(path: *const c_char, verbose: c_uint) -> c_int {
-    refuse("MXLoadLib", PLUGINS)
+    refuse(
+        "MXLoadLib",
+        "operator libraries are not supported; register the operators with MXCustomOpRegister",
+    )
 }
 
-/// Always fails: libraries built against the C++ internals of MXNet can not be loaded.
+/// Always fails: the bridge to TVM is not supported; exchange arrays through DLPack.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXTVMBridge(pregister: *mut c_void) -> c_int {
-    refuse("MXTVMBridge", PLUGINS)
+    refuse("MXTVMBridge", "the bridge to TVM is not supported; exchange arrays through DLPack")
 }

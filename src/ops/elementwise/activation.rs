@@ -106,6 +106,9 @@ impl Operator for Leaky {
         ensure!(!dims.is_empty(), "data must have an axis for gamma to follow");
         let channels = &dims[usize::from(dims.len() > 1)..][..1];
         let gamma = shapes.input(1);
+        if !shapes.may_guess(1) {
+            return Ok(());
+        }
         let Some(slopes) = gamma.dims() else { return shapes.set_input(1, channels) };
         let matched = if slopes.len() == 1 { channels } else { dims };
         ensure!(slopes.len() <= matched.len(), "gamma has shape {gamma}, with more axes than data");

@@ -24,6 +24,7 @@ impl Operator for Where {
         match (shapes.input(0).rank(), values.dims()) {
             (Some(1), Some([rows, _, ..])) => shapes.set_input(0, [*rows]),
             (Some(1), None) => Ok(()),
+            (None, Some([_, _, ..])) if !shapes.may_guess(0) => Ok(()),
             _ => shapes.all_same(),
         }
     }

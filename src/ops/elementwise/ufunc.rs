@@ -299,6 +299,9 @@ impl Operator for Ufunc {
         let common = operands.clone().filter_map(|input| types.input(input)).reduce(promote);
         let common = common.or(operands.is_empty().then_some(DType::Float32));
         let Some(common) = common.or(types.output(0).filter(|_| self.typing != Truth)) else { return Ok(()) };
+        if !operands.clone().all(|input| types.may_guess(input)) {
+            return Ok(());
+        }
         operands.for_each(|input| types.suggest_input(input, Some(common)));
         let result = match (self.typing, common) {
             (Truth, _) => DType::Bool,

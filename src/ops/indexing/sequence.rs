@@ -80,7 +80,10 @@ impl Sequences {
 
     fn infer_types(self, types: &mut Types) -> Result<()> {
         let dtype = types.same([0], [0])?;
-        if self.has_lengths && types.input(1).is_none() { types.set_input(1, dtype) } else { Ok(()) }
+        if self.has_lengths {
+            types.suggest_input(1, dtype);
+        }
+        Ok(())
     }
 
     /// The length of each sequence, none of which may be below `least`.

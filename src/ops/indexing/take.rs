@@ -180,7 +180,8 @@ impl Lookup for Embedding {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        types.set_input(1, types.input(1).or(types.output(0)).unwrap_or(self.dtype))?;
+        types.same([1], [0])?;
+        types.suggest_input(1, Some(self.dtype));
         types.same([1], [0]).map(drop)
     }
 }
@@ -225,6 +226,7 @@ impl Lookup for Pick {
         }
         match shapes.input(1).rank() {
             Some(0) if kept.len() == 1 => {}
+            None if !shapes.may_guess(1) => {}
             rank => shapes.set_input(1, if rank == Some(kept.len()) { &kept[..] } else { &dropped[..] })?,
         }
         shapes.set_output(0, if self.keeps_axis { kept } else { dropped })

@@ -64,6 +64,7 @@ impl Operator for Regression {
             return Ok(());
         }
         match (data.dims(), label.rank()) {
+            (Some(_), _) if !shapes.may_guess(1) => Ok(()),
             (Some(&[batch, Some(1)]), None | Some(1)) => shapes.set_input(1, [batch]),
             // The label's rank would depend on the last dimension.
             (Some(&[_, None]), None) => Ok(()),

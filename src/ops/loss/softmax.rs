@@ -81,6 +81,9 @@ impl Operator for SoftmaxOutput {
         let Some(dims) = data.dims() else { return Ok(()) };
         let least = 1 + usize::from(self.multi_output);
         ensure!(dims.len() >= least, "data has {} axes, but must have at least {least}", dims.len());
+        if !shapes.may_guess(1) {
+            return Ok(());
+        }
         let allowed = self.label_shapes(dims);
         let fitting = allowed.iter().find(|&shape| label.clone().merge(shape.clone()));
         shapes.set_input(1, fitting.unwrap_or(&allowed[0]).clone())

@@ -270,7 +270,8 @@ impl Movement for SliceLike {
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
         let dtype = types.same([0], [0])?;
-        if types.input(1).is_none() { types.set_input(1, dtype) } else { Ok(()) }
+        types.suggest_input(1, dtype);
+        Ok(())
     }
 
     fn plan(&self, inputs: &[&Shape], outputs: &[&Shape]) -> Result<Plan> {

@@ -1,7 +1,7 @@
 //! Writes `include/` from `src/capi` with cbindgen, or with `--check` fails if it is not current.
 //!
 //! cbindgen makes one header of everything. This deals its declarations out to MXNet 1.9.1's paths, and adds
-//! the default arguments that C++ callers rely on. Types go in one header that the others include.
+//! the default arguments that C++ callers rely on. Types go in one header that the others of MXNet include.
 
 use std::error::Error;
 use std::fs;
@@ -49,6 +49,17 @@ const PRELUDE: &str = "\
 #define DEFAULT(x)
 #endif";
 
+/// `mxkeel.h` includes no other header of ours, so that it can be used beside 1.9.1's.
+const KEEL_PRELUDE: &str = "\
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if !defined(MXKEEL_MXNET_C_API_TYPES_H_) && !defined(MXNET_C_API_H_)
+typedef void *NDArrayHandle;
+typedef void *SymbolHandle;
+#endif";
+
 /// The last parameters of these functions have these defaults in C++.
 const DEFAULTS: [(&str, &[&str]); 8] = [
     ("MXFuncGetInfo", &["NULL"]),
@@ -62,7 +73,11 @@ const DEFAULTS: [(&str, &[&str]); 8] = [
 ];
 
 /// Types that no function mentions, but programs use.
-const EXTRA_TYPES: [&str; 13] = [
+const EXTRA_TYPES: [&str; 20] = [
+    "MXKeelDeviceType",
+    "MXKeelDType",
+    "NativeOpInfo",
+    "NDArrayOpInfo",
     "mx_float",
     "AtomicSymbolHandle",
     "CustomOpPropCallbacks",
@@ -76,6 +91,9 @@ const EXTRA_TYPES: [&str; 13] = [
     "CustomOpCreateFunc",
     "CustomOpFBFunc",
     "CustomFunctionBwdFunc",
+    "CustomFunctionDelFunc",
+    "CustomOpInferStorageTypeFunc",
+    "CustomOpBackwardInferStorageTypeFunc",
 ];
 
 fn declarations(root: &Path) -> Result<String, Box<dyn Error>> {
@@ -177,7 +195,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let mut files = vec![(TYPES, header(TYPES, "The types that the other headers share.", PRELUDE, &types))];
     for ((path, summary, _), items) in HEADERS.iter().zip(&dealt) {
-        let prelude = format!("#include \"{}{TYPES}\"", "../".repeat(path.matches('/').count()));
+        let prelude = match path.matches('/').count() {
+            0 => KEEL_PRELUDE.into(),
+            depth => format!("#include \"{}{TYPES}\"", "../".repeat(depth)),
+        };
         files.push((path, header(path, &format!("{summary}\n *\n {CONVENTIONS}"), &prelude, items)));
     }
     let checks = std::env::args().any(|argument| argument == "--check");

@@ -246,8 +246,8 @@ impl Operator for Recurrent {
     fn infer_types(&self, types: &mut Types) -> Result<()> {
         let dtype = types.same(0..self.variables(), 0..self.visible())?;
         types.require_float(0)?;
-        if self.has_lengths && types.input(self.variables()).is_none() {
-            types.set_input(self.variables(), dtype)?;
+        if self.has_lengths {
+            types.suggest_input(self.variables(), dtype);
         }
         let computed = dtype.map(|dtype| if dtype == DType::Float16 { DType::Float32 } else { dtype });
         types.set_output(self.visible(), computed)?;
