@@ -21,7 +21,7 @@ DEMO := build/demo
 HEADERS := CARGO_TARGET_DIR=target/tools cargo run --quiet --locked --manifest-path tools/headers/Cargo.toml --
 KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
-.PHONY: ptx check-ptx disassemble check-cuda-headers release debug demo test test-models sweep soak fuzz bench lint format headers docs
+.PHONY: ptx check-ptx disassemble check-cuda-headers release debug demo test test-models sweep acceptance soak fuzz bench lint format headers docs
 .PHONY: install wheel test-install test-simulated-gpu test-gpu gpu-bundle test-gpu-bundle
 .PHONY: test-wide-vectors test-avx512 test-neon test-ecosystem ecosystem-packages
 .DELETE_ON_ERROR:
@@ -71,13 +71,17 @@ test-ecosystem: debug
 	$(MAKE) --no-print-directory ecosystem-packages VENV=$(ECOSYSTEM_VENV)
 	$(ECOSYSTEM_VENV)/bin/pytest -q $(PARALLEL) --disable-warnings $(PYTEST_ARGS) tests/ecosystem
 
-ecosystem-packages: $(VENV)/.gluonnlp
+ecosystem-packages: $(VENV)/.gluonnlp $(VENV)/sockeye-1.18.106 $(VENV)/sockeye-2.3.24
 
 # The long forms of the checks in docs/robustness.md.
 sweep: debug $(VENV)/.test build/exhaustion
 	$(BIN)/pytest -q --thorough $(PYTEST_ARGS) $(patsubst %,tests/test_%.py,allocation arguments functions mutations threads training_faults)
 	build/exhaustion --thorough
 	SCHEDULES=200000 cargo test --locked --package interleavings
+
+# Every changed call of the sweeps, on both libraries.
+acceptance: debug $(VENV)/.test
+	$(BIN)/pytest -q --thorough $(PYTEST_ARGS) tests/test_acceptance.py
 
 soak: build/soak
 	build/soak 100000
@@ -183,6 +187,10 @@ $(VENV)/.gluonnlp: $(VENV)/.ecosystem
 	tar -xf $(VENV)/gluonnlp-0.10.0.tar.gz -C $(VENV) --exclude fast_bert_tokenizer.c
 	$(PIP) install --no-deps --no-build-isolation $(abspath $(VENV))/gluonnlp-0.10.0
 	touch $@
+
+# Two versions of one package, so each gets a folder for its tests to put on the path.
+$(VENV)/sockeye-%: | $(BIN)/python
+	$(PIP) install --no-deps --target $@ sockeye==$*
 
 # A stamp for each file of requirements/ that has been installed.
 $(VENV)/.%: requirements/%.txt requirements/frontend.txt | $(BIN)/python

@@ -225,5 +225,5 @@ def test_the_symbol_for_a_back_end_is_a_copy():
     symbol = network()
     for copy in symbol.get_backend_symbol("MKLDNN"), symbol.optimize_for("MKLDNN"):
         assert copy.tojson() == symbol.tojson()
-        copy._set_attr(mood="calm")
-        assert symbol.attr("mood") is None
+        copy._set_attr(__mood__="calm")
+        assert symbol.attr("__mood__") is None

@@ -95,6 +95,7 @@ def test_every_function_and_type_is_what_the_reference_declares(tmp_path):
     declared = "".join((native.STOCK / "include" / header).read_text() for header in headers)
     names = sorted(name for name in functions_of_the_reference() if f"{name}(" in declared)
     code = re.sub(r"/\*.*?\*/|//[^\n]*", "", declared, flags=re.S)
+    code = re.sub(r"#if MXNET_USE_TVM_OP.*?#endif", "", code, flags=re.S)
     subjects = [f"&{name}" for name in names]
     subjects += re.findall(r"typedef [^;(]*?(\w+);", code)
     subjects += re.findall(r"typedef [^;(]*\(\*(\w+)\)", code)
@@ -105,7 +106,7 @@ def test_every_function_and_type_is_what_the_reference_declares(tmp_path):
     includes = "".join(f"#include <{header}>\n" for header in ("cstdio", "typeinfo", *headers))
     lines = "".join(f'printf("{each} %s\\n", typeid({each}).name());' for each in subjects)
     for name, field in fields:
-        facts = f"typeid({name}::{field}).name(), offsetof({name}, {field})"
+        facts = f"typeid(decltype({name}::{field})).name(), offsetof({name}, {field})"
         lines += f'printf("{name} {field} %s %zu\\n", {facts});'
     source.write_text(f"{includes}int main() {{ {lines} }}")
 
@@ -120,7 +121,7 @@ def test_every_function_and_type_is_what_the_reference_declares(tmp_path):
 
 
 def test_a_call_of_dmlc_from_a_privately_loaded_package_throws(tmp_path):
-    """As R loads one: with every name bound at once, and its C++ runtime out of the global scope."""
+    """As R loads one: every name is bound at once, and its C++ runtime is not global."""
     assert exports(native.STOCK / "libmxnet.so") >= DMLC
     package = tmp_path / "package.cpp"
     package.write_text(

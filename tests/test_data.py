@@ -8,7 +8,7 @@ import mxnet as mx
 import numpy as np
 import pytest
 
-from harness import images, library
+from harness import datasets, images, library
 from harness.allocation import Task, sweep
 from harness.compare import assert_same
 from harness.images import MAGIC
@@ -75,42 +75,7 @@ def test_a_failed_write_raises_no_signal_and_leaves_whole_records(tmp_path):
 
 @pytest.fixture
 def valid(tmp_path):
-    """Parameters for each iterator, with files of seven examples."""
-
-    def saved(name, contents):
-        (tmp_path / name).write_bytes(
-            contents if isinstance(contents, bytes) else contents.encode()
-        )
-        return str(tmp_path / name)
-
-    pictures = [images.png(images.pixels(12, 17, seed=seed)) for seed in range(7)]
-    boxes = [[2, 5] + [seed, 0.1, 0.2, 0.7, 0.6] * (1 + seed % 3) for seed in range(7)]
-    return {
-        "CSVIter": {
-            "data_csv": saved("csv", "".join(f"{row},{-row},3,4\n" for row in range(7))),
-            "label_csv": saved("labels.csv", "".join(f"{row}\n" for row in range(7))),
-            "data_shape": (2, 2),
-        },
-        "LibSVMIter": {
-            "data_libsvm": saved(
-                "svm", "".join(f"{row} {row}:0.5 8:{row + 1}\n" for row in range(7))
-            ),
-            "data_shape": (9,),
-        },
-        "MNISTIter": {
-            "image": saved("digits", images.idx(images.pixels(7, 2, 3))),
-            "label": saved("labels", images.idx(np.arange(7, dtype="uint8"))),
-            "shuffle": False,
-        },
-        "ImageRecordIter": {
-            "path_imgrec": saved("rec", images.records(pictures)),
-            "data_shape": (3, 8, 10),
-        },
-        "ImageDetRecordIter": {
-            "path_imgrec": saved("boxes", images.records(pictures, boxes)),
-            "data_shape": (3, 12, 17),
-        },
-    }
+    return datasets.valid_parameters(tmp_path)
 
 
 def contents(batch):

@@ -1,4 +1,4 @@
-"""`ImageDetRecordIter` against 1.9.1's. tests/test_data.py has what it shares with other iterators."""
+"""`ImageDetRecordIter` against 1.9.1's. tests/test_data.py has what all iterators share."""
 
 import mxnet as mx
 import numpy as np
@@ -99,7 +99,7 @@ def test_boxes_follow_their_pixels(tmp_path):
 
 
 def summary(parameters):
-    """For each image: how much its pixels changed, how many objects it has, and the first one's shape."""
+    """For each image: the change of its pixels, its number of objects, and the first one's shape."""
     batch, labels = epoch(parameters)
     change = np.abs(batch - PICTURE[:4, :6].transpose(2, 0, 1)).mean(axis=(1, 2, 3))
     return np.c_[change, labels[:, 3], labels[:, 7:9], labels[:, 9:11] - labels[:, 7:9]]

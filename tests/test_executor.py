@@ -143,6 +143,7 @@ def names_of_inputs(chosen):
 def test_a_monitor_names_inputs_as_the_reference_does():
     # 1.9.1 can't bind these.
     unbound = "_cvimdecode", "_cvimresize", "_cvcopyMakeBorder", "_npi_multinomial", "reset_arrays"
+    unbound += "_copyto", "_contrib_getnnz", "_square_sum"
     firsts = [each[0] for name, each in calls.valid_cases().items() if name not in unbound]
     chosen = [
         c for c in firsts if len(c.inputs) == 1 or "stack" in c.operator or "atleast" in c.operator

@@ -1,4 +1,4 @@
-"""What is inferred doesn't depend on which operator is asked first. One with many ends is asked last."""
+"""Inference doesn't depend on which operator is asked first. One with many ends is asked last."""
 
 import mxnet as mx
 import numpy as np
@@ -32,7 +32,8 @@ def test_any_input_of_any_operator_may_become_known_last():
             forms = tuple((each.ndim, each.dtype == case.inputs[0].dtype) for each in case.inputs)
             ones = tuple(each.shape[-1:] == (1,) for each in case.inputs)
             key = operator, forms, ones
-            if not 1 < len(case.inputs) < 8 or key in tried:
+            # An operator without outputs makes no symbol.
+            if not 1 < len(case.inputs) < 8 or key in tried or operator == "reset_arrays":
                 continue
             tried.add(key)
             with mx.np_shape(case.numpy_shapes):

@@ -9,7 +9,7 @@ from mxnet import autograd, nd
 
 from harness import models
 from harness.compare import assert_same
-from harness.oracle import assert_agrees
+from harness.oracle import assert_agrees, oracle
 from harness.process import run_snippet
 
 
@@ -138,3 +138,82 @@ def test_the_profiler_names_a_custom_operators_work(tmp_path):
     parts = "dense_square::square", "_backward_dense_square::elemwise_mul"
     assert {*passes, *parts} <= totals["Custom Operator"].keys()
     assert "square" not in totals["operator"]
+
+
+def differentiated(operator, shapes, parameters):
+    """The output, then the gradient and the value of each input after a training step."""
+    inputs = [1 + 0.3 * models.array(shape, seed) for seed, shape in enumerate(shapes)]
+    for array in inputs[:3]:
+        array.attach_grad()
+    with autograd.record():
+        output = getattr(nd, operator)(*inputs, **parameters)
+    output.backward(models.array(output.shape, 9))
+    return [output, *(array.grad for array in inputs[:3]), *inputs]
+
+
+@pytest.mark.parametrize(
+    ("operator", "shapes", "parameters"),
+    [
+        ("Convolution", [(2, 3, 7, 6), (4, 3, 3, 2), (4,)], {"num_filter": 4, "kernel": (3, 2)}),
+        ("Pooling", [(2, 3, 7, 6)], {"kernel": (2, 2), "stride": (2, 1), "pool_type": "avg"}),
+        ("im2col", [(2, 3, 7, 6)], {"kernel": (3, 2)}),
+    ],
+)
+def test_a_negative_pad_crops(operator, shapes, parameters):
+    parameters = parameters | {"pad": (-1, 1)}
+    assert_agrees(differentiated, operator, shapes, parameters)
+    symbol = getattr(mx.sym, operator)(mx.sym.var("data"), **parameters)
+    assert symbol.infer_shape(data=shapes[0])[0] == shapes
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect"])
+def test_a_negative_pad_width_crops(mode):
+    parameters = {"mode": mode, "pad_width": (0, 0, 0, 0, -2, 2, 1, -1)}
+    arguments = "Pad", [(2, 2, 3, 4)], parameters
+    found, expected = differentiated(*arguments), oracle(differentiated, *arguments)
+    assert_same(found[0], expected[0])
+    if mode == "constant":
+        # 1.9.1 gives stray memory to what is cut.
+        expected[1][:, :, :2] = expected[1][..., -1] = 0
+    assert_same(found[1], expected[1])
+
+
+@pytest.mark.parametrize(
+    ("operator", "plain", "parameters"),
+    [
+        ("BatchNorm", [(4, 3, 2), *[(3,)] * 4], {"fix_gamma": False}),
+        ("GroupNorm", [(4, 6, 2), (3,), (3,)], {"num_groups": 3}),
+        ("stack", [(3,)] * 3, {}),
+    ],
+)
+def test_inputs_may_have_more_axes_of_length_one(operator, plain, parameters):
+    shapes = [plain[0], *((1, *shape, 1) for shape in plain[1:])]
+    found, expected = (differentiated(operator, each, parameters) for each in (shapes, plain))
+    assert [array.shape for array in found[-len(shapes) :]] == shapes
+    assert_same([array.reshape(-1) for array in found], [array.reshape(-1) for array in expected])
+
+
+def has_gradient_after_each_pass():
+    x, weight = nd.ones(2), nd.ones(2)
+    x.attach_grad("null")
+    weight.attach_grad()
+    with autograd.record():
+        y = x * weight
+    seen = [x.grad is not None]
+    for retain_graph in True, False:
+        y.backward(retain_graph=retain_graph)
+        seen.append(x.grad is not None)
+    return seen
+
+
+def test_a_variable_that_requests_no_gradient_loses_it_with_its_tape():
+    assert assert_agrees(has_gradient_after_each_pass) == [True, True, False]
+
+
+@pytest.mark.parametrize("operator", ["potrf", "gelqf"])
+def test_a_matrix_of_nan_spoils_only_its_own_factors(operator):
+    sound = np.array([[2, 1], [1, 3]], "float32")
+    factors = getattr(nd.linalg, operator)(nd.array([sound, sound * np.nan]))
+    first = (factors[0] if operator == "gelqf" else factors).asnumpy()
+    assert np.isfinite(first[0]).all()
+    assert np.isnan(first[1, 0, 0])

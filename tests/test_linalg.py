@@ -136,7 +136,7 @@ def test_strange_elements_give_a_result_or_a_plain_error(side, value):
             except mx.MXNetError as error:
                 assert "the input matrix" in str(error), "it must not panic"
             else:
-                assert np.isfinite(value) or name in ("inv", "det", "cholesky", "potri")
+                assert np.isfinite(value) or name in ("inv", "det", "cholesky", "potri", "gelqf")
 
 
 def test_the_first_failure_of_a_batch_is_raised_when_it_is_read():

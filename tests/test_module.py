@@ -6,7 +6,7 @@ import pytest
 
 from harness import keel, models
 from harness.compare import assert_same
-from harness.oracle import assert_agrees, oracle, oracle
+from harness.oracle import assert_agrees, oracle
 
 sym = mx.sym
 

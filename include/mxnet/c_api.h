@@ -431,7 +431,7 @@ int MXLibInfoFeatures(const struct LibFeature **lib_features, size_t *size);
 int MXNotifyShutdown(void);
 
 /**
- * Sets how many threads the operators that the calling thread starts may use.
+ * Sets how many threads the operators that the calling thread starts may use. A number below 1 means 1.
  */
 int MXSetNumOMPThreads(int thread_num);
 
@@ -573,7 +573,8 @@ int MXKVStoreSetUpdater(KVStoreHandle handle, MXKVStoreUpdater updater, void *up
 
 /**
  * Sets the functions that a push calls to update a stored value. The push fails if one of them returns after a call
- * of its own has failed, or after `NNAPISetLastError`, without having run an operator since.
+ * of its own has failed, or after `NNAPISetLastError`, without having run an operator since. With both
+ * null, a push replaces the value again.
  */
 int MXKVStoreSetUpdaterEx(KVStoreHandle handle, MXKVStoreUpdater updater, MXKVStoreStrUpdater str_updater,
     void *updater_handle);
@@ -612,6 +613,16 @@ int MXKVStoreIsServerNode(int *ret);
  * Gives 0.
  */
 int MXKVStoreIsSchedulerNode(int *ret);
+
+/**
+ * Has no effect, since there are no servers.
+ */
+int MXKVStoreSendCommmandToServers(KVStoreHandle handle, int cmd_id, const char *cmd_body);
+
+/**
+ * Has no effect, since there is no parameter server.
+ */
+int MXInitPSEnv(uint32_t num_vars, const char **keys, const char **vals);
 
 /**
  * Returns at once, since there is no other worker to wait for.
@@ -670,7 +681,7 @@ int MXNDArraySyncCopyToCPU(NDArrayHandle handle, void *data, size_t size);
 
 /**
  * Copies a dense array to another of the same type and size. If one of the two is sparse, its part `i` is meant:
- * -1 for the values, and otherwise an index array. The parts are checked when the array is next used.
+ * -1 for the values, and otherwise an index array. A part takes any type, and is converted. The parts are checked when the array is next used.
  */
 int MXNDArraySyncCopyFromNDArray(NDArrayHandle handle_dst, NDArrayHandle handle_src, int i);
 
@@ -1135,11 +1146,6 @@ int MXFuncInvokeEx(FunctionHandle fun, NDArrayHandle *use_vars, float *scalar_ar
 int MXSymbolGrad(SymbolHandle sym, uint32_t num_wrt, const char **wrt, SymbolHandle *out);
 
 /**
- * Always fails: the parameter server is not supported.
- */
-int MXInitPSEnv(uint32_t num_vars, const char **keys, const char **vals);
-
-/**
  * Always fails: gradient compression is not supported.
  */
 int MXKVStoreSetGradientCompression(KVStoreHandle handle, uint32_t num_params, const char **keys,
@@ -1149,11 +1155,6 @@ int MXKVStoreSetGradientCompression(KVStoreHandle handle, uint32_t num_params, c
  * Always fails: the parameter server is not supported.
  */
 int MXKVStoreRunServer(KVStoreHandle handle, MXKVStoreServerController controller, void *controller_handle);
-
-/**
- * Always fails: the parameter server is not supported.
- */
-int MXKVStoreSendCommmandToServers(KVStoreHandle handle, int cmd_id, const char *cmd_body);
 
 /**
  * Always fails: operator libraries are not supported; register the operators with MXCustomOpRegister.

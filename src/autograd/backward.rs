@@ -81,16 +81,19 @@ impl Backward {
 
     fn pass(
         self,
-        heads: Vec<Head>,
+        mut heads: Vec<Head>,
         chosen: Option<&[Arc<Variable>]>,
         observer: Option<Observer>,
     ) -> Result<HashMap<usize, Pending>> {
-        for (index, (output, gradient)) in heads.iter().enumerate() {
+        for (index, (output, gradient)) in heads.iter_mut().enumerate() {
             ensure!(
                 output.origin.is_on_tape(),
                 "Cannot differentiate output {index}, because it is not in a computational graph. Compute it under \
                  autograd.record(), and pass retain_graph=True to go backward through a graph more than once."
             );
+            // One that nothing reads, such as that of a loss layer, may be any array.
+            gradient
+                .take_if(|given| given.array.spec() != output.array.spec() && !output.origin.reads_head());
             let (expected, given) =
                 (output.array.spec(), gradient.as_ref().map(|gradient| gradient.array.spec()));
             if let Some(given) = given.filter(|&given| given != expected) {
@@ -98,6 +101,11 @@ impl Backward {
             }
         }
         let mut pass = Pass::plan(self, &heads, chosen)?;
+        for input in pass.nodes.iter().flat_map(|(_, inputs)| inputs.iter().flatten()) {
+            if let (Origin::Variable(variable), false) = (input, self.retain_graph) {
+                variable.is_used_up.store(true, Relaxed);
+            }
+        }
         engine::begin_backward_pass();
         let mode = Mode { train: self.train, recording: false, ..Mode::current() };
         let outcome = mode.during(|| pass.run(heads, observer));
@@ -390,7 +398,7 @@ fn accumulate(
 }
 
 fn deliver(pending: &mut Pending, add: &Op) -> Result<()> {
-    let Variable { request, gradient: target, id, is_fresh } = &*pending.variable;
+    let Variable { request, gradient: target, id, is_fresh, .. } = &*pending.variable;
     target.set_role(if *request == Request::Add { Role::GradientSum } else { Role::Gradient });
     let sum = pending.sum.take().map(|sum| cast(sum.array, target.dtype())?.into_gradient(*id));
     match (sum.transpose()?, request) {

@@ -52,12 +52,19 @@ pub struct Variable {
     pub(super) id: Id,
     /// Whether a backward pass has reached it since an optimizer last said otherwise.
     pub is_fresh: AtomicBool,
+    /// Whether a backward pass has used up a tape that it is on.
+    pub(super) is_used_up: AtomicBool,
 }
 
 impl Variable {
     /// Unless the request is null, `gradient` must have the value's shape.
     pub fn new(value: &Array, gradient: Array, request: Request) -> Arc<Self> {
-        Arc::new(Self { request, gradient, id: value.id(), is_fresh: AtomicBool::new(false) })
+        Arc::new(Self { request, gradient, id: value.id(), is_fresh: false.into(), is_used_up: false.into() })
+    }
+
+    /// As in 1.9.1, a variable that requests no gradient has none once its tape is used up.
+    pub fn shown_gradient(&self) -> Option<Array> {
+        (self.request != Request::Null || !self.is_used_up.load(Relaxed)).then(|| self.gradient.clone())
     }
 }
 

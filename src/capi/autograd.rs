@@ -64,12 +64,9 @@ pub unsafe extern "C" fn MXAutogradMarkVariables(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayGetGrad(handle: NDArrayHandle, out: *mut NDArrayHandle) -> c_int {
     boundary(|| {
-        let (out, variable) = (out!(out), handle.get()?.variable());
-        out.set(
-            variable.map_or(Ok(NDArrayHandle::null()), |variable| {
-                NDArrayHandle::new(variable.gradient.clone())
-            })?,
-        )
+        let (out, gradient) =
+            (out!(out), handle.get()?.variable().and_then(|variable| variable.shown_gradient()));
+        out.set(gradient.map_or(Ok(NDArrayHandle::null()), NDArrayHandle::new)?)
     })
 }
 

@@ -30,8 +30,10 @@ pub unsafe extern "C" fn MXOptimizeForBackend(
     new_aux_cnt: *mut c_int, new_aux_handle: *mut *mut NDArrayHandle, new_aux_names_handle: *mut *mut *mut c_char,
 ) -> c_int {
     boundary(|| {
-        let mut arrays = list!(in_args_handle, args_len).iter().chain(list!(in_aux_handle, aux_len));
-        arrays.try_for_each(|array| array.get_optional().map(drop))?;
+        for (arrays, count) in [(in_args_handle, args_len), (in_aux_handle, aux_len)] {
+            let arrays = list!(arrays, if arrays.is_null() { 0 } else { count });
+            arrays.iter().try_for_each(|array| array.get_optional().map(drop))?;
+        }
         for (count, handles, names) in
             [(new_args_cnt, new_args_handle, new_arg_names_handle), (new_aux_cnt, new_aux_handle, new_aux_names_handle)]
         {

@@ -21,6 +21,7 @@ pub unsafe fn placement<'a>(
         *const c_int,
     ),
 ) -> Result<Placement<'a>> {
+    let count = if groups.is_null() { 0 } else { count };
     let devices = list!(group_types, count).iter().zip(list!(group_ids, count));
     let groups = texts!(groups, count)
         .into_iter()

@@ -65,11 +65,15 @@ unsafe fn deliver<'a>(
     returned: &mut Returned,
 ) -> Result<Handles> {
     let (num_in_args, in_args, arg_grads, num_aux_states, aux_states, out) = results;
-    let (in_args, arg_grads, aux_states, out) = (out!(in_args), out!(arg_grads), out!(aux_states), out!(out));
+    let (in_args, arg_grads, out) = (out!(in_args), out!(arg_grads), out!(out));
     let (count, states) =
         (executor.bindings_of(Inputs::Arguments).count(), executor.bindings_of(Inputs::Auxiliary).count());
     out!(num_in_args).set_count(count)?;
-    out!(num_aux_states).set_count(states)?;
+    let (num_aux_states, aux_states) = match states {
+        0 => (optional_out!(num_aux_states), optional_out!(aux_states)),
+        _ => (out!(num_aux_states), out!(aux_states)),
+    };
+    num_aux_states.set_count(states)?;
     let values = |which| executor.bindings_of(which).map(|binding| Some(binding.value.clone()));
     let gradients = executor
         .bindings_of(Inputs::Arguments)
@@ -109,6 +113,9 @@ unsafe fn simple_bind<D: Into<i64> + Copy>(call: SimpleBind<D>) -> Result<()> {
         (call.types, call.storage_types);
     let (shared_exec, shared_count, shared_arg_names) = call.shared;
     let (buffer_len, buffer_names, buffers, updated_names, updated_buffers) = call.buffers;
+    // As in 1.9.1, a list that is null is empty whatever its count says.
+    let type_count = if dtypes.is_null() { 0 } else { type_count };
+    let stype_count = if stypes.is_null() { 0 } else { stype_count };
     let symbol = call.symbol.symbol()?;
     let graph = Graph::new(&symbol)?;
     // SAFETY: the caller's promise.

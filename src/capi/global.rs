@@ -71,12 +71,11 @@ pub extern "C" fn MXNotifyShutdown() -> c_int {
     super::boundary::guard(|| crate::profiler::flush().and(memory::history::save_if_environment_says(true)))
 }
 
-/// Sets how many threads the operators that the calling thread starts may use.
+/// Sets how many threads the operators that the calling thread starts may use. A number below 1 means 1.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXSetNumOMPThreads(thread_num: c_int) -> c_int {
     boundary(|| {
-        ensure!(thread_num > 0, "thread_num is {thread_num}, but must be positive");
-        threads::set_count(thread_num as usize);
+        threads::set_count(thread_num.max(1) as usize);
         Ok(())
     })
 }

@@ -289,7 +289,8 @@ pub unsafe extern "C" fn MXKVStoreSetUpdater(
 }
 
 /// Sets the functions that a push calls to update a stored value. The push fails if one of them returns after a call
-/// of its own has failed, or after `NNAPISetLastError`, without having run an operator since.
+/// of its own has failed, or after `NNAPISetLastError`, without having run an operator since. With both
+/// null, a push replaces the value again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXKVStoreSetUpdaterEx(
     handle: KVStoreHandle,
@@ -316,8 +317,8 @@ pub unsafe extern "C" fn MXKVStoreSetUpdaterEx(
         }
     };
     boundary(|| {
-        ensure!(updater.is_some() || str_updater.is_some(), "the argument updater is null");
-        drop(handle.get()?.updater.replace(Some(Arc::new(update))));
+        let is_given = updater.is_some() || str_updater.is_some();
+        drop(handle.get()?.updater.replace(is_given.then(|| Arc::new(update) as _)));
         Ok(())
     })
 }
@@ -367,6 +368,22 @@ pub unsafe extern "C" fn MXKVStoreIsServerNode(ret: *mut c_int) -> c_int {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXKVStoreIsSchedulerNode(ret: *mut c_int) -> c_int {
     boundary(|| out!(ret).set(0))
+}
+
+/// Has no effect, since there are no servers.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXKVStoreSendCommmandToServers(
+    handle: KVStoreHandle,
+    _cmd_id: c_int,
+    _cmd_body: *const c_char,
+) -> c_int {
+    boundary(|| handle.get().map(drop))
+}
+
+/// Has no effect, since there is no parameter server.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXInitPSEnv(_num_vars: u32, _keys: *mut *const c_char, _vals: *mut *const c_char) -> c_int {
+    boundary(|| Ok(()))
 }
 
 /// Returns at once, since there is no other worker to wait for.

@@ -102,6 +102,7 @@ pub unsafe extern "C" fn MXPredCreateEx(
 ) -> c_int {
     let model = (symbol_json_str, param_bytes, param_size, dev_type, dev_id);
     boundary(|| {
+        let num_dtypes = if dtypes.is_null() { 0 } else { num_dtypes };
         let types = texts!(dtype_names, num_dtypes).into_iter().zip(list!(dtypes, num_dtypes));
         let types = heap::try_collect(types.map(|(name, &code)| Ok((name, DType::from_optional_code(code)?))))?;
         // SAFETY: the C API's promise.

@@ -57,8 +57,8 @@ pub fn copy(target_gpu: u32, target: usize, source_gpu: u32, source: usize, byte
     if target_gpu != source_gpu {
         return peer::copy(to, target, from, source, bytes);
     }
-    // SAFETY: the driver checks device addresses, and no host memory is involved.
     to.with_stream(|stream| {
+        // SAFETY: the driver checks device addresses, and no host memory is involved.
         to.check(unsafe { to.driver.cuMemcpyDtoDAsync_v2(target, source, bytes, stream) })
     })
 }

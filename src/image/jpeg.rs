@@ -31,7 +31,9 @@ pub fn failure(error: DecodeErrors) -> Error {
     match error {
         DecodeErrors::Unsupported(scheme) => unsupported("JPEG", format_args!("{scheme:?}")),
         error if is_about_sampling(&error) => unsupported("JPEG", "its sampling factors"),
-        error if format!("{error:?}").contains("Unsupported") => unsupported("JPEG", format!("{error:?}").trim()),
+        error if format!("{error:?}").contains("Unsupported") => {
+            unsupported("JPEG", format!("{error:?}").trim())
+        }
         error => damaged("JPEG", error),
     }
 }

@@ -164,7 +164,7 @@ impl Augmentation {
     }
 
     fn angles(&self) -> impl Iterator<Item = &str> {
-        self.rotate_list.split([',', ' ']).filter(|angle| !angle.is_empty())
+        self.rotate_list.split([',', ' ']).filter(|angle| !matches!(*angle, "" | "None"))
     }
 
     fn aspect_ratios(&self) -> [f32; 2] {

@@ -12,7 +12,8 @@ use crate::ops::Tuple;
 use crate::ops::random::{Stream, Words};
 use crate::shape::Spec;
 
-/// The first is that of the names that end in `_v1`. With a fixed type, it neither centres nor mirrors.
+/// The first is that of the names that end in `_v1`. Its batches are on cpu(0), and with a fixed type it neither centres
+/// nor mirrors.
 #[derive(PartialEq)]
 pub enum Version {
     First,
@@ -93,8 +94,8 @@ pub fn open(pairs: Pairs, fixed: Option<DType>, version: Version) -> Result<Data
         Partition::of(pairs)?,
     )?;
     let order = Order::of_records(given.shuffle, given.seed, given.shuffle_chunk_seed);
-    let device =
-        u32::try_from(given.device_id).map_or(Device::CPU, |id| Device { kind: DeviceKind::CpuPinned, id });
+    let pinned = u32::try_from(given.device_id).ok().filter(|_| version == Version::Second);
+    let device = pinned.map_or(Device::CPU, |id| Device { kind: DeviceKind::CpuPinned, id });
     let examples = Classes { given, channels, size, augmentation, repetitions };
     let batches = ImageBatches::new(records, examples, normalization, Spec::new(shape, dtype), device)?;
     DataIter::padding(batches, pairs, order)

@@ -82,12 +82,29 @@ const FORM: &str = "a line must be a label and then index:value pairs, with spac
 
 /// The label, and each index with its value.
 fn split_row(line: &str) -> (&str, impl Iterator<Item = Result<(usize, &str)>>) {
-    let words = line.split('#').next().unwrap_or_default().split(|c| c == ',' || is_space(c));
-    let mut words = words.filter(|word| !word.is_empty());
+    let mut rest = line.split('#').next().unwrap_or_default();
+    let is_separator = |c| c == ',' || is_space(c);
+    // A word goes on past the spaces beside a colon.
+    let mut words = std::iter::from_fn(move || {
+        rest = rest.trim_start_matches(is_separator);
+        let end_from = |start: usize| rest[start..].find(is_separator).map_or(rest.len(), |end| start + end);
+        let mut end = end_from(0);
+        while let next = rest[end..].trim_start_matches(is_space)
+            && end < rest.len() - next.len()
+            && (next.starts_with(':') || rest[..end].ends_with(':'))
+        {
+            end = end_from(rest.len() - next.len());
+        }
+        let word;
+        (word, rest) = rest.split_at(end);
+        Some(word).filter(|word| !word.is_empty())
+    });
     let label = words.next().unwrap_or_default();
     // A query only groups the examples of a ranking task.
     let pairs = words.filter(|word| !word.starts_with("qid:")).map(|word| {
-        let pair = word.split_once(':').and_then(|(index, value)| Some((index.parse().ok()?, value)));
+        let pair = word
+            .split_once(':')
+            .and_then(|(index, value)| Some((index.trim_end().parse().ok()?, value.trim_start())));
         pair.ok_or_else(|| Error::invalid(format!("{} is not index:value; {FORM}", quoted(word))))
     });
     (label, pairs)

@@ -106,7 +106,7 @@ choices! { enum Consumer { Cpu = "cpu", Gpu = "gpu" } }
 parameters! {
     struct Output {
         /// A hint that changes nothing: a batch is made when it is asked for.
-        prefetch_buffer: u64 = 4,
+        prefetch_buffer: i64 = 4 => "long (non-negative), optional, default=4",
         /// A hint that changes nothing.
         ctx: Consumer = Consumer::Gpu,
         /// The type of the data. The default is float32.

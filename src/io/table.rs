@@ -270,7 +270,8 @@ impl Dialect {
 
     /// The quick way for a row with nothing but numbers and separators. False if it is another.
     fn read_plain<T: Element>(self, line: &str, row: &mut [T]) -> bool {
-        let mut fields = line.split(|c| c == self.separator);
+        // A list of characters is compared directly, which for short fields beats the search for a single one.
+        let mut fields = line.split([self.separator]);
         let read = |element: &mut T| {
             fields.next().and_then(|field| checked_number(field.trim_ascii())).map(|value| *element = value)
         };

@@ -210,6 +210,8 @@ pub fn number<T: Element>(text: &str) -> Result<T> {
 /// Like [`number`], without a message.
 pub fn checked_number<T: Element>(text: &str) -> Option<T> {
     let (value, fits) = if T::DTYPE.is_float() {
+        // A number may be written as in C, like 0.5f.
+        let text = text.strip_suffix('f').filter(|rest| !rest.ends_with(['n', 'N'])).unwrap_or(text);
         let value: T = text.parse::<f64>().ok()?.cast();
         (value, !value.to_f64().is_infinite() || !text.ends_with(|c: char| c.is_ascii_digit() || c == '.'))
     } else if let Ok(whole) = text.parse::<i64>() {

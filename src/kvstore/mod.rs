@@ -132,7 +132,7 @@ impl KVStore {
             let (key, first) = &pairs[group[0]];
             let stored = self.stored(key, first)?;
             let terms = heap::collect(group.iter().map(|&position| pairs[position].1.clone()))?;
-            Ok((key, workspace.prepare(terms, stored.device()).map_err(|error| error.during(key))?, stored))
+            Ok((key, workspace.prepare(terms, &stored).map_err(|error| error.during(key))?, stored))
         }))?;
         let updater = self.updater.lock().clone();
         sums.into_iter().try_for_each(|(key, terms, stored)| {

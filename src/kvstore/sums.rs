@@ -7,7 +7,7 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::memory::heap;
 use crate::mode::Mode;
-use crate::ops::{Kernel, registry};
+use crate::ops::{Kernel, cast, registry};
 use crate::shape::{Shape, Spec};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,8 +48,13 @@ impl Workspace {
         heap::push(&mut self.buffers, (purpose, buffer)).and(view)
     }
 
-    /// Takes all the memory that [`Workspace::with_sum`] will need, and returns the terms to give it.
-    pub fn prepare(&mut self, terms: Vec<Array>, device: Device) -> Result<Vec<Array>> {
+    /// Takes all the memory that [`Workspace::with_sum`] will need, and returns the terms to give it. Terms of
+    /// several types are added in the stored one.
+    pub fn prepare(&mut self, mut terms: Vec<Array>, stored: &Array) -> Result<Vec<Array>> {
+        if terms.iter().any(|term| term.dtype() != terms[0].dtype()) {
+            terms = heap::try_collect(terms.into_iter().map(|term| cast(term, stored.dtype())))?;
+        }
+        let device = stored.device();
         let is_remote = |term: &Array| !term.device().shares_memory_with(device);
         let spec = terms[0].spec();
         if self.is_bypassed || terms.iter().any(|term| term.is_sparse() || term.spec() != spec) {

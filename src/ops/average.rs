@@ -36,6 +36,7 @@ impl MovingAverage {
             let earlier = own.iter().position(|(other, _)| other.coincides(&state));
             let old = earlier.map_or_else(|| state.clone(), |position| own.swap_remove(position).1);
             let kept = with_scalar("_mul_scalar", old.dense()?.usable_on(statistic.device())?, momentum)?;
+            let statistic = statistic.reshaped(state.shape().clone())?;
             let terms = [kept, with_scalar("_mul_scalar", statistic, 1.0 - momentum)?];
             let new = Op::named("elemwise_add", &[], 2)?.run_to(&terms, state.spec().clone())?;
             heap::push(own, (state, new))?;

@@ -60,7 +60,7 @@ pub fn definitions() -> Vec<Definition> {
             .listing(LINSPACE_LISTING)
             .aliases(&["_npi_linspace"]),
         Definition::new("_eye", EYE, |ClassicEye { N, M, k, ctx, dtype }| {
-            Ok(Eye { N, M: (M != 0).then_some(M), k, ctx, dtype })
+            Ok(Eye { N, M: (M > 0).then_some(M), k, ctx, dtype })
         }),
         Definition::new("_npi_eye", EYE, Ok::<Eye, _>),
         Definition::new(

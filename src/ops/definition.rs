@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::cropping::Padding;
 use super::parameters::{Argument, Pairs, Parameters};
 use super::{Operator, registry};
 use crate::error::{Error, Result};
@@ -108,6 +109,17 @@ impl Definition {
             trailing_inputs: 0,
             build: None,
         }
+    }
+
+    /// Lets a negative entry of its padding crop the first input.
+    pub fn cropping(self, padding: Padding) -> Self {
+        let name = self.name;
+        let build = self.build.map(|build| -> Build {
+            Box::new(move |pairs| {
+                build(pairs).or_else(|error| padding.cropped(name, pairs).unwrap_or(Err(error)))
+            })
+        });
+        Self { build, ..self }
     }
 
     pub fn aliases(self, aliases: &[&'static str]) -> Self {

@@ -4,7 +4,7 @@ use super::Op;
 use crate::array::Tensor;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::shape::{Dim, PartialShape};
+use crate::shape::{Axes, Dim, PartialShape};
 
 /// A shape or an element type that may not be known yet.
 pub trait Fact: Clone + Default + PartialEq {
@@ -186,6 +186,19 @@ impl<'a> Shapes<'a> {
         numpy: bool,
     ) -> Result<()> {
         op.measure(values, &mut Self { op, inputs, outputs, numpy, guessing: Guessing::Allowed })
+    }
+
+    /// As [`Facts::set_input`], for an input that is read as a list of elements. It may have other axes of length 1.
+    pub fn set_flat_input(&mut self, input: usize, shape: impl Into<PartialShape>) -> Result<()> {
+        let shape = shape.into();
+        let long_axes = |shape: &PartialShape| {
+            shape.known().map(|shape| shape.iter().copied().filter(|&dim| dim != 1).collect::<Axes<_>>())
+        };
+        match long_axes(&self.inputs[input]) {
+            Some(own) if long_axes(&shape).is_none_or(|wanted| wanted == own) => Ok(()),
+            _ if self.may_guess(input) => self.set_input(input, shape),
+            _ => Ok(()),
+        }
     }
 
     /// The dimensions of an input that must have `RANK` axes.

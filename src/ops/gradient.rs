@@ -95,7 +95,10 @@ impl Gradient<'_> {
         inputs: &[Value],
         parameters: &[(&str, &dyn Display)],
     ) -> Result<Values> {
-        let op = Op::named(name, parameters, inputs.len())?;
+        self.apply_op(Op::named(name, parameters, inputs.len())?, inputs)
+    }
+
+    pub fn apply_op(&mut self, op: Op, inputs: &[Value]) -> Result<Values> {
         let specs = inputs.iter().map(|&input| self.builder.spec(input));
         let kernel = Kernel::prepare(op, specs, [].iter(), self.step_mode())?;
         self.push(kernel, inputs)

@@ -13,6 +13,7 @@ pub mod parameters;
 
 mod average;
 mod call;
+mod cropping;
 mod definition;
 mod execute;
 mod facts;
@@ -107,7 +108,8 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
 /// What a file of operators needs.
 pub mod prelude {
     pub use super::call::{Call, leading};
-    pub use super::values::{Context, Tuple};
+    pub use super::cropping::Padding;
+    pub use super::values::{Context, Mebibytes, Tuple};
     pub use super::{
         ChannelsLast, Definition, Fusion, Gradient, Operator, Outputs, Reads, Shapes, Types, Use, Value,
         Writes,

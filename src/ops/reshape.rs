@@ -1,7 +1,6 @@
 //! Operators that give the same elements another shape, and those that report a shape.
 
 use super::prelude::*;
-use crate::error::quoted;
 use crate::shape::{Tupled, product};
 
 pub fn definitions() -> Vec<Definition> {
@@ -243,9 +242,8 @@ parameters! {
 impl ExtendedReshape {
     fn checked(self) -> Result<View<Self>> {
         ensure!(
-            self.order == "C",
-            "order is {}, but only 'C' is supported; transpose first",
-            quoted(&self.order)
+            !self.order.eq_ignore_ascii_case("F"),
+            "order is 'F', which is not supported; transpose first"
         );
         view(self)
     }
@@ -317,7 +315,7 @@ impl Squeeze {
                 dims[axis].is_none_or(|dim| dim == 1),
                 "axis {given} can't be removed, since its length is not 1"
             );
-            ensure!(!std::mem::replace(&mut is_removed[axis], true), "axis {given} is given twice");
+            is_removed[axis] = true;
         }
         Ok(dims.iter().zip(is_removed).filter(|(_, is_removed)| !is_removed).map(|(&dim, _)| dim).collect())
     }

@@ -41,6 +41,10 @@ parameters! {
 /// With the number and the range of equal bins, if the edges are not an input.
 struct Histogram(Option<(usize, [f64; 2])>);
 
+fn exact_edge(at: usize, count: usize, [low, high]: [f64; 2]) -> f64 {
+    (high * at as f64 + low * (count - at) as f64) / count as f64
+}
+
 impl Histogram {
     fn new(Bins { bin_cnt, range }: Bins) -> Result<Self> {
         ensure!(bin_cnt.is_some() == range.is_some(), "bin_cnt and range must be given together");
@@ -57,11 +61,11 @@ impl Histogram {
 
     /// The edges, on the host and in the data's type. Reading them from a GPU waits for it.
     fn edges(&self, call: &Call) -> Result<Buffer> {
-        let Some((count, [low, high])) = self.0 else { return Buffer::copy_of(call.inputs[1], Device::CPU) };
+        let Some((count, range)) = self.0 else { return Buffer::copy_of(call.inputs[1], Device::CPU) };
         let mut edges = Buffer::new(call.outputs[1].view().spec(), Device::CPU)?;
         with_type!(any call.outputs[1].dtype, T => {
             for (at, edge) in edges.view_mut().data_mut::<T>().iter_mut().enumerate() {
-                *edge = ((high * at as f64 + low * (count - at) as f64) / count as f64).cast();
+                *edge = exact_edge(at, count, range).cast();
             }
         });
         Ok(edges)
@@ -91,9 +95,15 @@ impl Operator for Histogram {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let (data, typed) = (call.inputs[0], self.edges(call)?);
-        let edges = with_type!(any data.dtype, T => heap::collect(typed.view().data::<T>().iter().map(|edge| edge.to_f64()))?);
+        let mut edges = with_type!(any data.dtype, T => heap::collect(typed.view().data::<T>().iter().map(|edge| edge.to_f64()))?);
         if !edges.is_sorted() {
             return Err(Error::invalid("the edges of the bins must not decrease").deferred());
+        }
+        if let Some((count, range)) = self.0 {
+            // Rounding to the data's type moves an edge by at most one bin.
+            for (at, edge) in edges.iter_mut().enumerate().take(count).skip(1) {
+                *edge = edge.max(exact_edge(at - 1, count, range)).min(exact_edge(at + 1, count, range));
+            }
         }
         let [low, high] = self.0.map_or([edges[0], edges[edges.len() - 1]], |(_, range)| range);
         let inner = &edges[1..edges.len() - 1];

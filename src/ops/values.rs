@@ -126,6 +126,22 @@ impl Parse for DType {
     }
 }
 
+/// A limit on workspace. As in 1.9.1, a negative one wraps around, and so means no limit.
+#[derive(Clone, Copy, Debug)]
+pub struct Mebibytes(pub u64);
+
+impl Parse for Mebibytes {
+    fn kind() -> String {
+        u64::kind()
+    }
+    fn parse(text: &str) -> Option<Self> {
+        u64::parse(text).or_else(|| i64::parse(text).map(i64::cast_unsigned)).map(Self)
+    }
+    fn show(&self) -> String {
+        self.0.show()
+    }
+}
+
 /// The `ctx` of an operator that has no inputs: `gpu(0)`, or the empty string for none.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Context(pub Option<Device>);

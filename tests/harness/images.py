@@ -41,7 +41,7 @@ def files():
 
 
 def records(images, labels=None):
-    """The contents of a RecordIO file in which image `i` has the number `10 + i`, and `labels[i]` or `i`."""
+    """A RecordIO file in which image `i` has the number `10 + i`, and `labels[i]` or `i`."""
     parts = []
     for index, image in enumerate(images):
         own = np.array(labels[index] if labels else [], "float32")

@@ -72,7 +72,9 @@ def libsvm():
 
 
 def records():
-    return [images.records([contents] * 2, own) for contents in image() for own in (None, [[0], [1]])]
+    return [
+        images.records([contents] * 2, own) for contents in image() for own in (None, [[0], [1]])
+    ]
 
 
 def mnist():

@@ -91,7 +91,7 @@ ROWS = [
         real(name, regular((3, 3)), (3, 2)).second_order()
         for name in ("_linalg_trmm", "_linalg_trsm")
     ),
-    row("_linalg_trsm", [[0, 0], [1, 2]], (2, 2)).refused("singular"),
+    row("_linalg_trsm", [[2, 0], [1, 0]], [[2], [3]]).without("gradient", "it is infinite"),
     row("_linalg_trsm", (3, 3), (2, 3)).fails("B has shape"),
     *(
         each

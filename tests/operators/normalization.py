@@ -88,7 +88,7 @@ ROWS = [
     batch_norm(IMAGE, 3).refused("gamma"),
     batch_norm(IMAGE, 4, axis=4).fails("axis"),
     batch_norm(IMAGE, 4).types("float16").fails("gamma"),
-    batch_norm(IMAGE, 4, min_calib_range=0).refused("quantization"),
+    batch_norm(IMAGE, 4, min_calib_range=0),
     row("LayerNorm", IMAGE, (5,), (5,)).types(FLOATS).tolerance(float16=3e-2),
     row("LayerNorm", IMAGE, (4,), (4,), axis=1, eps=0.1).types(WIDE),
     row("LayerNorm", IMAGE, (3,), (3,), axis=0),

@@ -129,7 +129,7 @@ ROWS = [
         for k in [-1, 0, 2]
     ),
     row("diag", (2, 3, 4), k=1, axis1=2, axis2=0).second_order(),
-    row("diag", (2, 3), k=5).fails("no such diagonal"),
+    row("diag", (2, 3), k=3).numpy_shapes(),
     row("_np_diag", (2, 3), k=5),
     row("_np_diag", (2, 2, 2)).fails("3 axes"),
     row("_npi_tril", (2, 3, 3), k=-1),

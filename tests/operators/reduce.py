@@ -86,7 +86,7 @@ ROWS = [
     row("broadcast_like", (1, 3), (4, 3)).types(SOME),
     row("broadcast_like", (1, 3), (2, 5, 4), lhs_axes=(0,), rhs_axes=(-1,)),
     row("broadcast_like", (2, 3), (4, 3)).fails("broadcast"),
-    row("broadcast_like", (1, 3), (4, 3), lhs_axes=(0,)).refused("rhs_axes"),
+    row("broadcast_like", (1, 3), (4, 3), lhs_axes=(0,)),
     *(row("all_finite", constant([1, last])).types(FLOATS) for last in (2, INF, NAN)),
     *(row("multi_all_finite", constant((3,)), constant([x]), num_arrays=2) for x in (2, -INF)),
     row("multi_sum_sq", constant((3, 4)), constant((700,)), num_arrays=2).types(FLOATS),

@@ -105,7 +105,8 @@ pub unsafe extern "C" fn MXCustomOpRegister(op_type: *const c_char, creator: Cus
     boundary(|| {
         let name = heap::string(text!(op_type))?;
         ensure!(creator.is_some(), "the argument creator is null");
-        let registered = Arc::new(Registered { c_name: c_text(&name)?, name, creator, refused: Lock::default() });
+        let registered =
+            Arc::new(Registered { c_name: c_text(&name)?, name, creator, refused: Lock::default() });
         let factory = move |pairs: Pairs| -> Result<Box<dyn Operator>> {
             Ok(Box::new(Custom::new(Property::new(registered.clone(), pairs)?)))
         };

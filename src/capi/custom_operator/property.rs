@@ -65,12 +65,7 @@ impl Property {
                     return Err(failed(name, callback, outcome.err().flatten()));
                 }
                 let names = (0..).map(|position| *names.add(position)).take_while(|name| !name.is_null());
-                heap::try_collect(names.map(|name| {
-                    heap::string(utf8(
-                        callback,
-                        c_string(callback, name)?,
-                    )?)
-                }))
+                heap::try_collect(names.map(|name| heap::string(utf8(callback, c_string(callback, name)?)?)))
             }
         };
         let arguments = list(kCustomOpPropListArguments, "list_arguments")?;

@@ -77,12 +77,6 @@ pub extern "C" fn MXSymbolGrad(
     refuse("MXSymbolGrad", SYMBOLIC_GRADIENT)
 }
 
-/// Always fails: the parameter server is not supported.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXInitPSEnv(num_vars: u32, keys: *mut *const c_char, vals: *mut *const c_char) -> c_int {
-    refuse("MXInitPSEnv", SERVER)
-}
-
 /// Always fails: gradient compression is not supported.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXKVStoreSetGradientCompression(
@@ -102,16 +96,6 @@ pub extern "C" fn MXKVStoreRunServer(
     controller_handle: *mut c_void,
 ) -> c_int {
     refuse("MXKVStoreRunServer", SERVER)
-}
-
-/// Always fails: the parameter server is not supported.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXKVStoreSendCommmandToServers(
-    handle: KVStoreHandle,
-    cmd_id: c_int,
-    cmd_body: *const c_char,
-) -> c_int {
-    refuse("MXKVStoreSendCommmandToServers", SERVER)
 }
 
 /// Always fails: NNVM graphs and their passes are not supported.

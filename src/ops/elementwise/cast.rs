@@ -116,11 +116,12 @@ impl Operator for MultiCast {
         if inputs.clone().any(|input| types.input(input).is_none()) {
             return Ok(());
         }
-        let floats = inputs.clone().filter_map(|input| types.input(input)).filter(|dtype| dtype.is_float());
+        let is_mixed = |dtype: &DType| matches!(dtype, DType::Float16 | DType::Float32);
+        let floats = inputs.clone().filter_map(|input| types.input(input)).filter(is_mixed);
         let width = |dtype: &DType| dtype.size();
         let common = if self.cast_narrow { floats.min_by_key(width) } else { floats.max_by_key(width) };
         inputs.into_iter().try_for_each(|at| {
-            types.set_output(at, types.input(at).filter(|dtype| !dtype.is_float()).or(common))
+            types.set_output(at, types.input(at).filter(|dtype| !is_mixed(dtype)).or(common))
         })
     }
 

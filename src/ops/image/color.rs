@@ -53,7 +53,7 @@ pub fn definitions() -> Vec<Definition> {
             "_image_adjust_lighting",
             "Adds given amounts of the principal components of ImageNet's colours.",
             |Lighting { alpha }| match alpha[..] {
-                [first, second, third] => Ok(Adjust::Lighting([first, second, third].map(f64::from))),
+                [first, second, third, ..] => Ok(Adjust::Lighting([first, second, third].map(f64::from))),
                 _ => bail!("alpha has {} numbers, but must have 3", alpha.len()),
             },
         )

@@ -266,7 +266,7 @@ parameters! {
         right: i32,
         /// 0 for a constant, 1 to repeat the edge, 2 to reflect, 3 to wrap around, or 4 to reflect about the edge.
         r#type: i32 = 0,
-        /// The constant for all channels, unless `values` is given.
+        /// The constant for the first three channels, unless `values` is given.
         value: f64 = 0.0,
         /// The constant for each channel. Missing ones are 0.
         values: Tuple<f64> = Tuple::new(),
@@ -301,8 +301,13 @@ impl Operator for Framed {
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let (data, Margins { value, values, .. }) = (call.inputs[0], &self.given);
         let (size, channels) = layout(data.shape);
-        let constant =
-            |channel| if values.is_empty() { *value } else { values.get(channel).copied().unwrap_or(0.0) };
+        let constant = |channel| {
+            if values.is_empty() && channel < 3 {
+                *value
+            } else {
+                values.get(channel).copied().unwrap_or(0.0)
+            }
+        };
         with_type!(any data.dtype, T => {
             let fill = Scratch::collect((0..channels).map(constant).map(nearest::<T>))?;
             self.frame.draw(data.bytes(), size, bytemuck::cast_slice(&fill), call.outputs[0].bytes_mut());

@@ -83,13 +83,10 @@ impl Triangle {
         self.transposed != self.on_right
     }
 
-    /// What to solve with, to divide by this triangle of `a`.
-    fn of(self, a: &[f64], n: usize) -> Outcome<Triangular> {
-        if a.iter().step_by(n + 1).any(|&pivot| pivot == 0.0) {
-            return Err(Failure::Singular);
-        }
+    /// What to solve with, to divide by this triangle.
+    fn divisor(self) -> Triangular {
         let is_flipped = self.is_flipped();
-        Ok(Triangular { is_column_major: is_flipped, is_lower: self.lower != is_flipped, is_unit: false })
+        Triangular { is_column_major: is_flipped, is_lower: self.lower != is_flipped, is_unit: false }
     }
 }
 
@@ -160,8 +157,7 @@ impl Operator for Division {
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let batch = Batch::of(call, None).solving_for(call.outputs[0].size(), self.triangle.is_flipped());
         batch.run(call, &|inputs, outputs, mut workspace| {
-            let (triangle, room) =
-                (self.triangle.of(inputs[0], batch.rows)?, own_room(&mut workspace, batch.room));
+            let (triangle, room) = (self.triangle.divisor(), own_room(&mut workspace, batch.room));
             outputs[0].iter_mut().zip(inputs[1]).for_each(|(x, b)| *x = self.alpha * b);
             triangular::solve(inputs[0], batch.rows, &[triangle], outputs[0], self.triangle.on_right, room);
             Ok(())
@@ -175,6 +171,15 @@ impl Operator for Division {
         g.set(1, gradient)?;
         set_triangle_gradient(g, self.triangle, -1.0, [divided, g.output(0)])
     }
+}
+
+/// As in 1.9.1, a matrix that is not finite has factors of NaN. Training loops skip a batch whose loss is NaN.
+fn passing_on_nan(outcome: Outcome, matrix: &[f64], factors: &mut [&mut [f64]]) -> Outcome {
+    if outcome.is_ok() || matrix.iter().all(|x| x.is_finite()) {
+        return outcome;
+    }
+    factors.iter_mut().for_each(|factor| factor.fill(f64::NAN));
+    Ok(())
 }
 
 #[derive(Clone, Copy)]
@@ -192,7 +197,8 @@ impl Operator for Cholesky {
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let batch = Batch::of(call, Some(Method::Cholesky));
         batch.run(call, &|inputs, outputs, workspace| {
-            factorize::cholesky(inputs[0], batch.rows, outputs[0], workspace)
+            let outcome = factorize::cholesky(inputs[0], batch.rows, outputs[0], workspace);
+            passing_on_nan(outcome, inputs[0], outputs)
         })
     }
 
@@ -225,7 +231,10 @@ impl Operator for CholeskyInverse {
             let (x, n) = (&mut *outputs[0], batch.rows);
             x.fill(0.0);
             x.iter_mut().step_by(n + 1).for_each(|x| *x = 1.0);
-            let triangles = [LOWER.of(inputs[0], n)?, LOWER_TRANSPOSED.of(inputs[0], n)?];
+            if inputs[0].iter().step_by(n + 1).any(|&pivot| pivot == 0.0) {
+                return Err(Failure::Singular);
+            }
+            let triangles = [LOWER.divisor(), LOWER_TRANSPOSED.divisor()];
             triangular::solve(inputs[0], n, &triangles, x, false, own_room(&mut workspace, batch.room));
             // Rounding has left it not quite symmetric.
             (0..n).for_each(|row| (0..row).for_each(|column| x[column * n + row] = x[row * n + column]));
@@ -263,7 +272,8 @@ impl Operator for Lq {
         let batch = Batch::of(call, Some(Method::Lq));
         batch.run(call, &|inputs, outputs, workspace| {
             let [q, l] = leading(outputs);
-            factorize::lq(inputs[0], [batch.rows, batch.columns], l, q, workspace)
+            let outcome = factorize::lq(inputs[0], [batch.rows, batch.columns], l, q, workspace);
+            passing_on_nan(outcome, inputs[0], outputs)
         })
     }
 
@@ -275,9 +285,7 @@ impl Operator for Lq {
         let inner = derive(g, [through_l, through_q], |[l, q]| l - q)?;
         let inner = mirror_lower(g, inner)?;
         let sum = g.apply("_linalg_gemm", &[inner, q, g.head(0)], &[])?;
-        // It fails if the rows of the input are dependent, so it goes by a name that says where it came from.
-        let division = Division { triangle: LOWER_TRANSPOSED, alpha: 1.0 };
-        let gradient = g.custom("_backward_linalg_gelqf", division, &[l, sum], &[g.spec(sum)])?[0];
+        let gradient = divide(g, sum, l, LOWER_TRANSPOSED)?;
         g.set(0, gradient)
     }
 }

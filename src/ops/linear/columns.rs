@@ -12,7 +12,8 @@ pub fn definitions() -> [Definition; 2] {
         Definition::new("im2col", "Copies each window of an image to a column.", |given: Unfolding| {
             let sliding = Sliding::new(&given.kernel, &given.stride, &given.dilate, &given.pad, None)?;
             Ok(Columns { sliding, image: None })
-        }),
+        })
+        .cropping(Padding::Spatial),
         Definition::new("col2im", "Adds each column to its window of an image.", |given: Folding| {
             let sliding = Sliding::new(&given.kernel, &given.stride, &given.dilate, &given.pad, None)?;
             ensure!(!given.output_size.is_empty(), "output_size is empty");

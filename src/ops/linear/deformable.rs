@@ -50,7 +50,7 @@ parameters! {
         /// The number of groups of input channels that have offsets of their own.
         num_deformable_group: u32 = 1,
         /// A tuning hint, which has no effect.
-        workspace: u64 = 1024,
+        workspace: Mebibytes = Mebibytes(1024),
         /// Whether to leave out the bias.
         no_bias: bool = false,
         /// A tuning hint, which has no effect.

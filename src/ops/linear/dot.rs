@@ -33,7 +33,7 @@ parameters! {
         transpose_a: bool = false,
         /// Whether to transpose rhs first.
         transpose_b: bool = false,
-        /// The storage type of the result.
+        /// The storage type of the result of dot.
         forward_stype: Option<StorageType> = None,
     }
 }
@@ -53,7 +53,7 @@ struct Operand<'a, D> {
 
 impl Dot {
     fn new(parameters: Parameters, batched: bool) -> Result<Self> {
-        let format = parameters.forward_stype.map(Format::from);
+        let format = parameters.forward_stype.filter(|_| !batched).map(Format::from);
         Ok(Self { transposed: [parameters.transpose_a, parameters.transpose_b], batched, format })
     }
 

@@ -10,6 +10,7 @@ use crate::shape::Tupled;
 
 pub fn definition() -> Definition {
     Definition::new("Pooling_v1", "The first version of Pooling, over two axes.", Legacy::new)
+        .cropping(Padding::Spatial)
 }
 
 choices! { enum Kind { Average = "avg", Maximum = "max", Sum = "sum" } }

@@ -10,6 +10,7 @@ use crate::ops::prelude::*;
 pub fn definition() -> Definition {
     Definition::new("Pooling", "Reduces each window of each channel to one value.", Pooling::new)
         .aliases(&["_npx_pooling"])
+        .cropping(Padding::Spatial)
 }
 
 choices! { pub enum Kind { Average = "avg", Norm = "lp", Maximum = "max", Sum = "sum" } }
@@ -64,9 +65,7 @@ impl Pooling {
         if given.global_pool {
             return Ok(Self { pool, sliding: None, convention, layout });
         }
-        // As in 1.9.1, entries beyond the kernel's are not read.
-        let [stride, pad] = [&given.stride, &given.pad].map(|all| &all[..all.len().min(given.kernel.len())]);
-        let sliding = Sliding::new(&given.kernel, stride, &[], pad, layout)?;
+        let sliding = Sliding::new(&given.kernel, &given.stride, &[], &given.pad, layout)?;
         if convention == Convention::Same {
             let applies = pool == Pool::Maximum && sliding.rank() == 1 && sliding.0[0].pad == 0;
             ensure!(applies, "pooling_convention 'same' is only for max pooling over one axis, with no pad");

@@ -85,13 +85,7 @@ impl Diagonal {
         let (rows, columns) =
             (named_axis("axis1", self.axes[0], rank)?, named_axis("axis2", self.axes[1], rank)?);
         ensure!(rows != columns, "axis1 and axis2 are both axis {rows}");
-        let view = View::whole(data).diagonal(rows, columns, self.offset.into());
-        ensure!(
-            view.dims()[rank - 2] > 0 || self.form != Form::Classic,
-            "k is {}, but data has no such diagonal",
-            self.offset
-        );
-        Ok(view)
+        Ok(View::whole(data).diagonal(rows, columns, self.offset.into()))
     }
 }
 

@@ -25,6 +25,7 @@ pub fn definitions() -> Vec<Definition> {
             );
             moved(pad)
         })
+        .cropping(Padding::Widths)
         .aliases(&["pad"]),
     ]
 }

@@ -133,8 +133,18 @@ impl Movement for Stack {
             dims.remove(resolve_axis(self.axis, dims.len())?);
             shapes.set_input(0, dims)?;
         }
+        // As in 1.9.1, the first input gives the shape, and the others may differ from it in axes of length 1.
         let count = shapes.input_count();
-        let Some(mut dims) = shapes.same(0..count, [])?.dims().map(Axes::from_slice) else { return Ok(()) };
+        let mut first = shapes.input(0);
+        if !first.is_known()
+            && (0..count).any(|input| shapes.input(input).rank().is_some())
+            && shapes.may_guess(0)
+        {
+            (1..count).for_each(|input| _ = first.merge(shapes.input(input)));
+            shapes.set_input(0, first.clone())?;
+        }
+        let Some(mut dims) = first.dims().map(Axes::from_slice) else { return Ok(()) };
+        (1..count).try_for_each(|input| shapes.set_flat_input(input, first.clone()))?;
         dims.insert(resolve_axis(self.axis, dims.len() + 1)?, Some(count));
         shapes.set_output(0, dims)
     }

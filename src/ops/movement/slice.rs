@@ -239,8 +239,8 @@ impl Movement for SliceAxis {
 
 parameters! {
     struct SliceLike {
-        /// The axes to cut. By default, all.
-        axes: Tuple<i64> = Tuple::new(),
+        /// The axes to cut. By default all, and with None none.
+        axes: Option<Tuple<i64>> = Some(Tuple::new()) => "Shape(tuple), optional, default=[]",
     }
 }
 
@@ -257,14 +257,14 @@ impl Movement for SliceLike {
             output[axis] = like[axis];
             Ok(())
         };
-        if self.axes.is_empty() {
+        if self.axes.as_ref().is_some_and(|axes| axes.is_empty()) {
             ensure!(
                 dims.len() == like.len(),
                 "shape_like must have as many axes as data, unless axes is given"
             );
             (0..dims.len()).try_for_each(&mut cut)?;
         }
-        self.axes.iter().try_for_each(|&axis| cut(named_axis("axes", axis, dims.len())?))?;
+        self.axes.iter().flatten().try_for_each(|&axis| cut(named_axis("axes", axis, dims.len())?))?;
         shapes.set_output(0, output)
     }
 
@@ -303,11 +303,11 @@ impl Crop {
             self.num_args
         );
         ensure!(
-            matches!(self.offset[..], [(0..), (0..)]),
+            self.center_crop || matches!(self.offset[..], [(0..), (0..), ..]),
             "offset must be two numbers that are not negative"
         );
         ensure!(
-            self.num_args == 2 || matches!(self.h_w[..], [(1..), (1..)]),
+            self.num_args == 2 || matches!(self.h_w[..], [(1..), (1..), ..]),
             "h_w must be two positive numbers"
         );
         moved(self)

@@ -27,7 +27,7 @@ parameters! {
         /// The number of inputs for nearest sampling.
         num_args: i32,
         /// A tuning hint, which has no effect.
-        workspace: u64 = 512,
+        workspace: Mebibytes = Mebibytes(512),
     }
 }
 

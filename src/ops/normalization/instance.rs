@@ -127,7 +127,7 @@ impl Operator for Normalize {
             }
             dims[1]
         };
-        (1..3).try_for_each(|at| shapes.set_input(at, [count]).and(shapes.set_output(at, &dims[..])))
+        (1..3).try_for_each(|at| shapes.set_flat_input(at, [count]).and(shapes.set_output(at, &dims[..])))
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {

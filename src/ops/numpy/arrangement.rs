@@ -2,7 +2,6 @@
 
 use super::with_length;
 use crate::cpu::movement::View;
-use crate::error::quoted;
 use crate::ops::elementwise::derive;
 use crate::ops::elementwise::functions::{MINIMUM, MODULO};
 use crate::ops::formula::{Formula, Steps, Values, expanded, only};
@@ -13,11 +12,7 @@ pub fn definitions() -> Vec<Definition> {
     [
         Definition::new("_np_roll", "Shifts elements along some axes, round the ends.", expanded::<Roll>),
         Definition::new("_npi_pad", "Adds a border.", |pad: Pad| {
-            ensure!(
-                pad.reflect_type == "even",
-                "reflect_type is {}, but only 'even' is supported",
-                quoted(&pad.reflect_type)
-            );
+            ensure!(pad.reflect_type != "odd", "reflect_type is 'odd', but only 'even' is supported");
             expanded(pad)
         }),
         Definition::new(

@@ -22,8 +22,7 @@ pub fn definitions() -> Vec<Definition> {
         ),
         Definition::new("_npi_tensordot", TENSORDOT, |axes| expanded(Product::Axes(axes))),
         Definition::new("_npi_tensordot_int_axes", TENSORDOT, |Count { axes }| {
-            ensure!(axes >= 0, "axes is {axes}, but must not be negative");
-            expanded(Product::Count(axes as usize))
+            expanded(Product::Count(axes.max(0) as usize))
         }),
     ];
     let einsum =

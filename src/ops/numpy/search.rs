@@ -12,11 +12,8 @@ pub fn definitions() -> Vec<Definition> {
             .aliases(&["_npi_nonzero"])
             .inputs(&["x"]),
         Definition::new("_npi_unique", "The different elements or slices, in order.", Ok::<Unique, _>),
-        Definition::new("_npi_bincount", "How often each whole number occurs.", |count: BinCount| {
-            ensure!(count.minlength >= 0, "minlength is {}, but must not be negative", count.minlength);
-            Ok(count)
-        })
-        .inputs(&["data", "weights"]),
+        Definition::new("_npi_bincount", "How often each whole number occurs.", Ok::<BinCount, _>)
+            .inputs(&["data", "weights"]),
     ]
     .map(Definition::zero_gradient)
     .into()
@@ -212,7 +209,7 @@ parameters! {
 
 impl BinCount {
     fn length(&self, bins: &[i64]) -> Result<usize> {
-        bins.iter().try_fold(self.minlength as usize, |length, &bin| {
+        bins.iter().try_fold(self.minlength.max(0) as usize, |length, &bin| {
             ensure!(bin >= 0, "data has the value {bin}, which is negative");
             Ok(length.max(bin as usize + 1))
         })

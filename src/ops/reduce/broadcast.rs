@@ -21,11 +21,13 @@ pub fn definitions() -> Vec<Definition> {
         })
         .aliases(&["broadcast_axes"]),
         Definition::new("broadcast_like", "Repeats `lhs` to fill the shape of `rhs`.", |like: Like| {
-            let lengths = [&like.lhs_axes, &like.rhs_axes].map(|axes| axes.as_ref().map(|axes| axes.len()));
-            ensure!(
-                lengths[0] == lengths[1] && lengths[0] != Some(0),
-                "lhs_axes and rhs_axes must both be None, or list equally many axes"
-            );
+            // As in 1.9.1, one list without the other is passed over.
+            if let (Some(own), Some(theirs)) = (&like.lhs_axes, &like.rhs_axes) {
+                ensure!(
+                    own.len() == theirs.len() && !own.is_empty(),
+                    "lhs_axes and rhs_axes must list equally many axes"
+                );
+            }
             Ok(Broadcast::Like(like))
         })
         .inputs(&["lhs", "rhs"]),

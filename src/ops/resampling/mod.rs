@@ -23,7 +23,7 @@ const MOST_SAMPLES: i32 = 1024;
 
 /// Checks a parameter that is a height and a width.
 fn positive_pair(name: &str, size: &[i64]) -> Result<[usize; 2]> {
-    let &[height, width] = size else { bail!("{name} has {} numbers, but must have 2", size.len()) };
+    let &[height, width, ..] = size else { bail!("{name} has {} numbers, but must have 2", size.len()) };
     ensure!(height > 0 && width > 0, "{name} is ({height},{width}), but must be positive");
     Ok([height as usize, width as usize])
 }

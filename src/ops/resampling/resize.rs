@@ -19,7 +19,8 @@ pub fn definitions() -> Vec<Definition> {
                 resample(Average(match output_size[..] {
                     [] => [1, 1],
                     [both] => positive_pair("output_size", &[both, both])?,
-                    _ => positive_pair("output_size", &output_size)?,
+                    [_, _] => positive_pair("output_size", &output_size)?,
+                    _ => bail!("output_size has {} numbers, but must have 2", output_size.len()),
                 }))
             },
         ),
@@ -84,6 +85,12 @@ impl Bilinear {
 }
 
 impl Windows for Bilinear {
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        let dtype = types.same([0], [0])?;
+        (1..types.input_count()).for_each(|like| types.suggest_input(like, dtype));
+        types.require_float(0)
+    }
+
     fn input_count(&self) -> usize {
         1 + usize::from(self.mode == Sizing::Like)
     }

@@ -17,6 +17,10 @@ use crate::ops::sums::Sums;
 
 /// The geometry of one operator.
 pub trait Windows: Send + Sync + 'static {
+    fn infer_types(&self, types: &mut Types) -> Result<()> {
+        types.all_same_float()
+    }
+
     fn input_count(&self) -> usize;
 
     /// Whether input 1 holds regions. Otherwise each plane is one region.
@@ -285,7 +289,7 @@ impl Operator for Resample {
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
-        types.all_same_float()
+        self.windows.infer_types(types)
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

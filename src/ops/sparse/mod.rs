@@ -44,7 +44,11 @@ pub(super) fn run(kernel: &Kernel, inputs: &[Array], targets: &[Array], device: 
     if targets.is_empty()
         && let Some(first) = results.first_mut()
     {
-        *first = first.clone().in_format(format).map_err(|error| kernel.blame(error, inputs))?;
+        // Conversions work on the host, and cpu(0) is not the caller's cpu(1).
+        let place =
+            |result: Array| if result.device() == device { Ok(result) } else { result.copy_to(device) };
+        *first =
+            first.clone().in_format(format).and_then(place).map_err(|error| kernel.blame(error, inputs))?;
     }
     for (result, target) in results.iter_mut().zip(targets) {
         let result = std::mem::replace(result, target.clone());

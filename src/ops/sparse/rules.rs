@@ -111,7 +111,9 @@ pub fn rule(op: &Op, specs: &[&Spec], formats: &[Format]) -> (Format, Method) {
         {
             sparse(first, cells::map_first)
         }
-        ("_random_uniform_like" | "_random_normal_like", [RowSparse]) => (RowSparse, Method::Dense),
+        (name, [RowSparse]) if name.starts_with("_random_") && name.ends_with("_like") => {
+            (RowSparse, Method::Dense)
+        }
 
         (
             "elemwise_add" | "elemwise_sub" | "elemwise_mul" | "_grad_add" | "_maximum" | "_minimum"
@@ -140,7 +142,10 @@ pub fn rule(op: &Op, specs: &[&Spec], formats: &[Format]) -> (Format, Method) {
             sparse(Dense, cells::norm)
         }
         ("slice", [Csr]) if parameter(op, "step").is_none_or(is_unit) => sparse(Csr, cells::slice),
-        ("take", [Csr, Dense]) if is_first_axis("axis", 0) && rank(1) == 1 => sparse(Csr, cells::take),
+        ("take", [Csr, Dense]) if is_first_axis("axis", 0) && rank(1) == 1 => {
+            let raises = parameter::<String>(op, "mode").is_some_and(|mode| mode == "raise");
+            sparse(if raises { Dense } else { Csr }, cells::take)
+        }
         ("Concat", [Csr, ..]) if are_alike && is_first_axis("dim", 1) => sparse(Csr, cells::concatenate),
         ("Embedding" | "_contrib_SparseEmbedding", [Dense, RowSparse]) => sparse(Dense, cells::embed),
 

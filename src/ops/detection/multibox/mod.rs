@@ -143,8 +143,7 @@ impl Target {
             !self.mines() || self.negative_mining_thresh > 0.0,
             "negative_mining_thresh must be positive"
         );
-        ensure!(self.minimum_negative_samples >= 0, "minimum_negative_samples is negative");
-        Ok(self)
+        Ok(Self { minimum_negative_samples: self.minimum_negative_samples.max(0), ..self })
     }
 
     fn mines(&self) -> bool {

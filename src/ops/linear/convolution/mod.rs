@@ -19,9 +19,11 @@ use crate::ops::prelude::*;
 pub fn definitions() -> [Definition; 3] {
     [
         Definition::new("Convolution", "Slides filters over 1 to 3 spatial axes.", Convolution::forward)
-            .aliases(&["_npx_convolution"]),
+            .aliases(&["_npx_convolution"])
+            .cropping(Padding::Spatial),
         Definition::new("Convolution_v1", "The first version of Convolution.", Convolution::forward)
-            .relisting("layout", Some("{None, 'NCDHW', 'NCHW', 'NDHWC', 'NHWC'},optional, default='None'")),
+            .relisting("layout", Some("{None, 'NCDHW', 'NCHW', 'NDHWC', 'NHWC'},optional, default='None'"))
+            .cropping(Padding::Spatial),
         Definition::new(
             "Deconvolution",
             "The transpose of a convolution, which upsamples.",
@@ -51,7 +53,7 @@ parameters! {
         /// The number of groups of channels, which don't mix.
         num_group: u32 = 1,
         /// The most MiB of workspace that cuDNN gets, unless cudnn_tune is fastest.
-        workspace: u64 = 1024,
+        workspace: Mebibytes = Mebibytes(1024),
         /// Whether to leave out the bias.
         no_bias: bool = false,
         /// With fastest, cuDNN's workspace has no limit.
@@ -82,7 +84,7 @@ parameters! {
         /// The number of groups of channels, which don't mix.
         num_group: u32 = 1,
         /// The most MiB of workspace that cuDNN gets, unless cudnn_tune is fastest.
-        workspace: u64 = 512,
+        workspace: Mebibytes = Mebibytes(512),
         /// Whether to leave out the bias.
         no_bias: bool = true,
         /// With fastest, cuDNN's workspace has no limit.
@@ -106,7 +108,7 @@ pub struct Convolution {
 }
 
 /// The most bytes of workspace that cuDNN may have, if it may be used.
-fn cudnn_workspace(mebibytes: u64, tuning: Option<Tuning>, is_off: bool) -> Option<usize> {
+fn cudnn_workspace(Mebibytes(mebibytes): Mebibytes, tuning: Option<Tuning>, is_off: bool) -> Option<usize> {
     let mebibytes = if tuning == Some(Tuning::Fastest) { u64::MAX } else { mebibytes };
     (!is_off).then_some(mebibytes.saturating_mul(1 << 20) as usize)
 }
@@ -152,8 +154,10 @@ impl Convolution {
     }
 
     fn transposed(given: Transposed) -> Result<Self> {
-        let sliding = Sliding::new(&given.kernel, &given.stride, &given.dilate, &given.pad, given.layout)?;
-        let extent = if given.target_shape.iter().any(|&dim| dim != 0) {
+        let has_target = given.target_shape.iter().any(|&dim| dim != 0);
+        let pad = if has_target { &[] } else { &given.pad[..] };
+        let sliding = Sliding::new(&given.kernel, &given.stride, &given.dilate, pad, given.layout)?;
+        let extent = if has_target {
             Extent::Target(per_axis("target_shape", &given.target_shape, sliding.rank(), 1)?)
         } else {
             let adjustments = per_axis("adj", &given.adj, sliding.rank(), 0)?;

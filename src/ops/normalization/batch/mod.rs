@@ -40,9 +40,9 @@ parameters! {
         axis: i32 = 1,
         /// A tuning hint, which has no effect.
         cudnn_off: bool = false,
-        /// For quantization, which is not supported.
+        /// A hint for quantization, which has no effect.
         min_calib_range: Option<f32> = None,
-        /// For quantization, which is not supported.
+        /// A hint for quantization, which has no effect.
         max_calib_range: Option<f32> = None,
     }
 }
@@ -65,11 +65,6 @@ pub struct BatchNorm {
 
 impl BatchNorm {
     pub(super) fn new(given: Parameters) -> Result<Self> {
-        if given.min_calib_range.or(given.max_calib_range).is_some() {
-            return Err(Error::not_implemented(
-                "min_calib_range and max_calib_range are for quantization, which is not supported",
-            ));
-        }
         let Parameters { eps, momentum, fix_gamma, use_global_stats, output_mean_var, axis, .. } = given;
         Ok(Self {
             eps,
@@ -197,9 +192,10 @@ impl Operator for BatchNorm {
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let data = shapes.same([0], [0])?;
         let Some(dims) = data.dims() else { return Ok(()) };
-        let channels = [dims[resolve_axis(self.axis, dims.len())?]];
-        (1..5).try_for_each(|input| shapes.set_input(input, channels))?;
-        shapes.same(1..5, 1..3).map(drop)
+        let given = || (1..5).find_map(|input| shapes.input(input).size());
+        let channels = [dims[resolve_axis(self.axis, dims.len())?].or_else(given)];
+        (1..5).try_for_each(|input| shapes.set_flat_input(input, channels))?;
+        (1..3).try_for_each(|output| shapes.set_output(output, channels))
     }
 
     /// The parameters and statistics of float16 data are float32.

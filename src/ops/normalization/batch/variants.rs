@@ -14,10 +14,7 @@ pub fn definitions() -> [Definition; 2] {
         Definition::new(
             "_contrib_SyncBatchNorm",
             "BatchNorm that trains on one device.",
-            |given: Parameters| {
-                ensure!(given.ndev > 0, "ndev is {}, but must be positive", given.ndev);
-                Ok(given.build())
-            },
+            |given: Parameters| Ok(given.build()),
         )
         .inputs(&super::INPUTS)
         .relisting("key", Some("string, required")),
