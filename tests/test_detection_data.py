@@ -99,7 +99,7 @@ def test_boxes_follow_their_pixels(tmp_path):
 
 
 def summary(parameters):
-    """For each image: the change of its pixels, its number of objects, and the first one's shape."""
+    """For each image: the change of its pixels, its count of objects, the first one's shape."""
     batch, labels = epoch(parameters)
     change = np.abs(batch - PICTURE[:4, :6].transpose(2, 0, 1)).mean(axis=(1, 2, 3))
     return np.c_[change, labels[:, 3], labels[:, 7:9], labels[:, 9:11] - labels[:, 7:9]]
