@@ -1,6 +1,7 @@
 //! Runs the kernels of probes.cu, and compares them with the host's arithmetic.
 
 use std::ffi::{CString, c_void};
+use std::process::Command;
 use std::ptr::null_mut;
 use std::sync::Once;
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
@@ -9,7 +10,7 @@ use simulated_gpu::driver::*;
 
 const PROBES: &str = include_str!("ptx/probes.ptx");
 
-/// A device of the test's own, since a fault ends a device's life.
+/// A device of the test's own.
 struct Gpu {
     stream: CUstream,
     module: CUmodule,
@@ -218,16 +219,34 @@ fn a_missing_barrier_shows() {
     assert_eq!(reverse(0)[..32], [-1; 32]);
 }
 
+/// A fault stays with the process, so each runs in a copy of this one that runs only the present test.
+fn in_own_process(case: &str, work: impl FnOnce()) {
+    match std::env::var("FAULT_CASE") {
+        Ok(chosen) if chosen == case => work(),
+        Ok(_) => {}
+        Err(_) => {
+            let mut copy = Command::new(std::env::current_exe().unwrap());
+            copy.args(["--exact", std::thread::current().name().unwrap()]).env("FAULT_CASE", case);
+            let report = String::from_utf8(copy.output().unwrap().stdout).unwrap();
+            assert!(report.contains("ok. 1 passed"), "{case}: {report}");
+        }
+    }
+}
+
 #[test]
 fn overruns_and_misalignment_are_fatal_and_only_show_at_a_wait() {
-    assert_eq!(Gpu::new(PROBES).run("reverse", [1, 64, 1, 256], vec![0i32; 63], &[&[1]]), Err(700));
-    assert_eq!(Gpu::new(PROBES).run("reverse", [1, 64, 1, 252], vec![0i32; 64], &[&[1]]), Err(700));
-    let gpu = Gpu::new(PROBES);
-    let address = gpu.upload(&[0i32; 65]);
-    assert_eq!(gpu.launch("reverse", [1, 64, 1, 256], &[&[address + 2], &[1]]), 0);
-    assert_eq!(cuMemAlloc_v2(Some(&mut 0), 8), 0);
-    assert_eq!(cuStreamSynchronize(gpu.stream), 716);
-    assert_eq!(cuMemAlloc_v2(Some(&mut 0), 8), 716);
+    for (case, shared, length) in [("global", 256, 63), ("shared", 252, 64)] {
+        let run = || Gpu::new(PROBES).run("reverse", [1, 64, 1, shared], vec![0i32; length], &[&[1]]);
+        in_own_process(case, || assert_eq!(run(), Err(700)));
+    }
+    in_own_process("misaligned", || {
+        let gpu = Gpu::new(PROBES);
+        let address = gpu.upload(&[0i32; 65]);
+        assert_eq!(gpu.launch("reverse", [1, 64, 1, 256], &[&[address + 2], &[1]]), 0);
+        assert_eq!(cuMemAlloc_v2(Some(&mut 0), 8), 0);
+        assert_eq!(cuStreamSynchronize(gpu.stream), 716);
+        assert_eq!(cuMemAlloc_v2(Some(&mut 0), 8), 716);
+    });
 }
 
 #[test]
