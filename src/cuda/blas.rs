@@ -136,7 +136,7 @@ pub fn multiply(gpu: &Gpu, gemm: &Gemm) -> Result<bool> {
     };
     let outcome = gpu.cublas.run(gpu, product)?;
     if let Outcome::Refused(status @ Status { code: ARCH_MISMATCH, .. }) = outcome {
-        gpu.cublas.disable(status.to_string());
+        gpu.cublas.disable(gpu, status.to_string())?;
     }
     Ok(matches!(outcome, Outcome::Done(())))
 }

@@ -75,8 +75,13 @@ impl<S: Session> Optional<S> {
     }
 
     /// Leaves all further work to our kernels.
-    pub fn disable(&self, reason: String) {
-        self.0.replace(State::Unusable(reason));
+    pub fn disable(&self, gpu: &Gpu, reason: String) -> Result<()> {
+        let old = self.0.replace(State::Unusable(reason));
+        // A library that finds no current context makes that of GPU 0 current.
+        gpu.with_stream(|_| {
+            drop(old);
+            Ok(())
+        })
     }
 
     /// Starts the library, and says which copy is in use or why none is.

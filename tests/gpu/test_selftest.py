@@ -84,3 +84,20 @@ def test_it_passes_with_cudnn_and_tf32():
     report = selftest(launcher=gpu.simulator("--cudnn", "--devices", "1"), environment=defaults)
     assert any(line.split()[:2] == ["cuDNN", "9.22.0"] for line in report)
     assert not failures(report)
+
+
+@pytest.mark.simulator
+def test_a_gpu_that_is_too_old_is_not_reported_as_a_fault():
+    report = selftest(launcher=gpu.simulator("--capability", "6.1"), status=1)
+    assert any("6.1" in line for line in report)
+    assert report[-1].startswith("Nothing was tested")
+
+
+@pytest.mark.simulator
+def test_it_fails_if_cudnn_gives_a_wrong_gradient():
+    wrong = {"SIMULATED_CUDNN_WRONG_ALGORITHM": "3"}
+    report = selftest(
+        launcher=gpu.simulator("--cudnn", "--devices", "1"), environment=wrong, status=1
+    )
+    assert list(failures(report)) == ["gpu(0) cuDNN"]
+    assert "weight gradient differs" in failures(report)["gpu(0) cuDNN"]

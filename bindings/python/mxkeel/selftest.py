@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from . import doctor
 from .array import Array, invoke, ops
-from .errors import OutOfMemoryError
-from .library import CPU, Device, get, gpu
+from .errors import MXNetError, OutOfMemoryError
+from .library import CPU, Device, get, get_json, gpu
 from .memory import empty_cache, memory_statistics, set_memory_limit
 from .selftest_cases import CASES, Inputs
 
@@ -110,12 +110,28 @@ def _run_out_of_memory(device: Device, small: bool) -> str:
     return f"raised after {count} arrays, and the next call worked"
 
 
+def _check_cudnn(device: Device, _small: bool) -> str:
+    """The other checks pass with a faulty cuDNN too, since mxkeel's kernels then take its work."""
+    state = get_json("MXKeelDescribeGPU", device.id)["cudnn"]
+    _require("differs from mxkeel's" not in state, state)
+    return "not used" if state.startswith("not used") else ""
+
+
+def _is_usable(device: Device) -> bool:
+    try:
+        Array(np.zeros(1, "float32"), device=device)
+    except MXNetError:
+        return False
+    return True
+
+
 def _checks(device: Device, gpus: list[Device]) -> Iterator[tuple[str, Callable[[bool], str]]]:
     for name in CASES:
         yield name, functools.partial(_compare, name, device)
     yield f"copy from {CPU}", functools.partial(_copy, CPU, device)
     for target in [CPU, *gpus]:
         yield f"copy to {target}", functools.partial(_copy, device, target)
+    yield "cuDNN", functools.partial(_check_cudnn, device)
     yield "out of memory", functools.partial(_run_out_of_memory, device)
 
 
@@ -138,8 +154,8 @@ def run(small: bool = False) -> bool:
     """Whether there is a GPU, and every one passes every check."""
     _describe()
     gpus = [gpu(number) for number in range(get(c_int, "MXGetGPUCount"))]
-    if not gpus:
-        print("\nNothing was tested, because there is no usable GPU. The line `GPUs` says why.")
+    if not any(map(_is_usable, gpus)):
+        print("\nNothing was tested, because there is no usable GPU. The lines above say why.")
         return False
     verdicts = []
     for device in gpus:

@@ -81,5 +81,5 @@ impl Convolution {
 
 /// Leaves every further convolution on `gpu` to our kernels.
 pub fn disable(gpu: u32, reason: String) -> Result<()> {
-    Gpu::get(gpu).map(|gpu| gpu.cudnn.disable(reason))
+    Gpu::get(gpu).and_then(|gpu| gpu.cudnn.disable(gpu, reason))
 }

@@ -121,7 +121,7 @@ fn object(machine: &mut Machine, handle: *mut c_void) -> Result<&mut Object, Cod
     Ok(object)
 }
 
-/// It needs no context.
+/// A descriptor needs no context.
 fn destroy(name: &'static str, handle: *mut c_void, is_of_kind: fn(&Object) -> bool) -> c_int {
     let outcome = machine::call(name, |machine| {
         require(is_of_kind(object(machine, handle)?), code::INVALID_HANDLE)?;
@@ -178,7 +178,10 @@ pub extern "C" fn cudnnCreate(handle: Out<cudnnHandle_t>) -> c_int {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cudnnDestroy(handle: cudnnHandle_t) -> c_int {
-    destroy("cudnnDestroy", handle, |object| matches!(object, Object::Handle(_)))
+    call("cudnnDestroy", |machine, device| {
+        stream_of(machine, device, handle)?;
+        machine.object(device, handle).map(|object| *object = machine::Object::Destroyed)
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -118,10 +118,15 @@ impl Pass {
     }
 }
 
-/// Compares cuDNN with our kernels on a float32 convolution, so that its state on the GPU is known.
+/// Compares cuDNN with our kernels on a 2-D convolution and its gradients, so that its state on the GPU is known.
 pub fn check_cudnn(device: Device) -> Result<()> {
-    let [pass, _] = samples(Role::Map, Channels::First, 2);
-    pass.for_cudnn(DType::Float32).map_or(Ok(()), |problem| is_trusted(&problem, device).map(drop))
+    for dtype in [DType::Float32, DType::Float16] {
+        for result in [Role::Map, Role::Image, Role::Weight] {
+            let [pass, _] = samples(result, Channels::First, 2);
+            pass.for_cudnn(dtype).map(|problem| is_trusted(&problem, device)).transpose()?;
+        }
+    }
+    Ok(())
 }
 
 /// Compares each variant with our kernels before its first use. One difference ends all use of cuDNN.
