@@ -302,10 +302,11 @@ def test_a_jpeg_that_is_cut_short_keeps_its_first_rows_and_ends_in_grey(luma):
         assert (ours[-48:] == 128).all()
 
 
-def test_stray_bytes_between_the_segments_of_a_jpeg_are_passed_over():
+@pytest.mark.parametrize("stray", [bytes(5), b"\xff\xfe\0\0", b"\xff\xe5\0\1"])
+def test_stray_bytes_between_the_segments_of_a_jpeg_are_passed_over(stray):
     clean = FILES["420.jpg"]
     assert np.array_equal(
-        decode(clean[:20] + bytes(5) + clean[20:]).asnumpy(), decode(clean).asnumpy()
+        decode(clean[:20] + stray + clean[20:]).asnumpy(), decode(clean).asnumpy()
     )
 
 

@@ -15,6 +15,7 @@ use super::orientation::Orientation;
 use crate::error::{Error, Result};
 use crate::memory::heap;
 
+const START_OF_SCAN: u8 = 0xDA;
 const END_MARKER: &[u8] = &[0xFF, 0xD9];
 
 pub type Decoder<'a> = JpegDecoder<ZCursor<Cow<'a, [u8]>>>;
@@ -59,6 +60,22 @@ fn terminated(file: &[u8]) -> Result<Vec<u8>> {
     Ok(copy)
 }
 
+/// Gives each empty segment of the header the length 2. Some writers put 0, which libjpeg passes over.
+fn mend_lengths(file: &mut [u8]) {
+    let mut at = 2;
+    while let Some(head) = file.get_mut(at..).and_then(<[u8]>::first_chunk_mut) {
+        at += match head {
+            [0xFF, START_OF_SCAN, _, _] => return,
+            [0xFF, 0xC0..=0xFE, 0, length @ (0 | 1)] => {
+                *length = 2;
+                4
+            }
+            [0xFF, 0xC0..=0xFE, high, low] => 2 + usize::from(u16::from_be_bytes([*high, *low])),
+            _ => 1,
+        };
+    }
+}
+
 impl<'a> Jpeg<'a> {
     /// `channels` is how many are wanted in the end.
     pub fn new(file: &'a [u8], channels: usize) -> Result<Self> {
@@ -69,7 +86,12 @@ impl<'a> Jpeg<'a> {
                 let thirds = Thirds::new(&mut rewritten)?;
                 (open(rewritten.into()).map_err(failure)?, Some(thirds))
             }
-            outcome => (outcome.map_err(failure)?, None),
+            Err(_) => {
+                let mut rewritten = terminated(file)?;
+                mend_lengths(&mut rewritten);
+                (open(rewritten.into()).map_err(failure)?, None)
+            }
+            Ok(decoder) => (decoder, None),
         };
         let (width, height) = decoder.dimensions().unwrap_or_default();
         let space = match decoder.input_colorspace() {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::batches::{Order, for_each_example, runs};
-use super::text::{Lines, is_space, number};
+use super::text::{Lines, checked_number, is_space, number};
 use super::*;
 use crate::array::Buffer;
 use crate::array::sparse::{Entries, Format, collect_keys};
@@ -102,9 +102,9 @@ fn split_row(line: &str) -> (&str, impl Iterator<Item = Result<(usize, &str)>>) 
     let label = words.next().unwrap_or_default();
     // A query only groups the examples of a ranking task.
     let pairs = words.filter(|word| !word.starts_with("qid:")).map(|word| {
-        let pair = word
-            .split_once(':')
-            .and_then(|(index, value)| Some((index.trim_end().parse().ok()?, value.trim_start())));
+        let pair = word.split_once(':').and_then(|(index, value)| {
+            Some((checked_number::<i64>(index.trim_end())?.try_into().ok()?, value.trim_start()))
+        });
         pair.ok_or_else(|| Error::invalid(format!("{} is not index:value; {FORM}", quoted(word))))
     });
     (label, pairs)

@@ -69,11 +69,19 @@ impl Table {
         self.lines.parse_each(rows.clone(), |index, line| {
             let (_, dialect) = self.dialects[self.dialects.partition_point(|file| file.0 <= index) - 1];
             let row = &mut target[(index - rows.start) * width..][..width];
-            if left_out == [None; 2] && dialect.read_plain(line, row) {
+            if left_out == [None; 2] && dialect.first_number.is_none() && dialect.read_plain(line, row) {
                 return Ok(());
             }
             let mut count = 0;
-            for (column, field) in self.layout.columns(line, dialect.separator) {
+            for (place, (column, field)) in self.layout.columns(line, dialect.separator).enumerate() {
+                if dialect.first_number.is_some_and(|first| !(first..first + width).contains(&place)) {
+                    ensure!(
+                        !is_number(field),
+                        "column {} has a number, but text in the first row",
+                        column + 1
+                    );
+                    continue;
+                }
                 let value = dialect.value(field);
                 let value = value.map_err(|error| error.during(format_args!("column {}", column + 1)))?;
                 if let Some(element) = row.get_mut(count) {
@@ -111,20 +119,13 @@ impl Layout {
 
     /// The lines of a file that are below its title and header, and how they are written.
     fn examine(self, lines: &Lines, file: Range<usize>) -> Result<(Range<usize>, Dialect)> {
-        let (mut start, mut first_row) = (file.start, None);
-        for index in file.clone().take(MAX_PREAMBLE) {
-            let look = |line: &str| Ok((self.separator_of(line), self.is_header(line), line.contains('"')));
-            match lines.parse(index, look)? {
-                (Some(separator), _, has_quotes) => {
-                    first_row = Some((separator, has_quotes));
-                    break;
-                }
-                (None, true, _) => start = index + 1,
-                // A damaged row, which reading reports, unless a header below shows it to be a title.
-                (None, false, _) => {}
-            }
+        let mut first_row =
+            self.find_row(lines, file.clone(), |line| self.separator_of(line).map(Dialect::new))?;
+        // Only then, so that a title with a number in it is not taken for a row.
+        if first_row.is_none() {
+            first_row = self.find_row(lines, file.clone(), |line| self.among_text(line))?;
         }
-        let Some((separator, has_quotes)) = first_row else {
+        let Some((start, mut dialect, has_quotes)) = first_row else {
             // No row is whole. Only a header that fits is left out, so that a page of text is not taken for an
             // empty table.
             return lines.parse(file.start, |line| {
@@ -137,6 +138,7 @@ impl Layout {
                 Ok((file.start + usize::from(has_header)..file.end, Dialect::new(separator)))
             });
         };
+        let separator = dialect.separator;
         lines.parse_each(file.start..start, |_, line| {
             ensure!(
                 !self.has_numbers(line, separator),
@@ -144,13 +146,46 @@ impl Layout {
             );
             Ok(())
         })?;
-        let mut dialect = Dialect::new(separator);
         let sample = if separator != ',' || has_quotes { SAMPLE } else { 0 };
         lines.parse_each(start..file.end.min(start + sample), |_, line| {
             self.fields(line, separator).for_each(|field| dialect.learn_from(field));
             Ok(())
         })?;
         Ok((start..file.end, dialect))
+    }
+
+    /// Looks for a line that `recognize` takes for a row. Gives the first line below any header, how the row is
+    /// written, and whether it has quotes.
+    fn find_row(
+        self,
+        lines: &Lines,
+        file: Range<usize>,
+        recognize: impl Fn(&str) -> Option<Dialect>,
+    ) -> Result<Option<(usize, Dialect, bool)>> {
+        let mut start = file.start;
+        for index in file.take(MAX_PREAMBLE) {
+            match lines
+                .parse(index, |line| Ok((recognize(line), self.is_header(line), line.contains('"'))))?
+            {
+                (Some(dialect), _, has_quotes) => return Ok(Some((start, dialect, has_quotes))),
+                (None, true, _) => start = index + 1,
+                // A damaged row, which reading reports, unless a header below shows it to be a title.
+                (None, false, _) => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// How the line is written, if it has a whole row of numbers with names or empty columns beside it.
+    fn among_text(self, line: &str) -> Option<Dialect> {
+        let is_text = |field: &str| !is_number(field) && field.chars().next().is_none_or(char::is_alphabetic);
+        self.separators().filter(|&separator| separator != ' ').find_map(|separator| {
+            let fields = || self.fields(line, separator);
+            let first = fields().take_while(|field| is_text(field)).count();
+            let count = fields().skip(first).take_while(|field| is_number(field)).count();
+            (count == self.width && fields().skip(first + count).all(is_text))
+                .then_some(Dialect { first_number: Some(first), ..Dialect::new(separator) })
+        })
     }
 
     /// The separator by which the line is a row of numbers. A single number is no row of a wider table.
@@ -204,8 +239,9 @@ fn check_order(lines: &Lines, headers: impl Iterator<Item = (usize, char)>) -> R
 
 fn fields(line: &str, separator: char) -> impl Iterator<Item = &str> {
     let mut is_quoted = false;
-    // Empty columns may follow the numbers.
-    let split = line.trim_end_matches(|c| c == separator || is_space(c)).split(move |c| {
+    // Empty columns, a semicolon and a comment may follow the numbers.
+    let line = line.split_once(" # ").map_or(line, |(row, _)| row);
+    let split = line.trim_end_matches(|c| c == separator || c == ';' || is_space(c)).split(move |c| {
         is_quoted ^= c == '"';
         c == separator && !is_quoted
     });
@@ -250,11 +286,13 @@ struct Dialect {
     separator: char,
     decimal_mark: char,
     thousands_mark: Option<char>,
+    /// Where the numbers start, in a file that has columns of text beside them.
+    first_number: Option<usize>,
 }
 
 impl Dialect {
     fn new(separator: char) -> Self {
-        Self { separator, decimal_mark: '.', thousands_mark: None }
+        Self { separator, decimal_mark: '.', thousands_mark: None, first_number: None }
     }
 
     fn learn_from(&mut self, field: &str) {
