@@ -113,6 +113,12 @@ def test_a_predictor_passes_over_a_shape_for_an_input_that_it_lacks():
         Predictor.create(sym.relu(sym.var("data")), {}, dtaa=(2, 3))
 
 
+def test_a_handle_survives_a_double():
+    objects = [nd.ones(1) for _ in range(3)] + [mx.sym.var("x"), mx.kv.create()]
+    handles = [each.handle.value for each in objects]
+    assert [int(float(handle)) for handle in handles] == handles
+
+
 def test_a_call_that_succeeds_leaves_errno_alone(tmp_path):
     """Saving looks for a file that isn't there, and a large array for limits that may not be."""
     api, array, large = ctypes.CDLL(library.loaded_path(), use_errno=True), nd.ones(2), c_void_p()

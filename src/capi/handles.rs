@@ -10,9 +10,13 @@ use crate::error::{Error, Kind, Result};
 use crate::memory::heap;
 use crate::sync::Lock;
 
-/// The top byte of a handle is this plus its kind. No address in a process looks like that.
-const FIRST_TAG: usize = 0x60;
-const GENERATIONS: u32 = 1 << 24;
+/// The bits from `TAG_SHIFT` up are this plus the kind. So a handle is above every address in a process, but below
+/// 2^53, since some bindings, such as Perl's, pass pointers through a double.
+const FIRST_TAG: usize = 0x10;
+const TAG_SHIFT: u32 = 48;
+const PLACES: usize = 1 << 28;
+const GENERATIONS: u32 = ((1 << TAG_SHIFT) / PLACES) as u32;
+const _: () = assert!((FIRST_TAG + NOUNS.len()) << TAG_SHIFT <= 1 << f64::MANTISSA_DIGITS);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum HandleKind {
@@ -52,20 +56,20 @@ const NOUNS: &[&str] = &[
 
 impl HandleKind {
     fn pack(self, generation: u32, place: usize) -> usize {
-        (FIRST_TAG + self as usize) << 56 | (generation as usize) << 32 | place
+        ((FIRST_TAG + self as usize) << TAG_SHIFT) + generation as usize * PLACES + place
     }
 
     #[inline]
     fn unpack(self, bits: usize) -> Result<(u32, usize)> {
-        if bits >> 56 != FIRST_TAG + self as usize {
+        if bits >> TAG_SHIFT != FIRST_TAG + self as usize {
             return Err(self.mismatch(bits));
         }
-        Ok(((bits >> 32) as u32 % GENERATIONS, bits as u32 as usize))
+        Ok(((bits / PLACES) as u32 % GENERATIONS, bits % PLACES))
     }
 
     #[cold]
     fn mismatch(self, bits: usize) -> Error {
-        let found = match NOUNS.get((bits >> 56).wrapping_sub(FIRST_TAG)) {
+        let found = match NOUNS.get((bits >> TAG_SHIFT).wrapping_sub(FIRST_TAG)) {
             _ if bits == 0 => "null".to_owned(),
             Some(noun) => format!("that of {noun}"),
             None => format!("{bits:#x}, which this library did not give out"),
@@ -120,7 +124,7 @@ impl Table {
             return Ok(());
         }
         let (old, more) = (self.places.len(), count.max(256));
-        ensure!(old + more <= u32::MAX as usize, "too many handles are in use");
+        ensure!(old + more <= PLACES, "too many handles are in use");
         let spare = old + more - self.vacant.len();
         heap::reserve(&mut self.vacant, spare)?;
         heap::reserve(&mut self.places, more)?;
@@ -234,7 +238,7 @@ pub trait Handle: Copy {
         place.generation += 1;
         // A place that has run through its generations is never used again, so no handle is ever given twice.
         if place.generation < GENERATIONS {
-            table.vacant.push(self.bits() as u32);
+            table.vacant.push((self.bits() % PLACES) as u32);
         }
         table.live -= 1;
         // Dropping the object may call back into the program.
