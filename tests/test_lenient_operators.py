@@ -110,6 +110,17 @@ def test_a_custom_operator_gets_the_storage_that_it_declares(stype):
     assert assert_agrees(squared, "sparse_square", stype)[0] == stype
 
 
+def squared_in_an_executor(stype):
+    x = nd.array([[0, 0], [3, 0], [1, 2]]).tostype(stype)
+    y = mx.sym.Custom(mx.sym.var("x"), op_type="sparse_square").bind(mx.cpu(), [x]).forward()[0]
+    return y.stype, y.asnumpy()
+
+
+@pytest.mark.parametrize("stype", ["csr", "row_sparse"])
+def test_an_executors_output_has_the_storage_that_is_declared(stype):
+    assert assert_agrees(squared_in_an_executor, stype)[0] == stype
+
+
 def test_one_that_declares_none_gets_dense_copies(capsys):
     expected = squared("dense_square", "default")
     expected = *expected[:3], [*expected[3]]

@@ -35,6 +35,8 @@ impl Graph {
             let specs: SmallVec<[_; 8]> =
                 heap::collect_small(vertex.inputs.iter().map(|&entry| &specs[entry]))?;
             values[vertex.outputs.start] = sparse::result_format(op, &specs, &formats);
+            let declared = op.declared_formats(&formats).map_err(|error| vertex.blame(error))?;
+            vertex.outputs.clone().zip(declared).for_each(|(entry, format)| values[entry] = format);
             for (input, &entry) in vertex.inputs.iter().enumerate() {
                 let is_sparse = gradients[entry] != Some(Format::Dense)
                     && sparse::has_sparse_gradient(op, input, &formats);

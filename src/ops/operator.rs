@@ -118,6 +118,11 @@ pub trait Operator: Any + Send + Sync {
         None
     }
 
+    /// The formats of the first outputs, where a program's own code decides them from those of the inputs.
+    fn declared_formats(&self, _inputs: &[Format]) -> Result<Vec<Format>> {
+        Ok(Vec::new())
+    }
+
     /// A copy that keeps state from one run to the next, for an operator that does so in an executor.
     fn stateful(&self) -> Option<Box<dyn Operator>> {
         None

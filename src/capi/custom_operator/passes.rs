@@ -4,6 +4,7 @@ use super::CustomOpCallbacks::*;
 use super::CustomOpPropCallbacks::*;
 use super::property::Place;
 use super::*;
+use crate::array::sparse::Format;
 use crate::array::{Array, Arrays};
 use crate::capi::arguments::narrow;
 use crate::capi::callback::Callbacks;
@@ -78,6 +79,10 @@ impl Operator for Custom {
 
     fn chooses_formats(&self) -> bool {
         true
+    }
+
+    fn declared_formats(&self, inputs: &[Format]) -> Result<Vec<Format>> {
+        self.property.output_formats(inputs).map(Option::unwrap_or_default)
     }
 
     fn stateful(&self) -> Option<Box<dyn Operator>> {
@@ -157,9 +162,7 @@ impl Operator for Custom {
     fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
         let property = &self.property;
         let (arguments, states) = inputs.split_at(property.arguments.len());
-        let unmade = std::iter::repeat_n(None, property.outputs.len());
-        let slots = heap::collect(arguments.iter().map(Some).chain(unmade).chain(states.iter().map(Some)))?;
-        let formats = property.formats(&slots, None)?;
+        let formats = property.output_formats(&heap::collect(inputs.iter().map(Array::format))?)?;
         let copies = formats.is_none().then(|| dense(arguments)).transpose()?;
         let arguments = copies.as_deref().unwrap_or(arguments);
         let instance = self.instance(arguments, device)?;
@@ -229,7 +232,8 @@ impl Operator for Backward {
         let needed = &inputs[..self.dependencies.len()];
         let formats = if is_sparse {
             let unmade = std::iter::repeat_n(None, arguments);
-            let slots = heap::collect(needed.iter().map(Some).chain(unmade).chain(states.iter().map(Some)))?;
+            let slots = needed.iter().map(Some).chain(unmade).chain(states.iter().map(Some));
+            let slots = heap::collect(slots.map(|array| array.map(Array::format)))?;
             let tags = self.dependencies.iter().map(|&position| arrays[position].0);
             let tags = tags.chain(std::iter::repeat_n(2, arguments)).chain(states.iter().map(|_| 4));
             self.property.formats(&slots, Some(heap::collect(tags)?))?

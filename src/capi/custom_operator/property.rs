@@ -106,11 +106,19 @@ impl Property {
         heap::collect((0..numbers.len()).filter(|&position| chosen.contains(&numbers[position])))
     }
 
+    /// The storage types of the outputs, from those of the arguments and states. See [`Self::formats`].
+    pub fn output_formats(&self, inputs: &[Format]) -> Result<Option<Vec<Format>>> {
+        let (arguments, states) = inputs.split_at(self.arguments.len());
+        let [arguments, states] = [arguments, states].map(|formats| formats.iter().copied().map(Some));
+        let unmade = std::iter::repeat_n(None, self.outputs.len());
+        self.formats(&heap::collect(arguments.chain(unmade).chain(states))?, None)
+    }
+
     /// Lets the program complete the storage types of `arrays`, of which those that are nothing are yet to be made,
     /// and returns theirs. `tags` is given for a backward pass. Gives nothing if the program wants dense arrays.
     pub fn formats(
         &self,
-        arrays: &[Option<&Array>],
+        arrays: &[Option<Format>],
         mut tags: Option<Vec<c_int>>,
     ) -> Result<Option<Vec<Format>>> {
         let index = if tags.is_some() {
@@ -118,8 +126,7 @@ impl Property {
         } else {
             kCustomOpPropInferStorageType
         } as usize;
-        let given =
-            heap::collect(arrays.iter().map(|array| array.map_or(-1, |array| array.format() as c_int)))?;
+        let given = heap::collect(arrays.iter().map(|array| array.map_or(-1, |format| format as c_int)))?;
         if !self.callbacks.has(index) || self.registered.refused.lock().contains(&given) {
             return Ok(None);
         }
