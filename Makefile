@@ -36,7 +36,7 @@ install: $(if $(filter $(RELEASE),$(LIBRARY)),release)
 	install -D -t "$(DESTDIR)$(PREFIX)/lib" $(LIBRARY)
 	for header in $$(find include -name '*.h'); do install -D -m 644 $$header "$(DESTDIR)$(PREFIX)/$$header" || exit 1; done
 	for file in pkgconfig/mxkeel.pc pkgconfig/mxnet.pc cmake/mxkeel/mxkeelConfig.cmake cmake/mxkeel/mxkeelConfigVersion.cmake; do \
-		sed 's/@VERSION@/$(VERSION)/' packaging/$${file##*/} | install -D -m 644 /dev/stdin "$(DESTDIR)$(PREFIX)/lib/$$file" || exit 1; \
+		sed 's/@VERSION@/$(VERSION)/' bindings/c/$${file##*/} | install -D -m 644 /dev/stdin "$(DESTDIR)$(PREFIX)/lib/$$file" || exit 1; \
 	done
 
 wheel: $(BIN)/python
@@ -45,7 +45,7 @@ wheel: $(BIN)/python
 # The frontend's pin of numpy<2 has no wheels for newer Pythons, so it is installed without its dependencies.
 demo: release
 	test -d $(DEMO)/env || $(PYTHON) -m venv $(DEMO)/env
-	$(DEMO)/env/bin/pip install --quiet --disable-pip-version-check . -r requirements/demo.txt
+	$(DEMO)/env/bin/pip install --quiet --disable-pip-version-check . -r tools/requirements/demo.txt
 	$(DEMO)/env/bin/pip install --quiet --disable-pip-version-check --no-deps mxnet==1.9.1
 	test -f $(DEMO)/resnet18.params || $(DEMO)/env/bin/mxkeel run examples/convert_resnet18.py $(DEMO)
 	$(DEMO)/env/bin/mxkeel run --memory-limit 1GiB examples/demo.py $(DEMO)
@@ -92,9 +92,9 @@ build/soak build/exhaustion: build/%: ctests/%.c debug
 
 # The parsers are safe Rust, so they run without a sanitizer, which would need a nightly compiler.
 fuzz: debug $(VENV)/.test build/bin/cargo-fuzz
-	MXNET_LIBRARY_PATH=$(DEBUG) PYTHONPATH=tests $(BIN)/python -m harness.seeds fuzz/corpus
+	MXNET_LIBRARY_PATH=$(DEBUG) PYTHONPATH=tests $(BIN)/python -m harness.seeds ctests/fuzz/corpus
 	for target in $(FUZZ_TARGETS); do \
-		build/bin/cargo-fuzz run --dev --sanitizer none $$target -- -max_total_time=$(FUZZ_SECONDS) -timeout=60 || exit 1; \
+		build/bin/cargo-fuzz run --fuzz-dir ctests/fuzz --dev --sanitizer none $$target -- -max_total_time=$(FUZZ_SECONDS) -timeout=60 || exit 1; \
 	done
 
 build/bin/cargo-fuzz:
@@ -140,9 +140,10 @@ bench: release $(VENV)/.frontend
 lint: $(VENV)/.lint
 	cargo fmt --all --check
 	cargo fmt --manifest-path tools/headers/Cargo.toml --check
-	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo fmt --manifest-path ctests/fuzz/Cargo.toml --check
 	CARGO_TARGET_DIR=target/tools cargo clippy --locked --manifest-path tools/headers/Cargo.toml -- -D warnings
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo tree --locked --invert gemm --depth 1 --prefix none | tr '\n' ' ' | grep -q 'factorize/products) faer '
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
@@ -151,7 +152,7 @@ lint: $(VENV)/.lint
 format: $(VENV)/.lint
 	cargo fmt --all
 	cargo fmt --manifest-path tools/headers/Cargo.toml
-	cargo fmt --manifest-path fuzz/Cargo.toml
+	cargo fmt --manifest-path ctests/fuzz/Cargo.toml
 	$(BIN)/ruff format
 
 headers:
@@ -192,7 +193,7 @@ $(VENV)/.gluonnlp: $(VENV)/.ecosystem
 $(VENV)/sockeye-%: | $(BIN)/python
 	$(PIP) install --no-deps --target $@ sockeye==$*
 
-# A stamp for each file of requirements/ that has been installed.
-$(VENV)/.%: requirements/%.txt requirements/frontend.txt | $(BIN)/python
+# A stamp for each file of tools/requirements/ that has been installed.
+$(VENV)/.%: tools/requirements/%.txt tools/requirements/frontend.txt | $(BIN)/python
 	$(PIP) install $(PIP_ARGS) -r $<
 	touch $@

@@ -153,6 +153,13 @@ int MXKeelEstimateMemory(SymbolHandle symbol, uint32_t num_inputs, const char **
     const uint32_t *shape_indptr, const int64_t *shape_data, uint64_t *resident_bytes, uint64_t *peak_bytes);
 
 /**
+ * Gives the steps of a forward pass on the CPU as text for people, one to a line, each with the nodes whose work it
+ * does. The shapes are given as to `MXKeelEstimateMemory`.
+ */
+int MXKeelDescribePlan(SymbolHandle symbol, uint32_t num_inputs, const char **input_keys,
+    const uint32_t *shape_indptr, const int64_t *shape_data, const char **out);
+
+/**
  * Gives a JSON object with the library's `version`, its `instruction_set` and `threads`, the `capacity` of the host
  * in bytes, the bytes still `available`, and whether the `machine` or the `cgroup` is what that is `bound_by`.
  */

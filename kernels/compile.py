@@ -1,6 +1,6 @@
 """Compiles each kernels/NAME.cu to kernels/ptx/NAME.ptx, or checks that this has been done.
 
-Needs the packages of requirements/cuda.txt, and neither a GPU nor a CUDA toolkit.
+Needs the packages of tools/requirements/cuda.txt, and neither a GPU nor a CUDA toolkit.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Prints what ptxas makes of kernels: registers, spills, and the mix of each one's main loop.
 
 The main loop is the innermost one with the most multiply-adds. Needs the packages of
-requirements/cuda.txt and disassembly.txt, and no GPU.
+tools/requirements/cuda.txt and disassembly.txt, and no GPU.
 """
 
 import argparse

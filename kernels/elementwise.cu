@@ -4,7 +4,7 @@
 // once for four elements.
 #include "elements.cuh"
 
-constexpr int MOST_OPERANDS = 4;
+constexpr int MAX_OPERANDS = 4;
 constexpr int MAX_RANK = 32;
 constexpr double PI = 3.141592653589793;
 constexpr double SQRT_HALF = 0.7071067811865476;
@@ -85,9 +85,9 @@ INLINE T snapped(T x) {
 #define SCALAR(name, formula) case code(#name): if constexpr (IS_FLOAT<T>) { ROLLED(formula) } break;
 #define WHOLE(name, formula) case code(#name): if constexpr (!IS_FLOAT<T>) { ROLLED(formula) } break;
 
-// A line for each row of src/ops/elementwise/functions.rs, of the same kind. The operands are a, b, c and d.
+// A line for each row of src/engine/elementwise/functions.rs, of the same kind. The operands are a, b, c and d.
 template <typename T>
-INLINE Quad<T> apply(uint32 function, Quad<T> (&in)[MOST_OPERANDS]) {
+INLINE Quad<T> apply(uint32 function, Quad<T> (&in)[MAX_OPERANDS]) {
     [[maybe_unused]] const T HALF = T(1) / T(2);
     Quad<T> results = {};
     switch (function) {
@@ -180,6 +180,7 @@ INLINE Quad<T> apply(uint32 function, Quad<T> (&in)[MOST_OPERANDS]) {
 
         EXACT(RELU, a <= 0 ? T(0) : a)
         VECTOR(SIGMOID, 1 / (1 + exp(-a)))
+        VECTOR(SWISH, a * (1 / (1 + exp(-a))))
         VECTOR(SOFTSIGN, a / (1 + fabs(a)))
         VECTOR(SOFTRELU, (a > 0 ? a : T(0)) + log1p(exp(-fabs(a))))
         VECTOR(QUADRATIC, a * (b * a + c) + d)
@@ -209,7 +210,7 @@ struct Operand {
 
 template <typename T>
 struct Map {
-    Operand<T> operands[MOST_OPERANDS];
+    Operand<T> operands[MAX_OPERANDS];
     Elements output;
     // A quad never spans two rows, so each row of the innermost axis ends with its own short one.
     int64 quads;
@@ -228,9 +229,9 @@ INLINE void map(const Map<T>& job) {
         const int64 column = (quad - row * quads_in_row) * QUAD;
         const int count = int(min(int64(QUAD), width - column));
 
-        int64 offsets[MOST_OPERANDS], strides[MOST_OPERANDS];
+        int64 offsets[MAX_OPERANDS], strides[MAX_OPERANDS];
 #pragma unroll
-        for (int at = 0; at < MOST_OPERANDS; ++at) {
+        for (int at = 0; at < MAX_OPERANDS; ++at) {
             const bool advances = job.operands[at].advances & 1;
             offsets[at] = advances ? column : 0;
             strides[at] = advances ? width : 1;
@@ -241,7 +242,7 @@ INLINE void map(const Map<T>& job) {
             const uint64 length = job.lengths[axis];
             const uint64 outer = axis + 1 < job.rank ? rest / length : 0;
 #pragma unroll
-            for (int at = 0; at < MOST_OPERANDS; ++at) {
+            for (int at = 0; at < MAX_OPERANDS; ++at) {
                 if (job.operands[at].advances >> axis & 1) {
                     offsets[at] += (rest - outer * length) * strides[at];
                     strides[at] *= length;
@@ -250,9 +251,9 @@ INLINE void map(const Map<T>& job) {
             rest = outer;
         }
 
-        Quad<T> in[MOST_OPERANDS];
+        Quad<T> in[MAX_OPERANDS];
 #pragma unroll
-        for (int at = 0; at < MOST_OPERANDS; ++at) {
+        for (int at = 0; at < MAX_OPERANDS; ++at) {
             const Operand<T>& operand = job.operands[at];
             in[at] = operand.elements.exists()
                          ? operand.elements.template load<T>(offsets[at], operand.advances & 1 ? count : 1)

@@ -1,11 +1,11 @@
 // The updates of optimizers. Settings that are arrays are read here, so that no update waits for the device.
 #include "lists.cuh"
 
-constexpr int MOST_STATES = 3;
+constexpr int MAX_STATES = 3;
 
 // `Job` in src/ops/optimizer/gpu.rs describes the fields. An array that is not needed does not exist.
 struct Job {
-    Elements weight, gradient, states[MOST_STATES], result, rounded;
+    Elements weight, gradient, states[MAX_STATES], result, rounded;
     Elements lr_array, wd_array, rescale_array, norms[2];
     int64 size;
     double corrections[2], epsilon;
@@ -93,10 +93,10 @@ INLINE void update(const Job& job) {
     if (job.rescale_array.exists() && (rescale == 0 || !isfinite(rescale))) return;
 
     FOR_EACH_QUAD(start, count, job.size) {
-        Quad<T> weights = job.weight.load<T, true>(start, count), states[MOST_STATES] = {};
+        Quad<T> weights = job.weight.load<T, true>(start, count), states[MAX_STATES] = {};
         const Quad<T> gradients = job.gradient.load<T, true>(start, count);
 #pragma unroll
-        for (int state = 0; state < MOST_STATES; ++state) {
+        for (int state = 0; state < MAX_STATES; ++state) {
             if (job.states[state].exists()) states[state] = job.states[state].load<T, true>(start, count);
         }
         FOR_QUAD(at) {
@@ -107,7 +107,7 @@ INLINE void update(const Job& job) {
         if (job.is_trial) continue;
         if (job.rounded.exists()) job.rounded.store<true>(start, count, weights);
 #pragma unroll
-        for (int state = 0; state < MOST_STATES; ++state) {
+        for (int state = 0; state < MAX_STATES; ++state) {
             if (job.states[state].exists()) job.states[state].store<true>(start, count, states[state]);
         }
     }

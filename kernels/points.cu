@@ -67,7 +67,7 @@ struct Taps {
 };
 
 struct Rotated {
-    static constexpr int COLUMNS = 6, MOST_SAMPLES = 1024;
+    static constexpr int COLUMNS = 6, MAX_SAMPLES = 1024;
     int64 bins[2], samples;
     double scale;
 
@@ -78,7 +78,7 @@ struct Rotated {
         FOR_AXES(axis) {
             sizes[axis] = fmax(bin.region[4 - axis] * T(scale), T(1)) / T(bins[axis]);
             counts[axis] = samples ? T(samples) : ceil(sizes[axis]);
-            if (!(counts[axis] <= MOST_SAMPLES)) return;
+            if (!(counts[axis] <= MAX_SAMPLES)) return;
         }
         sine = sinpi(bin.region[5] / 180), cosine = cospi(bin.region[5] / 180);
         const auto along = [&](int axis, T sample) {

@@ -58,7 +58,7 @@ impl Name {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Activity {
     /// The outermost operator that is running, or else the function of the C API.
-    pub doer: &'static str,
+    pub operation: &'static str,
     pub is_operator: bool,
     /// The node of a graph that the operator belongs to, if any.
     pub node: Name,
@@ -70,7 +70,7 @@ thread_local! {
 
 impl Activity {
     pub const fn call(function: &'static str) -> Self {
-        Self { doer: function, is_operator: false, node: Name::NONE }
+        Self { operation: function, is_operator: false, node: Name::NONE }
     }
 
     pub fn current() -> Self {
@@ -86,8 +86,8 @@ impl Activity {
 impl fmt::Display for Activity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.node.as_str() {
-            "" => f.write_str(self.doer),
-            node => write!(f, "{} in '{node}'", self.doer),
+            "" => f.write_str(self.operation),
+            node => write!(f, "{} in '{node}'", self.operation),
         }
     }
 }

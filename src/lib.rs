@@ -7,12 +7,13 @@ mod error;
 #[macro_use]
 mod dtype;
 #[macro_use]
-mod ops;
+mod parameters;
 
 mod activity;
 mod array;
 mod autograd;
 mod capi;
+mod compiler;
 mod cpu;
 mod cuda;
 mod device;
@@ -27,11 +28,16 @@ mod json;
 mod kvstore;
 mod memory;
 mod mode;
+mod ops;
 mod profiler;
 mod runners;
 mod shape;
+mod storage;
 mod sync;
 mod sys;
+
+/// The operators, for the engine's registry, which is below them.
+const OPERATORS: fn() -> Vec<engine::Definition> = ops::definitions;
 
 /// The version of MXNet whose API and file formats the library has.
 const MXNET_VERSION: i32 = 10901;

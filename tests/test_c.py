@@ -1,6 +1,7 @@
 """The library as C and C++ programs see it: the programs in ctests, the headers and the exports."""
 
 import itertools
+import os
 import re
 import shutil
 
@@ -31,7 +32,9 @@ def test_program(name, tmp_path):
     assert native.run(native.build(library.ROOT / "ctests" / name, tmp_path))[1] == ""
 
 
-@pytest.mark.skipif(not shutil.which("valgrind"), reason="Valgrind is not installed")
+@pytest.mark.skipif(
+    not shutil.which("valgrind") and "CI" not in os.environ, reason="Valgrind is not installed"
+)
 @pytest.mark.parametrize("name", CHECKED)
 def test_program_under_valgrind(name, tmp_path):
     program = native.build(library.ROOT / "ctests" / name, tmp_path)

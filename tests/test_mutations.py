@@ -1,4 +1,4 @@
-"""The fuzzers' properties, on seeded mutations of valid input. See fuzz/ for the real thing."""
+"""The properties that ctests/fuzz checks, on seeded mutations of valid input."""
 
 import contextlib
 import ctypes

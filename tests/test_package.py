@@ -172,6 +172,14 @@ def test_check_names_what_is_unsupported(model, tmp_path):
     assert ".params" in command("check", model[1], status=2).rpartition(":")[2]
 
 
+def test_check_shows_what_was_fused(tmp_path):
+    x = mx.sym.Convolution(mx.sym.var("data"), kernel=(1, 1), num_filter=4, name="conv")
+    mx.sym.relu(x, name="relu").save(str(tmp_path / "graph"))
+    lines = command("check", tmp_path / "graph", "--input", "data=1,3,8,8", "--plan").splitlines()
+    step = "%4 = Convolution(data, conv_weight, conv_bias): float32 (1,4,8,8)  # conv + relu"
+    assert [line[17:] for line in lines[1:3]] == [step, "return %4"]
+
+
 MEASURE = """
 import json, sys, numpy, mxkeel
 shape = json.loads(sys.argv[2])

@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 
 use super::{Array, Buffer, Disjoint, Tensor, TensorMut, saved};
 use crate::cpu::indexed::Selection;
-use crate::engine::{Intent, Locks, Provenance, Status};
 use crate::error::Result;
-use crate::memory::derived::Origin;
+use crate::memory::derived::CacheKey;
 use crate::memory::heap;
+use crate::storage::{Intent, Locks, Provenance, Status};
 
 pub type Tensors<'a> = SmallVec<[Tensor<'a>; 5]>;
 pub type TensorsMut<'a> = SmallVec<[TensorMut<'a>; 3]>;
@@ -58,7 +58,7 @@ impl<'a> Access<'a> {
         // SAFETY: an array lies within its storage, whose lock is held; writing needs `&mut self`.
         let mut tensor = unsafe { Tensor::new(&array.spec, array.device(), block.address() + array.offset) };
         // Whoever has the address may write at any time.
-        tensor.origin = (!contents.pinned).then_some(&block.origin);
+        tensor.cache_key = (!contents.is_exposed).then_some(&block.cache_key);
         tensor
     }
 
@@ -91,7 +91,7 @@ impl<'a> Access<'a> {
         let contents = self.0.contents_mut(&array.storage);
         loop {
             if let Some(own) = contents.own_block() {
-                own.origin = Origin::default();
+                own.cache_key = CacheKey::default();
                 return Ok(());
             }
             saved::unshare(contents, array.device())?;
@@ -100,7 +100,7 @@ impl<'a> Access<'a> {
 
     /// Whether the array can take over another block instead of a copy of its elements.
     fn can_swap(&self, array: &Array) -> bool {
-        array.is_whole() && !self.0.contents(&array.storage).pinned
+        array.is_whole() && !self.0.contents(&array.storage).is_exposed
     }
 
     /// Does all that could make [`Access::replace`] run out of memory.
@@ -209,11 +209,11 @@ impl<'a> Access<'a> {
         Ok(())
     }
 
-    pub(super) fn pin(&mut self, array: &Array) -> Result<usize> {
+    pub(super) fn expose(&mut self, array: &Array) -> Result<usize> {
         self.make_writable(array)?;
         let contents = self.0.contents_mut(&array.storage);
-        contents.pinned = true;
-        array.storage.pinned_at.store(contents.block().address(), Relaxed);
+        contents.is_exposed = true;
+        array.storage.exposed_at.store(contents.block().address(), Relaxed);
         Ok(self.address(array))
     }
 }

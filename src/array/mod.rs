@@ -21,10 +21,10 @@ pub use tensor::{Buffer, Tensor, TensorMut};
 use crate::cuda;
 use crate::device::{Device, DeviceKind};
 use crate::dtype::DType;
-use crate::engine::{Contents, Id, Intent, Provenance, Role, Status, Storage};
 use crate::error::{Error, Result};
 use crate::memory::{Block, heap};
 use crate::shape::{Shape, Spec};
+use crate::storage::{Contents, Id, Intent, Provenance, Role, Status, Storage};
 
 /// A clone is another view of the same elements.
 #[derive(Clone)]
@@ -70,8 +70,12 @@ impl Array {
     /// An array over a block that nothing else has.
     #[inline(always)]
     fn over(block: Block, spec: Spec, device: Device, status: Status) -> Self {
-        let pinned = matches!(device.kind, DeviceKind::CpuShared | DeviceKind::CpuPinned);
-        Self::new(Storage::new(device, block.len(), Contents::new(Arc::new(block), status, pinned)), 0, spec)
+        let is_exposed = matches!(device.kind, DeviceKind::CpuShared | DeviceKind::CpuPinned);
+        Self::new(
+            Storage::new(device, block.len(), Contents::new(Arc::new(block), status, is_exposed)),
+            0,
+            spec,
+        )
     }
 
     /// An array with a storage of its own, over a part of a block that others may have too.
@@ -179,7 +183,7 @@ impl Array {
     }
 
     fn is_private_in(&self, contents: &Contents) -> bool {
-        self.is_only_view() && Arc::strong_count(contents.block()) == 1 && !contents.pinned
+        self.is_only_view() && Arc::strong_count(contents.block()) == 1 && !contents.is_exposed
     }
 
     #[inline]
@@ -229,13 +233,13 @@ impl Array {
     }
 
     /// An array that keeps the present elements whatever is later written to this one. It costs no memory
-    /// until then, unless this one is pinned.
+    /// until then, unless its address has been given out.
     pub fn snapshot(&self) -> Result<Self> {
         if self.is_sparse() {
             return self.copy_sparse(self.device());
         }
         let contents = self.storage.read();
-        if contents.pinned {
+        if contents.is_exposed {
             drop(contents);
             return self.copy_to(self.device().for_results());
         }
@@ -373,8 +377,8 @@ impl Array {
     }
 
     /// The address of the first element, which from now on stays the same for the life of the storage.
-    pub fn pin(&self) -> Result<usize> {
-        Access::lock([], [self])?.pin(self)
+    pub fn expose(&self) -> Result<usize> {
+        Access::lock([], [self])?.expose(self)
     }
 
     /// The descriptor of the shared memory that starts with this array's elements.

@@ -21,7 +21,7 @@ fn meet((space, ours): &Extent, (other, theirs): &Extent) -> bool {
 impl Array {
     #[inline]
     fn extent(&self) -> Extent {
-        match (self.storage.pinned_at.load(Relaxed), self.range()) {
+        match (self.storage.exposed_at.load(Relaxed), self.range()) {
             (0, range) => (Arc::as_ptr(&self.storage).addr(), range),
             (address, range) => (0, address + range.start..address + range.end),
         }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::{Array, Buffer, Tensor, marked};
 use crate::device::Device;
 use crate::dtype::DType;
-use crate::engine::{Contents, Lease, Status};
 use crate::error::{Kind, Result};
 use crate::memory::Block;
 use crate::shape::{Shape, Spec};
+use crate::storage::{Contents, Lease, Status};
 
 /// A value for a backward pass.
 pub struct Saved(Form);
@@ -37,7 +37,7 @@ impl Saved {
     /// never fails for their sake: they are given up, and restoring them fails.
     pub fn value(array: &Array) -> Result<Self> {
         let contents = array.storage.read();
-        if array.is_sparse() || contents.pinned {
+        if array.is_sparse() || contents.is_exposed {
             drop(contents);
             return array.snapshot().map(Form::Array).map(Self);
         }

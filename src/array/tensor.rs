@@ -9,7 +9,7 @@ use crate::cuda;
 use crate::device::Device;
 use crate::dtype::{DType, Element};
 use crate::error::Result;
-use crate::memory::derived::Origin;
+use crate::memory::derived::CacheKey;
 use crate::memory::{self, Block, history};
 use crate::shape::{Shape, Spec};
 
@@ -23,9 +23,11 @@ pub struct Tensor<'a> {
     pub dtype: DType,
     device: Device,
     address: usize,
+    /// In bytes. Slices take their length from this, since safe code can change the public fields.
+    len: usize,
     in_place: bool,
     /// What copies that are derived from the elements are kept under, if every write to them can be noticed.
-    pub origin: Option<&'a Origin>,
+    pub cache_key: Option<&'a CacheKey>,
     borrow: PhantomData<&'a [u8]>,
 }
 
@@ -35,6 +37,7 @@ pub struct TensorMut<'a> {
     pub dtype: DType,
     device: Device,
     address: usize,
+    len: usize,
     borrow: PhantomData<&'a mut [u8]>,
 }
 
@@ -47,8 +50,9 @@ impl<'a> Tensor<'a> {
             dtype: spec.dtype,
             device,
             address,
+            len: spec.bytes(),
             in_place: false,
-            origin: None,
+            cache_key: None,
             borrow: PhantomData,
         }
     }
@@ -56,8 +60,8 @@ impl<'a> Tensor<'a> {
     /// Stands for an input whose elements are those of an output or a state. The address is that of the
     /// latter, and only a GPU kernel may use it.
     pub fn in_place_of(shape: &'a Shape, dtype: DType, written: &TensorMut) -> Self {
-        let TensorMut { device, address, .. } = *written;
-        Self { shape, dtype, device, address, in_place: true, origin: None, borrow: PhantomData }
+        let TensorMut { device, address, len, .. } = *written;
+        Self { shape, dtype, device, address, len, in_place: true, cache_key: None, borrow: PhantomData }
     }
 
     /// Whether the elements must be read from the output or state that they are about to become.
@@ -87,14 +91,10 @@ impl<'a> Tensor<'a> {
         self.address
     }
 
-    fn len(self) -> usize {
-        self.size() * self.dtype.size()
-    }
-
     pub fn bytes(self) -> &'a [u8] {
         assert!(!self.in_place && !self.device.is_gpu(), "the tensor can't be read here");
         // SAFETY: `new`'s contract, and the memory is the host's.
-        unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(self.address), self.len()) }
+        unsafe { std::slice::from_raw_parts(std::ptr::with_exposed_provenance(self.address), self.len) }
     }
 
     pub fn data<T: Element>(self) -> &'a [T] {
@@ -110,7 +110,7 @@ impl<'a> Tensor<'a> {
 
     /// Copies the elements to host memory of exactly their size, waiting for a GPU to finish them.
     pub fn copy_to_host(self, target: &mut [u8]) -> Result<()> {
-        assert_eq!(target.len(), self.len());
+        assert_eq!(target.len(), self.len);
         if self.device.is_gpu() {
             return cuda::download(self.device.id, target, self.address);
         }
@@ -123,12 +123,19 @@ impl<'a> TensorMut<'a> {
     /// # Safety
     /// `spec.bytes()` bytes at `address` on `device` must stay valid, and be used by nothing else, for `'a`.
     pub(super) unsafe fn new(spec: &'a Spec, device: Device, address: usize) -> Self {
-        Self { shape: &spec.shape, dtype: spec.dtype, device, address, borrow: PhantomData }
+        Self {
+            shape: &spec.shape,
+            dtype: spec.dtype,
+            device,
+            address,
+            len: spec.bytes(),
+            borrow: PhantomData,
+        }
     }
 
     pub fn view(&self) -> Tensor<'_> {
-        let Self { shape, dtype, device, address, .. } = *self;
-        Tensor { shape, dtype, device, address, in_place: false, origin: None, borrow: PhantomData }
+        let Self { shape, dtype, device, address, len, .. } = *self;
+        Tensor { shape, dtype, device, address, len, in_place: false, cache_key: None, borrow: PhantomData }
     }
 
     /// The same tensor, borrowed for a shorter time.
@@ -154,7 +161,7 @@ impl<'a> TensorMut<'a> {
         assert!(!self.device.is_gpu(), "GPU memory used on the host");
         let pointer = std::ptr::with_exposed_provenance_mut(self.address);
         // SAFETY: `new`'s contract, and the memory is the host's.
-        unsafe { std::slice::from_raw_parts_mut(pointer, self.view().len()) }
+        unsafe { std::slice::from_raw_parts_mut(pointer, self.len) }
     }
 
     pub fn data_mut<T: Element>(&mut self) -> &mut [T] {
@@ -170,10 +177,10 @@ impl<'a> TensorMut<'a> {
 
     /// Copies from a tensor with as many bytes, on any device.
     pub fn copy_from(&mut self, source: Tensor) -> Result<()> {
-        assert_eq!(self.view().len(), source.len());
+        assert_eq!(self.len, source.len);
         match (self.device.is_gpu(), source.device.is_gpu()) {
             (true, true) => {
-                cuda::copy(self.device.id, self.address, source.device.id, source.address, source.len())
+                cuda::copy(self.device.id, self.address, source.device.id, source.address, source.len)
             }
             (true, false) => self.copy_from_host(source.bytes()),
             (false, _) => source.copy_to_host(self.bytes_mut()),
@@ -181,7 +188,7 @@ impl<'a> TensorMut<'a> {
     }
 
     pub fn copy_from_host(&mut self, source: &[u8]) -> Result<()> {
-        assert_eq!(self.view().len(), source.len());
+        assert_eq!(self.len, source.len());
         if self.device.is_gpu() {
             return memory::upload(self.device.id, self.address, source);
         }
@@ -194,7 +201,7 @@ impl<'a> TensorMut<'a> {
         with_type!(any self.dtype, T => {
             let value: T = value.cast();
             if self.device.is_gpu() {
-                return cuda::fill(self.device.id, self.address, self.view().len(), bytemuck::bytes_of(&value));
+                return cuda::fill(self.device.id, self.address, self.len, bytemuck::bytes_of(&value));
             }
             threads::for_each_chunk(self.data_mut(), PIECE / size_of::<T>(), |_, chunk| chunk.fill(value));
         });

@@ -15,11 +15,12 @@ use super::tape::{
 use crate::array::sparse::Format;
 use crate::array::{Array, Saved};
 use crate::device::Device;
-use crate::engine::{self, Role};
+use crate::engine::{MovingAverage, Op, OpKernel, Specs, cast, registry};
 use crate::error::{Error, Result};
 use crate::memory::heap;
 use crate::mode::Mode;
-use crate::ops::{Kernel, MovingAverage, Op, Specs, cast, registry};
+use crate::storage;
+use crate::storage::Role;
 
 /// An output to differentiate, and the gradient with respect to it; ones if there is none.
 pub type Head = (Traced, Option<Traced>);
@@ -100,13 +101,13 @@ impl Backward {
                 bail!("the head gradient of output {index} is {given}, but the output is {expected}");
             }
         }
-        let mut pass = Pass::plan(self, &heads, chosen)?;
+        let mut pass = BackwardPass::plan(self, &heads, chosen)?;
         for input in pass.nodes.iter().flat_map(|(_, inputs)| inputs.iter().flatten()) {
             if let (Origin::Variable(variable), false) = (input, self.retain_graph) {
                 variable.is_used_up.store(true, Relaxed);
             }
         }
-        engine::begin_backward_pass();
+        storage::begin_backward_pass();
         let mode = Mode { train: self.train, recording: false, ..Mode::current() };
         let outcome = mode.during(|| pass.run(heads, observer));
         if !self.retain_graph {
@@ -121,7 +122,7 @@ fn on_tape(gradient: Traced, variable: &Arc<Variable>) -> Result<Traced> {
     let Traced { array, origin: Origin::Constant(_) } = gradient else { return Ok(gradient) };
     let flat = registry::find("BlockGrad")?.instantiate(&[], None)?;
     let (kernel, device) =
-        (Kernel::new(flat, Specs::from_iter([array.spec().clone()]), Mode::current()), array.device());
+        (OpKernel::new(flat, Specs::from_iter([array.spec().clone()]), Mode::current()), array.device());
     let inputs = Traceds::from_iter([Traced { array, origin: Origin::Variable(variable.clone()) }]);
     Ok(record(&kernel, inputs, device, Some(Keep::Value), |same| Ok(same.into()))?.remove(0))
 }
@@ -155,7 +156,7 @@ struct Pending {
 /// When 1.9.1 would come to a node: the first variable that it depends on, and its position.
 type Turn = (usize, Reverse<usize>);
 
-struct Pass {
+struct BackwardPass {
     options: Backward,
     /// The nodes that are still to do, in the order of recording.
     nodes: Vec<Visited>,
@@ -167,7 +168,7 @@ struct Pass {
     add: Op,
 }
 
-impl Pass {
+impl BackwardPass {
     fn plan(options: Backward, heads: &[Head], chosen: Option<&[Arc<Variable>]>) -> Result<Self> {
         let roots = heads.iter().map(|(output, _)| &output.origin);
         let nodes = reachable(roots.clone())?;
@@ -378,8 +379,8 @@ impl Pass {
     }
 }
 
-fn adding(add: &Op, like: &Array) -> Kernel {
-    Kernel::new(add.clone(), Specs::from_iter([like.spec().clone()]), Mode::current())
+fn adding(add: &Op, like: &Array) -> OpKernel {
+    OpKernel::new(add.clone(), Specs::from_iter([like.spec().clone()]), Mode::current())
 }
 
 fn accumulate(

@@ -6,10 +6,11 @@ use super::NDArray;
 use super::tape::{Inputs, Keep, Traceds, record_into};
 use crate::array::{Array, Arrays};
 use crate::device::Device;
+use crate::engine::{Definition, recent};
 use crate::error::{Error, Result};
 use crate::memory::heap;
 use crate::mode::Mode;
-use crate::ops::{Definition, Pairs, recent};
+use crate::parameters::Pairs;
 
 /// Runs an operator. With no `targets` the visible outputs go to the empty `results`, and otherwise it writes to them.
 ///

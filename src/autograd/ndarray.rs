@@ -6,9 +6,9 @@ use super::tape::{Origin, Request, Traced, Variable};
 use crate::array::Array;
 use crate::array::sparse::Format;
 use crate::device::Device;
-use crate::engine::Intent;
 use crate::error::{Error, Result};
 use crate::shape::Spec;
+use crate::storage::Intent;
 use crate::sync::Lock;
 
 /// An array and its place on the tape, or a placeholder that the first result written to it fills.

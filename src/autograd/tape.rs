@@ -7,10 +7,10 @@ use smallvec::SmallVec;
 
 use crate::array::{Array, Arrays, Saved};
 use crate::device::Device;
-use crate::engine::Id;
+use crate::engine::{MovingAverage, Op, OpKernel, Recipe, Specs};
 use crate::error::Result;
 use crate::memory::heap;
-use crate::ops::{Kernel, MovingAverage, Op, Recipe, Specs};
+use crate::storage::Id;
 use crate::sync::Lock;
 
 /// Numbers nodes in the order of recording, which is an order of their dependencies, and constants too.
@@ -225,13 +225,13 @@ impl Inputs {
 }
 
 /// Runs a kernel, on the tape if `keep` says how.
-pub fn apply(kernel: &Kernel, inputs: Traceds, device: Device, keep: Option<Keep>) -> Result<Traceds> {
+pub fn apply(kernel: &OpKernel, inputs: Traceds, device: Device, keep: Option<Keep>) -> Result<Traceds> {
     record(kernel, inputs, device, keep, |inputs| kernel.run(inputs, device))
 }
 
 /// Gets all of a kernel's outputs from `run`, and puts the step on the tape if `keep` says how.
 pub fn record(
-    kernel: &Kernel,
+    kernel: &OpKernel,
     inputs: Traceds,
     device: Device,
     keep: Option<Keep>,
@@ -244,7 +244,7 @@ pub fn record(
 /// As [`record`], with lists that are lent.
 #[inline]
 pub(super) fn record_into(
-    kernel: &Kernel,
+    kernel: &OpKernel,
     Inputs { arrays, origins }: &mut Inputs,
     device: Device,
     keep: Option<Keep>,

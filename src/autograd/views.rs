@@ -2,9 +2,10 @@
 
 use super::tape::{Keep, Traced, Traceds, record};
 use crate::array::{Array, Arrays};
+use crate::engine::{OpKernel, Specs, registry};
 use crate::error::{Error, Result};
 use crate::mode::Mode;
-use crate::ops::{Kernel, Specs, registry, resolve_codes};
+use crate::ops::resolve_codes;
 use crate::shape::{PartialShape, Shape};
 
 pub fn rows(source: Traced, begin: i64, end: i64) -> Result<Traced> {
@@ -52,7 +53,7 @@ fn recorded(
     let parameters = parameters();
     let pairs: Vec<(&str, &str)> = parameters.iter().map(|(key, value)| (*key, value.as_str())).collect();
     let op = registry::find(operator)?.instantiate(&pairs, None)?;
-    let kernel = Kernel::new(op, Specs::from_iter([view.spec().clone()]), mode);
+    let kernel = OpKernel::new(op, Specs::from_iter([view.spec().clone()]), mode);
     let (inputs, device) = (Traceds::from_iter([source]), view.device().for_results());
     let mut results = record(&kernel, inputs, device, Some(Keep::Value), |_| Ok(Arrays::from_iter([view])))?;
     Ok(results.remove(0))

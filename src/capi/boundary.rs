@@ -82,7 +82,7 @@ pub fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
 fn fail(error: Error) -> c_int {
     if error.kind() == Kind::OutOfMemory {
         // The caller must hear of the shortage, whatever becomes of the snapshot.
-        _ = fault::catch(|| history::save_if_environment_says(false));
+        _ = fault::catch(|| super::snapshot::save_if_environment_says(false));
     }
     KIND.set(Some(error.kind()));
     _ = fault::catch(|| {

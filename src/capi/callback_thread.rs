@@ -7,9 +7,9 @@ use std::sync::{Arc, Condvar, PoisonError};
 
 use crate::activity::Activity;
 use crate::cpu::{spawn, threads};
-use crate::engine::ThreadFailures;
 use crate::fork;
 use crate::mode::Mode;
+use crate::storage::ThreadFailures;
 use crate::sync::Lock;
 
 /// As large as a main thread's.

@@ -7,8 +7,8 @@ use super::prelude::*;
 use crate::array::sparse::Format;
 use crate::array::{Array, Arrays, Buffer};
 use crate::autograd::{self, Keep};
+use crate::engine::{Gradient, Op, OpKernel, Operator, Outputs, Writes};
 use crate::error::Kind;
-use crate::ops::{Gradient, Kernel, Op, Operator, Outputs, Writes};
 use crate::shape::Spec;
 
 /// The order of the callbacks of a custom gradient.
@@ -62,7 +62,7 @@ pub unsafe extern "C" fn MXCustomFunctionRecord(
             Function { callbacks: Arc::new(callbacks), outputs: arrays.len() },
         );
         let kernel =
-            Kernel::new(op, heap::collect_small(arrays.iter().map(|array| array.spec().clone()))?, mode);
+            OpKernel::new(op, heap::collect_small(arrays.iter().map(|array| array.spec().clone()))?, mode);
         let results = autograd::record(&kernel, inputs, device, Some(Keep::Value), |_| Ok(arrays))?;
         outputs.iter().zip(results).for_each(|(output, result)| output.set(result));
         Ok(())
@@ -129,7 +129,7 @@ impl Operator for Backward {
         Writes::Composite
     }
 
-    fn compose(&self, kernel: &Kernel, heads: &[Array], device: Device) -> Result<Arrays> {
+    fn compose(&self, kernel: &OpKernel, heads: &[Array], device: Device) -> Result<Arrays> {
         let train = Mode::current().train;
         compute_by_callback(heads, &kernel.outputs, &[], device, train, |gradients| {
             let requests = heap::filled(1, gradients.len())?;

@@ -95,7 +95,7 @@ impl ManagedTensor {
         // SAFETY: the caller's promise.
         let array =
             Array::from(Buffer::over(unsafe { Block::borrowed(address, spec.bytes(), loan) }, spec, device));
-        array.pin().map(|_| array)
+        array.expose().map(|_| array)
     }
 }
 
@@ -183,7 +183,7 @@ pub unsafe extern "C" fn MXNDArrayToDLPack(
 ) -> c_int {
     boundary(|| {
         let (out_dlpack, array) = (out!(out_dlpack), handle.get()?.array()?);
-        let (data, device) = (array.pin()?, array.device());
+        let (data, device) = (array.expose()?, array.device());
         array.require_sound()?;
         let &(_, type_code, bits) =
             TYPES.iter().find(|row| row.0 == array.dtype()).expect("every type is listed");
@@ -255,7 +255,7 @@ pub unsafe extern "C" fn MXNDArrayFromDLPackEx(
             // SAFETY: a tensor with this deleter is one of ours, and has not been deleted.
             let own = unsafe { &(*std::ptr::with_exposed_provenance::<Export>(tensor.manager_ctx)).array };
             // As a view of the exported array, it shares that one's locks and is known to overlap it.
-            if own.spec() == array.spec() && own.pin()? == array.pin()? {
+            if own.spec() == array.spec() && own.expose()? == array.expose()? {
                 array = own.clone();
             }
         }

@@ -9,7 +9,7 @@ use crate::cpu::simd::{self, InstructionSet};
 use crate::cpu::threads;
 use crate::mode::NumpyScope;
 use crate::sync::Once;
-use crate::{cuda, engine, memory};
+use crate::{cuda, memory, storage};
 
 /// The message of the calling thread's last failure, as `Type: text`. It stays until that thread's next failure.
 #[unsafe(no_mangle)]
@@ -68,7 +68,7 @@ pub unsafe extern "C" fn MXLibInfoFeatures(lib_features: *mut *const LibFeature,
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNotifyShutdown() -> c_int {
     super::callback::IS_SHUTTING_DOWN.store(true, std::sync::atomic::Ordering::Relaxed);
-    super::boundary::guard(|| crate::profiler::flush().and(memory::history::save_if_environment_says(true)))
+    super::boundary::guard(|| crate::profiler::flush().and(super::snapshot::save_if_environment_says(true)))
 }
 
 /// Sets how many threads the operators that the calling thread starts may use. A number below 1 means 1.
@@ -91,7 +91,7 @@ pub unsafe extern "C" fn MXEngineSetBulkSize(bulk_size: c_int, prev_bulk_size: *
 /// some array still has it.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNDArrayWaitAll() -> c_int {
-    boundary(|| cuda::synchronize_all().and_then(|()| engine::wait_all()))
+    boundary(|| cuda::synchronize_all().and_then(|()| storage::wait_all()))
 }
 
 /// Gives the number of GPUs, which is 0 if there is no usable driver.
@@ -136,7 +136,7 @@ pub unsafe extern "C" fn MXGetGPUMemoryInformation64(
 #[unsafe(no_mangle)]
 pub extern "C" fn MXStorageEmptyCache(dev_type: c_int, dev_id: c_int) -> c_int {
     super::boundary::guard(|| {
-        crate::ops::recent::forget();
+        crate::engine::recent::forget();
         memory::empty_cache(Device::from_codes(dev_type, dev_id)?)
     })
 }

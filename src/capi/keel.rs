@@ -9,11 +9,12 @@ use super::symbol_inference::read_named_shapes;
 use crate::cpu::{simd, threads};
 use crate::cuda;
 use crate::device::DeviceKind;
+use crate::engine::{Derivative, HOST_ROUND_TRIPS, registry};
 use crate::error::{Kind, quoted};
 use crate::fault;
 use crate::memory::{self, Limit, history};
-use crate::ops::{Derivative, HOST_ROUND_TRIPS, check_cudnn, registry};
-use crate::runners::estimate;
+use crate::ops::check_cudnn;
+use crate::runners::{describe_plan, estimate};
 
 /// The values of every `dev_type`.
 #[repr(C)]
@@ -161,6 +162,25 @@ pub unsafe extern "C" fn MXKeelEstimateMemory(
         let (resident, peak) = estimate(&symbol.symbol()?, shapes)?;
         out!(resident_bytes).set(resident as u64)?;
         out!(peak_bytes).set(peak as u64)
+    })
+}
+
+/// Gives the steps of a forward pass on the CPU as text for people, one to a line, each with the nodes whose work it
+/// does. The shapes are given as to `MXKeelEstimateMemory`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKeelDescribePlan(
+    symbol: SymbolHandle,
+    num_inputs: u32,
+    input_keys: *mut *const c_char,
+    shape_indptr: *const u32,
+    shape_data: *const i64,
+    out: *mut *const c_char,
+) -> c_int {
+    boundary(|| {
+        let names = ["input_keys", "shape_indptr", "shape_data"];
+        // SAFETY: the C API's promise.
+        let shapes = unsafe { read_named_shapes(num_inputs, input_keys, shape_indptr, shape_data, names) }?;
+        out!(out).set(Returned::new(Slot::Text).text(describe_plan(&symbol.symbol()?, shapes)?)?)
     })
 }
 

@@ -39,6 +39,7 @@ mod profiler;
 mod random;
 mod recordio;
 mod refused;
+mod snapshot;
 mod sparse;
 mod symbol;
 mod symbol_inference;

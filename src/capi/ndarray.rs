@@ -9,7 +9,7 @@ use super::returned::Buffer;
 use crate::array::Array;
 use crate::device::DeviceKind;
 use crate::dtype::DType;
-use crate::ops;
+use crate::engine::cast;
 use crate::shape::{Shape, Spec};
 
 /// Makes a placeholder, which takes its shape from the first result that is written to it.
@@ -140,7 +140,7 @@ pub extern "C" fn MXNDArraySyncCopyFromNDArray(
         match (target.is_sparse(), source.is_sparse(), part) {
             (true, false, _) => {
                 let dtype = if part.is_some() { DType::Int64 } else { target.dtype() };
-                target.set_part(part, &ops::cast(source, dtype)?)
+                target.set_part(part, &cast(source, dtype)?)
             }
             (true, true, _) => target.set_part(part, &source),
             (_, true, Some(index)) => target.assign(source.parts()?.index(index)?.clone()),
@@ -259,7 +259,7 @@ pub unsafe extern "C" fn MXNDArrayGetShapeEx64(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXNDArrayGetData(handle: NDArrayHandle, out_pdata: *mut *mut c_void) -> c_int {
     boundary(|| {
-        let address = handle.get()?.contents()?.map_or(Ok(0), |array| array.pin())?;
+        let address = handle.get()?.contents()?.map_or(Ok(0), |array| array.expose())?;
         out!(out_pdata).set(std::ptr::with_exposed_provenance_mut(address))
     })
 }

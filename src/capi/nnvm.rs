@@ -4,8 +4,8 @@ use super::boundary::{last_message, set_last_error};
 use super::operators::*;
 use super::prelude::*;
 use super::symbol::*;
+use crate::engine::registry;
 use crate::graph::{Attributes, Graph, Inputs};
-use crate::ops::registry;
 
 /// The same as `MXGetLastError`.
 #[unsafe(no_mangle)]

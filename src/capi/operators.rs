@@ -9,9 +9,9 @@ use super::arguments::{self, Out};
 use super::handles::{self, HandleKind};
 use super::prelude::*;
 use crate::autograd::{self, Inputs, Traceds};
+use crate::engine::{Definition, registry};
 use crate::memory::PerThread;
-use crate::ops::parameters::Argument;
-use crate::ops::{Definition, registry};
+use crate::parameters::Argument;
 use crate::sync::Once;
 
 /// C strings that live as long as the process, and the list of pointers to them.

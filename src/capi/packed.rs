@@ -5,8 +5,8 @@ use super::handles::HandleKind;
 use super::operators::StaticTexts;
 use super::prelude::*;
 use crate::autograd::{self, Inputs, Traced, Traceds};
+use crate::engine::registry;
 use crate::error::quoted;
-use crate::ops::registry;
 use crate::shape::Tupled;
 use crate::sync::Once;
 

@@ -300,7 +300,11 @@ pub unsafe extern "C" fn MXNDListCreate(
         let entries = heap::try_collect(arrays.into_iter().enumerate().map(|(index, array)| {
             let Some(array) = array else { bail!("array {index} has no shape") };
             let name = c_text(names.get(index).map_or("", String::as_str))?;
-            Ok((name, dims(array.shape())?, crate::ops::cast(array.usable_on(Device::CPU)?, DType::Float32)?))
+            Ok((
+                name,
+                dims(array.shape())?,
+                crate::engine::cast(array.usable_on(Device::CPU)?, DType::Float32)?,
+            ))
         }))?;
         out!(out).set(NDListHandle::new(FloatArrays(entries))?)
     })
@@ -322,7 +326,7 @@ pub unsafe extern "C" fn MXNDListGet(
             bail!("index is {index}, but the list has {} arrays", entries.len())
         };
         out!(out_key).set(name.as_ptr())?;
-        out!(out_data).set(std::ptr::with_exposed_provenance(array.pin()?))?;
+        out!(out_data).set(std::ptr::with_exposed_provenance(array.expose()?))?;
         out!(out_shape).set(dims.as_ptr())?;
         out!(out_ndim).set_count(dims.len())
     })

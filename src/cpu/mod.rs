@@ -1,5 +1,6 @@
 //! Compute primitives for the host. They work on slices and know nothing of operators or arrays.
 
+pub mod channels_last;
 pub mod columns;
 pub mod convolution;
 mod disjoint;
@@ -11,8 +12,7 @@ pub mod lanewise;
 pub mod math;
 pub mod movement;
 pub mod normalization;
-pub mod pixels;
-mod planes;
+mod per_channel;
 pub mod pooling;
 pub mod recurrent;
 pub mod simd;

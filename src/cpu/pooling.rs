@@ -1,8 +1,8 @@
 //! Pooling and its gradient. Unless a function says otherwise, the spatial axes come last.
 
+use super::channels_last::{Kind, Pixels, Weights};
 use super::epilogue::Epilogue;
-use super::pixels::{Kind, Pixels, Weights};
-use super::planes::{Planes, Reduction, Spread};
+use super::per_channel::{Planes, Reduction, Spread};
 use super::threads;
 use super::vector::{Real, Vector, dispatch};
 use super::window::{Axis, Window};

@@ -2,9 +2,8 @@
 
 use super::disjoint::Disjoint;
 use super::lanewise::{self, Elementary, per_task};
-use super::math;
 use super::simd::{InstructionSet, instruction_set, prefetch, vectorize};
-use super::threads;
+use super::{math, threads};
 use crate::dtype::DType;
 
 /// How many neighbouring distributions go together when they are not contiguous.

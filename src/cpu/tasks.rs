@@ -36,12 +36,12 @@ pub(super) fn for_each(tasks: usize, work: usize, body: &(dyn Fn(usize) + Sync))
 
 /// The scratch of the threads that will run a job. A kernel takes it before it writes any output, and then
 /// cannot fail, however many rounds of tasks it runs.
-pub(super) enum Crew<T: Real> {
+pub(super) enum WorkerScratch<T: Real> {
     Alone(Scratch<T>),
     Together(PerWorker<T>),
 }
 
-impl<T: Real> Crew<T> {
+impl<T: Real> WorkerScratch<T> {
     pub fn new(work: usize, scratch_len: usize) -> Result<Self> {
         match threads_for(work) {
             1 => Scratch::new(scratch_len).map(Self::Alone),
@@ -49,7 +49,7 @@ impl<T: Real> Crew<T> {
         }
     }
 
-    /// The bytes that [`Crew::new`] takes.
+    /// The bytes that [`WorkerScratch::new`] takes.
     pub fn bytes(work: usize, scratch_len: usize) -> usize {
         (if threads_for(work) == 1 { 1 } else { threads::count() }) * scratch_len * size_of::<T>()
     }

@@ -21,10 +21,10 @@ use crate::sync::thread::{self, Thread};
 use crate::sync::{AtomicBool, AtomicPtr, AtomicUsize, Instant, Lock, Once, spin_loop};
 use crate::{fault, fork};
 
-const MOST_THREADS: usize = 1024;
+const MAX_THREADS: usize = 1024;
 
 /// With more threads than this, several start on one stretch.
-const MOST_STRETCHES: usize = 16;
+const MAX_STRETCHES: usize = 16;
 
 /// How long an idle worker spins before it sleeps: long enough to bridge two calls from Python.
 const SPIN: Duration = Duration::from_micros(200);
@@ -65,7 +65,7 @@ pub fn is_naive() -> Result<bool> {
 
 fn most_threads() -> usize {
     static MOST: Once<usize> = Once::new();
-    *MOST.get_or_init(|| if is_naive().unwrap_or(false) { 1 } else { MOST_THREADS })
+    *MOST.get_or_init(|| if is_naive().unwrap_or(false) { 1 } else { MAX_THREADS })
 }
 
 /// Sets the count for jobs that the calling thread starts, as OpenMP does.
@@ -130,7 +130,7 @@ struct Job<'a> {
     task: &'a (dyn Fn(usize, usize) + Sync),
     tasks: usize,
     threads: usize,
-    taken: [Taken; MOST_STRETCHES],
+    taken: [Taken; MAX_STRETCHES],
     panic: Lock<Option<Error>>,
     /// A shortage of heap that a worker met. It belongs to the call, not to that worker's later jobs.
     shortage: std::sync::atomic::AtomicUsize,
@@ -143,7 +143,7 @@ impl Job<'_> {
             if worker > 0 && fault::WORKER_PANIC.fires() {
                 panic!("injected in a worker");
             }
-            let stretches = self.threads.min(MOST_STRETCHES);
+            let stretches = self.threads.min(MAX_STRETCHES);
             for stretch in (worker..worker + stretches).map(|stretch| stretch % stretches) {
                 let [start, end] = [stretch, stretch + 1].map(|at| self.tasks * at / stretches);
                 let next = || start + self.taken[stretch].0.fetch_add(1, Relaxed);
@@ -162,7 +162,7 @@ impl Job<'_> {
 }
 
 /// Where the calling thread posts a job for the workers.
-struct Board {
+struct JobSlot {
     job: AtomicPtr<Job<'static>>,
     /// `OPEN` while workers may join, plus `JOINED` for each that has joined and not left.
     door: AtomicUsize,
@@ -176,7 +176,7 @@ struct Board {
 const OPEN: usize = 1;
 const JOINED: usize = 2;
 
-static BOARD: Board = Board {
+static JOB_SLOT: JobSlot = JobSlot {
     job: AtomicPtr::new(std::ptr::null_mut()),
     door: AtomicUsize::new(0),
     posted: AtomicUsize::new(0),
@@ -188,19 +188,19 @@ fn spread(tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
     let threads = count().min(tasks);
     let taken = std::array::from_fn(|_| Taken(AtomicUsize::new(0)));
     let job = Job { task, tasks, threads, taken, panic: Lock::new(None), shortage: 0.into() };
-    if threads <= 1 || BOARD.taken.swap(true, Acquire) {
+    if threads <= 1 || JOB_SLOT.taken.swap(true, Acquire) {
         job.work(0);
     } else {
-        BOARD.job.store(std::ptr::from_ref(&job).cast_mut().cast(), Relaxed);
-        BOARD.door.store(OPEN, Release);
-        BOARD.posted.fetch_add(1, Release);
+        JOB_SLOT.job.store(std::ptr::from_ref(&job).cast_mut().cast(), Relaxed);
+        JOB_SLOT.door.store(OPEN, Release);
+        JOB_SLOT.posted.fetch_add(1, Release);
         wake(threads - 1);
         job.work(0);
-        BOARD.door.fetch_and(!OPEN, AcqRel);
-        while !spin_until(|| BOARD.door.load(Acquire) == 0) {
+        JOB_SLOT.door.fetch_and(!OPEN, AcqRel);
+        while !spin_until(|| JOB_SLOT.door.load(Acquire) == 0) {
             thread::yield_now();
         }
-        BOARD.taken.store(false, Release);
+        JOB_SLOT.taken.store(false, Release);
         heap::note_shortage(job.shortage.load(Relaxed));
     }
     if let Some(error) = job.panic.replace(None) {
@@ -210,7 +210,7 @@ fn spread(tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
 
 /// Wakes `wanted` workers, starting those that don't exist yet. One that can't start is done without.
 fn wake(wanted: usize) {
-    let (generation, workers) = &mut *BOARD.workers.lock();
+    let (generation, workers) = &mut *JOB_SLOT.workers.lock();
     if *generation != fork::generation() {
         *generation = fork::generation();
         workers.clear();
@@ -225,24 +225,24 @@ fn wake(wanted: usize) {
 
 fn serve(worker: usize) {
     loop {
-        let seen = BOARD.posted.load(Acquire);
+        let seen = JOB_SLOT.posted.load(Acquire);
         let join = |door| (door & OPEN != 0).then_some(door + JOINED);
-        if BOARD.door.fetch_update(Acquire, Relaxed, join).is_ok() {
+        if JOB_SLOT.door.fetch_update(Acquire, Relaxed, join).is_ok() {
             // SAFETY: the job was stored before the door opened, and its owner doesn't return
             // until the door is shut and every worker that joined has left.
-            let job = unsafe { &*BOARD.job.load(Relaxed) };
+            let job = unsafe { &*JOB_SLOT.job.load(Relaxed) };
             let wanted = worker < job.threads;
             if wanted {
                 job.work(worker);
                 job.shortage.fetch_max(heap::take_shortage(), Relaxed);
             }
-            BOARD.door.fetch_sub(JOINED, Release);
+            JOB_SLOT.door.fetch_sub(JOINED, Release);
             if !wanted {
                 thread::park();
                 continue;
             }
         }
-        let has_news = || BOARD.posted.load(Acquire) != seen;
+        let has_news = || JOB_SLOT.posted.load(Acquire) != seen;
         if !spin_until(has_news) {
             while !has_news() {
                 thread::park();

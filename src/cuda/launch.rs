@@ -45,7 +45,7 @@ pub struct Grid {
 
 impl Grid {
     /// Far more than any GPU runs at once. Kernels loop over what is left.
-    const MOST_BLOCKS: usize = 1 << 16;
+    const MAX_BLOCKS: usize = 1 << 16;
 
     /// For a kernel that uses `FOR_EACH_ELEMENT(index, count)`.
     pub fn elements(count: usize) -> Self {
@@ -69,11 +69,7 @@ impl Grid {
 
     /// For a kernel that uses `FOR_EACH_BLOCK(index, count)`.
     pub fn blocks(count: usize, threads: u32) -> Self {
-        Self {
-            blocks: [count.min(Self::MOST_BLOCKS) as u32, 1, 1],
-            threads: [threads, 1, 1],
-            shared_bytes: 0,
-        }
+        Self { blocks: [count.min(Self::MAX_BLOCKS) as u32, 1, 1], threads: [threads, 1, 1], shared_bytes: 0 }
     }
 }
 

@@ -1,19 +1,44 @@
-//! The order of reads and writes, and the failures that are reported late.
-//!
-//! There is no queue. An operator runs inside the call that asks for it, holding a read or write lock on
-//! each [`Storage`] that it uses; on a GPU, "runs" means that it is put on the device's one stream.
+//! What an operator is, and running one on arrays. It knows no operator, only the list of them in the crate's root.
 
-mod contents;
-mod failure;
-mod lineage;
-mod mark;
-mod skips;
-mod status;
-mod storage;
+mod average;
+pub mod call;
+mod definition;
+pub mod elementwise;
+mod execute;
+mod facts;
+pub mod formula;
+pub mod gradient;
+mod identity;
+mod kernel;
+mod operator;
+mod primitive;
+mod program;
+pub mod recent;
+pub mod registry;
+pub mod sparse;
 
-pub use contents::{Contents, Lease};
-pub use failure::{ThreadFailures, wait_all};
-pub use lineage::Id;
-pub use skips::begin_backward_pass;
-pub use status::{Intent, Provenance, Role, Status};
-pub use storage::{Locks, Storage};
+pub use average::{MovingAverage, with_scalar};
+pub use call::HOST_ROUND_TRIPS;
+pub use definition::{Definition, Derivative, Op};
+pub use facts::{Fact, Facts, Guessing, Shapes, Types};
+pub use gradient::{Gradient, Recipe};
+pub use identity::{Identity, cast};
+pub use kernel::{OpKernel, Specs};
+pub use operator::{Operator, Outputs, Writes};
+pub use primitive::{Normalization, Primitive, Use};
+pub use program::{Builder, Program, Run, Step, Value};
+
+/// What a file of operators needs.
+pub mod prelude {
+    pub use super::call::{Call, leading};
+    pub use super::sparse::{Operands, Sparse};
+    pub use super::{Definition, Gradient, Operator, Outputs, Primitive, Shapes, Types, Use, Value, Writes};
+    pub use crate::array::sparse::Format;
+    pub use crate::array::{Buffer, Tensor, TensorMut};
+    pub use crate::dtype::{DType, Element, Float, Number};
+    pub use crate::error::{Error, Result};
+    pub use crate::memory::Scratch;
+    pub use crate::mode::Mode;
+    pub use crate::parameters::{Context, Mebibytes, Tuple};
+    pub use crate::shape::{Axes, Dim, PartialShape, Shape, Spec, resolve_axis};
+}

@@ -17,7 +17,8 @@ pub use save::{Sink, save, save_with};
 
 use crate::error::{Error, Kind, Result, quoted};
 use crate::fork;
-use crate::memory::{heap, with_write_signals_blocked};
+use crate::memory::heap;
+use crate::sys::signals::with_write_signals_blocked;
 
 /// The local path that a file name or a `file://` address stands for.
 pub fn local_path(name: &[u8]) -> Result<&Path> {

@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{OpenFile, failure, is_stream, lock, shown};
 use crate::error::{Error, Kind, Result};
-use crate::memory::with_write_signals_blocked;
 use crate::sys;
+use crate::sys::signals::with_write_signals_blocked;
 
 /// What a file starts with while it is being overwritten, so that a mix of old and new never loads.
 pub(super) const UNFINISHED: &[u8; 8] = b"\0partial";

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
+use crate::engine::{Definition, Op};
 use crate::error::{Result, quoted};
 use crate::memory::heap;
-use crate::ops::{Definition, Op};
 
 /// Users write these without the underscores that mark an attribute.
 pub(super) const SHORT_KEYS: [&str; 6] =

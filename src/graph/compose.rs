@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::{Attributes, Entry, Graph, Inputs, Nested, Node, Symbol};
+use crate::engine::Op;
 use crate::error::{Result, listed, quoted};
 use crate::memory::heap;
-use crate::ops::Op;
+use crate::ops::is_amp_cast;
 
 impl Symbol {
     /// Gives an atomic symbol its inputs, or replaces variables of any other. `keys` names each argument, or
@@ -64,8 +65,7 @@ impl Symbol {
     /// A copy without the casts that automatic mixed precision inserted.
     pub fn without_amp_casts(&self) -> Result<Self> {
         Graph::new(self)?.rebuild(|vertex, inputs| {
-            let is_cast =
-                vertex.op.as_ref().is_some_and(|op| matches!(op.name(), "amp_cast" | "amp_multicast"));
+            let is_cast = vertex.op.as_ref().is_some_and(is_amp_cast);
             (is_cast && inputs.len() == vertex.outputs.len())
                 .then(|| heap::collect(inputs.iter().cloned()))
                 .transpose()

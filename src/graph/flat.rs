@@ -7,9 +7,9 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Entry, Node, Symbol};
+use crate::engine::Op;
 use crate::error::{Error, Result, quoted};
 use crate::memory::heap;
-use crate::ops::Op;
 
 /// Every output of every node has a number, called an entry here.
 pub struct Graph {
@@ -181,7 +181,7 @@ impl Graph {
 
 impl Vertex {
     /// Says which node an error is about.
-    pub fn blame(&self, error: Error) -> Error {
+    pub fn add_context(&self, error: Error) -> Error {
         error.during(format_args!("in {}", quoted(&self.node.name)))
     }
 }

@@ -4,9 +4,10 @@ use smallvec::SmallVec;
 
 use super::{Graph, Inputs};
 use crate::array::sparse::Format;
+use crate::engine::sparse::{Operands, Sparse};
 use crate::error::Result;
 use crate::memory::heap;
-use crate::ops::{Parse, sparse};
+use crate::parameters::Parse;
 use crate::shape::Spec;
 
 /// A format for each entry.
@@ -22,7 +23,7 @@ impl Graph {
         for ((_, vertex), given) in self.inputs(Inputs::All).zip(given) {
             let code = vertex.node.attribute("__storage_type__")?.and_then(|text| i32::parse(&text));
             let declared =
-                || Format::from_code(code.unwrap_or(0).max(0)).map_err(|error| vertex.blame(error));
+                || Format::from_code(code.unwrap_or(0).max(0)).map_err(|error| vertex.add_context(error));
             values[vertex.outputs.start] = given.map_or_else(declared, Ok)?;
         }
         // A gradient is sparse if every reader's is.
@@ -34,12 +35,13 @@ impl Graph {
                 heap::collect_small(vertex.inputs.iter().map(|&entry| values[entry]))?;
             let specs: SmallVec<[_; 8]> =
                 heap::collect_small(vertex.inputs.iter().map(|&entry| &specs[entry]))?;
-            values[vertex.outputs.start] = sparse::result_format(op, &specs, &formats);
-            let declared = op.declared_formats(&formats).map_err(|error| vertex.blame(error))?;
+            values[vertex.outputs.start] =
+                Sparse::of(op, Operands { specs: &specs, formats: &formats }).format;
+            let declared = op.declared_formats(&formats).map_err(|error| vertex.add_context(error))?;
             vertex.outputs.clone().zip(declared).for_each(|(entry, format)| values[entry] = format);
             for (input, &entry) in vertex.inputs.iter().enumerate() {
-                let is_sparse = gradients[entry] != Some(Format::Dense)
-                    && sparse::has_sparse_gradient(op, input, &formats);
+                let is_sparse =
+                    gradients[entry] != Some(Format::Dense) && op.has_sparse_gradient(input, &formats);
                 gradients[entry] = Some(if is_sparse { Format::RowSparse } else { Format::Dense });
             }
         }

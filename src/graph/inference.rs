@@ -15,9 +15,11 @@ use smallvec::SmallVec;
 use super::flat::Vertex;
 use super::{Attributes, Graph, Inputs};
 use crate::dtype::DType;
+use crate::engine::{Fact, Facts, Guessing};
 use crate::error::{Error, Result, listed, quoted};
 use crate::memory::heap;
-use crate::ops::{Fact, Facts, Guessing, Parse, Tuple};
+use crate::ops::is_reshape;
+use crate::parameters::{Parse, Tuple};
 use crate::shape::{PartialShape, Shape, Spec};
 
 /// A fact that a variable's attributes may declare.
@@ -93,7 +95,8 @@ impl<'a, F: Declared> Inference<'a, F> {
         let mut given = given.into_iter();
         for (_, vertex) in graph.inputs(Inputs::All) {
             let declared = || {
-                F::declared(&vertex.node.settings().attributes, numpy).map_err(|error| vertex.blame(error))
+                F::declared(&vertex.node.settings().attributes, numpy)
+                    .map_err(|error| vertex.add_context(error))
             };
             facts[vertex.outputs.start] =
                 given.next().filter(|fact| *fact != F::default()).map_or_else(declared, Ok)?;
@@ -183,9 +186,9 @@ impl<'a, F: Declared> Inference<'a, F> {
     fn ask(&mut self, position: usize, guessing: Guessing) -> Result<()> {
         let vertex = &self.graph.vertices[position];
         let Some(op) = &vertex.op else { return Ok(()) };
-        let blame = |error: Error| vertex.blame(error.during(op.name()));
+        let add_context = |error: Error| vertex.add_context(error.during(op.name()));
         if vertex.inputs.len() != op.arity() {
-            return Err(blame(Error::invalid("it has no inputs yet; compose it first")));
+            return Err(add_context(Error::invalid("it has no inputs yet; compose it first")));
         }
         let entries = vertex.inputs.iter().copied().chain(vertex.outputs.clone());
         let mut local: SmallVec<[F; 6]> =
@@ -194,13 +197,13 @@ impl<'a, F: Declared> Inference<'a, F> {
             self.wide_work += local.len();
         }
         let ends = local.split_at_mut(vertex.inputs.len());
-        if Facts::refine_with(op, ends, self.numpy, guessing).map_err(blame)? == Guessing::Wanted
+        if Facts::refine_with(op, ends, self.numpy, guessing).map_err(add_context)? == Guessing::Wanted
             && !std::mem::replace(&mut self.is_guesser[position], true)
         {
             // The heap started with room for every vertex.
             self.guessers.push(Reverse(position));
         }
-        entries.zip(&local).try_for_each(|(entry, fact)| self.learn(entry, fact)).map_err(blame)?;
+        entries.zip(&local).try_for_each(|(entry, fact)| self.learn(entry, fact)).map_err(add_context)?;
         heap::check()
     }
 
@@ -297,9 +300,7 @@ impl Graph {
     ) -> Result<Vec<Spec>> {
         let mut shapes = Inference::new(self, shapes, numpy)?;
         // Models flatten their labels, which hides the labels' own shape. Nobody gives that for inference.
-        for vertex in
-            self.vertices.iter().filter(|vertex| vertex.op.as_ref().is_some_and(|op| op.name() == "Reshape"))
-        {
+        for vertex in self.vertices.iter().filter(|vertex| vertex.op.as_ref().is_some_and(is_reshape)) {
             let (input, flat) = (vertex.inputs[0], shapes.facts[vertex.outputs.start].clone());
             let source = &self.vertices[self.producer(input)];
             if source.op.is_none()

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::{Deserializer, Error as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::upgrade::{Source, upgraded_node};
+use super::upgrade::{FileInfo, upgraded_node};
 use super::{Entry, Graph, Nested, Node, Symbol};
 use crate::error::{Error, Result, quoted};
 use crate::files;
@@ -221,7 +221,7 @@ impl Symbol {
 
 fn read(bytes: &[u8], numpy: bool) -> Result<Symbol> {
     let file = parse(bytes)?;
-    let source = Source {
+    let source = FileInfo {
         version: file.attrs.mxnet_version.map_or(800, |(_, version)| version),
         converts_shapes: numpy && file.attrs.is_np_shape.is_none_or(|(_, flag)| flag == 0),
     };
@@ -229,7 +229,7 @@ fn read(bytes: &[u8], numpy: bool) -> Result<Symbol> {
 }
 
 /// The parser's limit on nesting bounds the recursion.
-fn build(file: &File, source: Source) -> Result<Symbol> {
+fn build(file: &File, source: FileInfo) -> Result<Symbol> {
     let mut nodes: Vec<Arc<Node>> = heap::with_capacity(file.nodes.0.len())?;
     for node in &file.nodes.0 {
         let convert = || {

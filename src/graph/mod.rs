@@ -1,4 +1,4 @@
-//! Symbols: building them, their JSON, inference over them, and compiling them to plans.
+//! Symbols: building them, their JSON, and inference over them.
 
 mod attributes;
 mod compose;
@@ -7,8 +7,6 @@ mod formats;
 mod inference;
 mod json;
 mod nested;
-mod passes;
-mod plan;
 mod precision;
 mod symbol;
 mod upgrade;
@@ -17,6 +15,5 @@ pub use attributes::Attributes;
 pub use flat::{Graph, Inputs, Vertex};
 pub use inference::Inference;
 pub use nested::Nested;
-pub use plan::{Plan, PlanCache, Purpose};
 pub use precision::{Condition, Precision};
 pub use symbol::{Entry, Node, Symbol};

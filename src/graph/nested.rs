@@ -5,15 +5,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::inference::Declared;
-use super::{Attributes, Entry, Graph, Inference, Inputs, Node, PlanCache, Symbol};
+use super::{Attributes, Entry, Graph, Inference, Inputs, Node, Symbol};
 use crate::dtype::DType;
+use crate::engine::{Guessing, Op};
 use crate::error::Result;
 use crate::memory::heap;
-use crate::ops::{Ends, Guessing, Op, Subgraph};
+use crate::ops::{Ends, Subgraph};
 use crate::shape::PartialShape;
+use crate::sync::Once;
 
 /// Inference, running and saving all recurse into subgraphs, and callers may have small stacks.
-const MOST_LEVELS: usize = 8;
+const MAX_LEVELS: usize = 8;
 
 /// The attribute that a frontend gives to the nodes that it makes for a subgraph.
 const SCOPE: &str = "__subgraph_name__";
@@ -21,7 +23,8 @@ const SCOPE: &str = "__subgraph_name__";
 pub struct Nested {
     pub symbol: Symbol,
     pub graph: Arc<Graph>,
-    pub plans: PlanCache,
+    /// For the compiler, which is above this layer, to keep its plans in.
+    pub plans: Once<Box<dyn Any + Send + Sync>>,
     levels: usize,
 }
 
@@ -37,8 +40,8 @@ impl Nested {
             let graph = Arc::new(Graph::new(&symbol)?);
             let inner = graph.vertices.iter().flat_map(|vertex| &vertex.op).flat_map(Self::of);
             let levels = 1 + inner.map(|nested| nested.levels).max().unwrap_or(0);
-            ensure!(levels <= MOST_LEVELS, "control flow may be nested at most {MOST_LEVELS} deep");
-            Ok(Arc::new(Self { symbol, graph, plans: PlanCache::default(), levels }) as Arc<dyn Subgraph>)
+            ensure!(levels <= MAX_LEVELS, "control flow may be nested at most {MAX_LEVELS} deep");
+            Ok(Arc::new(Self { symbol, graph, plans: Once::new(), levels }) as Arc<dyn Subgraph>)
         }))?)
     }
 

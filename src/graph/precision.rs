@@ -6,9 +6,10 @@ use super::flat::Vertex;
 use super::inference::Declared;
 use super::{Attributes, Entry, Graph, Inference, Inputs, Node, Symbol};
 use crate::dtype::DType;
+use crate::engine::registry;
 use crate::error::Result;
 use crate::memory::heap;
-use crate::ops::registry;
+use crate::ops::amp_cast_target;
 
 /// An operator that needs float32 when its parameter has one of some values.
 pub struct Condition<'a> {
@@ -59,9 +60,7 @@ impl Precision<'_> {
     }
 
     fn narrows(&self, vertex: &Vertex) -> bool {
-        vertex.op.as_ref().is_some_and(|op| op.name() == "amp_cast")
-            && vertex.inputs.len() == 1
-            && vertex.node.settings().attributes.get("dtype") == Some(self.target.name())
+        vertex.op.as_ref().and_then(amp_cast_target) == Some(self.target) && vertex.inputs.len() == 1
     }
 
     fn policy(&self, name: &str, node: &Node, is_excluded: bool) -> Policy {

@@ -4,9 +4,9 @@ use std::fmt::Write;
 use std::sync::{Arc, MutexGuard};
 
 use super::{Attributes, Graph};
+use crate::engine::{Definition, Op};
 use crate::error::{Result, quoted};
 use crate::memory::heap::{self, Text};
-use crate::ops::{Definition, Op};
 use crate::sync::Lock;
 
 /// An operator with its inputs, or a variable. Inputs never change, so a graph has no cycles.

@@ -6,14 +6,14 @@ use super::attributes::split_short_key;
 use super::compose::complete_inputs;
 use super::inference::declared_shape;
 use super::{Attributes, Entry, Nested, Node, Symbol};
+use crate::engine::registry;
 use crate::error::Result;
 use crate::memory::heap;
-use crate::ops::registry;
 use crate::shape::Tupled;
 
 /// What a file says about itself.
 #[derive(Clone, Copy)]
-pub struct Source {
+pub struct FileInfo {
     /// Such as 905 for 0.9.5.
     pub version: i32,
     /// The file writes an unknown dimension as 0, and the reader expects -1.
@@ -21,7 +21,7 @@ pub struct Source {
 }
 
 pub fn upgraded_node<'a>(
-    source: Source,
+    source: FileInfo,
     operator: &str,
     name: &'a str,
     pairs: impl Iterator<Item = (&'a str, &'a str)>,

@@ -3,7 +3,7 @@
 use crate::error::{Result, quoted};
 use crate::files;
 use crate::memory::heap;
-use crate::ops::Parameters;
+use crate::parameters::Parameters;
 
 #[derive(Clone, Copy)]
 pub struct Address<'a> {

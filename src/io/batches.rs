@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Batching, Pick, Source, group};
+use super::{BatchLoader, Batching, Pick, group};
 use crate::array::Array;
 use crate::cpu::threads;
 use crate::error::{Error, Kind, Result};
 use crate::memory::{Scratch, heap};
-use crate::ops::Pairs;
 use crate::ops::random::Stream;
+use crate::parameters::Pairs;
 use crate::sync::Lock;
 
 pub struct Batch {
@@ -46,7 +46,7 @@ impl Order {
 }
 
 pub struct DataIter {
-    source: Box<dyn Source>,
+    source: Box<dyn BatchLoader>,
     batch_size: usize,
     remainder: Remainder,
     order: Order,
@@ -66,7 +66,7 @@ struct State {
 
 impl DataIter {
     pub(super) fn new(
-        source: impl Source + 'static,
+        source: impl BatchLoader + 'static,
         batch_size: i64,
         remainder: Remainder,
         order: Order,
@@ -84,7 +84,7 @@ impl DataIter {
     }
 
     /// For an iterator with the parameters of [`Batching`].
-    pub(super) fn padding(source: impl Source + 'static, pairs: Pairs, order: Order) -> Result<Self> {
+    pub(super) fn padding(source: impl BatchLoader + 'static, pairs: Pairs, order: Order) -> Result<Self> {
         let Batching { batch_size, round_batch } = group(pairs)?;
         Self::new(
             source,

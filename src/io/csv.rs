@@ -5,7 +5,7 @@ use super::table::Table;
 use super::*;
 use crate::array::Buffer;
 use crate::device::Device;
-use crate::ops::Tuple;
+use crate::parameters::Tuple;
 use crate::shape::Spec;
 
 pub const CREATOR: Creator = Creator {
@@ -68,7 +68,7 @@ impl Csv {
     }
 }
 
-impl Source for Csv {
+impl BatchLoader for Csv {
     fn len(&self) -> usize {
         self.data.lines.len()
     }

@@ -10,8 +10,8 @@ use super::objects::Objects;
 use super::*;
 use crate::device::Device;
 use crate::image::{Encoded, Image, Size};
-use crate::ops::Tuple;
 use crate::ops::random::{Stream, Words};
+use crate::parameters::Tuple;
 use crate::shape::Spec;
 
 pub const CREATOR: Creator = Creator {

@@ -6,8 +6,8 @@ use super::objects::{Objects, Rectangle};
 use crate::error::Result;
 use crate::image::{Adjustment, Image, Size, nearest};
 use crate::memory::heap;
-use crate::ops::Tuple;
 use crate::ops::random::Words;
+use crate::parameters::Tuple;
 
 /// A canvas that would be less than this many times the image's size is not made.
 const MIN_PAD_SCALE: f32 = 1.05;

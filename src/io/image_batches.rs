@@ -84,7 +84,7 @@ impl<E: Examples> ImageBatches<E> {
     }
 }
 
-impl<E: Examples> Source for ImageBatches<E> {
+impl<E: Examples> BatchLoader for ImageBatches<E> {
     fn len(&self) -> usize {
         self.records.len()
     }

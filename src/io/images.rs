@@ -8,8 +8,8 @@ use super::normalize::Normalization;
 use super::*;
 use crate::device::{Device, DeviceKind};
 use crate::image::{Encoded, Image, Size};
-use crate::ops::Tuple;
 use crate::ops::random::{Stream, Words};
+use crate::parameters::Tuple;
 use crate::shape::Spec;
 
 /// The first is that of the names that end in `_v1`. Its batches are on cpu(0), and with a fixed type it neither centres

@@ -10,7 +10,7 @@ use crate::array::sparse::{Entries, Format, collect_keys};
 use crate::device::Device;
 use crate::dtype::Element;
 use crate::error::quoted;
-use crate::ops::Tuple;
+use crate::parameters::Tuple;
 use crate::shape::Spec;
 
 pub const CREATOR: Creator = Creator {
@@ -187,7 +187,7 @@ impl Table {
     }
 }
 
-impl Source for LibSvm {
+impl BatchLoader for LibSvm {
     fn len(&self) -> usize {
         self.part.len()
     }

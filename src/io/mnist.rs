@@ -108,7 +108,7 @@ fn open(pairs: Pairs) -> Result<DataIter> {
     DataIter::new(source, given.batch_size.into(), Remainder::Dropped, order)
 }
 
-impl Source for Mnist {
+impl BatchLoader for Mnist {
     fn len(&self) -> usize {
         self.part.len()
     }

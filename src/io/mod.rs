@@ -1,6 +1,6 @@
 //! Data input: RecordIO files, and the iterators that read batches from files.
 //!
-//! A format only says how many examples it has and makes a batch of given ones: it is a [`Source`]. Order,
+//! A format only says how many examples it has and makes a batch of given ones: it is a [`BatchLoader`]. Order,
 //! epochs and the last batch are [`DataIter`]'s. Files are indexed when they are opened and read a batch at a
 //! time, so they may be larger than memory.
 
@@ -31,8 +31,7 @@ use crate::array::Array;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::memory::heap;
-use crate::ops::parameters::Argument;
-use crate::ops::{Pairs, Parameters};
+use crate::parameters::{Argument, Pairs, Parameters};
 use crate::shape::Shape;
 
 /// One of the examples of a batch.
@@ -42,7 +41,7 @@ struct Pick {
     epoch: u64,
 }
 
-trait Source: Send + Sync {
+trait BatchLoader: Send + Sync {
     fn len(&self) -> usize;
 
     /// The data and the labels of these examples. It may replace their `numbers` by ones of its own.

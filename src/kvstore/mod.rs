@@ -10,10 +10,10 @@ use self::sums::Workspace;
 use crate::array::Array;
 use crate::array::sparse::Format;
 use crate::device::Device;
-use crate::engine::{Id, Intent};
+use crate::engine::cast;
 use crate::error::{Error, Result, quoted};
 use crate::memory::heap;
-use crate::ops;
+use crate::storage::{Id, Intent};
 use crate::sync::Lock;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -152,7 +152,7 @@ impl KVStore {
                 Some(updater) => {
                     updater(key, position, sum, stored.clone()).map_err(|error| error.during("the updater"))
                 }
-                None => stored.assign(ops::cast(sum, stored.dtype())?),
+                None => stored.assign(cast(sum, stored.dtype())?),
             });
             outcome.map_err(|error| error.during(key))
         })
@@ -177,13 +177,13 @@ impl KVStore {
         if let Some((key, _)) = pairs.iter().find(|pair| pair.1.format() != Format::RowSparse) {
             bail!("the array for {key} must be row_sparse");
         }
-        self.deliver(pairs, |at, stored| ops::sparse::retain(&stored, &rows[at]))
+        self.deliver(pairs, |at, stored| crate::ops::sparse::retain(&stored, &rows[at]))
     }
 
     fn deliver(&self, pairs: &[(Key, Array)], choose: impl Fn(usize, Array) -> Result<Array>) -> Result<()> {
         let values = heap::try_collect(pairs.iter().enumerate().map(|(at, (key, target))| {
             let value = choose(at, self.stored(key, target)?).map_err(|error| error.during(key))?;
-            ops::cast(value, target.dtype())
+            cast(value, target.dtype())
         }))?;
         pairs.iter().zip(values).try_for_each(|((_, target), value)| target.write(value, Intent::Infer))
     }

@@ -4,10 +4,10 @@
 use crate::array::Array;
 use crate::device::Device;
 use crate::dtype::DType;
+use crate::engine::{OpKernel, cast, registry};
 use crate::error::Result;
 use crate::memory::heap;
 use crate::mode::Mode;
-use crate::ops::{Kernel, cast, registry};
 use crate::shape::{Shape, Spec};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,7 +26,7 @@ pub struct Workspace {
 
 fn add(terms: &[Array], target: Option<&Array>, device: Device) -> Result<Array> {
     let add = registry::find("add_n")?.instantiate(&[], Some(terms.len()))?;
-    let kernel = Kernel::prepare(add, terms.iter().map(Array::spec), [].iter(), Mode::default())?;
+    let kernel = OpKernel::prepare(add, terms.iter().map(Array::spec), [].iter(), Mode::default())?;
     let mut results = match target {
         Some(target) => kernel.run_into(terms, std::slice::from_ref(target), device),
         None => kernel.run(terms, device),

@@ -7,11 +7,10 @@ use std::os::fd::RawFd;
 
 use bytemuck::Pod;
 
-use super::derived::Origin;
-use super::history;
-use super::pinned;
+use super::derived::CacheKey;
 use super::pool::{ALIGNMENT, Pool};
 use super::shared::Mapping;
+use super::{history, pinned};
 use crate::activity::Watcher;
 use crate::cuda;
 use crate::device::{Device, DeviceKind};
@@ -23,7 +22,7 @@ pub struct Block {
     len: usize,
     owner: Owner,
     /// Whoever writes to a block that has been read through this replaces it first.
-    pub origin: Origin,
+    pub cache_key: CacheKey,
 }
 
 enum Owner {
@@ -35,7 +34,7 @@ enum Owner {
 
 impl Block {
     fn at(address: usize, len: usize, owner: Owner) -> Self {
-        Self { address, len, owner, origin: Origin::default() }
+        Self { address, len, owner, cache_key: CacheKey::default() }
     }
 
     pub fn new(device: Device, len: usize) -> Result<Self> {

@@ -14,17 +14,17 @@ use bytemuck::Pod;
 use super::host;
 use super::pool::Pool;
 
-/// Which of an origin's copies is meant.
+/// Which of an owner's copies is meant.
 pub type Key = [usize; 6];
 
 /// Stands for the present value of something that copies are derived from. They go when it does.
 #[derive(Default)]
-pub struct Origin {
+pub struct CacheKey {
     /// A number that no other value has had, or 0 until a copy is asked for.
     number: AtomicU64,
 }
 
-impl Origin {
+impl CacheKey {
     fn number(&self) -> u64 {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let fresh = |old| (old == 0).then(|| NEXT.fetch_add(1, Relaxed));
@@ -68,7 +68,7 @@ impl Origin {
     }
 }
 
-impl Drop for Origin {
+impl Drop for CacheKey {
     #[inline]
     fn drop(&mut self) {
         let number = *self.number.get_mut();
@@ -88,7 +88,7 @@ pub struct Derived<'a, T> {
     len: usize,
     /// It stays false if filling panics.
     is_filled: bool,
-    borrow: PhantomData<(&'a Origin, &'a [T])>,
+    borrow: PhantomData<(&'a CacheKey, &'a [T])>,
 }
 
 impl<T: Pod> Deref for Derived<'_, T> {
@@ -105,7 +105,7 @@ impl<T> Drop for Derived<'_, T> {
     }
 }
 
-/// An origin's number, and a key.
+/// An owner's number, and which copy.
 pub(super) type Name = (u64, Key);
 
 struct Entry {
@@ -153,9 +153,9 @@ impl Copies {
         }
     }
 
-    /// Removes a copy that is not in use, of one origin or of any, and returns its address and size.
-    pub fn remove_idle(&mut self, origin: Option<u64>) -> Option<(usize, usize)> {
-        let names = (origin.unwrap_or(0), [0; _])..=(origin.unwrap_or(u64::MAX), [usize::MAX; _]);
+    /// Removes a copy that is not in use, of one owner or of any, and returns its address and size.
+    pub fn remove_idle(&mut self, cache_key: Option<u64>) -> Option<(usize, usize)> {
+        let names = (cache_key.unwrap_or(0), [0; _])..=(cache_key.unwrap_or(u64::MAX), [usize::MAX; _]);
         let name = *self.entries.range(names).find(|(_, entry)| entry.users == 0)?.0;
         let Entry { address, bytes, .. } = self.entries.remove(&name)?;
         self.bytes -= bytes;
@@ -172,36 +172,37 @@ mod tests {
 
     #[test]
     fn a_copy_is_made_once_for_each_origin_and_key() {
-        let (origins, mut made) = ([Origin::default(), Origin::default()], 0u32);
-        for (origin, key, expected) in [(0, KEY, 1), (1, KEY, 2), (0, [2; _], 3), (0, KEY, 1), (1, KEY, 2)] {
+        let (origins, mut made) = ([CacheKey::default(), CacheKey::default()], 0u32);
+        for (cache_key, key, expected) in [(0, KEY, 1), (1, KEY, 2), (0, [2; _], 3), (0, KEY, 1), (1, KEY, 2)]
+        {
             let fill = |copy: &mut [u32]| {
                 made += 1;
                 copy.fill(made);
             };
-            assert_eq!(*origins[origin].derive(key, 5, fill).unwrap(), [expected; 5]);
+            assert_eq!(*origins[cache_key].derive(key, 5, fill).unwrap(), [expected; 5]);
         }
     }
 
     #[test]
     fn a_copy_is_not_lent_before_it_is_filled() {
-        let origin = Origin::default();
+        let cache_key = CacheKey::default();
         let outcome = fault::catch(|| {
-            origin.derive::<u8>(KEY, 1, |_| {
-                assert!(origin.derive::<u8>(KEY, 1, |_| {}).is_none());
+            cache_key.derive::<u8>(KEY, 1, |_| {
+                assert!(cache_key.derive::<u8>(KEY, 1, |_| {}).is_none());
                 panic!("filling failed");
             });
             Ok(())
         });
         assert!(outcome.unwrap_err().to_string().contains("filling failed"));
-        assert!(origin.find::<u8>(KEY).is_none());
+        assert!(cache_key.find::<u8>(KEY).is_none());
     }
 
     #[test]
     fn only_idle_copies_are_removed() {
         let mut copies = Copies { most_bytes: 300, ..Copies::default() };
-        (1..=3).for_each(|origin| copies.add((origin, KEY), origin as usize, 100));
+        (1..=3).for_each(|cache_key| copies.add((cache_key, KEY), cache_key as usize, 100));
         assert!(!copies.admits(&(4, KEY), 1));
-        (2..=3).for_each(|origin| copies.give_back(&(origin, KEY), true));
+        (2..=3).for_each(|cache_key| copies.give_back(&(cache_key, KEY), true));
         assert_eq!(copies.remove_idle(Some(3)), Some((3, 100)));
         assert_eq!([(); 2].map(|()| copies.remove_idle(None)), [Some((2, 100)), None]);
         assert!(copies.admits(&(4, KEY), 200) && !copies.admits(&(1, KEY), 1));

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::limit::Limit;
-use super::pool::{Pool, Refusal, Source};
+use super::pool::{Backend, Pool, Refusal};
 use super::staging::{self, Staging};
 use crate::cuda;
 use crate::device::{Device, DeviceKind};
@@ -93,7 +93,7 @@ fn refusal(error: Error) -> Refusal {
     }
 }
 
-impl Source for DeviceMemory {
+impl Backend for DeviceMemory {
     /// The driver maps large allocations in pages of this size, so anything between would be wasted.
     fn granule(&self) -> usize {
         2 << 20

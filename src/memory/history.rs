@@ -5,7 +5,6 @@
 use std::collections::{HashMap, VecDeque};
 use std::fmt::{self, Write};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use super::heap::{self, Text};
@@ -14,13 +13,13 @@ use super::{Block, pool};
 use crate::activity::{Activity, Watcher};
 use crate::device::Device;
 use crate::error::{ByteCount, Result, listed, quoted};
+use crate::fork;
 use crate::json::{Escaped, Listed};
 use crate::shape::Spec;
 use crate::sync::Lock;
-use crate::{files, fork};
 
 const VARIABLE: &str = "MXKEEL_MEMORY_HISTORY";
-const MOST_EVENTS: usize = 1 << 24;
+const MAX_EVENTS: usize = 1 << 24;
 /// How many blocks a failure remembers, and how many holders its message names.
 const KEPT_BLOCKS: usize = 100;
 const NAMED_HOLDERS: usize = 5;
@@ -66,7 +65,7 @@ struct Failure {
 
 /// Starts afresh with room for this many events, or stops if that is 0.
 pub fn keep(capacity: usize) -> Result<()> {
-    ensure!(capacity <= MOST_EVENTS, "the memory history holds at most {MOST_EVENTS} events, not {capacity}");
+    ensure!(capacity <= MAX_EVENTS, "the memory history holds at most {MAX_EVENTS} events, not {capacity}");
     let (start, events, live) = (Instant::now(), heap::with_capacity(capacity)?.into(), HashMap::new());
     let history =
         (capacity > 0).then_some(History { start, events, capacity, forgotten: 0, live, failure: None });
@@ -179,19 +178,9 @@ pub(super) fn failed(device: Device, bytes: usize, statistics: Statistics) -> Op
 }
 
 /// The file that `MXKEEL_MEMORY_SNAPSHOT` names, if there is one to write to. A forked child has none.
-fn snapshot_path() -> Option<PathBuf> {
+pub fn snapshot_path() -> Option<PathBuf> {
     let path = std::env::var_os("MXKEEL_MEMORY_SNAPSHOT").filter(|path| !path.is_empty());
     path.filter(|_| Watcher::History.is_on() && fork::generation() == 0).map(PathBuf::from)
-}
-
-/// Saves a snapshot, if the environment asks for one. At exit it leaves that of a failure alone.
-pub fn save_if_environment_says(is_exiting: bool) -> Result<()> {
-    static HAS_SAVED: AtomicBool = AtomicBool::new(false);
-    let Some(path) = snapshot_path().filter(|_| !(is_exiting && HAS_SAVED.load(Relaxed))) else {
-        return Ok(());
-    };
-    let text = snapshot()?;
-    files::save(&path, |sink| sink(text.as_bytes())).inspect(|()| HAS_SAVED.store(true, Relaxed))
 }
 
 /// The JSON that docs/memory.md describes.
@@ -237,8 +226,8 @@ fn write_origin(
     device: Device,
     activity: &Activity,
 ) -> fmt::Result {
-    let (doer, node) = (activity.doer, Escaped(activity.node.as_str()));
-    write!(f, r#"{{"seconds": {seconds:.6}, "device": "{device}", "operator": "{doer}", "node": {node}"#)
+    let (operation, node) = (activity.operation, Escaped(activity.node.as_str()));
+    write!(f, r#"{{"seconds": {seconds:.6}, "device": "{device}", "operator": "{operation}", "node": {node}"#)
 }
 
 impl fmt::Display for Event {

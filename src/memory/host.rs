@@ -7,7 +7,7 @@ use std::path::Path;
 use super::address_space::AddressSpace;
 use super::headroom::{Headroom, System};
 use super::limit::Limit;
-use super::pool::{Pool, Refusal, Source};
+use super::pool::{Backend, Pool, Refusal};
 use crate::device::Device;
 use crate::error::{ByteCount, Error, Result};
 use crate::sync::Once;
@@ -76,7 +76,7 @@ impl Host {
     }
 }
 
-impl Source for Host {
+impl Backend for Host {
     fn granule(&self) -> usize {
         self.page
     }

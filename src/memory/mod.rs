@@ -14,7 +14,6 @@ mod per_thread;
 mod pinned;
 mod pool;
 mod shared;
-mod signals;
 mod staging;
 
 pub use block::{Block, Scratch};
@@ -23,7 +22,6 @@ pub use host::headroom;
 pub use limit::Limit;
 pub use per_thread::PerThread;
 pub use pool::Pool;
-pub use signals::with_write_signals_blocked;
 
 use crate::device::Device;
 use crate::error::Result;

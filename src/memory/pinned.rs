@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::host;
-use super::pool::{Pool, Refusal, Source};
+use super::pool::{Backend, Pool, Refusal};
 use crate::cuda;
 use crate::device::{Device, DeviceKind};
 use crate::error::{Error, Result};
@@ -36,7 +36,7 @@ struct PinnedPages {
     segments: HashMap<usize, usize>,
 }
 
-impl Source for PinnedPages {
+impl Backend for PinnedPages {
     fn granule(&self) -> usize {
         PAGE
     }

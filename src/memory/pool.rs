@@ -30,10 +30,10 @@ pub enum Refusal {
 }
 
 /// The system behind a pool.
-pub trait Source: Send {
+pub trait Backend: Send {
     /// Sizes are multiples of this.
     fn granule(&self) -> usize;
-    /// Whether [`Source::release`] takes part of a segment.
+    /// Whether [`Backend::release`] takes part of a segment.
     fn releases_parts(&self) -> bool;
     /// If not, each block is a segment of exactly its size, so that a memory checker sees an overrun.
     fn caches(&self) -> bool {
@@ -77,7 +77,7 @@ pub struct Pool {
 }
 
 struct State {
-    source: Box<dyn Source>,
+    source: Box<dyn Backend>,
     small: Arena,
     large: Arena,
     /// Freed small blocks, ready for the next request of their size: the size, and their addresses.
@@ -101,7 +101,7 @@ fn rounded(bytes: usize) -> (usize, Option<usize>) {
 }
 
 impl Pool {
-    pub fn new(device: Device, source: Box<dyn Source>, limit: Option<Limit>) -> Result<Self> {
+    pub fn new(device: Device, source: Box<dyn Backend>, limit: Option<Limit>) -> Result<Self> {
         let caches = source.caches();
         let state = State {
             source,
@@ -393,7 +393,7 @@ mod tests {
         releases_parts: bool,
     }
 
-    impl Source for Addresses {
+    impl Backend for Addresses {
         fn granule(&self) -> usize {
             4096
         }

@@ -22,7 +22,7 @@ impl Mapping {
         let len = bytes.max(1);
         let mapping = Self::map(unnamed_file().map_err(|error| failure(error, len))?, pool, len)?;
         // Claiming the pages now turns a full file system into an error here, not SIGBUS at first use.
-        crate::memory::with_write_signals_blocked(|| {
+        crate::sys::signals::with_write_signals_blocked(|| {
             loop {
                 // SAFETY: the descriptor is open.
                 match unsafe { libc::posix_fallocate(mapping.file.as_raw_fd(), 0, len as libc::off_t) } {

@@ -4,8 +4,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::prelude::*;
-use super::{Fact, Guessing, Op};
+use crate::engine::prelude::*;
+use crate::engine::{Fact, Guessing, Op};
 use crate::error::Kind;
 use crate::memory::heap;
 

@@ -1,8 +1,8 @@
 //! `Correlation`: compares each patch of one image with the patches around the same place in another.
 
-use super::prelude::*;
 use crate::cpu::movement::{self, View};
 use crate::cpu::threads;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     let summary = "Compares patches of two images, with a channel for each displacement.";

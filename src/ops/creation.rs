@@ -1,10 +1,10 @@
 //! Operators that make an array from parameters, or from the shape of another array.
 
-use super::elementwise::GpuElements;
-use super::prelude::*;
 use crate::cpu::threads;
 use crate::cuda::{Grid, Kernel};
 use crate::device::Device;
+use crate::engine::elementwise::GpuElements;
+use crate::engine::prelude::*;
 
 pub const NUMBER_TYPE: &str = "{'bfloat16', 'float16', 'float32', 'float64', 'int32', 'int64', 'int8', 'uint8'},\
                            optional, default='float32'";
@@ -148,8 +148,12 @@ struct Fill {
 }
 
 impl Operator for Fill {
-    fn reads(&self, _: Mode) -> Reads {
-        Reads::Shapes
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        (self.value.to_bits() == 0).then(|| Sparse::zeros(inputs.first()))
+    }
+
+    fn reads_only_shapes(&self) -> bool {
+        true
     }
 
     fn writes(&self, _: Mode) -> Writes {
@@ -195,8 +199,12 @@ impl FillLike {
 }
 
 impl Operator for FillLike {
-    fn reads(&self, _: Mode) -> Reads {
-        Reads::Shapes
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        (self.fill_value.to_bits() == 0).then(|| Sparse::zeros(inputs.first()))
+    }
+
+    fn reads_only_shapes(&self) -> bool {
+        true
     }
 
     fn writes(&self, _: Mode) -> Writes {
@@ -307,8 +315,8 @@ struct Range {
 }
 
 impl Operator for Range {
-    fn reads(&self, _: Mode) -> Reads {
-        Reads::Shapes
+    fn reads_only_shapes(&self) -> bool {
+        true
     }
 
     fn writes(&self, _: Mode) -> Writes {
@@ -360,8 +368,8 @@ parameters! {
 }
 
 impl Operator for ArangeLike {
-    fn reads(&self, _: Mode) -> Reads {
-        Reads::Shapes
+    fn reads_only_shapes(&self) -> bool {
+        true
     }
 
     fn writes(&self, _: Mode) -> Writes {
@@ -395,8 +403,8 @@ parameters! {
 }
 
 impl Operator for Linspace {
-    fn reads(&self, _: Mode) -> Reads {
-        Reads::Shapes
+    fn reads_only_shapes(&self) -> bool {
+        true
     }
 
     fn writes(&self, _: Mode) -> Writes {
@@ -459,8 +467,8 @@ parameters! {
 }
 
 impl Operator for Eye {
-    fn reads(&self, _: Mode) -> Reads {
-        Reads::Shapes
+    fn reads_only_shapes(&self) -> bool {
+        true
     }
 
     fn writes(&self, _: Mode) -> Writes {

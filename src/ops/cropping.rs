@@ -1,15 +1,15 @@
 //! Negative padding, which cuts elements off. 1.9.1's arithmetic allows it wherever padding is taken.
 
-use super::formula::{Formula, Steps, Values, expanded, only};
-use super::parameters::Pairs;
-use super::prelude::*;
-use super::{Facts, Op, Parse, registry};
+use crate::engine::formula::{Formula, Steps, Values, expanded, only};
+use crate::engine::prelude::*;
+use crate::engine::{Facts, Op, registry};
 use crate::memory::heap;
+use crate::parameters::{Pairs, Parse};
 use crate::shape::Tupled;
 
 /// How a parameter lists padding.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Padding {
+enum Padding {
     /// `pad` has one entry for both ends of each spatial axis.
     Spatial,
     /// `pad_width` has one for each end of every axis.
@@ -25,9 +25,17 @@ struct Cropped {
     cuts: Vec<[usize; 2]>,
 }
 
+pub fn by_pad(name: &str, pairs: Pairs) -> Option<Result<Box<dyn Operator>>> {
+    Padding::Spatial.cropped(name, pairs)
+}
+
+pub fn by_pad_width(name: &str, pairs: Pairs) -> Option<Result<Box<dyn Operator>>> {
+    Padding::Widths.cropped(name, pairs)
+}
+
 impl Padding {
     /// The named operator with these parameters, if its padding has a negative entry.
-    pub(super) fn cropped(self, name: &str, pairs: Pairs) -> Option<Result<Box<dyn Operator>>> {
+    fn cropped(self, name: &str, pairs: Pairs) -> Option<Result<Box<dyn Operator>>> {
         let key = if self == Self::Spatial { "pad" } else { "pad_width" };
         let find = |key| pairs.iter().find(|pair| pair.0 == key).map(|pair| pair.1);
         // Its last window would reach into what is cut.

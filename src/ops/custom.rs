@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Pairs;
-use super::parameters::is_attribute;
-use super::prelude::*;
+use crate::engine::prelude::*;
 use crate::error::quoted;
 use crate::memory::heap;
+use crate::parameters::{Pairs, is_attribute};
 use crate::sync::Lock;
 
 /// Makes an operator of one custom type from its parameters.

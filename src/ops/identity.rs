@@ -1,16 +1,16 @@
 //! Operators whose output is their input.
 
-use super::prelude::*;
-use super::{Kernel, Op};
-use crate::array::sparse::Entries;
+use super::sparse::cells;
 use crate::array::{Array, Arrays};
 use crate::device::Device;
+use crate::engine::prelude::*;
+use crate::engine::{Identity, OpKernel, cast};
 
 pub fn definitions() -> Vec<Definition> {
     vec![
-        Definition::new("_copy", "Returns a copy of the input.", |()| Ok(Identity)).aliases(&["identity"]),
+        Definition::new("_copy", "Returns a copy of the input.", |()| Ok(Unchanged)).aliases(&["identity"]),
         Definition::new("_np_copy", "Returns a copy of the input.", |()| Ok(Identity)).inputs(&["a"]),
-        Definition::new("BlockGrad", "Returns the input, and lets no gradient through.", |()| Ok(Identity))
+        Definition::new("BlockGrad", "Returns the input, and lets no gradient through.", |()| Ok(Unchanged))
             .aliases(&["_sparse_stop_gradient", "stop_gradient"])
             .zero_gradient(),
         Definition::new("_copyto", "Copies the input to an array of any type, on any device.", |()| {
@@ -24,12 +24,20 @@ pub fn definitions() -> Vec<Definition> {
     .collect()
 }
 
-/// A view of its input, with the shape that its kernel's output has.
-pub struct Identity;
+/// As [`Identity`], and it keeps a sparse format.
+struct Unchanged;
 
-impl Operator for Identity {
+impl Operator for Unchanged {
     fn writes(&self, _: Mode) -> Writes {
         Writes::View
+    }
+
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        inputs.are_alike().then(|| Sparse::new(inputs.first(), cells::map_first))
+    }
+
+    fn has_sparse_gradient(&self, _: usize, formats: &[Format]) -> bool {
+        formats == [Format::RowSparse]
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
@@ -40,6 +48,10 @@ impl Operator for Identity {
 struct CopyTo;
 
 impl Operator for CopyTo {
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        Some(Sparse::composed(inputs.first()))
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::Composite
     }
@@ -48,24 +60,11 @@ impl Operator for CopyTo {
         if types.output(0).is_none() { types.set_output(0, types.input(0)) } else { Ok(()) }
     }
 
-    fn compose(&self, kernel: &Kernel, inputs: &[Array], _: Device) -> Result<Arrays> {
+    fn compose(&self, kernel: &OpKernel, inputs: &[Array], _: Device) -> Result<Arrays> {
         Ok(Arrays::from_iter([cast(inputs[0].clone(), kernel.outputs[0].dtype)?]))
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         g.set(0, g.head(0))
     }
-}
-
-/// The array itself if it has that type, or else a converted copy.
-pub fn cast(array: Array, dtype: DType) -> Result<Array> {
-    if dtype == array.dtype() {
-        return Ok(array);
-    }
-    let spec = Spec::new(array.shape().clone(), dtype);
-    if array.is_sparse() {
-        let Entries { keys, values } = array.entries()?;
-        return Array::from_entries(spec, array.format(), Entries { keys, values: cast(values, dtype)? });
-    }
-    Op::named("Cast", &[("dtype", &dtype)], 1)?.run_to(&[array], spec)
 }

@@ -1,7 +1,7 @@
 //! Sorting on a GPU, with kernels/sorting.cu: short runs by counting, then merges that double their length.
 
-use super::prelude::*;
 use crate::cuda::{Divisor, Grid, Kernel};
+use crate::engine::prelude::*;
 
 /// The length of the runs that the merges start from.
 const FIRST_RUN: usize = 16;

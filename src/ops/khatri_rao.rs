@@ -1,9 +1,9 @@
 //! `khatri_rao`: the Kronecker product of matrices, column by column.
 
-use super::elementwise::evaluate;
-use super::elementwise::functions::MULTIPLY;
-use super::formula::only;
-use super::prelude::*;
+use crate::engine::elementwise::evaluate;
+use crate::engine::elementwise::functions::MULTIPLY;
+use crate::engine::formula::only;
+use crate::engine::prelude::*;
 use crate::memory::heap;
 
 pub fn definitions() -> Vec<Definition> {

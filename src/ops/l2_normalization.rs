@@ -1,10 +1,10 @@
 //! `L2Normalization`: divides each group of elements by its Euclidean norm.
 
-use super::elementwise::functions::{COPY, DIVIDE};
-use super::elementwise::{arithmetic, evaluate};
-use super::prelude::*;
 use super::reduce::euclidean_norms;
 use crate::cpu::threads;
+use crate::engine::elementwise::functions::{COPY, DIVIDE};
+use crate::engine::elementwise::{arithmetic, evaluate};
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![

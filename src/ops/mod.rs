@@ -1,35 +1,20 @@
 //! Operators. Each is one record in one file; `l2_normalization.rs` is a short one to start from.
 //!
 //! 1. `parameters!` declares a struct that is parsed from the call's strings.
-//! 2. [`Operator`] gives its inference, its CPU code, its GPU launch and its gradient.
+//! 2. `Operator` gives its inference, its CPU code, its GPU launch and its gradient.
 //! 3. The family's `definitions` gives its names and inputs, in a [`Definition`].
 //!
 //! Then its line in `unbuilt.tsv` goes, and rows in `tests/operators` compare it with MXNet 1.9.1.
 //! An operator is safe code over slices: locks, aliasing, `out=`, failed inputs and gradient requests are
-//! all dealt with once, in [`Kernel`].
+//! all dealt with once, in the engine.
 
-#[macro_use]
-pub mod parameters;
+#![forbid(unsafe_code)]
 
-mod average;
-mod call;
 mod cropping;
-mod definition;
-mod execute;
-mod facts;
-mod formula;
-mod gradient;
-mod kernel;
 mod keys;
 mod on_gpu;
-mod operator;
 mod positions;
-mod program;
-pub mod recent;
-pub mod registry;
-mod rewriting;
 mod sums;
-pub mod values;
 
 mod control;
 mod correlation;
@@ -57,23 +42,15 @@ mod softmax;
 pub mod sparse;
 mod summaries;
 
-pub use average::MovingAverage;
-pub use call::HOST_ROUND_TRIPS;
 pub use control::{ControlFlow, Ends, Form, Subgraph};
-pub use definition::{Definition, Derivative, Op};
-pub use elementwise::Chain;
-pub use facts::{Fact, Facts, Guessing, Shapes, Types};
-pub use gradient::{Gradient, Recipe};
-pub use identity::{Identity, cast};
-pub use kernel::{Kernel, Specs};
-pub use linear::{FusedConvolution, FusedNorm, check_cudnn};
-pub use operator::{Operator, Outputs, Writes};
-pub use parameters::{Pairs, Parameters};
+pub use elementwise::{amp_cast_target, is_amp_cast};
+pub use linear::check_cudnn;
+pub use movement::concatenation;
 pub use positions::whole_numbers;
-pub use program::{Builder, Program, Run, Step, Value};
-pub use reshape::resolve_codes;
-pub use rewriting::{ChannelsLast, Folded, Fusion, Reads, Use};
-pub use values::{Parse, Tuple, one_of};
+pub use reshape::{is_reshape, resolve_codes};
+
+use crate::engine::Definition;
+use crate::parameters::Argument;
 
 /// The `definitions` of every family.
 const FAMILIES: &[fn() -> Vec<Definition>] = &[
@@ -105,19 +82,27 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
     summaries::definitions,
 ];
 
-/// What a file of operators needs.
-pub mod prelude {
-    pub use super::call::{Call, leading};
-    pub use super::cropping::Padding;
-    pub use super::values::{Context, Mebibytes, Tuple};
-    pub use super::{
-        ChannelsLast, Definition, Fusion, Gradient, Operator, Outputs, Reads, Shapes, Types, Use, Value,
-        Writes,
+/// Those in `unbuilt.tsv` exist only to refuse by name: for a name that it doesn't find, the Python frontend keeps a
+/// stub that silently does nothing.
+pub fn definitions() -> Vec<Definition> {
+    let unbuilt = include_str!("unbuilt.tsv").lines().map(unbuilt);
+    FAMILIES.iter().flat_map(|family| family()).chain(unbuilt).collect()
+}
+
+/// A line has the operator's name, group, aliases, count parameter and arguments.
+fn unbuilt(line: &'static str) -> Definition {
+    let mut fields = line.split('\t');
+    let [name, _group, aliases, count_key, arguments] = [(); 5].map(|()| fields.next().unwrap_or(""));
+    let argument = |text: &'static str| {
+        let (name, kind) = match text.split_once(':') {
+            Some((name, "array")) => (name, "NDArray-or-Symbol"),
+            Some((name, _)) => (name, "NDArray-or-Symbol[]"),
+            None => (text, "string, optional, default=''"),
+        };
+        Argument { name, kind: kind.into(), description: "" }
     };
-    pub use crate::array::{Buffer, Tensor, TensorMut};
-    pub use crate::dtype::{DType, Element, Float, Number};
-    pub use crate::error::{Error, Result};
-    pub use crate::memory::Scratch;
-    pub use crate::mode::Mode;
-    pub use crate::shape::{Axes, Dim, PartialShape, Shape, Spec, resolve_axis};
+    let mut definition = Definition::unbuilt(name, arguments.split_whitespace().map(argument).collect());
+    definition.aliases = aliases.split_whitespace().collect();
+    definition.count_key = count_key;
+    definition
 }

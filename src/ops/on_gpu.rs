@@ -2,9 +2,9 @@
 
 use bytemuck::Pod;
 
-use super::prelude::*;
 use crate::cuda::{Gemm, Grid, Kernel, Reserve};
 use crate::device::Device;
+use crate::engine::prelude::*;
 
 impl Call<'_> {
     /// The addresses of the first inputs. Those that the call lacks are null.

@@ -1,7 +1,7 @@
 //! Reading an input that holds indices, labels or lengths, in whichever element type it has.
 
-use super::prelude::*;
 use crate::device::Device;
+use crate::engine::prelude::*;
 
 /// The elements, truncated to whole numbers. NaN gives 0, and what is too large saturates.
 /// Reading them from a GPU waits for it.

@@ -1,6 +1,7 @@
 //! Operators that give the same elements another shape, and those that report a shape.
 
-use super::prelude::*;
+use crate::engine::Op;
+use crate::engine::prelude::*;
 use crate::shape::{Tupled, product};
 
 pub fn definitions() -> Vec<Definition> {
@@ -56,6 +57,10 @@ struct View<R>(R);
 
 fn view<R: Rule>(rule: R) -> Result<View<R>> {
     Ok(View(rule))
+}
+
+pub fn is_reshape(op: &Op) -> bool {
+    op.downcast::<View<Reshape>>().is_some()
 }
 
 impl<R: Rule> Operator for View<R> {

@@ -1,11 +1,11 @@
 //! `softmax`, `log_softmax`, `softmin` and `SoftmaxActivation`.
 
-use super::elementwise::functions::COPY;
-use super::elementwise::{GpuElements, evaluate};
 use super::positions::positions;
-use super::prelude::*;
 use crate::cpu::softmax::Softmax as Pass;
 use crate::cuda::{Kernel, Lines};
+use crate::engine::elementwise::functions::COPY;
+use crate::engine::elementwise::{GpuElements, evaluate};
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     let variant = |name, summary, sign, is_log, takes_length| {

@@ -1,10 +1,10 @@
 //! Operators that sum up whole arrays by comparing their elements: `_histogram` and `allclose`.
 //! They compare in float64.
 
-use super::elementwise::GpuElements;
-use super::prelude::*;
 use crate::cuda::{Grid, Kernel};
 use crate::device::Device;
+use crate::engine::elementwise::GpuElements;
+use crate::engine::prelude::*;
 use crate::memory::heap;
 
 pub fn definitions() -> Vec<Definition> {

@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::prelude::*;
 use crate::cuda::{self, Grid, Kernel};
+use crate::engine::prelude::*;
 
 enum Summing {
     InAnyOrder,

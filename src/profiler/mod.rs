@@ -18,7 +18,7 @@ pub use self::watch::{Watch, within_custom_pass};
 use crate::activity::Watcher;
 use crate::error::{Result, quoted};
 use crate::memory::heap;
-use crate::ops::Pairs;
+use crate::parameters::Pairs;
 use crate::sync::{Lock, Once};
 
 /// The name or the category of an event.

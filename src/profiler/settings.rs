@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::files::local_path;
-use crate::ops::{Pairs, Parameters};
+use crate::parameters::{Pairs, Parameters};
 
 choices! { enum Process { Server = "server", Worker = "worker" } }
 

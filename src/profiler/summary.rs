@@ -9,7 +9,7 @@ use crate::json::Escaped;
 use crate::memory::heap::{self, Text};
 
 /// Events with further names are left out.
-const MOST_NAMES: usize = 10_000;
+const MAX_NAMES: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Style {
@@ -86,7 +86,7 @@ impl Summary {
 
     fn totals(&mut self, category: &str, name: &str) -> Option<&mut Totals> {
         if !self.categories.get(category).is_some_and(|names| names.contains_key(name))
-            && self.names < MOST_NAMES
+            && self.names < MAX_NAMES
         {
             let totals =
                 Totals { count: 0, total: 0.0, sum: 0.0, least: f64::INFINITY, greatest: f64::NEG_INFINITY };

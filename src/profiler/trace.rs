@@ -14,11 +14,12 @@ use crate::activity::Name;
 use crate::device::Device;
 use crate::error::Result;
 use crate::json::Escaped;
-use crate::memory::{heap, with_write_signals_blocked};
+use crate::memory::heap;
+use crate::sys::signals::with_write_signals_blocked;
 use crate::{files, fork};
 
 /// The most events that wait in memory.
-const MOST_WAITING: usize = 1 << 20;
+const MAX_WAITING: usize = 1 << 20;
 
 pub enum Mark {
     /// The library's own work, which nests within its thread.
@@ -141,7 +142,7 @@ impl Trace {
         if self.owner.is_none() {
             (self.owner, self.last_attempt) = (Some(fork::generation()), event.time);
         }
-        if self.waiting.len() < MOST_WAITING && heap::grants(|| self.waiting.try_reserve(1)) {
+        if self.waiting.len() < MAX_WAITING && heap::grants(|| self.waiting.try_reserve(1)) {
             self.waiting.push(event);
         } else {
             self.dropped += 1;

@@ -76,8 +76,8 @@ impl Watch {
     pub fn operator(name: &'static str, device: Device) -> Option<Self> {
         activity::is_watched().then(|| {
             let outer = Activity::current();
-            let doer = if outer.is_operator { outer.doer } else { name };
-            Self::begin(Activity { doer, is_operator: true, ..outer }, Work::Operator(name, device))
+            let operation = if outer.is_operator { outer.operation } else { name };
+            Self::begin(Activity { operation, is_operator: true, ..outer }, Work::Operator(name, device))
         })
     }
 }

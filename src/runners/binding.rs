@@ -127,7 +127,7 @@ impl Executor {
                 };
                 Ok(Binding { value, gradient: gradient.transpose()?.zip(request) })
             };
-            bind().map_err(|error| vertex.blame(error))
+            bind().map_err(|error| vertex.add_context(error))
         }))?;
         Self::bind(symbol, graph, placement, bindings, sharing.executor)
     }

@@ -6,12 +6,14 @@ use super::Monitor;
 use super::run::Runner;
 use crate::array::Array;
 use crate::autograd::{Keep, NDArray, Traced};
+use crate::compiler::{PlanCache, Purpose, Target};
 use crate::device::Device;
+use crate::engine::Op;
 use crate::error::{Result, quoted};
-use crate::graph::{Graph, Inputs, PlanCache, Purpose, Symbol};
+use crate::graph::{Graph, Inputs, Symbol};
 use crate::memory::heap;
 use crate::mode::Mode;
-use crate::ops::{Op, Pairs, Parameters, Tuple};
+use crate::parameters::{Pairs, Parameters, Tuple};
 use crate::shape::Spec;
 use crate::sync::Lock;
 
@@ -134,7 +136,7 @@ impl CachedOp {
         }
         let (keep, monitor) = (mode.recording.then_some(Keep::Value), self.monitor.lock().clone());
         monitor.iter().for_each(|monitor| monitor.begin_pass(self.is_static_alloc));
-        let purpose = Purpose { mode, may_fuse: monitor.is_none() && !device.is_gpu() };
+        let purpose = Purpose { mode, target: monitor.is_none().then(|| Target::of(&[device])) };
         let instance = self.instance(inputs, device, mode.recording)?;
         let (graph, plans) = instance.as_ref().map_or((graph, &self.plans), |own| (&own.graph, &own.plans));
         let plan = plans.for_arrays(graph, inputs.iter().map(|input| &input.array), purpose)?;

@@ -5,11 +5,13 @@ use std::fmt::Display;
 use super::run::Runner;
 use crate::array::Array;
 use crate::autograd::{self, Keep, Traced, Traceds};
+use crate::compiler::{PlanCache, Purpose};
 use crate::device::Device;
+use crate::engine::{Op, OpKernel};
 use crate::error::{Error, Result};
-use crate::graph::{Nested, Purpose};
+use crate::graph::Nested;
 use crate::memory::heap;
-use crate::ops::{ControlFlow, Form, Kernel, Op, whole_numbers};
+use crate::ops::{ControlFlow, Form, whole_numbers};
 use crate::shape::{Shape, Spec};
 
 pub struct Control<'a> {
@@ -36,7 +38,7 @@ impl Control<'_> {
             Nested::of(self.op).nth(subgraph).ok_or_else(|| Error::internal("a subgraph is missing"))?;
         let sources = &self.flow.sources[subgraph];
         let arrays = sources.iter().map(|&source| &values[source].array);
-        let plan = &nested.plans.for_arrays(&nested.graph, arrays, self.purpose)?;
+        let plan = &PlanCache::of(nested).for_arrays(&nested.graph, arrays, self.purpose)?;
         Runner { plan, device: &|_| self.device, keep: self.keep, monitor: None, shows_variables: false }
             .run(|input| Ok(values[sources[input]].clone()))
     }
@@ -44,7 +46,7 @@ impl Control<'_> {
     fn apply(&self, name: &str, inputs: Vec<Traced>, parameters: &[(&str, &dyn Display)]) -> Result<Traceds> {
         let op = Op::named(name, parameters, inputs.len())?;
         let specs = inputs.iter().map(|input| input.array.spec());
-        let kernel = Kernel::prepare(op, specs, [].iter(), self.purpose.mode)?;
+        let kernel = OpKernel::prepare(op, specs, [].iter(), self.purpose.mode)?;
         autograd::apply(&kernel, Traceds::from_vec(inputs), self.device, self.keep)
     }
 
@@ -56,7 +58,7 @@ impl Control<'_> {
             "the condition has shape {}, not one element",
             condition.shape()
         );
-        let condition = crate::ops::cast(condition, crate::dtype::DType::Bool)?;
+        let condition = crate::engine::cast(condition, crate::dtype::DType::Bool)?;
         condition.read(|tensor| Ok(whole_numbers(tensor)?[0] != 0))
     }
 
@@ -121,7 +123,7 @@ impl Control<'_> {
     /// The stacked outputs of a loop that never ran.
     fn blank_outputs(&self, inputs: &[Traced]) -> Result<Vec<Traced>> {
         let specs = inputs.iter().map(|input| input.array.spec());
-        let kernel = Kernel::prepare(self.op.clone(), specs, [].iter(), self.purpose.mode)
+        let kernel = OpKernel::prepare(self.op.clone(), specs, [].iter(), self.purpose.mode)
             .map_err(|error| error.during("the loop never ran"))?;
         let zeros = |spec: &Spec| Array::filled(spec.clone(), self.device, 0.0).map(Traced::from);
         heap::try_collect(kernel.outputs[..self.flow.stacked].iter().map(zeros))

@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
-use super::Monitor;
-use super::Placement;
 use super::outputs::Outputs;
 use super::results::{Recording, Results};
 use super::run::Runner;
-use super::shown_names;
+use super::{Monitor, Placement, shown_names};
 use crate::array::Array;
 use crate::autograd::{Backward, End, Keep, Lender, Origin, Request, Traced, Variable};
+use crate::compiler::{Plan, PlanCache, Purpose, Target};
 use crate::device::Device;
+use crate::engine::cast;
 use crate::error::{Result, quoted};
-use crate::graph::{Graph, Inputs, Plan, PlanCache, Purpose, Symbol};
+use crate::graph::{Graph, Inputs, Symbol};
 use crate::memory::heap;
 use crate::mode::Mode;
-use crate::ops;
 use crate::sync::Lock;
 
 /// The arrays of one variable.
@@ -87,7 +86,7 @@ impl Executor {
         let recording = bindings.iter().any(|binding| binding.gradient.is_some());
         let mode = Mode { train: recording, recording, numpy: Mode::current().numpy };
         let (graph, plans) = (Arc::new(graph.with_own_state()), PlanCache::default());
-        let purpose = Purpose { mode, may_fuse: !devices.iter().any(|device| device.is_gpu()) };
+        let purpose = Purpose { mode, target: Some(Target::of(&devices)) };
         let plan = plans.for_arrays(&graph, inputs.iter().map(|input| &input.array), purpose)?;
         let formats =
             graph.formats(&plan.specs, inputs.iter().map(|input| Some(input.array.format())))?.values;
@@ -116,8 +115,8 @@ impl Executor {
     }
 
     fn plan(&self, train: bool, is_watched: bool) -> Result<Arc<Plan>> {
-        let Purpose { mode, may_fuse } = self.purpose;
-        let purpose = Purpose { mode: Mode { train, ..mode }, may_fuse: may_fuse && !is_watched };
+        let Purpose { mode, target } = self.purpose;
+        let purpose = Purpose { mode: Mode { train, ..mode }, target: target.filter(|_| !is_watched) };
         self.plans.for_arrays(&self.graph, self.inputs.iter().map(|input| &input.array), purpose)
     }
 
@@ -168,7 +167,7 @@ impl Executor {
             .filter(|((_, origin), _)| origin.is_on_tape());
         let heads = heap::try_collect(heads.map(|((output, origin), gradient)| {
             let gradient = (gradient.filter(|_| origin.reads_head()))
-                .map(|gradient| ops::cast(gradient.array, output.spec.dtype).map(Traced::from));
+                .map(|gradient| cast(gradient.array, output.spec.dtype).map(Traced::from));
             Ok((Traced { array: output.array()?, origin: origin.clone() }, gradient.transpose()?))
         }))?;
         let backward = Backward { retain_graph: true, create_graph: false, train };
@@ -181,7 +180,7 @@ impl Executor {
             let is_shown = monitor.sees_inputs || matches!(end, End::Input(_));
             let Some(op) = vertex.op.as_ref().filter(|_| is_shown) else { return Ok(()) };
             let name = vertex.node.qualified(&shown_names::of_gradient(op, end))?;
-            monitor.show(&name, op.name(), gradient).map_err(|error| vertex.blame(error))
+            monitor.show(&name, op.name(), gradient).map_err(|error| vertex.add_context(error))
         };
         backward.run_observed(heads, Some(&show))
     }

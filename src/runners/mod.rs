@@ -16,7 +16,7 @@ mod shown_names;
 
 pub use binding::{Placement, Sharing};
 pub use cached_op::CachedOp;
-pub use estimate::estimate;
+pub use estimate::{describe_plan, estimate};
 pub use executor::{Binding, Executor};
 pub use monitor::Monitor;
 pub use predictor::Predictor;

@@ -13,13 +13,14 @@ use crate::array::Array;
 use crate::array::format::ArrayList;
 use crate::array::sparse::Format;
 use crate::autograd::{Lender, Traced};
+use crate::compiler::{Plan, PlanCache, Purpose, Target};
 use crate::device::Device;
 use crate::dtype::DType;
+use crate::engine::Run;
 use crate::error::{Error, Result, listed, quoted};
-use crate::graph::{Graph, Inputs, Plan, PlanCache, Purpose, Symbol, Vertex};
+use crate::graph::{Graph, Inputs, Symbol, Vertex};
 use crate::memory::heap;
 use crate::mode::Mode;
-use crate::ops::Run;
 use crate::shape::{PartialShape, Spec};
 use crate::sync::Lock;
 
@@ -78,7 +79,7 @@ impl Input {
 }
 
 /// A forward pass that is under way.
-struct Pass {
+struct ForwardPass {
     plan: Arc<Plan>,
     run: Run<Traced>,
     withheld: Option<Withheld>,
@@ -97,7 +98,7 @@ pub struct Predictor {
     withheld: Lock<Option<Withheld>>,
     pub monitor: Lock<Option<Arc<Monitor>>>,
     /// The pass that [`Predictor::advance`] is partway through.
-    partial: Lock<Option<Pass>>,
+    partial: Lock<Option<ForwardPass>>,
 }
 
 impl Predictor {
@@ -149,7 +150,7 @@ impl Predictor {
         Self::assemble(model, graph, &specs, None, |position, spec| {
             Ok(Arc::new(match given[position] {
                 (Some(weight), ..) => {
-                    Input::set(crate::ops::cast(weight.clone(), spec.dtype)?.usable_on(device)?)
+                    Input::set(crate::engine::cast(weight.clone(), spec.dtype)?.usable_on(device)?)
                 }
                 (None, shape, _) => Input::unset(spec, device, shape.is_some() || !has_file)?,
             }))
@@ -210,7 +211,7 @@ impl Predictor {
     ) -> Result<Self> {
         let inputs = heap::try_collect(graph.inputs(Inputs::All).map(|(position, vertex)| {
             heap::check()?;
-            input(position, &specs[vertex.outputs.start]).map_err(|error| vertex.blame(error))
+            input(position, &specs[vertex.outputs.start]).map_err(|error| vertex.add_context(error))
         }))?;
         let outputs =
             Outputs::zeros(graph.outputs.iter().map(|&entry| (&specs[entry], Format::Dense, model.device)))?;
@@ -236,7 +237,7 @@ impl Predictor {
         }
         named.iter().try_for_each(|&position| {
             let Input { array, is_set, latest, .. } = &*self.inputs[position];
-            write(array).map_err(|error| self.vertex(position).blame(error))?;
+            write(array).map_err(|error| self.vertex(position).add_context(error))?;
             is_set.store(true, Relaxed);
             latest.iter().for_each(|latest| drop(latest.replace(Some(array.clone()))));
             Ok(())
@@ -271,7 +272,7 @@ impl Predictor {
             None if restart => self.start(false)?,
             None => bail!("no pass is under way; start with step 0"),
         };
-        let (monitor, Pass { plan, run, .. }) = (self.monitor.lock().clone(), &mut pass);
+        let (monitor, ForwardPass { plan, run, .. }) = (self.monitor.lock().clone(), &mut pass);
         let left = self.with_runner(plan, monitor.as_deref(), |runner| {
             plan.program.advance(run, |step, inputs| runner.step(step, inputs))
         })?;
@@ -282,16 +283,16 @@ impl Predictor {
         Ok(left)
     }
 
-    fn start(&self, may_fuse: bool) -> Result<Pass> {
+    fn start(&self, may_fuse: bool) -> Result<ForwardPass> {
         let withheld = self.check_inputs()?;
         self.results.begin_pass()?;
         self.monitor.lock().iter().for_each(|monitor| monitor.begin_pass(true));
-        let purpose = Purpose { mode: self.mode, may_fuse: may_fuse && !self.model.device.is_gpu() };
+        let purpose = Purpose { mode: self.mode, target: may_fuse.then(|| Target::of(&[self.model.device])) };
         let plan =
             self.plans.for_arrays(&self.graph, self.inputs.iter().map(|input| &input.array), purpose)?;
         let value = |input: &Input| input.value().unwrap_or_else(|| input.array.clone());
         let run = plan.program.start(|input| Ok(value(&self.inputs[input]).into()))?;
-        Ok(Pass { plan, run, withheld })
+        Ok(ForwardPass { plan, run, withheld })
     }
 
     /// Fails if a weight has no value, or if every output depends on a variable that has none.
@@ -317,7 +318,11 @@ impl Predictor {
         if is_fatal { Err(error) } else { Ok(Some((is_withheld, error))) }
     }
 
-    fn finish(&self, Pass { plan, run, withheld }: Pass, monitor: Option<&Monitor>) -> Result<()> {
+    fn finish(
+        &self,
+        ForwardPass { plan, run, withheld }: ForwardPass,
+        monitor: Option<&Monitor>,
+    ) -> Result<()> {
         let results = self.with_runner(&plan, monitor, |runner| {
             plan.program.finish(run, |step, inputs| runner.step(step, inputs))
         })?;

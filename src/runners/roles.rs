@@ -1,11 +1,11 @@
 //! Which of a predictor's variables it can't do without. A symbol doesn't say what is a weight, so this goes by how
 //! each variable is used, and whatever is not known to be a label or a begin state counts as needed.
 
+use crate::engine::Op;
 use crate::error::Result;
 use crate::graph::{Graph, Inputs, Vertex};
 use crate::memory::heap;
-use crate::mode::Mode;
-use crate::ops::{ControlFlow, Op, Reads};
+use crate::ops::ControlFlow;
 
 /// What operators call their inputs.
 const WEIGHT_INPUTS: [&str; 5] = ["weight", "bias", "gamma", "beta", "parameters"];
@@ -28,7 +28,7 @@ pub enum Role {
 
 /// The inputs whose values matter to a prediction.
 fn operands(vertex: &Vertex) -> impl Iterator<Item = usize> {
-    let op = vertex.op.as_ref().filter(|op| op.reads(Mode::default()) != Reads::Shapes);
+    let op = vertex.op.as_ref().filter(|op| !op.reads_only_shapes());
     let matters = move |&(input, _): &(usize, _)| {
         op.is_some_and(|op| !LABEL_INPUTS.contains(&op.name_of_input(input).as_str()))
     };

@@ -4,10 +4,10 @@ use super::control::Control;
 use super::{Monitor, shown_names};
 use crate::array::Array;
 use crate::autograd::{self, Keep, Traced, Traceds};
+use crate::compiler::Plan;
 use crate::device::Device;
+use crate::engine::Step;
 use crate::error::Result;
-use crate::graph::Plan;
-use crate::ops::Step;
 use crate::profiler::Watch;
 
 pub struct Runner<'a> {
@@ -61,7 +61,7 @@ impl Runner<'_> {
             }
             Ok(outputs)
         };
-        run().map_err(|error| self.plan.blame(step, error))
+        run().map_err(|error| self.plan.add_context(step, error))
     }
 
     fn show_input(&self, monitor: &Monitor, step: &Step, position: usize, array: &Array) -> Result<()> {

@@ -1,7 +1,7 @@
 //! What a monitor is told that a value is called, after the name of its node. Programs match these against patterns.
 
 use crate::autograd::End;
-use crate::ops::Op;
+use crate::engine::Op;
 
 /// Of the operators whose one input is `data`, those that call it so in MXNet. The rest call it `input0`.
 #[rustfmt::skip]

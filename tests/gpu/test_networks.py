@@ -10,7 +10,7 @@ from mxnet.base import c_array, c_str_array
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
 
-from harness import keel, library, models
+from harness import gpu, keel, library, models
 
 
 @contextlib.contextmanager
@@ -89,14 +89,24 @@ def test_a_residual_network_predicts_through_the_c_api(tmp_path):
     symbol = (tmp_path / "net-symbol.json").read_bytes()
     weights = (tmp_path / "net-0000.params").read_bytes()
     shapes = c_array(ctypes.c_uint, [0, IMAGES.ndim]), c_array(ctypes.c_uint, IMAGES.shape)
-    model, gpu, handle = (symbol, weights, len(weights)), (2, 0), ctypes.c_void_p()
+    model, device, handle = (symbol, weights, len(weights)), (2, 0), ctypes.c_void_p()
     scores = np.zeros_like(expected)
     with staying_on_the_device(), keel.peak(mx.gpu()) as device_bytes:
         inputs = 1, c_str_array(["data"]), *shapes
-        library.call("MXPredCreate", *model, *gpu, *inputs, ctypes.byref(handle))
+        library.call("MXPredCreate", *model, *device, *inputs, ctypes.byref(handle))
         library.call("MXPredSetInput", handle, b"data", IMAGES.ctypes, IMAGES.size)
         library.call("MXPredForward", handle)
         library.call("MXPredGetOutput", handle, 0, scores.ctypes, scores.size)
         library.call("MXPredFree", handle)
         assert device_bytes() > IMAGES.nbytes
     models.assert_close(scores, expected, 1e-5)
+
+
+@pytest.mark.simulator
+def test_swish_is_one_launch_with_the_values_of_its_parts():
+    x, symbol = mx.nd.array(np.linspace(-30, 30, 99), ctx=mx.gpu(0)), mx.sym.var("x")
+    fused = mx.nd.CachedOp(symbol * mx.sym.sigmoid(symbol))
+    before = gpu.calls("cuLaunchKernel")
+    result = fused(x)
+    assert gpu.calls("cuLaunchKernel") == before + 1
+    np.testing.assert_array_equal(result.asnumpy(), (x * mx.nd.sigmoid(x)).asnumpy())

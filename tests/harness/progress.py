@@ -11,7 +11,7 @@ import pytest
 from harness import library
 
 # One fault may fail thousands of rows.
-MOST_TRACEBACKS = 200
+MAX_TRACEBACKS = 200
 
 
 def pytest_addoption(parser):
@@ -88,7 +88,7 @@ class _Recorder:
         if report.failed:
             self.failures += 1
             details = report.longreprtext, report.capstdout, report.capstderr
-            shown = details if self.failures <= MOST_TRACEBACKS else ()
+            shown = details if self.failures <= MAX_TRACEBACKS else ()
             print(f"\nFAILED {report.nodeid}", *filter(None, shown), sep="\n", flush=True)
 
     def pytest_collectreport(self, report):

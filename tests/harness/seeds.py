@@ -49,7 +49,7 @@ def symbol():
 
 
 def parameters():
-    """In the form that fuzz/targets/parameters.rs reads."""
+    """In the form that ctests/fuzz/targets/parameters.rs reads."""
     texts = []
     for case in _cases():
         inputs = [f"1 {each.dtype} {each.shape}" for each in case.inputs]

@@ -6,7 +6,7 @@ import argparse
 import json
 import re
 from collections import Counter
-from ctypes import byref, c_int, c_int64, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_int, c_int64, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ Shapes = dict[str, tuple[int, ...]]
 MARGIN = 1.1
 """A batch fits if this multiple of its peak does, since the prediction may be that far off."""
 _BUILT = 1
-_MOST_SAMPLES = 1 << 30
+_MAX_SAMPLES = 1 << 30
 
 
 def named_shape(argument: str) -> tuple[str, tuple[int, ...]]:
@@ -69,7 +69,7 @@ def largest_batch(symbol: Handle, shapes: Shapes, memory: int) -> int:
         return estimate(symbol, batched)[1] * MARGIN <= memory
 
     low, high = 0, 1
-    while high <= _MOST_SAMPLES and fits(high):
+    while high <= _MAX_SAMPLES and fits(high):
         low, high = high, 2 * high
     while high - low > 1:
         middle = (low + high) // 2
@@ -77,7 +77,7 @@ def largest_batch(symbol: Handle, shapes: Shapes, memory: int) -> int:
     return low
 
 
-def examine(path: Path, shapes: Shapes, memory: str | None) -> bool:
+def examine(path: Path, shapes: Shapes, memory: str | None, show_plan: bool = False) -> bool:
     """Prints its findings, and returns whether the model runs and fits."""
     try:
         operators = _operators(json.loads(path.read_bytes()))
@@ -93,8 +93,14 @@ def examine(path: Path, shapes: Shapes, memory: str | None) -> bool:
     print(f"operators        all {len(operators)} kinds are supported")
     if not shapes:
         print("memory           give each input's shape with --input to have it predicted")
+        if show_plan:
+            print("plan             it needs those shapes too")
         return True
 
+    if show_plan:
+        plan = get(c_char_p, "MXKeelDescribePlan", symbol, *named_shapes(shapes, c_int64))
+        for number, line in enumerate(plan.decode().splitlines()):
+            print(f"{'' if number else 'plan':<17}{line}")
     resident, peak = estimate(symbol, shapes)
     print(f"peak memory      {size(peak)}, of which weights and inputs are {size(resident)}")
     if memory is not None:

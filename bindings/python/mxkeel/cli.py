@@ -49,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     model.add_argument(
         "--memory", metavar="SIZE", help="such as 4GiB; by default, what is free now"
     )
+    model.add_argument("--plan", action="store_true", help="show the steps, and what was fused")
 
     page = commands.add_parser("memory-report", help="turn a memory snapshot into a web page")
     page.add_argument("snapshot", type=Path)
@@ -103,7 +104,8 @@ def main(arguments: list[str] | None = None) -> int:
 
             return 0 if selftest.run(options.small) else 1
         elif options.command == "check":
-            return 0 if check.examine(options.symbol, dict(options.input), options.memory) else 1
+            fits = check.examine(options.symbol, dict(options.input), options.memory, options.plan)
+            return 0 if fits else 1
         else:
             _report(options.snapshot, options.output or options.snapshot.with_suffix(".html"))
     except (MXNetError, NotImplementedError, OSError, ValueError) as error:

@@ -27,7 +27,7 @@ mod disjoint;
 pub mod fault;
 #[path = "../../../src/fork.rs"]
 pub mod fork;
-#[path = "../../../src/engine/storage.rs"]
+#[path = "../../../src/storage/locks.rs"]
 pub mod storage;
 #[path = "../../../src/cpu/threads.rs"]
 pub mod threads;

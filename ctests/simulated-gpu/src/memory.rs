@@ -9,7 +9,7 @@ use crate::{Code, Fault, code};
 const GUARD: usize = 1 << 20;
 /// New memory reads as NaN or -1. Marking all of a huge allocation would make the host back it.
 pub const POISON: u8 = 0xff;
-const MOST_POISONED: usize = 16 << 20;
+const MAX_POISONED: usize = 16 << 20;
 
 /// A range of simulated addresses, and where its bytes are.
 #[derive(Clone, Copy)]
@@ -69,7 +69,7 @@ impl Memory {
                 libc::munmap(start, bytes + GUARD);
                 return Err(code::OUT_OF_MEMORY);
             }
-            contents.cast::<u8>().write_bytes(POISON, bytes.min(MOST_POISONED));
+            contents.cast::<u8>().write_bytes(POISON, bytes.min(MAX_POISONED));
             Region { start: start as u64, len: bytes as u64, contents: contents.cast() }
         };
         self.allocations.insert(region.start, Allocation(region));

@@ -11,9 +11,9 @@ pub use parts::Parts;
 
 use super::{Array, View};
 use crate::device::Device;
-use crate::engine::{Intent, Provenance};
 use crate::error::{Error, Result};
 use crate::shape::Spec;
+use crate::storage::{Intent, Provenance};
 use crate::sync::Lock;
 
 /// The discriminants are MXNet's storage type codes.

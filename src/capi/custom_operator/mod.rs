@@ -12,7 +12,9 @@ use self::passes::Custom;
 use self::property::{Property, Registered};
 use super::callback::{MXCallbackList, c_text};
 use super::prelude::*;
-use crate::ops::{self, Operator, Pairs};
+use crate::engine::Operator;
+use crate::ops::{self};
+use crate::parameters::Pairs;
 use crate::sync::Lock;
 
 /// The order of the callbacks that describe a custom operator.

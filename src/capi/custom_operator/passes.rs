@@ -10,7 +10,7 @@ use crate::capi::arguments::narrow;
 use crate::capi::callback::Callbacks;
 use crate::capi::custom_function::compute_by_callback;
 use crate::dtype::DType;
-use crate::ops::{Gradient, Kernel, Outputs, Shapes, Types, Value, Writes};
+use crate::engine::{Gradient, OpKernel, Outputs, Shapes, Types, Value, Writes};
 use crate::shape::{PartialShape, Spec};
 
 pub struct Custom {
@@ -159,7 +159,7 @@ impl Operator for Custom {
         })
     }
 
-    fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
+    fn compose(&self, kernel: &OpKernel, inputs: &[Array], device: Device) -> Result<Arrays> {
         let property = &self.property;
         let (arguments, states) = inputs.split_at(property.arguments.len());
         let formats = property.output_formats(&heap::collect(inputs.iter().map(Array::format))?)?;
@@ -219,7 +219,7 @@ impl Operator for Backward {
         true
     }
 
-    fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
+    fn compose(&self, kernel: &OpKernel, inputs: &[Array], device: Device) -> Result<Arrays> {
         let (instance, states, is_sparse) = inputs
             .last()
             .and_then(Array::held::<State>)

@@ -14,7 +14,7 @@ use super::Convolution;
 use crate::cpu::disjoint::Disjoint;
 use crate::cpu::gemm::Finish;
 use crate::cpu::strided::{Block, gather};
-use crate::cpu::tasks::{Crew, pieces, share};
+use crate::cpu::tasks::{WorkerScratch, pieces, share};
 use crate::cpu::vector::{MAX_LANES, Real, Vector, dispatch};
 use crate::cpu::window::{Axis, Window};
 use crate::error::Result;
@@ -50,7 +50,7 @@ impl Direct {
         /// About how many inputs a band has.
         const BAND: usize = 1 << 14;
         /// A band with many channels or a long reach may have more, but must stay in the second-level cache.
-        const MOST_STAGED: usize = 1 << 18;
+        const MAX_STAGED: usize = 1 << 18;
         let Convolution { batch, groups, input_channels, output_channels, window } = *convolution;
         let (Window([depth, height, width]), channels, filters) =
             (window, input_channels / groups, output_channels / groups);
@@ -71,7 +71,7 @@ impl Direct {
             .max(STEP * 4 / pitch);
         let bands = height.output.div_ceil(rows.max(1));
         Some(Self { batch, groups, channels, filters, height, width, pitch, bands })
-            .filter(|plan| plan.staged_len() <= MOST_STAGED)
+            .filter(|plan| plan.staged_len() <= MAX_STAGED)
     }
 
     fn filter_len(&self) -> usize {
@@ -97,12 +97,12 @@ impl Direct {
         (self.channels * self.height.stride * self.width.stride).saturating_mul(self.phase_len())
     }
 
-    fn crew<T: Real>(&self) -> Result<Crew<T>> {
-        Crew::new(self.work(), self.staged_len() + FILTERS * self.band_len())
+    fn worker_scratch<T: Real>(&self) -> Result<WorkerScratch<T>> {
+        WorkerScratch::new(self.work(), self.staged_len() + FILTERS * self.band_len())
     }
 
     pub fn scratch_bytes<T: Real>(&self) -> usize {
-        Crew::<T>::bytes(self.work(), self.staged_len() + FILTERS * self.band_len())
+        WorkerScratch::<T>::bytes(self.work(), self.staged_len() + FILTERS * self.band_len())
     }
 
     /// For each of a filter's weights, where in the staged band it reads for the first output.
@@ -156,7 +156,7 @@ impl Direct {
         finish: Finish<T>,
     ) -> Result<()> {
         let (offsets, output, width) = (self.offsets()?, Disjoint::new(output), self.width.output);
-        self.crew()?.run(self.batch * self.groups * self.bands, &|task, scratch| {
+        self.worker_scratch()?.run(self.batch * self.groups * self.bands, &|task, scratch| {
             let (item, rows) = (task / self.bands, share(self.height.output, self.bands, task % self.bands));
             let (staged, sums) = scratch.split_at_mut(self.staged_len());
             self.stage(input, item, &rows, staged);
@@ -194,7 +194,7 @@ impl Direct {
         parts: &mut [T],
     ) -> Result<()> {
         let (offsets, parts, width) = (self.offsets()?, Disjoint::new(parts), self.width.output);
-        self.crew()?.run(self.parts() * self.groups, &|task, scratch| {
+        self.worker_scratch()?.run(self.parts() * self.groups, &|task, scratch| {
             let (staged, heads) = scratch.split_at_mut(self.staged_len());
             // SAFETY: each task has one group of one part.
             let totals =

@@ -5,11 +5,11 @@ use super::phases::Phases;
 use super::staged::{Padded, can_pad};
 use super::winograd::{Target, Winograd};
 use super::{Convolution, SMALL_MAP, swap_leading_axes};
+use crate::cpu::channels_last::Weights;
 use crate::cpu::disjoint::Disjoint;
 use crate::cpu::gemm::product::{Panel, Product};
 use crate::cpu::gemm::{Matrix, Output};
-use crate::cpu::pixels::Weights;
-use crate::cpu::planes::Spread;
+use crate::cpu::per_channel::Spread;
 use crate::cpu::strided::{Block, transpose, transpose_each};
 use crate::cpu::tasks::{self, pieces, share};
 use crate::cpu::threads;
@@ -71,20 +71,21 @@ impl Convolution {
         let step = (PIECE / rows).max(1).next_multiple_of(128).min(total);
         let mut piece = Scratch::new(rows.saturating_mul(step))?;
         let product = Product { batch: self.groups, columns: step, ..product };
-        let mut crew = product.crew()?;
-        let mut last_crew = match total % step {
+        let mut worker_scratch = product.worker_scratch()?;
+        let mut last_worker_scratch = match total % step {
             0 => None,
-            columns => Some(Product { columns, ..product }.crew()?),
+            columns => Some(Product { columns, ..product }.worker_scratch()?),
         };
         threads::for_each_chunk(input_gradient, 1 << 16, |_, chunk| chunk.fill(T::ZERO));
         let images = Disjoint::new(input_gradient);
         for own in pieces(0..total, step) {
             let (columns, right) = (own.len(), &read_from(own.start));
-            let crew = last_crew.as_mut().filter(|_| columns < step).unwrap_or(&mut crew);
+            let worker_scratch =
+                last_worker_scratch.as_mut().filter(|_| columns < step).unwrap_or(&mut worker_scratch);
             let piece = &mut piece[..rows * columns];
             let left = &|item| self.filters(weight, item).transposed();
             Product { batch: self.groups, rows: self.filter_len(), columns, depth, left, right }
-                .compute_with(crew, Output::overwrite(piece));
+                .compute_with(worker_scratch, Output::overwrite(piece));
             let blocks = (self.input_channels / 16).max(threads::count()).min(self.input_channels);
             tasks::for_each(blocks, piece.len(), &|block| {
                 let channels = share(self.input_channels, blocks, block);

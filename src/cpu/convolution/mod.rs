@@ -18,11 +18,11 @@ use self::direct::Direct;
 use self::patches::Patches;
 use self::staged::Staged;
 use self::winograd::{Target, Winograd};
+use super::channels_last::{Kind, Pixels, Weights};
 use super::epilogue::Epilogue;
 use super::gemm::product::{Panel, Product};
 use super::gemm::{Matrix, Output};
-use super::pixels::{Kind, Pixels, Weights};
-use super::planes::{Planes, Reduction};
+use super::per_channel::{Planes, Reduction};
 use super::threads;
 use super::vector::Real;
 use super::window::Window;
@@ -161,7 +161,8 @@ impl Convolution {
             left: &|_| Matrix::new(&[], 0, 0),
             right: &|_, _| {},
         };
-        product.crew_bytes() + if shared > 1 { shared * channels * positions * size_of::<f32>() } else { 0 }
+        product.worker_scratch_bytes()
+            + if shared > 1 { shared * channels * positions * size_of::<f32>() } else { 0 }
     }
 
     /// The fastest after Winograd's, for a forward pass that is not empty.

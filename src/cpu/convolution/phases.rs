@@ -6,16 +6,16 @@
 use super::Convolution;
 use super::direct::FILTERS;
 use super::staged::LARGEST;
+use crate::cpu::channels_last::Weights;
 use crate::cpu::epilogue::Epilogue;
 use crate::cpu::lanewise::per_task;
-use crate::cpu::pixels::Weights;
 use crate::cpu::threads;
 use crate::cpu::vector::Real;
 use crate::cpu::window::{Axis, Window};
 use crate::error::Result;
 use crate::memory::Scratch;
 
-const MOST_PHASES: usize = 64;
+const MAX_PHASES: usize = 64;
 
 struct Phase {
     turned: Convolution,
@@ -45,7 +45,7 @@ impl<'a> Phases<'a> {
         let Convolution { batch, groups, input_channels, output_channels, window } = *convolution;
         let [depth, height, width] = window.0;
         let count = depth.stride.saturating_mul(height.stride).saturating_mul(width.stride);
-        if count > MOST_PHASES {
+        if count > MAX_PHASES {
             return None;
         }
         let phase = |index: usize| {

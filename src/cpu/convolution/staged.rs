@@ -3,10 +3,10 @@
 //! That copy is the size of the input, where the patches are as many times larger as a filter has taps.
 
 use super::Convolution;
+use crate::cpu::channels_last::{Pixels, Weights};
 use crate::cpu::epilogue::Epilogue;
 use crate::cpu::gemm::product::Panel;
 use crate::cpu::lanewise::per_task;
-use crate::cpu::pixels::{Pixels, Weights};
 use crate::cpu::strided::{Block, transpose, transpose_each};
 use crate::cpu::tasks::pieces;
 use crate::cpu::threads;
@@ -14,7 +14,7 @@ use crate::cpu::vector::{Real, Vector, dispatch};
 use crate::cpu::window::Axis;
 use crate::error::Result;
 use crate::memory::Scratch;
-use crate::memory::derived::Origin;
+use crate::memory::derived::CacheKey;
 
 /// The most elements that are worth copying at once. Beyond that, the general method takes far less scratch.
 pub const LARGEST: usize = 1 << 23;
@@ -65,8 +65,8 @@ impl Staged {
         let (mut source, mut target) =
             (Scratch::new(self.each * inputs)?, Scratch::new(self.each * outputs)?);
         // Tasks can share one packed copy of the weights even if it is of no use after this call.
-        let passing = Origin::default();
-        let origin = weights.origin.or(self.whole.packs_repeatedly::<T>().then_some(&passing));
+        let passing = CacheKey::default();
+        let cache_key = weights.cache_key.or(self.whole.packs_repeatedly::<T>().then_some(&passing));
         // A residual is in planes, so with one the results are finished there.
         let (early, late) = match epilogue.residual {
             None => (*epilogue, Epilogue::default()),
@@ -82,7 +82,7 @@ impl Staged {
                 input_channels,
                 window.inputs(),
             );
-            round.run(source, Weights { origin, ..weights }, target, &early);
+            round.run(source, Weights { cache_key, ..weights }, target, &early);
             let planes = &mut output[images.start * outputs..][..target.len()];
             transpose_each(target, planes, window.outputs(), output_channels);
         }

@@ -1,6 +1,6 @@
 use super::*;
 use crate::cpu::testing::{any_window, assert_close, chooser, noise, transposed};
-use crate::memory::derived::Origin;
+use crate::memory::derived::CacheKey;
 
 /// Batch, groups, input and output channels, then `[input, kernel, stride, dilation, pad]` for each axis.
 const CASES: &[([usize; 4], &[[usize; 5]])] = &[
@@ -148,12 +148,12 @@ fn output_with_channels_last(case: &Convolution, weights: Weights<f32>) -> Vec<f
 #[test]
 fn channels_last_match_the_definition_however_the_weights_are_packed() {
     for case in cases().filter(Convolution::suits_channels_last) {
-        let ([_, values, _], origin) = (&operands::<f32>(&case), Origin::default());
+        let ([_, values, _], cache_key) = (&operands::<f32>(&case), CacheKey::default());
         let first = output_with_channels_last(&case, Weights::plain(values));
         assert_close(&first, &expected(&case)[2], 2e-5, &case);
-        for (count, origin) in [(1, Some(&origin)), (3, Some(&origin)), (8, None)] {
+        for (count, cache_key) in [(1, Some(&cache_key)), (3, Some(&cache_key)), (8, None)] {
             threads::set_count(count);
-            assert!(output_with_channels_last(&case, Weights { values, origin }) == first, "{case:?}");
+            assert!(output_with_channels_last(&case, Weights { values, cache_key }) == first, "{case:?}");
         }
     }
 }

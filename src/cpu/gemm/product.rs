@@ -10,7 +10,7 @@ use super::kernel::{Strip, TILE_ROWS, inner_products, tile_columns};
 use super::{Finish, Matrix, Output};
 use crate::cpu::disjoint::Disjoint;
 use crate::cpu::strided::{Block, transpose};
-use crate::cpu::tasks::{self, Crew, pieces, share};
+use crate::cpu::tasks::{self, WorkerScratch, pieces, share};
 use crate::cpu::vector::{Real, lanes};
 use crate::error::Result;
 
@@ -70,7 +70,7 @@ impl<T: Real> Product<'_, T> {
         if !output.data.is_empty() {
             match self.depth {
                 0 => output.finish_empty_sums(self.columns),
-                _ => self.compute_with(&mut self.crew()?, output),
+                _ => self.compute_with(&mut self.worker_scratch()?, output),
             }
         }
         Ok(())
@@ -81,24 +81,24 @@ impl<T: Real> Product<'_, T> {
     }
 
     /// The scratch for this product, which must not be empty.
-    pub fn crew(&self) -> Result<Crew<T>> {
+    pub fn worker_scratch(&self) -> Result<WorkerScratch<T>> {
         let blocking = self.blocking();
-        Crew::new(self.work(), blocking.packed_len() + blocking.spare_len())
+        WorkerScratch::new(self.work(), blocking.packed_len() + blocking.spare_len())
     }
 
-    pub fn crew_bytes(&self) -> usize {
+    pub fn worker_scratch_bytes(&self) -> usize {
         let blocking = self.blocking();
-        Crew::<T>::bytes(self.work(), blocking.packed_len() + blocking.spare_len())
+        WorkerScratch::<T>::bytes(self.work(), blocking.packed_len() + blocking.spare_len())
     }
 
-    /// `crew` must come from a product of the same shape.
-    pub fn compute_with(&self, crew: &mut Crew<T>, output: Output<T>) {
+    /// `worker_scratch` must come from a product of the same shape.
+    pub fn compute_with(&self, worker_scratch: &mut WorkerScratch<T>, output: Output<T>) {
         assert_eq!(output.data.len(), self.batch * self.rows * self.columns);
         let blocking = self.blocking();
         let Blocking { lanes, row_blocks, column_blocks, tiled_columns, .. } = blocking;
         let vectors = tiled_columns.div_ceil(lanes);
         let target = Disjoint::new(output.data);
-        crew.run(self.batch * row_blocks * column_blocks, &|task, scratch| {
+        worker_scratch.run(self.batch * row_blocks * column_blocks, &|task, scratch| {
             let (row_block, column_block) = (task % row_blocks, task / row_blocks % column_blocks);
             let tiles = share(self.rows.div_ceil(TILE_ROWS), row_blocks, row_block);
             let own = share(vectors, column_blocks, column_block);

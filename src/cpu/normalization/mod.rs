@@ -4,9 +4,9 @@ pub mod channels;
 pub mod rows;
 
 /// Partial sums come from at most this many tasks, whatever the number of threads, so results repeat.
-const MOST_PARTS: usize = 32;
+const MAX_PARTS: usize = 32;
 
 /// How many of `rows` rows of `width` elements go to each task that keeps partial sums.
 fn rows_per_part(rows: usize, width: usize) -> usize {
-    rows.div_ceil(MOST_PARTS).max(super::lanewise::per_task(width))
+    rows.div_ceil(MAX_PARTS).max(super::lanewise::per_task(width))
 }

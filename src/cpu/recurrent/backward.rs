@@ -1,7 +1,7 @@
 //! The backward pass.
 
 use super::cells::{Backward, Cell, for_each_sequence};
-use super::{Network, Operands, Pass, Results, Trace, slot};
+use super::{LayerDirection, Network, Operands, Results, Trace, slot};
 use crate::cpu::gemm::{self, Matrix, Output};
 use crate::cpu::simd::vectorize;
 use crate::cpu::vector::Real;
@@ -86,7 +86,7 @@ impl<T: Real> Network<'_, T> {
     /// Carries the gradients of the state and the cell from the pass's last step to its first, and fills `terms`.
     fn through_steps(
         &self,
-        pass: &Pass,
+        pass: &LayerDirection,
         parameters: &[T],
         trace: &Trace<&[T]>,
         head: &[T],
@@ -162,7 +162,7 @@ impl<T: Real> Network<'_, T> {
 
     fn parameter_gradients(
         &self,
-        pass: &Pass,
+        pass: &LayerDirection,
         input: &[T],
         trace: &Trace<&[T]>,
         terms: &Terms<T>,

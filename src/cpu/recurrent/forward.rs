@@ -1,7 +1,7 @@
 //! The forward pass.
 
 use super::cells::{Forward, for_each_sequence};
-use super::{Network, Operands, Pass, Results, Trace, slot};
+use super::{LayerDirection, Network, Operands, Results, Trace, slot};
 use crate::cpu::gemm::{self, Matrix, Output, add_to_each_row};
 use crate::cpu::vector::Real;
 use crate::error::Result;
@@ -63,7 +63,7 @@ impl<T: Real> Network<'_, T> {
 
     fn run_pass(
         &self,
-        pass: &Pass,
+        pass: &LayerDirection,
         input: &[T],
         parameters: &[T],
         trace: &mut Trace<&mut [T]>,

@@ -91,13 +91,13 @@ impl Stack {
         self.weight_count(self.passes(), features).saturating_add(product([self.passes(), 2, self.gates()]))
     }
 
-    pub fn pass(&self, data_features: usize, layer: usize, direction: usize) -> Pass {
+    pub fn pass(&self, data_features: usize, layer: usize, direction: usize) -> LayerDirection {
         let (index, gates) = (layer * self.directions + direction, self.gates());
         let features = if layer == 0 { data_features } else { self.directions * self.width() };
         let start = self.weight_count(index, data_features);
         let (recurrent, projection) = (start + gates * features, start + gates * (features + self.width()));
         let biases = self.weight_count(self.passes(), data_features) + 2 * gates * index;
-        Pass {
+        LayerDirection {
             index,
             direction,
             features,
@@ -144,7 +144,7 @@ impl Stack {
 /// What one pass computes on its way. Each part has a slot for each step, holding a row for each sequence.
 pub struct Trace<S> {
     pub gates: S,
-    /// These two have one more slot: see [`Pass::slots`].
+    /// These two have one more slot: see [`LayerDirection::slots`].
     pub states: S,
     pub memory: S,
     pub unprojected: S,
@@ -160,7 +160,7 @@ impl<S> Trace<S> {
 }
 
 /// One direction of one layer, and where its parameters are.
-pub struct Pass {
+pub struct LayerDirection {
     pub index: usize,
     pub direction: usize,
     pub features: usize,
@@ -171,7 +171,7 @@ pub struct Pass {
     pub recurrent_bias: Range<usize>,
 }
 
-impl Pass {
+impl LayerDirection {
     /// The slots of the state before and after a step. They are in the order of time for both directions, so that
     /// the states before all the steps are adjacent.
     pub fn slots(&self, step: usize) -> (usize, usize) {
@@ -204,12 +204,12 @@ impl<T: Real> Network<'_, T> {
         self.steps * self.batch() * self.stack.directions * self.stack.width()
     }
 
-    fn pass(&self, layer: usize, direction: usize) -> Pass {
+    fn pass(&self, layer: usize, direction: usize) -> LayerDirection {
         self.stack.pass(self.features, layer, direction)
     }
 
     /// Where a pass's output for one sequence is in a step of its layer's.
-    fn output_of(&self, pass: &Pass, sequence: usize) -> Range<usize> {
+    fn output_of(&self, pass: &LayerDirection, sequence: usize) -> Range<usize> {
         slot(sequence * self.stack.directions + pass.direction, self.stack.width())
     }
 

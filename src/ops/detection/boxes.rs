@@ -4,8 +4,8 @@ use super::geometry::{Format, centered, cornered, decode, encode, four, overlap}
 use crate::cpu::lanewise::per_task;
 use crate::cpu::threads;
 use crate::cuda::{Argument, Divisor, Grid, Kernel};
+use crate::engine::prelude::*;
 use crate::ops::positions::{whole_numbers, within};
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![

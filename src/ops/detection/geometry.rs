@@ -1,6 +1,6 @@
 //! A box is four numbers: its left, top, right and bottom, or its centre, width and height.
 
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 
 choices! { pub enum Format { Corner = "corner", Center = "center" } }
 

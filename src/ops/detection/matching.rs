@@ -3,7 +3,7 @@
 use super::{keep_best, limit, those};
 use crate::cpu::threads;
 use crate::cuda::{Argument, Divisor, Grid, Kernel};
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![Definition::new(

@@ -11,7 +11,7 @@ mod survivors;
 
 use std::cmp::Ordering;
 
-use super::prelude::*;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     let families = [boxes::definitions, matching::definitions, multibox::definitions, proposal::definitions];

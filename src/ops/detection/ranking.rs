@@ -1,8 +1,8 @@
 //! `those` and `keep_best` on a GPU: the host's side of kernels/ranking.cuh. How many boxes pass stays on the device.
 
 use crate::cuda::Grid;
+use crate::engine::prelude::*;
 use crate::ops::keys::Keys;
-use crate::ops::prelude::*;
 
 /// For a kernel that uses `FOR_EACH_IMAGE`, with up to `count` elements for each.
 pub fn by_image(images: usize, count: usize) -> Grid {

@@ -2,7 +2,7 @@
 
 use super::ranking::{Ranking, by_image, counters};
 use crate::cuda::{Grid, Kernel};
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 
 const WARP: usize = 32;
 /// The boxes that are settled at a time.

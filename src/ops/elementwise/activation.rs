@@ -1,9 +1,12 @@
 //! `Activation` and `LeakyReLU`, whose parameters choose the function, and `_contrib_div_sqrt_dim`.
 
-use super::functions::{DIVIDE, ELU, GELU, LEAKY, RELU, SIGMOID, SOFTRELU, SOFTSIGN, TANH};
+use super::derive;
 use super::map::{Inference, Map};
-use super::{Operand, derive, evaluate};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::functions::{
+    DIVIDE, ELU, GELU, LEAKY, RELU, SIGMOID, SOFTRELU, SOFTSIGN, TANH,
+};
+use crate::engine::elementwise::{Operand, evaluate};
+use crate::engine::prelude::*;
 use crate::ops::random::Stream;
 
 pub fn definitions() -> Vec<Definition> {
@@ -121,8 +124,8 @@ impl Operator for Leaky {
         types.all_same_float()
     }
 
-    fn as_map(&self, _: DType) -> Option<Map> {
-        (!matches!(self.act_type, Leak::Learned | Leak::Random)).then(|| self.map())
+    fn primitive(&self, used: Use) -> Option<Primitive> {
+        (!matches!(self.act_type, Leak::Learned | Leak::Random)).then(|| self.map().primitive(used))?
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

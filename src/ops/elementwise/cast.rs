@@ -1,8 +1,9 @@
 //! Conversions between element types.
 
-use super::functions::COPY;
-use super::{Operand, evaluate};
-use crate::ops::prelude::*;
+use crate::engine::Op;
+use crate::engine::elementwise::functions::COPY;
+use crate::engine::elementwise::{Operand, evaluate};
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![
@@ -63,9 +64,19 @@ struct Cast {
     floats_only: bool,
 }
 
+/// The type that it converts to, if it is `amp_cast`.
+pub fn amp_cast_target(op: &Op) -> Option<DType> {
+    op.downcast::<Cast>().filter(|cast| cast.floats_only).map(|cast| cast.dtype)
+}
+
+/// Whether it is one of the casts that automatic mixed precision inserts.
+pub fn is_amp_cast(op: &Op) -> bool {
+    amp_cast_target(op).is_some() || op.downcast::<MultiCast>().is_some()
+}
+
 impl Operator for Cast {
-    fn reads(&self, _: Mode) -> Reads {
-        Reads::Values
+    fn primitive(&self, _: Use) -> Option<Primitive> {
+        Some(Primitive::Copy)
     }
 
     fn writes(&self, _: Mode) -> Writes {

@@ -2,28 +2,13 @@
 
 use smallvec::SmallVec;
 
-use super::functions::{DIVIDE, MODULO, WHOLE_POWER};
-use super::term::{Node, derive, record};
-use super::{Function, MOST_OPERANDS, Operand, evaluate};
-use crate::ops::prelude::*;
+use super::derive::{derive, record};
+use super::sparsity::Sparsity;
+use crate::engine::elementwise::functions::{DIVIDE, MODULO, WHOLE_POWER};
+use crate::engine::elementwise::term::Node;
+use crate::engine::elementwise::{Function, MAX_OPERANDS, Mapping, Operand, Slot, evaluate};
+use crate::engine::prelude::*;
 use crate::shape::Tupled;
-
-/// What one operand of the function is bound to.
-#[derive(Clone, Copy)]
-pub enum Slot {
-    Input(usize),
-    Constant(f64),
-}
-
-impl Slot {
-    #[inline]
-    pub fn operand<'a>(self, inputs: &[Tensor<'a>]) -> Operand<'a> {
-        match self {
-            Self::Input(input) => inputs[input].into(),
-            Self::Constant(value) => Operand::Constant(value),
-        }
-    }
-}
 
 #[derive(Clone, Copy)]
 pub enum Inference {
@@ -40,13 +25,19 @@ pub enum Inference {
 #[derive(Clone)]
 pub struct Map {
     function: &'static Function,
-    slots: SmallVec<[Slot; MOST_OPERANDS]>,
+    slots: SmallVec<[Slot; MAX_OPERANDS]>,
     inference: Inference,
+    sparsity: Sparsity,
 }
 
 impl Map {
     pub fn new(function: &'static Function, slots: impl IntoIterator<Item = Slot>) -> Self {
-        Self { function, slots: slots.into_iter().collect(), inference: Inference::Same }
+        Self {
+            function,
+            slots: slots.into_iter().collect(),
+            inference: Inference::Same,
+            sparsity: Sparsity::Dense,
+        }
     }
 
     /// A function of the one input, followed by `constants`.
@@ -60,6 +51,25 @@ impl Map {
 
     pub fn inferring(self, inference: Inference) -> Self {
         Self { inference, ..self }
+    }
+
+    pub(super) fn with_sparsity(self, sparsity: Sparsity) -> Self {
+        Self { sparsity, ..self }
+    }
+
+    /// For a result of this type.
+    pub fn mapping(&self, dtype: DType) -> Mapping {
+        let (function, slots) = self.bound(dtype);
+        Mapping { function, slots: slots.collect() }
+    }
+
+    /// The type of the result, and of a scalar, beside an input of `dtype`.
+    pub(super) fn result_type(&self, dtype: DType) -> DType {
+        match (self.inference, dtype) {
+            (Inference::Scalar { is_int: false }, _) if !dtype.is_float() => DType::Float64,
+            (Inference::Scalar { .. }, DType::Bool) => DType::Int64,
+            _ => dtype,
+        }
     }
 
     fn constant(&self, value: f64, dtype: DType) -> f64 {
@@ -146,21 +156,28 @@ impl Operator for Map {
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
         match (self.inference, types.input(0)) {
-            (Inference::Scalar { is_int: false }, Some(dtype)) if !dtype.is_float() => {
-                types.set_output(0, DType::Float64)
-            }
-            (Inference::Scalar { .. }, Some(DType::Bool)) => types.set_output(0, DType::Int64),
             (Inference::Float, _) => types.all_same_float(),
+            (_, Some(dtype)) if self.result_type(dtype) != dtype => {
+                types.set_output(0, self.result_type(dtype))
+            }
             _ => types.all_same(),
         }
     }
 
-    fn as_map(&self, _: DType) -> Option<Map> {
-        Some(self.clone())
+    fn primitive(&self, used: Use) -> Option<Primitive> {
+        Some(Primitive::Map(self.mapping(used.output.dtype)))
+    }
+
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        self.sparsity.form(self, inputs)
+    }
+
+    fn has_sparse_gradient(&self, _: usize, formats: &[Format]) -> bool {
+        formats == [Format::RowSparse] && self.sparsity.keeps_zero(self, DType::Float64)
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        let mut operands = [Operand::Constant(0.0); MOST_OPERANDS];
+        let mut operands = [Operand::Constant(0.0); MAX_OPERANDS];
         let (function, slots) = self.bound(call.outputs[0].dtype);
         operands.iter_mut().zip(slots).for_each(|(operand, slot)| *operand = slot.operand(&call.inputs));
         evaluate(function, &operands[..self.slots.len()], &mut call.outputs[0])

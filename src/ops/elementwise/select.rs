@@ -1,8 +1,8 @@
 //! `where`: chooses between two arrays, element by element or row by row.
 
-use super::functions::SELECT;
-use super::{Operand, evaluate};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::functions::SELECT;
+use crate::engine::elementwise::{Operand, evaluate};
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![

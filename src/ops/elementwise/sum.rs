@@ -1,9 +1,10 @@
 //! `add_n`: the sum of any number of arrays, in one pass over the result.
 
-use super::functions::ADD;
-use super::{Elements, Staging, evaluate, gpu, store};
 use crate::cpu::threads;
-use crate::ops::prelude::*;
+use crate::engine::elementwise::functions::ADD;
+use crate::engine::elementwise::{Elements, Staging, evaluate, gpu, store};
+use crate::engine::prelude::*;
+use crate::ops::sparse::{cells, lazy_update};
 
 pub fn definitions() -> Vec<Definition> {
     vec![
@@ -32,8 +33,20 @@ impl Operator for AddN {
         Writes::ElementWise
     }
 
-    fn channels_last(&self, used: Use) -> Option<ChannelsLast> {
-        ChannelsLast::unchanged(used)
+    fn primitive(&self, _: Use) -> Option<Primitive> {
+        Some(Primitive::ElementWise)
+    }
+
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        let sparse_count = inputs.formats.iter().filter(|&&format| format != Format::Dense).count();
+        match inputs.formats {
+            [Format::RowSparse, ..] if inputs.are_alike() => {
+                Some(Sparse::new(Format::RowSparse, cells::add_alike))
+            }
+            _ if sparse_count > 2 => Some(Sparse::new(Format::Dense, cells::add_mixed)),
+            [Format::Dense, _] if sparse_count == 1 => Some(lazy_update(Format::Dense)),
+            _ => None,
+        }
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

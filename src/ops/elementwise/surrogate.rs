@@ -1,9 +1,11 @@
 //! Operators whose gradient is a multiple of their head, whatever their derivative is.
 
-use super::functions::{COPY, ROUND, SIGN};
+use super::derive;
 use super::tables::Scalar;
-use super::{Function, derive, evaluate};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::functions::{COPY, ROUND, SIGN};
+use crate::engine::elementwise::{Function, evaluate};
+use crate::engine::prelude::*;
+use crate::ops::sparse::cells;
 
 pub fn definitions() -> Vec<Definition> {
     let straight = |name, alias, summary, function| {
@@ -36,6 +38,14 @@ struct Surrogate {
 }
 
 impl Operator for Surrogate {
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        inputs.are_alike().then(|| Sparse::new(inputs.first(), cells::map_first))
+    }
+
+    fn has_sparse_gradient(&self, _: usize, formats: &[Format]) -> bool {
+        formats == [Format::RowSparse]
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         if std::ptr::eq(self.function, &COPY) { Writes::View } else { Writes::ElementWise }
     }

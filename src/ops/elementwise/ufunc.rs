@@ -2,13 +2,13 @@
 
 use smallvec::SmallVec;
 
-use super::evaluate::evaluate_as;
-use super::functions::*;
-use super::map::{Map, Slot, broadcast, rounded};
+use super::map::{Map, broadcast, rounded};
 use super::tables::{Names, Scalar};
-use super::{Function, MOST_OPERANDS, Operand};
 use crate::dtype::f16;
-use crate::ops::prelude::*;
+use crate::engine::elementwise::evaluate::evaluate_as;
+use crate::engine::elementwise::functions::*;
+use crate::engine::elementwise::{Function, MAX_OPERANDS, Operand, Slot};
+use crate::engine::prelude::*;
 
 /// How the result's type follows from the type that the operands promote to.
 #[derive(Clone, Copy, PartialEq)]
@@ -235,7 +235,7 @@ fn promote(a: DType, b: DType) -> DType {
 
 struct Ufunc {
     functions: Pair,
-    slots: SmallVec<[Slot; MOST_OPERANDS]>,
+    slots: SmallVec<[Slot; MAX_OPERANDS]>,
     typing: Typing,
 }
 
@@ -320,9 +320,10 @@ impl Operator for Ufunc {
             .map_err(|error| if is_test { error.raised_as("TypeError") } else { error })
     }
 
-    fn as_map(&self, dtype: DType) -> Option<Map> {
-        let (function, slots) = self.bound(dtype);
-        (self.typing != Truth && !self.has_condition()).then(|| Map::new(function, slots))
+    fn primitive(&self, used: Use) -> Option<Primitive> {
+        let (function, slots) = self.bound(used.output.dtype);
+        let mapping = Map::new(function, slots).mapping(used.output.dtype);
+        (self.typing != Truth && !self.has_condition()).then_some(Primitive::Map(mapping))
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
@@ -335,7 +336,7 @@ impl Operator for Ufunc {
             }
             Slot::Constant(value) => Operand::Constant(value),
         });
-        let operands: SmallVec<[Operand; MOST_OPERANDS]> = operands.collect();
+        let operands: SmallVec<[Operand; MAX_OPERANDS]> = operands.collect();
         evaluate_as(dtype, function, &operands, &mut call.outputs[0])
     }
 
@@ -351,7 +352,7 @@ impl Operator for Ufunc {
         let inputs: Vec<Value> = inputs.collect::<Result<_>>()?;
         let (function, slots) = self.bound(dtype);
         // Where integers are only copied, the function takes none of the constants.
-        let count = if std::ptr::eq(function, &COPY) { 1 } else { MOST_OPERANDS };
+        let count = if std::ptr::eq(function, &COPY) { 1 } else { MAX_OPERANDS };
         // As in 1.9.1, an integer array beside a floating-point one gets no gradient.
         let is_real = |input: usize| g.spec(g.input(input)).dtype.is_float();
         let constant = (0..2).find(|&input| {

@@ -2,8 +2,8 @@
 
 use smallvec::{SmallVec, smallvec};
 
+use crate::engine::prelude::*;
 use crate::image::Adjustment;
-use crate::ops::prelude::*;
 use crate::ops::random::{Stream, Words};
 
 pub fn definitions() -> Vec<Definition> {

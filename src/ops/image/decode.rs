@@ -1,10 +1,10 @@
 //! Decoding an image from an array of bytes or from a file.
 
 use crate::device::Device;
+use crate::engine::prelude::*;
 use crate::error::quoted;
 use crate::files::{self, OpenFile};
 use crate::image::Encoded;
-use crate::ops::prelude::*;
 use crate::sync::Lock;
 
 pub fn definitions() -> Vec<Definition> {

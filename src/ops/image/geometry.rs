@@ -4,12 +4,12 @@ use super::first_axis;
 use crate::array::{Array, Arrays};
 use crate::cuda::{self, Divisor, Grid};
 use crate::device::Device;
+use crate::engine::elementwise::GpuElements;
+use crate::engine::formula::{Formula, Steps, Values, expanded, only};
+use crate::engine::prelude::*;
+use crate::engine::{Op, OpKernel};
 use crate::image::{Border, Frame, Interpolation, Resizing, Size, nearest, with_shorter_side};
-use crate::ops::elementwise::GpuElements;
-use crate::ops::formula::{Formula, Steps, Values, expanded, only};
-use crate::ops::prelude::*;
 use crate::ops::random::Stream;
-use crate::ops::{Kernel, Op};
 
 pub fn definitions() -> Vec<Definition> {
     let flip = |name, alias, summary, axis| {
@@ -172,7 +172,7 @@ impl Operator for Sometimes {
         infer_flip(shapes)
     }
 
-    fn compose(&self, _: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
+    fn compose(&self, _: &OpKernel, inputs: &[Array], device: Device) -> Result<Arrays> {
         let flips = Stream::next(device)?.words_of(0).coin();
         Ok(Arrays::from_iter([if flips { self.0.run_on(inputs)? } else { inputs[0].clone() }]))
     }

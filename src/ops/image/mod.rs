@@ -5,7 +5,7 @@ mod decode;
 mod geometry;
 mod tensor;
 
-use super::prelude::*;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     let families = [color::definitions, decode::definitions, geometry::definitions, tensor::definitions];

@@ -4,9 +4,9 @@ use super::first_axis;
 use crate::cpu::normalization::channels::{Affine, Channels};
 use crate::cpu::threads;
 use crate::cuda::{Divisor, Grid, Kernel};
-use crate::ops::elementwise::GpuElements;
+use crate::engine::elementwise::GpuElements;
+use crate::engine::prelude::*;
 use crate::ops::normalization::Planes;
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{GpuSelection, Lookup, Scatter, gather, given};
 use crate::cpu::indexed::Selection;
+use crate::engine::prelude::*;
 use crate::ops::positions::whole_numbers;
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     [

@@ -2,9 +2,9 @@
 
 use super::{Lookup, gather};
 use crate::cpu::indexed::Selection;
+use crate::engine::prelude::*;
 use crate::ops::movement::slice_range;
 use crate::ops::positions::{nonzero, whole_numbers};
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![

@@ -2,11 +2,11 @@
 
 use super::{NUMERIC_TYPES, greatest_exact, store};
 use crate::cuda::{self, Divisor, Kernel};
+use crate::engine::elementwise::GpuElements;
+use crate::engine::prelude::*;
 use crate::memory::heap;
-use crate::ops::elementwise::GpuElements;
 use crate::ops::on_gpu::word;
 use crate::ops::positions::{positions, whole_numbers, within};
-use crate::ops::prelude::*;
 use crate::shape::Tupled;
 
 pub fn definitions() -> Vec<Definition> {

@@ -4,9 +4,9 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::cpu::indexed::Selection;
 use crate::cuda::{Divisor, Grid, Kernel};
+use crate::engine::prelude::*;
 use crate::memory::heap;
 use crate::ops::on_gpu::widest_word;
-use crate::ops::prelude::*;
 use crate::ops::sums::Sums;
 
 /// As [`Selection`], with 64-bit positions in device memory.

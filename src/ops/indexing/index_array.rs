@@ -3,8 +3,8 @@
 use super::encoding::launch_unravel;
 use crate::cpu::lanewise::per_task;
 use crate::cpu::threads;
+use crate::engine::prelude::*;
 use crate::memory::heap;
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     let summary = "Gives the coordinates of each element, along a new last axis.";

@@ -2,8 +2,8 @@
 
 use super::{Lookup, gather, given};
 use crate::cpu::indexed::Selection;
+use crate::engine::prelude::*;
 use crate::ops::positions::nonzero;
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![

@@ -19,9 +19,9 @@ use std::sync::Arc;
 use self::gpu::GpuSelection;
 pub use self::rows::Rows;
 pub use self::take::sum_at;
-use super::prelude::*;
 use super::sparse::EmbeddingGradient;
 use crate::cpu::indexed::Selection;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     let families = [
@@ -58,6 +58,10 @@ trait Lookup: Send + Sync + 'static {
         types.same([0], [0]).map(drop)
     }
 
+    fn sparse(&self, _inputs: Operands) -> Option<Sparse<'_>> {
+        None
+    }
+
     fn sparse_gradient(&self) -> Option<EmbeddingGradient> {
         None
     }
@@ -82,6 +86,14 @@ fn gather<L: Lookup>(lookup: L) -> Result<Gather> {
 }
 
 impl Operator for Gather {
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        self.lookup.sparse(inputs)
+    }
+
+    fn has_sparse_gradient(&self, input: usize, _: &[Format]) -> bool {
+        input == self.source && self.lookup.sparse_gradient().is_some()
+    }
+
     fn input_count(&self) -> Option<usize> {
         Some(1 + usize::from(self.lookup.has_indices()))
     }

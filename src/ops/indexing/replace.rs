@@ -2,8 +2,8 @@
 
 use super::GpuSelection;
 use crate::cpu::indexed::Selection;
+use crate::engine::prelude::*;
 use crate::ops::positions::{positions, within};
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![

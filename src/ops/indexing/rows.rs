@@ -7,9 +7,9 @@ use crate::array::sparse::Keys;
 use crate::array::{Array, TensorsMut};
 use crate::cpu::indexed::Selection;
 use crate::device::Device;
+use crate::engine::prelude::*;
+use crate::engine::{Op, OpKernel, Specs};
 use crate::memory::heap;
-use crate::ops::prelude::*;
-use crate::ops::{Kernel, Op, Specs};
 
 /// Positions along the first axis, which are in range.
 pub struct Rows(pub Keys);
@@ -46,7 +46,7 @@ impl Rows {
         let outputs = Specs::from_iter([inputs[0].spec().clone()]);
         let operator = Op::unregistered("_rows", Update { rows: self, op: op.clone() });
         let device = inputs[0].device().for_results();
-        Kernel::new(operator, outputs, Mode::default()).run_into(inputs, &inputs[..1], device).map(drop)
+        OpKernel::new(operator, outputs, Mode::default()).run_into(inputs, &inputs[..1], device).map(drop)
     }
 }
 

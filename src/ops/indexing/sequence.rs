@@ -5,10 +5,10 @@ use crate::cpu::indexed::Selection;
 use crate::cpu::lanewise::per_task;
 use crate::cpu::threads;
 use crate::cuda::{Divisor, Grid, Kernel};
-use crate::ops::elementwise::GpuElements;
+use crate::engine::elementwise::GpuElements;
+use crate::engine::prelude::*;
 use crate::ops::on_gpu::word;
 use crate::ops::positions::{positions, within};
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     [

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::{Gather, GpuSelection, Lookup, NUMERIC_TYPES, Scatter, gather, given};
 use crate::cpu::indexed::Selection;
 use crate::cuda::{Divisor, Grid, Kernel};
-use crate::ops::elementwise::GpuElements;
+use crate::engine::elementwise::GpuElements;
+use crate::engine::prelude::*;
 use crate::ops::positions::{clipped, positions, within};
-use crate::ops::prelude::*;
-use crate::ops::sparse::EmbeddingGradient;
+use crate::ops::sparse::{EmbeddingGradient, cells};
 
 pub fn definitions() -> Vec<Definition> {
     [
@@ -98,6 +98,20 @@ parameters! {
 }
 
 impl Lookup for Take {
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        let takes_rows = inputs.formats == [Format::Csr, Format::Dense]
+            && matches!(self.axis, 0 | -2)
+            && inputs.rank(1) == 1;
+        let format = if self.mode == Bounds::Raise { Format::Dense } else { Format::Csr };
+        takes_rows.then(|| {
+            Sparse::new(format, |kernel, inputs| {
+                let resolve = |_, index| self.mode.resolve(index, inputs[0].shape()[0]);
+                let rows = inputs[1].read(|indices| positions(indices, resolve))?;
+                cells::take(&inputs[0], &rows, &kernel.outputs[0])
+            })
+        })
+    }
+
     fn select(&self, whole: &Shape, indices: Option<Tensor>) -> Result<Selection> {
         self.mode.select(whole, resolve_axis(self.axis, whole.rank())?, indices)
     }
@@ -156,6 +170,11 @@ impl Embedding {
 }
 
 impl Lookup for Embedding {
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        (inputs.formats == [Format::Dense, Format::RowSparse])
+            .then(|| Sparse::new(Format::Dense, cells::embed))
+    }
+
     fn sparse_gradient(&self) -> Option<EmbeddingGradient> {
         self.sparse_grad.then_some(EmbeddingGradient { is_deterministic: self.deterministic })
     }

@@ -5,9 +5,9 @@ use smallvec::SmallVec;
 
 use super::layout;
 use crate::cpu::{threads, triangular};
+use crate::engine::elementwise::Elements;
+use crate::engine::prelude::*;
 use crate::memory::heap;
-use crate::ops::elementwise::Elements;
-use crate::ops::prelude::*;
 use crate::sync::Lock;
 
 /// About the multiplications in a task.

@@ -3,8 +3,8 @@
 use super::parts::Half;
 use super::products::Product;
 use super::triangular::{Division, Triangle};
+use crate::engine::prelude::*;
 use crate::ops::elementwise::derive;
-use crate::ops::prelude::*;
 use crate::shape::Tupled;
 
 /// A factor of a product.

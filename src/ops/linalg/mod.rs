@@ -11,7 +11,7 @@ mod spectral;
 mod systems;
 mod triangular;
 
-use super::prelude::*;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     let families = [

@@ -5,9 +5,10 @@ use factorize::{Method, Outcome};
 use super::batch::{Batch, moved_to_end, own_room, permuted};
 use super::formulas::Factor::Plain;
 use super::formulas::{column_and_row, permute, product, set_permuted, transpose};
-use crate::ops::elementwise::functions::{ABS, EQUAL, POWER, SIGN};
-use crate::ops::elementwise::{derive, store};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::functions::{ABS, EQUAL, POWER, SIGN};
+use crate::engine::elementwise::store;
+use crate::engine::prelude::*;
+use crate::ops::elementwise::derive;
 
 pub fn definitions() -> Vec<Definition> {
     vec![Definition::new("_npi_norm", "The norm of each vector or matrix.", Ok::<Norm, _>).listing(&[])]

@@ -2,9 +2,10 @@
 
 use super::formulas::{per_matrix, with_last};
 use super::{Matrices, layout, unary};
-use crate::ops::elementwise::functions::{GREATER, GREATER_EQUAL, SELECT};
-use crate::ops::elementwise::{Elements, Operand, derive, evaluate, store};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::functions::{GREATER, GREATER_EQUAL, SELECT};
+use crate::engine::elementwise::{Elements, Operand, evaluate, store};
+use crate::engine::prelude::*;
+use crate::ops::elementwise::derive;
 
 pub fn definitions() -> Vec<Definition> {
     let diagonal = |name, summary, extracts| {

@@ -10,10 +10,10 @@ use super::triangular::{
 use crate::cpu::gemm::{self, Matrix, Output};
 use crate::cpu::vector::Real;
 use crate::cuda;
+use crate::engine::prelude::*;
 use crate::ops::elementwise::derive;
 use crate::ops::linear::factor_gradients;
 use crate::ops::on_gpu::launch_gemm;
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     [

@@ -7,9 +7,10 @@ use super::formulas::Factor::{Plain, Transposed};
 use super::formulas::{column_and_row, plus_transpose, product};
 use super::{Matrices, layout, promoted, unary};
 use crate::device::Device;
-use crate::ops::elementwise::functions::{COPY, SELECT};
-use crate::ops::elementwise::{Operand, Term, broadcast, derive, evaluate};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::functions::{COPY, SELECT};
+use crate::engine::elementwise::{Operand, Term, evaluate};
+use crate::engine::prelude::*;
+use crate::ops::elementwise::{broadcast, derive};
 
 pub fn definitions() -> Vec<Definition> {
     let symmetric = |name, summary, has_vectors| {

@@ -7,8 +7,8 @@ use super::formulas::Factor::{Plain, Transposed};
 use super::formulas::{per_matrix, permute, product, set_permuted, transpose};
 use super::{Matrices, layout, promoted, squares_alike, unary};
 use crate::cpu::triangular::{self, Triangular};
+use crate::engine::prelude::*;
 use crate::ops::elementwise::derive;
-use crate::ops::prelude::*;
 use crate::shape::product as size_of_dims;
 
 pub fn definitions() -> Vec<Definition> {

@@ -8,9 +8,9 @@ use super::formulas::{divide, mirror_lower, plus_transpose, product, transpose};
 use super::parts::Half;
 use super::{Matrices, squares_alike, unary};
 use crate::cpu::triangular::{self, Triangular};
+use crate::engine::formula::{Formula, Steps, Values, expanded, only};
+use crate::engine::prelude::*;
 use crate::ops::elementwise::derive;
-use crate::ops::formula::{Formula, Steps, Values, expanded, only};
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     const CHOLESKY: &str = "The lower triangle L for which L L' is the positive definite A, or else L'.";

@@ -6,7 +6,7 @@
 use super::batches::{Batch, multiply};
 use super::dot::product_gradients;
 use crate::cpu::movement::{self, View};
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> [Definition; 4] {
     let define = |name, inputs, summary, queries, memory| {

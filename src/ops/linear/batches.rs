@@ -2,8 +2,8 @@
 
 use crate::cpu::gemm::{self, Matrix, Output};
 use crate::cuda::{self, Gemm};
+use crate::engine::prelude::*;
 use crate::ops::on_gpu::launch_gemm;
-use crate::ops::prelude::*;
 
 /// Row-major matrices within a tensor. Distances count elements.
 #[derive(Clone, Copy)]

@@ -4,7 +4,8 @@ use super::planar::DeviceWindow;
 use super::spatial::{Sliding, per_axis, travel};
 use crate::cpu::columns;
 use crate::cuda::{Grid, Kernel};
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
+use crate::ops::cropping;
 use crate::shape::product;
 
 pub fn definitions() -> [Definition; 2] {
@@ -13,7 +14,7 @@ pub fn definitions() -> [Definition; 2] {
             let sliding = Sliding::new(&given.kernel, &given.stride, &given.dilate, &given.pad, None)?;
             Ok(Columns { sliding, image: None })
         })
-        .cropping(Padding::Spatial),
+        .or_else(cropping::by_pad),
         Definition::new("col2im", "Adds each column to its window of an image.", |given: Folding| {
             let sliding = Sliding::new(&given.kernel, &given.stride, &given.dilate, &given.pad, None)?;
             ensure!(!given.output_size.is_empty(), "output_size is empty");

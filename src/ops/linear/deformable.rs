@@ -6,10 +6,10 @@ use bytemuck::{Pod, Zeroable};
 use super::batches::{Batch, multiply};
 use super::dot::product_gradients;
 use super::spatial::{Layout, Sliding, travel};
-use crate::ops::elementwise::evaluate;
-use crate::ops::elementwise::functions::{ADD, MULTIPLY};
-use crate::ops::prelude::*;
-use crate::ops::resampling::points::{Extent, Guides, Pass, Point, Sampler};
+use crate::engine::elementwise::evaluate;
+use crate::engine::elementwise::functions::{ADD, MULTIPLY};
+use crate::engine::prelude::*;
+use crate::ops::resampling::points::{Extent, Guides, Point, Sampler, SamplingStep};
 
 pub fn definitions() -> [Definition; 2] {
     let plain = Definition::new(
@@ -141,7 +141,7 @@ impl Deformable {
     }
 
     /// The pass that samples the columns, and their shape as `(offset groups, channels, taps * outputs)`.
-    fn columns(&self, data: &Shape, output: &Shape) -> Result<(Pass<Taps>, Shape)> {
+    fn columns(&self, data: &Shape, output: &Shape) -> Result<(SamplingStep<Taps>, Shape)> {
         let axes = [self.sliding.0[0], self.sliding.0[1]];
         let taps = Taps {
             kernel: axes.map(|axis| axis.kernel),
@@ -154,7 +154,7 @@ impl Deformable {
         let (groups, channels) = (data[0].saturating_mul(self.offset_groups), data[1] / self.offset_groups);
         let bins = Shape::new([taps.kernel, taps.output].into_iter().flatten())?.size();
         let extent = Extent { groups, channels, bins, images: groups, planes: 1, size: [data[2], data[3]] };
-        Ok((Pass::new(taps, extent), Shape::new([groups, channels, bins])?))
+        Ok((SamplingStep::new(taps, extent), Shape::new([groups, channels, bins])?))
     }
 
     fn compute(&self, call: &mut Call) -> Result<()> {

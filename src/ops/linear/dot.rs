@@ -5,9 +5,9 @@ use std::fmt::Display;
 use crate::array::sparse::Format;
 use crate::cpu::gemm::{self, Matrix, Output};
 use crate::cuda::{self, Gemm};
+use crate::engine::prelude::*;
 use crate::ops::on_gpu::launch_gemm;
-use crate::ops::prelude::*;
-use crate::ops::sparse::StorageType;
+use crate::ops::sparse::{StorageType, multiply};
 
 pub fn definitions() -> [Definition; 2] {
     [
@@ -85,6 +85,28 @@ impl Dot {
 }
 
 impl Operator for Dot {
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        use Format::{Csr, Dense, RowSparse};
+        let format = match (inputs.formats, self.transposed) {
+            _ if self.batched => return None,
+            ([Csr, Dense | RowSparse], [true, false]) if inputs.rank(1) <= 2 => RowSparse,
+            ([Csr, Dense | RowSparse], _) if inputs.rank(1) <= 2 => Dense,
+            ([Dense, Csr], [flips, _]) if inputs.rank(0) == 2 => {
+                if flips {
+                    Dense
+                } else {
+                    Csr
+                }
+            }
+            _ => return None,
+        };
+        Some(Sparse::new(format, |kernel, inputs| multiply(inputs, self.transposed, &kernel.outputs[0])))
+    }
+
+    fn has_sparse_gradient(&self, input: usize, formats: &[Format]) -> bool {
+        input == 1 && formats[0] == Format::Csr && self.transposed == [false; 2]
+    }
+
     fn format(&self) -> Option<Format> {
         self.format
     }

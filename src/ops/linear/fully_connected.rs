@@ -4,9 +4,9 @@ use super::dot::product_gradient;
 use crate::cpu::gemm::{self, Matrix, Output};
 use crate::cpu::movement::View;
 use crate::cuda::{self, Gemm};
+use crate::engine::prelude::*;
 use crate::ops::movement;
 use crate::ops::on_gpu::launch_gemm;
-use crate::ops::prelude::*;
 use crate::shape::product;
 
 pub fn definition() -> Definition {

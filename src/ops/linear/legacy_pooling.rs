@@ -2,15 +2,17 @@
 //! always divides by the size of the whole window.
 
 use super::pooling::Pooling;
-use crate::ops::Parameters as _;
-use crate::ops::elementwise::functions::{EQUAL, MAXIMUM, MULTIPLY};
-use crate::ops::elementwise::{Operand, derive, evaluate};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::functions::{EQUAL, MAXIMUM, MULTIPLY};
+use crate::engine::elementwise::{Operand, evaluate};
+use crate::engine::prelude::*;
+use crate::ops::cropping;
+use crate::ops::elementwise::derive;
+use crate::parameters::Parameters as _;
 use crate::shape::Tupled;
 
 pub fn definition() -> Definition {
     Definition::new("Pooling_v1", "The first version of Pooling, over two axes.", Legacy::new)
-        .cropping(Padding::Spatial)
+        .or_else(cropping::by_pad)
 }
 
 choices! { enum Kind { Average = "avg", Maximum = "max", Sum = "sum" } }

@@ -7,7 +7,6 @@ mod convolution;
 mod deformable;
 mod dot;
 mod fully_connected;
-mod fused;
 mod legacy_pooling;
 mod planar;
 mod pooling;
@@ -16,9 +15,8 @@ mod spatial;
 
 pub use convolution::check_cudnn;
 pub use dot::factor_gradients;
-pub use fused::{FusedConvolution, FusedNorm};
 
-use super::Definition;
+use crate::engine::Definition;
 
 pub fn definitions() -> Vec<Definition> {
     let single = [

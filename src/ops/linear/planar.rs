@@ -6,8 +6,8 @@ use super::spatial::Channels;
 use crate::cpu::movement::View;
 use crate::cpu::window::Window;
 use crate::cuda::Divisor;
+use crate::engine::prelude::*;
 use crate::ops::movement;
-use crate::ops::prelude::*;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

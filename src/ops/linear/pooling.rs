@@ -5,12 +5,14 @@ use super::spatial::{Channels, Image, Layout, Sliding, travel};
 use crate::cpu::pooling::{self as kernels, Pool};
 use crate::cpu::window::{Axis, Window};
 use crate::cuda::{Grid, Kernel, Teams};
-use crate::ops::prelude::*;
+use crate::engine::Op;
+use crate::engine::prelude::*;
+use crate::ops::cropping;
 
 pub fn definition() -> Definition {
     Definition::new("Pooling", "Reduces each window of each channel to one value.", Pooling::new)
         .aliases(&["_npx_pooling"])
-        .cropping(Padding::Spatial)
+        .or_else(cropping::by_pad)
 }
 
 choices! { pub enum Kind { Average = "avg", Norm = "lp", Maximum = "max", Sum = "sum" } }
@@ -134,11 +136,13 @@ impl Operator for Pooling {
         types.all_same_float()
     }
 
-    fn channels_last(&self, used: Use) -> Option<ChannelsLast> {
+    fn primitive(&self, used: Use) -> Option<Primitive> {
         let Plan { geometry, channels } = self.plan(&used.inputs[0].shape, &used.output.shape);
         let layout = Some([Layout::Nwc, Layout::Nhwc, Layout::Ndhwc][used.output.shape.rank() - 3]);
-        (channels == Channels::First && geometry.suits_channels_last())
-            .then(|| ChannelsLast::following(used, Self { layout, ..self.clone() }))
+        (channels == Channels::First && geometry.suits_channels_last()).then(|| Primitive::Spatial {
+            channels_last: Op::unregistered(used.op.name(), Self { layout, ..self.clone() }),
+            is_convolution: false,
+        })
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use crate::cpu::strided::transpose_each;
 use crate::cpu::vector::Real;
 use crate::cpu::window::{Axis, Window};
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 use crate::shape::Tupled;
 
 choices! {

@@ -5,8 +5,8 @@ use crate::cpu::movement::{self, View};
 use crate::cpu::softmax::Softmax;
 use crate::cpu::threads::{self, PerWorker};
 use crate::cuda::{Grid, Kernel};
+use crate::engine::prelude::*;
 use crate::ops::positions::{positions, whole_numbers, within};
-use crate::ops::prelude::*;
 use crate::ops::softmax;
 
 pub fn definition() -> Definition {

@@ -3,9 +3,9 @@
 //! Mark `k` has the intensity `mu + alpha * beta * state`. Its state decays at the rate `beta`, and grows by 1 with
 //! each of its events. It is computed in float64, whatever the type.
 
+use crate::engine::prelude::*;
 use crate::memory::heap;
 use crate::ops::positions::within;
-use crate::ops::prelude::*;
 
 pub fn definition() -> Definition {
     let summary = "The log-likelihood of each sequence under Hawkes processes, and their final states.";

@@ -2,8 +2,9 @@
 
 use super::{Normalization, Valid};
 use crate::cuda::{Grid, Kernel};
-use crate::ops::elementwise::GpuElements;
-use crate::ops::prelude::*;
+use crate::engine::elementwise::GpuElements;
+use crate::engine::prelude::*;
+use crate::ops::sparse::cells;
 
 pub fn definitions() -> Vec<Definition> {
     let plain = |()| Ok(MakeLoss { given: None });
@@ -31,6 +32,14 @@ struct MakeLoss {
 }
 
 impl Operator for MakeLoss {
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        (self.given.is_none() && inputs.are_alike()).then(|| Sparse::new(inputs.first(), cells::map_first))
+    }
+
+    fn has_sparse_gradient(&self, _: usize, formats: &[Format]) -> bool {
+        self.given.is_none() && formats == [Format::RowSparse]
+    }
+
     fn output_name(&self, _: usize) -> Option<String> {
         self.given.is_none().then(|| "loss".into())
     }

@@ -1,8 +1,8 @@
 //! `SVMOutput`: the output layer for the hinge loss of each class against the rest.
 
+use crate::engine::elementwise::functions::{RELU, SIGN};
+use crate::engine::prelude::*;
 use crate::ops::elementwise::derive;
-use crate::ops::elementwise::functions::{RELU, SIGN};
-use crate::ops::prelude::*;
 
 pub fn definition() -> Definition {
     Definition::new("SVMOutput", "Returns data, and trains it by hinge loss.", Ok::<Hinge, _>)

@@ -8,9 +8,9 @@ mod regression;
 mod softmax;
 mod sparseness;
 
-use super::elementwise::GpuElements;
-use super::prelude::*;
 use crate::cuda::{Grid, Kernel};
+use crate::engine::elementwise::GpuElements;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     let families = [make_loss::definitions, regression::definitions, softmax::definitions];

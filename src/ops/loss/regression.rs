@@ -1,8 +1,8 @@
 //! The output layers for squared, absolute and logistic loss.
 
-use crate::ops::elementwise::evaluate;
-use crate::ops::elementwise::functions::SIGMOID;
-use crate::ops::prelude::*;
+use crate::engine::elementwise::evaluate;
+use crate::engine::elementwise::functions::SIGMOID;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     let layer = |name, alias, summary, loss| {

@@ -4,8 +4,8 @@ use super::{Normalization, Valid};
 use crate::cpu::lanewise::per_task;
 use crate::cpu::threads;
 use crate::cuda::{Divisor, Grid, Kernel};
+use crate::engine::prelude::*;
 use crate::ops::positions::{positions, whole_numbers, within};
-use crate::ops::prelude::*;
 use crate::ops::softmax::{self, Along, Softmax};
 use crate::shape::product;
 

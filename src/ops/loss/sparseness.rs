@@ -2,9 +2,9 @@
 
 use crate::array::Array;
 use crate::device::Device;
-use crate::ops::MovingAverage;
+use crate::engine::MovingAverage;
+use crate::engine::prelude::*;
 use crate::ops::elementwise::derive;
-use crate::ops::prelude::*;
 
 pub fn definition() -> Definition {
     let summary = "Returns data, and adds the gradient of a penalty on the moving average of each column.";

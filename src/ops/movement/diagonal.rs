@@ -2,7 +2,7 @@
 
 use super::{Movement, Plan, moved, named_axis};
 use crate::cpu::movement::View;
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     const DIAG: &str = "Takes a matrix's diagonal, or makes a matrix whose diagonal is a vector.";

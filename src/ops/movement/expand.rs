@@ -3,7 +3,8 @@
 use super::plan::Piece;
 use super::{Movement, Plan, moved, scaled, with_dim};
 use crate::cpu::movement::View;
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
+use crate::ops::cropping;
 use crate::shape::MAX_RANK;
 
 pub fn definitions() -> Vec<Definition> {
@@ -25,7 +26,7 @@ pub fn definitions() -> Vec<Definition> {
             );
             moved(pad)
         })
-        .cropping(Padding::Widths)
+        .or_else(cropping::by_pad_width)
         .aliases(&["pad"]),
     ]
 }

@@ -6,9 +6,9 @@ use bytemuck::{Pod, Zeroable};
 use crate::cpu::movement::{Axis, View, simplified};
 use crate::cuda::{Divisor, Grid, Kernel};
 use crate::device::Device;
+use crate::engine::prelude::*;
 use crate::memory::heap;
 use crate::ops::on_gpu::{upload, widest_word, word};
-use crate::ops::prelude::*;
 
 /// How many axes a kernel takes as arguments. It reads any others from memory.
 const INNER_AXES: usize = 6;

@@ -3,7 +3,8 @@
 use super::plan::Piece;
 use super::{Movement, Plan, array_count, moved, named_axis, with_dim};
 use crate::cpu::movement::View;
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
+use crate::ops::sparse::cells;
 
 pub fn definitions() -> Vec<Definition> {
     let concat = |name, summary, shares_equally| {
@@ -98,14 +99,13 @@ impl Movement for Concat {
         shapes.set_output(0, with_dim(&common, axis, total))
     }
 
-    fn channels_last(&self, used: Use) -> Option<ChannelsLast> {
-        let rank = used.output.shape.rank();
-        let axis = match resolve_axis(self.axis, rank).ok()? {
-            0 => 0,
-            1 => rank - 1,
-            spatial => spatial - 1,
-        };
-        Some(ChannelsLast::following(used, concatenation(self.count, axis as i32).ok()?))
+    fn primitive(&self, used: Use) -> Option<Primitive> {
+        Some(Primitive::Concatenation { axis: resolve_axis(self.axis, used.output.shape.rank()).ok()? })
+    }
+
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        let joins_rows = inputs.first() == Format::Csr && inputs.are_alike() && matches!(self.axis, 0 | -2);
+        joins_rows.then(|| Sparse::new(Format::Csr, cells::concatenate))
     }
 
     fn plan(&self, inputs: &[&Shape], outputs: &[&Shape]) -> Result<Plan> {

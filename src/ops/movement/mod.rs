@@ -17,7 +17,7 @@ pub use plan::{Piece, Plan};
 pub use slice::slice_range;
 use smallvec::SmallVec;
 
-use super::prelude::*;
+use crate::engine::prelude::*;
 use crate::memory::heap;
 
 pub fn definitions() -> Vec<Definition> {
@@ -57,7 +57,11 @@ trait Movement: Send + Sync + 'static {
         types.all_same()
     }
 
-    fn channels_last(&self, _used: Use) -> Option<ChannelsLast> {
+    fn primitive(&self, _used: Use) -> Option<Primitive> {
+        Some(Primitive::Copy)
+    }
+
+    fn sparse(&self, _inputs: Operands) -> Option<Sparse<'_>> {
         None
     }
 
@@ -96,12 +100,12 @@ impl<M: Movement> Operator for Moved<M> {
         self.0.infer_types(types)
     }
 
-    fn reads(&self, _: Mode) -> Reads {
-        Reads::Values
+    fn primitive(&self, used: Use) -> Option<Primitive> {
+        self.0.primitive(used)
     }
 
-    fn channels_last(&self, used: Use) -> Option<ChannelsLast> {
-        self.0.channels_last(used)
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        self.0.sparse(inputs)
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

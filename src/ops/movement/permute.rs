@@ -2,7 +2,7 @@
 
 use super::{Movement, Plan, distinct_axes, moved, named_axis, scaled};
 use crate::cpu::movement::View;
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 use crate::shape::{MAX_RANK, Tupled};
 
 pub fn definitions() -> Vec<Definition> {

@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 
 use super::gpu;
 use crate::cpu::movement::{self, View};
+use crate::engine::prelude::*;
 use crate::memory::heap;
-use crate::ops::prelude::*;
 
 /// Elements that go from one input to one output. The views have the same dimensions.
 #[derive(Clone)]

@@ -2,7 +2,8 @@
 
 use super::{Movement, Plan, array_count, gpu, moved, named_axis, with_dim};
 use crate::cpu::movement::{self, View};
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
+use crate::ops::sparse::cells;
 use crate::shape::{MAX_RANK, Tupled};
 
 pub fn definitions() -> Vec<Definition> {
@@ -103,6 +104,16 @@ impl Ranges {
 }
 
 impl Movement for Ranges {
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        let is_dense_range = self.step.iter().all(|step| step.is_none_or(|step| step == 1));
+        (inputs.formats == [Format::Csr] && is_dense_range).then(|| {
+            Sparse::new(Format::Csr, |kernel, inputs| {
+                let corner = [0, 1].map(|axis| self.along(axis, inputs[0].shape()[axis]).0);
+                cells::slice(&inputs[0], corner, &kernel.outputs[0])
+            })
+        })
+    }
+
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.set_output(0, self.shape_within(&shapes.input(0))?)
     }

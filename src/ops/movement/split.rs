@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::plan::Piece;
 use super::{Movement, Plan, array_count, moved, with_dim};
 use crate::cpu::movement::View;
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![

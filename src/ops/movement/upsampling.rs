@@ -3,8 +3,8 @@
 use super::plan::Piece;
 use super::{Moved, Movement, Plan, array_count, scaled};
 use crate::cpu::movement::View;
-use crate::ops::prelude::*;
-use crate::ops::{Op, registry};
+use crate::engine::prelude::*;
+use crate::engine::{Op, registry};
 
 pub fn definition() -> Definition {
     Definition::new("UpSampling", "Enlarges images by a whole factor.", UpSampling::new)

@@ -4,8 +4,8 @@ use crate::cpu::normalization::rows::Rows;
 use crate::cpu::strided::transpose_each;
 use crate::cpu::vector::Real;
 use crate::cuda::{ChannelParts, Divisor, Kernel, Lines, pack_len};
-use crate::ops::elementwise::arithmetic;
-use crate::ops::prelude::*;
+use crate::engine::elementwise::arithmetic;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> [Definition; 3] {
     [
@@ -82,7 +82,7 @@ struct Normalize {
 }
 
 impl Normalize {
-    fn pass(&self, shape: &Shape, is_backward: bool) -> Result<Pass> {
+    fn pass(&self, shape: &Shape, is_backward: bool) -> Result<InstanceStep> {
         let (length, inner) = match self.kind {
             Kind::Layer(axis) => {
                 let (_, length, inner) = shape.around(resolve_axis(axis, shape.rank())?);
@@ -92,7 +92,7 @@ impl Normalize {
             Kind::Group(groups) => (shape[1] / groups * shape.around(1).2, 1),
         };
         let rows = Rows { length, eps: self.eps.into(), scales_columns: matches!(self.kind, Kind::Layer(_)) };
-        Ok(Pass { rows, inner, is_backward })
+        Ok(InstanceStep { rows, inner, is_backward })
     }
 }
 
@@ -152,14 +152,14 @@ impl Operator for Normalize {
 }
 
 /// From data, gamma and beta to the three outputs, or from data, gamma and the head to the three gradients.
-struct Pass {
+struct InstanceStep {
     rows: Rows,
     /// The distance between the elements of a row.
     inner: usize,
     is_backward: bool,
 }
 
-impl Pass {
+impl InstanceStep {
     fn without_data(&self, call: &mut Call) -> Result<()> {
         let value = if self.is_backward { 0.0 } else { f64::NAN };
         call.outputs.iter_mut().try_for_each(|output| output.fill(value))
@@ -195,7 +195,7 @@ impl Pass {
     }
 }
 
-impl Operator for Pass {
+impl Operator for InstanceStep {
     fn outputs(&self) -> Outputs {
         Outputs::visible(3)
     }

@@ -4,7 +4,7 @@ use crate::cpu::lanewise::{Elementary, per_task};
 use crate::cpu::simd::vectorize;
 use crate::cpu::threads;
 use crate::cuda::{Divisor, Grid, Kernel};
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 
 pub fn definition() -> Definition {
     Definition::new(

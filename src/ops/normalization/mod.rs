@@ -6,10 +6,9 @@ mod local_response;
 mod planes;
 mod rectified;
 
-pub use batch::BatchNorm;
 pub use planes::Planes;
 
-use super::Definition;
+use crate::engine::Definition;
 
 pub fn definitions() -> Vec<Definition> {
     instance::definitions()

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::cpu::normalization::channels::Channels;
 use crate::cuda::{Divisor, Grid, pack_len};
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

@@ -3,9 +3,9 @@
 use super::batch::{BatchNorm, INPUTS, Parameters};
 use crate::array::{Array, Arrays};
 use crate::device::Device;
-use crate::engine::Intent;
-use crate::ops::prelude::*;
-use crate::ops::{Kernel, MovingAverage, Op, Specs, registry};
+use crate::engine::prelude::*;
+use crate::engine::{MovingAverage, Op, OpKernel, Specs, registry};
+use crate::storage::Intent;
 
 pub fn definition() -> Definition {
     let build = |given: Parameters| {
@@ -49,7 +49,7 @@ impl Operator for Rectified {
         self.norm.infer_types(types)
     }
 
-    fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
+    fn compose(&self, kernel: &OpKernel, inputs: &[Array], device: Device) -> Result<Arrays> {
         // The running statistics change only once both steps have succeeded.
         let is_state = |input: &usize| self.norm.mutates(*input, kernel.mode, device);
         let mut staged = inputs.to_vec();
@@ -57,8 +57,8 @@ impl Operator for Rectified {
             staged[input] = inputs[input].copy_to(inputs[input].device().for_results())?;
         }
         let mut outputs =
-            Kernel::new(self.norm.clone(), kernel.outputs.clone(), kernel.mode).run(&staged, device)?;
-        let relu = Kernel::new(self.relu.clone(), Specs::from(&kernel.outputs[..1]), kernel.mode);
+            OpKernel::new(self.norm.clone(), kernel.outputs.clone(), kernel.mode).run(&staged, device)?;
+        let relu = OpKernel::new(self.relu.clone(), Specs::from(&kernel.outputs[..1]), kernel.mode);
         outputs[0] = relu.run(&outputs[..1], device)?.remove(0);
         for (input, statistic) in staged.into_iter().enumerate().filter(|(input, _)| is_state(input)) {
             inputs[input].write(statistic, Intent::Update)?;

@@ -2,11 +2,11 @@
 
 use super::with_length;
 use crate::cpu::movement::View;
+use crate::engine::elementwise::functions::{MINIMUM, MODULO};
+use crate::engine::formula::{Formula, Steps, Values, expanded, only};
+use crate::engine::prelude::*;
 use crate::ops::elementwise::derive;
-use crate::ops::elementwise::functions::{MINIMUM, MODULO};
-use crate::ops::formula::{Formula, Steps, Values, expanded, only};
 use crate::ops::movement::{Piece, Plan, Plane};
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     [

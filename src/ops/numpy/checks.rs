@@ -3,8 +3,8 @@
 use super::value_error;
 use crate::array::{Array, Arrays};
 use crate::device::Device;
-use crate::ops::Kernel;
-use crate::ops::prelude::*;
+use crate::engine::OpKernel;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     [
@@ -62,7 +62,7 @@ impl Operator for Overlap {
         types.set_output(0, DType::Bool)
     }
 
-    fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
+    fn compose(&self, kernel: &OpKernel, inputs: &[Array], device: Device) -> Result<Arrays> {
         let overlaps = inputs.iter().all(|input| input.shape().size() > 0) && inputs[0].overlaps(&inputs[1]);
         Ok(Arrays::from_iter([Array::filled(kernel.outputs[0].clone(), device, overlaps.into())?]))
     }

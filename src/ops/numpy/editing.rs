@@ -1,10 +1,10 @@
 //! `insert`, and assignment through a mask. Each works out indices, and leaves the moving to `take`.
 
 use super::with_length;
-use crate::ops::formula::{Formula, Steps, Values, expanded, only};
+use crate::engine::formula::{Formula, Steps, Values, expanded, only};
+use crate::engine::prelude::*;
 use crate::ops::movement::slice_range;
 use crate::ops::positions::{nonzero, whole_numbers};
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     const ASSIGN: &str = "Returns data with the elements that a mask marks replaced.";

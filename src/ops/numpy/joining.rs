@@ -1,9 +1,9 @@
 //! Operators that give arrays more axes, and may then join them.
 
+use crate::engine::formula::{Formula, Steps, Values, expanded, only};
+use crate::engine::prelude::*;
 use crate::memory::heap;
-use crate::ops::formula::{Formula, Steps, Values, expanded, only};
 use crate::ops::movement::{array_count, concatenation};
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     const WITH_DIM: &[(&str, &str)] = &[("num_args", "int, required"), ("dim", "int, optional, default='1'")];

@@ -12,10 +12,10 @@ mod series;
 mod statistics;
 mod subscripts;
 
-use super::formula::Steps;
 use super::movement::Plan;
-use super::prelude::*;
 use crate::cpu::movement::View;
+use crate::engine::formula::Steps;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     let families = [

@@ -3,14 +3,14 @@
 
 use super::subscripts::{LABELS, Label, LabelSet, Subscripts, batch_labels};
 use crate::cpu::movement::View;
+use crate::engine::formula::{Formula, Steps, Values, expanded, only};
+use crate::engine::prelude::*;
 use crate::memory::heap;
-use crate::ops::formula::{Formula, Steps, Values, expanded, only};
 use crate::ops::movement::distinct_axes;
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     const TENSORDOT: &str = "Sums products over some axes of each operand.";
-    const MOST_OPERANDS: i32 = 32;
+    const MAX_OPERANDS: i32 = 32;
     let pairs = [
         Definition::new("_np_dot", "Sums products over the last axis of a and the second last of b.", |()| {
             expanded(Product::Dot)
@@ -29,8 +29,8 @@ pub fn definitions() -> Vec<Definition> {
         Definition::new("_npi_einsum", "Sums products as Einstein's notation says.", |given: Einsum| {
             let count = given.num_args;
             ensure!(
-                (1..=MOST_OPERANDS).contains(&count),
-                "num_args is {count}, but must be from 1 to {MOST_OPERANDS}"
+                (1..=MAX_OPERANDS).contains(&count),
+                "num_args is {count}, but must be from 1 to {MAX_OPERANDS}"
             );
             expanded(Product::Einsum(given))
         });

@@ -4,11 +4,11 @@ use std::f64::consts::TAU;
 
 use super::value_error;
 use crate::device::Device;
+use crate::engine::elementwise::functions::{COS, POWER};
+use crate::engine::formula::{Formula, Steps, Values, expanded, only};
+use crate::engine::prelude::*;
 use crate::ops::creation::NUMBER_TYPE;
 use crate::ops::elementwise::derive;
-use crate::ops::elementwise::functions::{COS, POWER};
-use crate::ops::formula::{Formula, Steps, Values, expanded, only};
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     let window = |name, weights, summary| {

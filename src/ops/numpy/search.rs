@@ -2,9 +2,9 @@
 
 use crate::cpu::indexed::Selection;
 use crate::device::Device;
-use crate::ops::elementwise::{Elements, store};
+use crate::engine::elementwise::{Elements, store};
+use crate::engine::prelude::*;
 use crate::ops::positions::{nonzero, whole_numbers};
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     [

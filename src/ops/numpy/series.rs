@@ -1,9 +1,9 @@
 //! Differences between neighbours, and polynomials.
 
 use super::{value_error, with_length};
+use crate::engine::formula::{Formula, Steps, Values, expanded, only};
+use crate::engine::prelude::*;
 use crate::ops::elementwise::derive;
-use crate::ops::formula::{Formula, Steps, Values, expanded, only};
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     [

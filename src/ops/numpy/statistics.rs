@@ -1,10 +1,11 @@
 //! Variances, weighted means and percentiles.
 
 use super::value_error;
-use crate::ops::elementwise::functions::{IS_NAN, SELECT, SQRT, SQUARE};
-use crate::ops::elementwise::{Elements, derive};
-use crate::ops::formula::{Formula, Steps, Values, expanded, only};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::Elements;
+use crate::engine::elementwise::functions::{IS_NAN, SELECT, SQRT, SQUARE};
+use crate::engine::formula::{Formula, Steps, Values, expanded, only};
+use crate::engine::prelude::*;
+use crate::ops::elementwise::derive;
 use crate::ops::reduce::AxisSet;
 use crate::shape::Tupled;
 

@@ -1,8 +1,8 @@
 //! A label for each axis of a product's operands and result, as `einsum` writes them.
 
+use crate::engine::prelude::*;
 use crate::error::quoted;
 use crate::memory::heap;
-use crate::ops::prelude::*;
 use crate::shape::MAX_RANK;
 
 /// A letter's code, or a number below [`LABELS`] that no letter has.

@@ -2,8 +2,9 @@
 
 use smallvec::smallvec;
 
+use crate::engine::prelude::*;
 use crate::ops::movement::gpu::overwrite_all;
-use crate::ops::prelude::*;
+use crate::ops::sparse::lazy_update;
 
 hyperparameters! {
     Plain: [lr {#[doc = "Keeps the divisor from zero."] epsilon: f32 = 1e-7} wd rescale_grad clip_gradient];
@@ -32,6 +33,11 @@ struct AdaGrad {
 }
 
 impl Operator for AdaGrad {
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        let is_lazy = matches!(inputs.formats, [Format::Dense | Format::RowSparse, Format::RowSparse, _]);
+        is_lazy.then(|| lazy_update(inputs.first()))
+    }
+
     fn is_auxiliary(&self, input: usize) -> bool {
         input == 2
     }

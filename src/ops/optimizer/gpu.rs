@@ -3,11 +3,11 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::lamb::Bounds;
-use super::rules::{MOST_STATES, Moments, Rule, Step};
+use super::rules::{MAX_STATES, Moments, Rule, Step};
 use crate::cuda::{Grid, Kernel};
 use crate::device::Device;
-use crate::ops::elementwise::{GpuElements, launch_code};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::{GpuElements, launch_code};
+use crate::engine::prelude::*;
 use crate::ops::reduce::euclidean_norms;
 
 /// One weight's update.
@@ -17,7 +17,7 @@ pub struct Job {
     /// What the step reads as the weight.
     pub weight: GpuElements,
     gradient: GpuElements,
-    states: [GpuElements; MOST_STATES],
+    states: [GpuElements; MAX_STATES],
     result: GpuElements,
     /// In mixed precision, the caller's weight, which is rounded from the float32 one.
     rounded: GpuElements,

@@ -6,8 +6,8 @@ use super::sweep::{TASK, Targets};
 use super::tables::{MIXED_MOMENTS, MOMENTS, many};
 use super::update::{Group, Settings, Update};
 use crate::cpu::threads;
-use crate::ops::elementwise::{Elements, Staging};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::{Elements, Staging};
+use crate::engine::prelude::*;
 
 hyperparameters! {
     First: [beta1 beta2 {#[doc = "Keeps the divisor from zero."] epsilon: f32 = 1e-6} t bias_correction

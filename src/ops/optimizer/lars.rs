@@ -1,8 +1,8 @@
 //! `multi_lars`, which gives each layer a learning rate, and `reset_arrays`, which clears gradients.
 
 use crate::cuda::{Grid, Kernel};
+use crate::engine::prelude::*;
 use crate::ops::movement::gpu::overwrite_all;
-use crate::ops::prelude::*;
 
 hyperparameters! {
     Lars: [{#[doc = "The trust coefficient."] eta: f32} {#[doc = "Keeps the divisor from zero."] eps: f32}

@@ -16,7 +16,7 @@ mod sweep;
 mod tables;
 mod update;
 
-use super::Definition;
+use crate::engine::Definition;
 
 pub fn definitions() -> Vec<Definition> {
     [tables::definitions, lamb::definitions, lars::definitions]

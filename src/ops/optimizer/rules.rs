@@ -4,7 +4,7 @@ use crate::cpu::simd::vectorize;
 use crate::dtype::Float;
 
 /// The most states that a rule has.
-pub const MOST_STATES: usize = 3;
+pub const MAX_STATES: usize = 3;
 
 /// The running means of the gradient and of its square.
 #[derive(Clone, Copy)]
@@ -84,7 +84,7 @@ pub struct Step {
 fn each<T: Float, const STATES: usize>(
     weights: &mut [T],
     gradients: &[T],
-    states: &mut [&mut [T]; MOST_STATES],
+    states: &mut [&mut [T]; MAX_STATES],
     update: impl Fn(T, T, [T; STATES]) -> (T, [T; STATES]),
 ) {
     let len = weights.len();
@@ -147,7 +147,7 @@ impl<T: Float> Averages<T> {
 
 impl Step {
     /// The slices are equally long, but for the states that the rule doesn't have.
-    pub fn apply<T: Float>(self, weights: &mut [T], gradients: &[T], states: &mut [&mut [T]; MOST_STATES]) {
+    pub fn apply<T: Float>(self, weights: &mut [T], gradients: &[T], states: &mut [&mut [T]; MAX_STATES]) {
         let real = |value: f32| T::from_f64(value.into());
         let ([lr, wd, rescale], clip) = ([self.lr, self.wd, self.rescale].map(real), limit::<T>(self.clip));
         macro_rules! rule {

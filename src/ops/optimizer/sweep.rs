@@ -2,10 +2,10 @@
 
 use bytemuck::cast_slice_mut;
 
-use super::rules::{MOST_STATES, Step};
+use super::rules::{MAX_STATES, Step};
 use crate::cpu::threads;
-use crate::ops::elementwise::{Elements, Staging, store};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::{Elements, Staging, store};
+use crate::engine::prelude::*;
 
 /// The elements in a task.
 pub const TASK: usize = 1 << 14;
@@ -14,7 +14,7 @@ pub const TASK: usize = 1 << 14;
 pub struct Targets<'a> {
     dtype: DType,
     /// The weight, then its states.
-    arrays: [&'a mut [u8]; 1 + MOST_STATES],
+    arrays: [&'a mut [u8]; 1 + MAX_STATES],
     /// In mixed precision, the caller's weight, which is rounded from the float32 one.
     rounded: Option<(DType, &'a mut [u8])>,
 }
@@ -67,11 +67,11 @@ impl<'a> Targets<'a> {
     fn update_from<T: Float>(mut self, mut start: usize, step: Step, gradient: Elements) {
         let is_native = self.dtype == T::DTYPE;
         let block = if is_native && gradient.dtype == T::DTYPE { TASK } else { Staging::capacity::<T>() };
-        let (mut gradients, mut stagings) = (Staging::default(), <[Staging; 1 + MOST_STATES]>::default());
+        let (mut gradients, mut stagings) = (Staging::default(), <[Staging; 1 + MAX_STATES]>::default());
         while self.len() > 0 {
             let Self { dtype, mut arrays, rounded } = self.take(block);
             let mut pairs = arrays.iter_mut().zip(&mut stagings);
-            let [weights, mut states @ ..]: [&mut [T]; 1 + MOST_STATES] =
+            let [weights, mut states @ ..]: [&mut [T]; 1 + MAX_STATES] =
                 std::array::from_fn(|_| match pairs.next() {
                     None | Some(([], _)) => Default::default(),
                     Some((bytes, _)) if is_native => cast_slice_mut(bytes),

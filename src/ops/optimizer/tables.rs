@@ -1,9 +1,9 @@
 //! The names, inputs and parameters of the updates.
 
 use super::rules::{Moments, Rule, Step};
-use super::update::{Group, Settings, Update};
-use crate::ops::parameters::Parameters;
-use crate::ops::prelude::*;
+use super::update::{Group, Laziness, Settings, Update};
+use crate::engine::prelude::*;
+use crate::parameters::Parameters;
 
 hyperparameters! {
     Sgd: [lr wd rescale_grad clip_gradient lazy_update];
@@ -49,12 +49,26 @@ macro_rules! step {
 
 fn one<P: Parameters + 'static>(
     name: &'static str,
-    aliases: &[&'static str],
     summary: &'static str,
     group: Group,
     step: fn(P) -> Step,
 ) -> Definition {
-    Definition::new(name, summary, move |p| Ok(Update::one(group, step(p)))).inputs(group).aliases(aliases)
+    Definition::new(name, summary, move |p| Ok(Update::one(group, step(p)))).inputs(group)
+}
+
+/// Likewise, for an update that has a sparse form.
+fn lazy<P: Parameters + 'static>(
+    [name, alias]: [&'static str; 2],
+    summary: &'static str,
+    group: Group,
+    laziness: fn(&P) -> Laziness,
+    step: fn(P) -> Step,
+) -> Definition {
+    let build = move |p| {
+        let laziness = laziness(&p);
+        Ok(Update::one(group, step(p)).with_laziness(laziness))
+    };
+    Definition::new(name, summary, build).inputs(group).aliases(&[alias])
 }
 
 pub fn many<P: Parameters + 'static>(
@@ -110,29 +124,33 @@ pub fn definitions() -> Vec<Definition> {
         preloaded(group, p.num_weights, step!(p, Rule::Momentum(p.momentum), 0.0, 0.0))
     };
     vec![
-        one("sgd_update", &["_sparse_sgd_update"], "A step of SGD.", PLAIN, sgd),
-        one("mp_sgd_update", &[], "SGD in mixed precision.", MIXED, sgd),
-        one("sgd_mom_update", &["_sparse_sgd_mom_update"], "SGD with momentum.", MOMENTUM, momentum),
-        one("mp_sgd_mom_update", &[], "SGD with momentum, in mixed precision.", MIXED_MOMENTUM, momentum),
-        one("nag_mom_update", &[], "Nesterov's accelerated gradient.", MOMENTUM, nesterov),
-        one("mp_nag_mom_update", &[], "Nesterov's method in mixed precision.", MIXED_MOMENTUM, nesterov),
-        one("signsgd_update", &[], "SGD on the gradient's sign.", PLAIN, |p: SignSgd| step!(p, Rule::SignSgd)),
-        one("signum_update", &[], "SGD on the momentum's sign.", MOMENTUM, |p: Signum| {
+        lazy(["sgd_update", "_sparse_sgd_update"], "A step of SGD.", PLAIN,
+            |p: &Sgd| Laziness::Optional(p.lazy_update), sgd),
+        one("mp_sgd_update", "SGD in mixed precision.", MIXED, sgd),
+        lazy(["sgd_mom_update", "_sparse_sgd_mom_update"], "SGD with momentum.", MOMENTUM,
+            |p: &SgdMomentum| Laziness::Optional(p.lazy_update), momentum),
+        one("mp_sgd_mom_update", "SGD with momentum, in mixed precision.", MIXED_MOMENTUM, momentum),
+        one("nag_mom_update", "Nesterov's accelerated gradient.", MOMENTUM, nesterov),
+        one("mp_nag_mom_update", "Nesterov's method in mixed precision.", MIXED_MOMENTUM, nesterov),
+        one("signsgd_update", "SGD on the gradient's sign.", PLAIN, |p: SignSgd| step!(p, Rule::SignSgd)),
+        one("signum_update", "SGD on the momentum's sign.", MOMENTUM, |p: Signum| {
             step!(p, Rule::Signum { momentum: p.momentum, wd_lh: p.wd_lh })
         }),
-        one("adam_update", &["_sparse_adam_update"], "A step of Adam.", MOMENTS, |p: Adam| {
+        lazy(["adam_update", "_sparse_adam_update"], "A step of Adam.", MOMENTS,
+            |p: &Adam| Laziness::Optional(p.lazy_update), |p: Adam| {
             step!(p, Rule::Adam(Moments::new(p.beta1, p.beta2, p.epsilon)))
         }),
-        one("ftml_update", &[], "Follow the moving leader.", &["weight", "grad", "d", "v", "z"], |p: Ftml| {
+        one("ftml_update", "Follow the moving leader.", &["weight", "grad", "d", "v", "z"], |p: Ftml| {
             let rule = Rule::Ftml(Moments::new(p.beta1, p.beta2, p.epsilon).corrected(Some(p.t.into())));
             Step { rule, lr: p.lr, wd: p.wd, rescale: p.rescale_grad, clip: p.clip_grad }
         }),
-        one("ftrl_update", &["_sparse_ftrl_update"], "Follow the regularised leader.",
-            &["weight", "grad", "z", "n"], |p: Ftrl| step!(p, Rule::Ftrl { lambda1: p.lamda1, beta: p.beta })),
-        one("rmsprop_update", &[], "A step of RMSProp.", &["weight", "grad", "n"], |p: RmsProp| {
+        lazy(["ftrl_update", "_sparse_ftrl_update"], "Follow the regularised leader.",
+            &["weight", "grad", "z", "n"], |_| Laziness::AllSparse,
+            |p: Ftrl| step!(p, Rule::Ftrl { lambda1: p.lamda1, beta: p.beta })),
+        one("rmsprop_update", "A step of RMSProp.", &["weight", "grad", "n"], |p: RmsProp| {
             step!(p, Rule::RmsProp { gamma1: p.gamma1, epsilon: p.epsilon, clip_weights: p.clip_weights })
         }),
-        one("rmspropalex_update", &[], "Centred RMSProp with momentum.",
+        one("rmspropalex_update", "Centred RMSProp with momentum.",
             &["weight", "grad", "n", "g", "delta"], |p: CentredRmsProp| {
             let CentredRmsProp { gamma1, gamma2, epsilon, clip_weights, .. } = p;
             step!(p, Rule::CentredRmsProp { gamma1, gamma2, epsilon, clip_weights })

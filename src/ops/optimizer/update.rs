@@ -7,9 +7,10 @@ use super::gpu::{GpuTargets, run_all};
 use super::lamb::{Bounds, norms};
 use super::rules::{Rule, Step};
 use super::sweep::Targets;
+use crate::engine::elementwise::{Elements, GpuElements};
+use crate::engine::prelude::*;
 use crate::memory::heap;
-use crate::ops::elementwise::{Elements, GpuElements};
-use crate::ops::prelude::*;
+use crate::ops::sparse::lazy_update;
 
 /// The names of a group's inputs.
 pub type Group = &'static [&'static str];
@@ -26,6 +27,18 @@ pub enum Settings {
     Trusted(Bounds),
 }
 
+/// What an update of one weight does with a `row_sparse` gradient.
+#[derive(Clone, Copy)]
+pub enum Laziness {
+    /// Its result is dense.
+    None,
+    /// Its result has the weight's format. If the parameter `lazy_update` says so and the states have that format too,
+    /// only the gradient's rows change.
+    Optional(bool),
+    /// Only the gradient's rows change, if every input is `row_sparse`.
+    AllSparse,
+}
+
 pub struct Update {
     group: Group,
     /// The number of weights, for an operator that takes a list.
@@ -33,11 +46,12 @@ pub struct Update {
     /// One for each weight, or one for all.
     steps: Vec<Step>,
     settings: Settings,
+    laziness: Laziness,
 }
 
 impl Update {
     pub fn one(group: Group, step: Step) -> Self {
-        Self { group, count: None, steps: vec![step], settings: Settings::Fixed }
+        Self { group, count: None, steps: vec![step], settings: Settings::Fixed, laziness: Laziness::None }
     }
 
     /// `lists` names the parameters that have an entry for each weight, and gives their lengths.
@@ -53,11 +67,15 @@ impl Update {
             bail!("{name} has {len} entries, but {key} is {count}");
         }
         let steps = heap::collect((0..if lists.is_empty() { 1 } else { count }).map(step))?;
-        Ok(Self { group, count: Some(count), steps, settings: Settings::Fixed })
+        Ok(Self { group, count: Some(count), steps, settings: Settings::Fixed, laziness: Laziness::None })
     }
 
     pub fn with(self, settings: Settings) -> Self {
         Self { settings, ..self }
+    }
+
+    pub fn with_laziness(self, laziness: Laziness) -> Self {
+        Self { laziness, ..self }
     }
 
     fn weights(&self) -> usize {
@@ -87,6 +105,22 @@ impl Update {
 }
 
 impl Operator for Update {
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        let &[weight @ (Format::Dense | Format::RowSparse), Format::RowSparse, ref states @ ..] =
+            inputs.formats
+        else {
+            return None;
+        };
+        match self.laziness {
+            Laziness::Optional(true) if states.iter().all(|&state| state == weight) => {
+                Some(lazy_update(weight))
+            }
+            Laziness::Optional(_) => Some(Sparse::converted(weight)),
+            Laziness::AllSparse if inputs.are_alike() => Some(lazy_update(weight)),
+            _ => None,
+        }
+    }
+
     fn input_count(&self) -> Option<usize> {
         Some(self.grouped() + self.trailing().len())
     }

@@ -6,9 +6,9 @@ use libm::lgamma;
 
 use super::laws::pair;
 use crate::cpu::threads;
-use crate::ops::elementwise::functions::{DIGAMMA, LOG, LOG1P};
+use crate::engine::elementwise::functions::{DIGAMMA, LOG, LOG1P};
+use crate::engine::prelude::*;
 use crate::ops::elementwise::{derive, sum_to};
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     macro_rules! density {

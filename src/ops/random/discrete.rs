@@ -4,8 +4,8 @@ use super::Stream;
 use super::generator::{BATCH, below, unit_f64};
 use crate::cpu::lanewise::{add_up, per_task};
 use crate::cpu::threads;
-use crate::ops::elementwise::{Elements, store};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::{Elements, store};
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![

@@ -6,8 +6,8 @@ use super::laws::Domain::{self, Any, NotNegative, Positive, Probability};
 use super::laws::{Law, pair};
 use super::{Stream, gpu};
 use crate::device::Device;
+use crate::engine::prelude::*;
 use crate::ops::creation::state_shape;
-use crate::ops::prelude::*;
 
 pub const OPEN_SHAPE: &str = "Shape(tuple), optional, default=None";
 const FLOAT_TYPE: &str = "{'None', 'float16', 'float32', 'float64'},optional, default='None'";
@@ -34,14 +34,14 @@ macro_rules! forms {
         let law = Law::$law;
         [
             Definition::new(concat!("_random_", $name), concat!($values, "."), move |p: Alone| {
-                let source = Source::Law(law, SCALARS, pair(&[$(p.$field.into()),+]));
+                let source = Sampler::Law(law, SCALARS, pair(&[$(p.$field.into()),+]));
                 let result = Some(Stated { shape: p.shape, ctx: p.ctx, dtype: p.dtype });
                 check_float(p.dtype).map(|()| Draw { source, result })
             })
             .inputs(&[])
             .aliases(&[concat!("random_", $name), $($alias)?]),
             Definition::new(concat!("_random_", $name, "_like"), concat!($values, ", in the input's shape."), move |p: Like| {
-                Ok(Draw { source: Source::Law(law, SCALARS, pair(&[$(p.$field.into()),+])), result: None })
+                Ok(Draw { source: Sampler::Law(law, SCALARS, pair(&[$(p.$field.into()),+])), result: None })
             })
             .inputs_after(SCALARS.len()),
             Definition::new(concat!("_sample_", $name), concat!($values, ", for each element of the parameters."), move |each: Each| {
@@ -59,7 +59,7 @@ pub fn definitions() -> Vec<Definition> {
     let integers =
         Definition::new("_random_randint", "Integers spread evenly over an interval.", |p: Integers| {
             let result = Some(Stated { shape: p.shape, ctx: p.ctx, dtype: p.dtype });
-            Ok(Draw { source: Source::Integers(p.low, p.high), result })
+            Ok(Draw { source: Sampler::Integers(p.low, p.high), result })
         });
     let laws = [
         forms!(Uniform, "uniform", "Values spread evenly over an interval", "uniform", {
@@ -140,12 +140,12 @@ parameters! {
 }
 
 #[derive(Clone, Copy)]
-enum Source {
+enum Sampler {
     Law(Law, Named, [f64; 2]),
     Integers(i64, i64),
 }
 
-impl Source {
+impl Sampler {
     fn check(self, dtype: DType) -> Result<()> {
         match self {
             Self::Law(Law::Uniform, _, bounds) => {
@@ -176,12 +176,16 @@ struct Stated {
 }
 
 struct Draw {
-    source: Source,
+    source: Sampler,
     /// Without it, the result is like the input.
     result: Option<Stated>,
 }
 
 impl Operator for Draw {
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        (inputs.formats == [Format::RowSparse]).then(|| Sparse::converted(Format::RowSparse))
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::Direct
     }
@@ -201,7 +205,7 @@ impl Operator for Draw {
         let Some(result) = &self.result else {
             return types.all_same_float();
         };
-        let is_whole = matches!(self.source, Source::Integers(..));
+        let is_whole = matches!(self.source, Sampler::Integers(..));
         let dtype =
             result.dtype.or(types.output(0)).unwrap_or(if is_whole { DType::Int32 } else { DType::Float32 });
         if is_whole {
@@ -221,11 +225,11 @@ impl Operator for Draw {
         self.source.check(dtype).map_err(Error::deferred)?;
         let stream = Stream::next(call.device)?;
         match self.source {
-            Source::Law(law, _, parameters) => law.fill_alike(stream, parameters, output)?,
-            Source::Integers(low, high) if call.device.is_gpu() => {
+            Sampler::Law(law, _, parameters) => law.fill_alike(stream, parameters, output)?,
+            Sampler::Integers(low, high) if call.device.is_gpu() => {
                 gpu::integers(stream, low, high.abs_diff(low), output)?
             }
-            Source::Integers(low, high) => {
+            Sampler::Integers(low, high) => {
                 stream.integers(output, |word| low.wrapping_add_unsigned(below(word, high.abs_diff(low))))
             }
         }
@@ -234,8 +238,8 @@ impl Operator for Draw {
 
     fn gpu(&self, call: &mut Call) -> Result<()> {
         match self.source {
-            Source::Law(law, ..) => law.on_gpu(self, call),
-            Source::Integers(..) => self.cpu(call),
+            Sampler::Law(law, ..) => law.on_gpu(self, call),
+            Sampler::Integers(..) => self.cpu(call),
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use super::generator::BATCH;
 use super::{Stream, gpu};
-use crate::ops::elementwise::functions::MASK;
-use crate::ops::elementwise::{Operand, derive, evaluate};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::functions::MASK;
+use crate::engine::elementwise::{Operand, evaluate};
+use crate::engine::prelude::*;
+use crate::ops::elementwise::derive;
 
 pub fn definitions() -> Vec<Definition> {
     vec![
@@ -100,8 +101,8 @@ impl Operator for Dropout {
         types.set_output(1, DType::Uint8)
     }
 
-    fn channels_last(&self, used: Use) -> Option<ChannelsLast> {
-        ChannelsLast::unchanged(used).filter(|_| !self.drops(used.mode))
+    fn primitive(&self, used: Use) -> Option<Primitive> {
+        (!self.drops(used.mode)).then_some(Primitive::ElementWise)
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {

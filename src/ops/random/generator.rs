@@ -15,9 +15,9 @@ use crate::cpu::simd::vectorize;
 use crate::cpu::{math, threads};
 use crate::device::Device;
 use crate::dtype::{DType, f16};
+use crate::engine::elementwise::store;
 use crate::error::Result;
 use crate::memory::heap;
-use crate::ops::elementwise::store;
 use crate::sync::Lock;
 
 /// How many values are drawn at a time, on the stack.

@@ -3,8 +3,8 @@
 use super::Stream;
 use super::generator::Standard;
 use crate::cuda::{Grid, Kernel};
-use crate::ops::elementwise::{GpuElements, arithmetic};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::{GpuElements, arithmetic};
+use crate::engine::prelude::*;
 
 fn parts(output: &TensorMut) -> (u32, GpuElements, usize) {
     (output.view().device().id, output.into(), output.size())

@@ -5,8 +5,8 @@ use rand_distr::{Distribution, Exp1, Gamma, Open01, Poisson, StandardNormal};
 use super::generator::{BATCH, Standard, Words};
 use super::{Stream, gpu};
 use crate::device::Device;
-use crate::ops::elementwise::{Elements, store};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::{Elements, store};
+use crate::engine::prelude::*;
 
 /// A distribution, with up to two parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

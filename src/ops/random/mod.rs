@@ -12,7 +12,7 @@ mod selection;
 
 pub use generator::{Stream, Words, seed};
 
-use super::Definition;
+use crate::engine::Definition;
 
 pub fn definitions() -> Vec<Definition> {
     [

@@ -9,9 +9,10 @@ use super::distributions::check_float;
 use super::laws::Domain::{self, Any, NotNegative, Positive, Probability};
 use super::laws::{Law, pair};
 use crate::device::Device;
-use crate::ops::elementwise::functions::{COPY, LOG};
-use crate::ops::elementwise::{Operand, broadcast, derive, evaluate, sum_to};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::functions::{COPY, LOG};
+use crate::engine::elementwise::{Operand, evaluate};
+use crate::engine::prelude::*;
+use crate::ops::elementwise::{broadcast, derive, sum_to};
 
 const FLOAT_TYPE: &str = "{'float16', 'float32', 'float64'},optional, default='float32'";
 

@@ -10,9 +10,9 @@ use super::generator::{BATCH, below, unit_f64};
 use super::laws::Domain;
 use crate::cpu::threads;
 use crate::device::Device;
+use crate::engine::elementwise::Elements;
+use crate::engine::prelude::*;
 use crate::memory::heap;
-use crate::ops::elementwise::Elements;
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     [

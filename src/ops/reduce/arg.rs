@@ -4,9 +4,9 @@ use super::fold::{Finish, Fold, MAXIMUM, MINIMUM};
 use super::{AxisSet, gpu};
 use crate::cpu::threads;
 use crate::device::Device;
-use crate::ops::elementwise::functions::COPY;
-use crate::ops::elementwise::{evaluate, is_nan};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::functions::COPY;
+use crate::engine::elementwise::{evaluate, is_nan};
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     const GREATEST: &str = "The index of the greatest element along an axis.";

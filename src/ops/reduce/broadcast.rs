@@ -1,8 +1,9 @@
 //! Operators that repeat an array along axes of length 1.
 
-use crate::ops::elementwise::functions::COPY;
-use crate::ops::elementwise::{evaluate, sum_to};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::evaluate;
+use crate::engine::elementwise::functions::COPY;
+use crate::engine::prelude::*;
+use crate::ops::elementwise::sum_to;
 use crate::shape::MAX_RANK;
 
 pub fn definitions() -> Vec<Definition> {

@@ -3,8 +3,8 @@
 use super::{gpu, narrowed};
 use crate::cpu::lanewise::add_up;
 use crate::cpu::threads;
-use crate::ops::elementwise::{Elements, store};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::{Elements, store};
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![

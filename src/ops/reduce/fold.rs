@@ -7,8 +7,8 @@
 use super::{AxisSet, gpu};
 use crate::cpu::simd::vectorize;
 use crate::cpu::threads;
-use crate::ops::elementwise::{Elements, Staging, is_nan, store};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::{Elements, Staging, is_nan, store};
+use crate::engine::prelude::*;
 
 /// About how many elements a task reads.
 const TASK: usize = 1 << 15;
@@ -190,7 +190,7 @@ fn passes<S: Element, A: Element>(
     }
     let mut groups = Groups::new(data.shape, axes);
     let segment = |inner: usize| (TASK / inner).max(LEAST_SEGMENT);
-    let whole = Pass { outer: 1, length: 1, inner: data.size(), segment: 1 };
+    let whole = FoldStep { outer: 1, length: 1, inner: data.size(), segment: 1 };
     let mut totals = groups.next_pass(segment).unwrap_or(whole).run(data.into(), identity, first)?;
     while let Some(pass) = groups.next_pass(segment) {
         totals = pass.run(Elements::of(&totals), identity, merge)?;
@@ -215,7 +215,7 @@ impl Groups {
 
     /// Takes the longest group first, since that leaves the least for later passes. `segment` gives the
     /// most rows in a segment, from their length.
-    pub fn next_pass(&mut self, segment: fn(usize) -> usize) -> Option<Pass> {
+    pub fn next_pass(&mut self, segment: fn(usize) -> usize) -> Option<FoldStep> {
         let groups = &mut self.0;
         let unfinished = (0..groups.len()).filter(|&at| groups[at].1 && groups[at].0 > 1);
         let at = unfinished.max_by_key(|&at| groups[at].0)?;
@@ -223,20 +223,20 @@ impl Groups {
         let (outer, length, inner) = (size(&groups[..at]), groups[at].0, size(&groups[at + 1..]));
         let segment = segment(inner).min(length);
         groups[at].0 = length.div_ceil(segment);
-        Some(Pass { outer, length, inner, segment })
+        Some(FoldStep { outer, length, inner, segment })
     }
 }
 
 /// Folds `(outer, length, inner)` into `(outer, segments, inner)`.
 #[derive(Clone, Copy)]
-pub struct Pass {
+pub struct FoldStep {
     pub outer: usize,
     pub length: usize,
     pub inner: usize,
     pub segment: usize,
 }
 
-impl Pass {
+impl FoldStep {
     fn run<S: Element, A: Element>(
         self,
         data: Elements,

@@ -3,10 +3,10 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::AxisSet;
-use super::fold::{Finish, Fold, Groups, Pass};
+use super::fold::{Finish, Fold, FoldStep, Groups};
 use crate::cuda::{Grid, Kernel};
-use crate::ops::elementwise::{GpuElements, arithmetic, launch_code};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::{GpuElements, arithmetic, launch_code};
+use crate::engine::prelude::*;
 
 const WARP: usize = 32;
 
@@ -61,12 +61,14 @@ pub fn reduce(
     let segment = |inner| if inner == 1 { WARP * ROW_QUADS * Grid::QUAD } else { COLUMN_ROWS };
     let (device, mut groups) = (data.device(), Groups::new(data.shape, axes));
     let mut pass = match data.size() {
-        0 => Pass { outer: axes.kept(data.shape)?.size(), length: 0, inner: 1, segment: 1 },
-        size => groups.next_pass(segment).unwrap_or(Pass { outer: 1, length: 1, inner: size, segment: 1 }),
+        0 => FoldStep { outer: axes.kept(data.shape)?.size(), length: 0, inner: 1, segment: 1 },
+        size => {
+            groups.next_pass(segment).unwrap_or(FoldStep { outer: 1, length: 1, inner: size, segment: 1 })
+        }
     };
     let mut partials: Option<Buffer> = None;
     loop {
-        let Pass { outer, length, inner, .. } = pass;
+        let FoldStep { outer, length, inner, .. } = pass;
         let mut job = Job {
             data: partials.as_ref().map_or(data, Buffer::view).into(),
             totals: output,

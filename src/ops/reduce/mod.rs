@@ -10,9 +10,9 @@ mod reduction;
 mod whole;
 
 pub use self::reduction::Over;
-use super::elementwise::functions::COPY;
-use super::elementwise::{Operand, evaluate};
-use super::prelude::*;
+use crate::engine::elementwise::functions::COPY;
+use crate::engine::elementwise::{Operand, evaluate};
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     [

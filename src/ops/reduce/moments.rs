@@ -2,9 +2,10 @@
 
 use super::AxisSet;
 use super::fold::{Finish, SQUARES, SUM};
-use crate::ops::elementwise::functions::SUBTRACT;
-use crate::ops::elementwise::{derive, evaluate};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::evaluate;
+use crate::engine::elementwise::functions::SUBTRACT;
+use crate::engine::prelude::*;
+use crate::ops::elementwise::derive;
 
 pub fn definitions() -> Vec<Definition> {
     vec![Definition::new("moments", "The mean and the variance along some axes.", Ok::<Moments, _>)]

@@ -3,9 +3,10 @@
 use super::broadcast::broadcast_to;
 use super::fold::{self, Finish, Fold};
 use super::{AxisSet, narrowed};
+use crate::engine::elementwise::functions::{EQUAL, IS_NAN, NOT, SELECT, SIGN};
+use crate::engine::prelude::*;
 use crate::ops::elementwise::derive;
-use crate::ops::elementwise::functions::{EQUAL, IS_NAN, NOT, SELECT, SIGN};
-use crate::ops::prelude::*;
+use crate::ops::sparse::cells;
 use crate::shape::Tupled;
 
 pub fn definitions() -> Vec<Definition> {
@@ -143,6 +144,16 @@ struct Reduction {
     is_numpy: bool,
 }
 
+impl Over {
+    /// Whether a reduction of a matrix takes each of its axes.
+    pub fn of_matrix(&self) -> [bool; 2] {
+        let axes = self.axis.as_deref().unwrap_or_default();
+        [0, 1].map(|axis| {
+            axes.is_empty() || axes.iter().any(|given| given.rem_euclid(2) == axis) != self.exclude
+        })
+    }
+}
+
 impl Reduction {
     fn numpy(
         kind: Kind,
@@ -178,6 +189,23 @@ impl Reduction {
 }
 
 impl Operator for Reduction {
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        let (kind, axes) = (self.kind, self.over.of_matrix());
+        let is_whole = self.over.axis.as_ref().is_none_or(|axes| axes.is_empty());
+        Some(match kind {
+            _ if self.is_numpy || !inputs.are_alike() => return None,
+            Kind::L1 | Kind::L2 if is_whole => Sparse::new(Format::Dense, cells::whole_norm),
+            _ if inputs.rank(0) != 2 => return None,
+            Kind::L1 | Kind::L2 => Sparse::new(Format::Dense, move |kernel, inputs| {
+                cells::norm(kernel, &inputs[0], axes, matches!(kind, Kind::L1))
+            }),
+            Kind::Sum | Kind::Mean => Sparse::new(Format::Dense, move |kernel, inputs| {
+                cells::reduce(kernel, &inputs[0], axes, matches!(kind, Kind::Mean))
+            }),
+            _ => return None,
+        })
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::Direct
     }

@@ -2,9 +2,9 @@
 
 use super::fold::{Finish, NOT_FINITE, SQUARES, SUM};
 use super::{AxisSet, gpu};
-use crate::ops::elementwise::functions::SELECT;
-use crate::ops::elementwise::{GpuElements, Operand, evaluate};
-use crate::ops::prelude::*;
+use crate::engine::elementwise::functions::SELECT;
+use crate::engine::elementwise::{GpuElements, Operand, evaluate};
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     let checked = |num_arrays: i32, kind| {

@@ -3,11 +3,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::points::{Extent, Guides, Pass, Point, Sample, Sampler, Sampling};
+use super::points::{Extent, Guides, Point, Sample, Sampler, Sampling, SamplingStep};
 use super::positive_pair;
 use crate::cpu::threads;
 use crate::cuda::{self, Divisor, Kernel};
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![
@@ -244,7 +244,8 @@ impl Operator for Transformer {
         call.widened(|call| {
             let ([data, maps], [output, grid]) = (*leading(&mut call.inputs), leading(&mut call.outputs));
             self.0.run(maps, grid)?;
-            Pass::new(Grid::zeroed(), Extent::new(data.shape, output.shape)).run(&[data, grid.view()], output)
+            SamplingStep::new(Grid::zeroed(), Extent::new(data.shape, output.shape))
+                .run(&[data, grid.view()], output)
         })
     }
 
@@ -253,7 +254,8 @@ impl Operator for Transformer {
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
-        let pass = Pass::new(Grid::zeroed(), Extent::new(&g.shape(g.input(0)), &g.shape(g.output(0))));
+        let pass =
+            SamplingStep::new(Grid::zeroed(), Extent::new(&g.shape(g.input(0)), &g.shape(g.output(0))));
         let (data, grid) = pass.pull_back(g, &[g.input(0), g.output(1)], g.head(0))?;
         g.set(0, data)?;
         let maps = grid.map(|grid| self.0.pull_back(g, grid)).transpose()?;

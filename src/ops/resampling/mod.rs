@@ -11,7 +11,7 @@ mod resize;
 mod separable;
 
 use super::positions::within;
-use super::prelude::*;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     let families = [grid::definitions, region_points::definitions, regions::definitions, resize::definitions];
@@ -19,7 +19,7 @@ pub fn definitions() -> Vec<Definition> {
 }
 
 /// The most samples along each axis of a bin.
-const MOST_SAMPLES: i32 = 1024;
+const MAX_SAMPLES: i32 = 1024;
 
 /// Checks a parameter that is a height and a width.
 fn positive_pair(name: &str, size: &[i64]) -> Result<[usize; 2]> {

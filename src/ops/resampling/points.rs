@@ -10,7 +10,7 @@ use crate::cpu::lanewise::per_task;
 use crate::cpu::threads;
 use crate::cuda::{Divisor, Grid, Kernel};
 use crate::device::Device;
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 use crate::ops::sums::Sums;
 
 /// The result is `(groups, channels, bins)`, and the data `(images, channels, planes, height, width)`.
@@ -136,13 +136,13 @@ enum Finds {
 /// Its inputs are the data, any regions and any offsets. For the data's gradient the head replaces the data,
 /// and for the offsets' it comes last.
 #[derive(Clone, Copy)]
-pub struct Pass<S> {
+pub struct SamplingStep<S> {
     sampler: S,
     extent: Extent,
     finds: Finds,
 }
 
-impl<S: Sampler> Pass<S> {
+impl<S: Sampler> SamplingStep<S> {
     pub fn new(sampler: S, extent: Extent) -> Self {
         Self { sampler, extent, finds: Finds::Samples }
     }
@@ -278,7 +278,7 @@ impl<S: Sampler> Pass<S> {
     }
 }
 
-impl<S: Sampler> Operator for Pass<S> {
+impl<S: Sampler> Operator for SamplingStep<S> {
     fn cpu(&self, call: &mut Call) -> Result<()> {
         call.widened(|call| self.run(&call.inputs, &mut call.outputs[0]))
     }
@@ -319,7 +319,7 @@ impl<P: Sampling> Operator for Sample<P> {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let sampler = self.0.sampler(call.inputs[call.inputs.len() - 1].shape);
-        Pass::new(sampler, Extent::new(call.inputs[0].shape, call.outputs[0].shape)).cpu(call)
+        SamplingStep::new(sampler, Extent::new(call.inputs[0].shape, call.outputs[0].shape)).cpu(call)
     }
 
     fn gpu(&self, call: &mut Call) -> Result<()> {
@@ -330,8 +330,11 @@ impl<P: Sampling> Operator for Sample<P> {
         let (inputs, last): (Axes<Value>, _) =
             ((0..g.input_count()).map(|at| g.input(at)).collect(), g.input_count() - 1);
         let extent = Extent::new(&g.shape(inputs[0]), &g.shape(g.output(0)));
-        let (data, offsets) =
-            Pass::new(self.0.sampler(&g.shape(inputs[last])), extent).pull_back(g, &inputs, g.head(0))?;
+        let (data, offsets) = SamplingStep::new(self.0.sampler(&g.shape(inputs[last])), extent).pull_back(
+            g,
+            &inputs,
+            g.head(0),
+        )?;
         g.set(0, data)?;
         offsets.map_or(Ok(()), |offsets| g.set(last, offsets))
     }

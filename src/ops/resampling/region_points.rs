@@ -3,8 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::points::{Extent, Guides, Point, Sample, Sampler, Sampling};
-use super::{MOST_SAMPLES, Sensitive, check_scale, infer_regions, positive_pair};
-use crate::ops::prelude::*;
+use super::{MAX_SAMPLES, Sensitive, check_scale, infer_regions, positive_pair};
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![
@@ -53,7 +53,7 @@ impl Rotated {
         RotatedParameters { pooled_size, spatial_scale, sampling_ratio: ratio }: RotatedParameters,
     ) -> Result<Self> {
         check_scale(spatial_scale)?;
-        ensure!(ratio <= MOST_SAMPLES, "sampling_ratio is {ratio}, but may be at most {MOST_SAMPLES}");
+        ensure!(ratio <= MAX_SAMPLES, "sampling_ratio is {ratio}, but may be at most {MAX_SAMPLES}");
         let bins = positive_pair("pooled_size", &pooled_size)?;
         Ok(Self { bins, samples: ratio.max(0) as usize, scale: spatial_scale.into() })
     }
@@ -75,11 +75,11 @@ impl Sampler for Rotated {
     }
 
     fn check<T: Float>(&self, region: &[T]) -> Result<()> {
-        if self.bin(region).1.iter().all(|&count| count <= MOST_SAMPLES as usize) {
+        if self.bin(region).1.iter().all(|&count| count <= MAX_SAMPLES as usize) {
             return Ok(());
         }
         let text = format!(
-            "rois has the row {region:?}, whose bins span over {MOST_SAMPLES} pixels; set sampling_ratio"
+            "rois has the row {region:?}, whose bins span over {MAX_SAMPLES} pixels; set sampling_ratio"
         );
         Err(Error::invalid(text).deferred())
     }
@@ -170,8 +170,8 @@ impl Shifted {
             Sensitive::new(given.spatial_scale, given.output_dim, given.pooled_size, given.group_size)?;
         ensure!(part_size >= 0, "part_size is {part_size}, which is negative");
         ensure!(
-            (1..=MOST_SAMPLES).contains(&samples),
-            "sample_per_part is {samples}, but must be from 1 to {MOST_SAMPLES}"
+            (1..=MAX_SAMPLES).contains(&samples),
+            "sample_per_part is {samples}, but must be from 1 to {MAX_SAMPLES}"
         );
         ensure!((0.0..=1.0).contains(&gain), "trans_std is {gain}, but must be from 0 to 1");
         let parts = if part_size == 0 { pooling.bins } else { part_size as usize };

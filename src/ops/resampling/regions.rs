@@ -2,10 +2,10 @@
 //! A region is the index of its image, and its left, top, right and bottom edges.
 
 use super::separable::{Table, Windows, evenly, neighbours, resample};
-use super::{MOST_SAMPLES, Sensitive, check_scale, image_of, infer_regions, not_a_box, positive_pair};
+use super::{MAX_SAMPLES, Sensitive, check_scale, image_of, infer_regions, not_a_box, positive_pair};
 use crate::cpu::threads;
+use crate::engine::prelude::*;
 use crate::ops::indexing::{given, sum_at};
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     let regions = |definition: Definition| definition.inputs(&["data", "rois"]);
@@ -49,7 +49,7 @@ impl Align {
         positive_pair("pooled_size", &self.pooled_size)?;
         check_scale(self.spatial_scale)?;
         let ratio = self.sample_ratio;
-        ensure!(ratio <= MOST_SAMPLES, "sample_ratio is {ratio}, but may be at most {MOST_SAMPLES}");
+        ensure!(ratio <= MAX_SAMPLES, "sample_ratio is {ratio}, but may be at most {MAX_SAMPLES}");
         Ok(self)
     }
 

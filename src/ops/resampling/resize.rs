@@ -2,7 +2,7 @@
 
 use super::positive_pair;
 use super::separable::{Table, Windows, evenly, neighbours, resample};
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![

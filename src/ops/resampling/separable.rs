@@ -11,8 +11,8 @@ use crate::cpu::lanewise::per_task;
 use crate::cpu::threads::{self, PerWorker};
 use crate::cuda::{Argument, Divisor, Grid, Kernel};
 use crate::device::Device;
+use crate::engine::prelude::*;
 use crate::memory::heap;
-use crate::ops::prelude::*;
 use crate::ops::sums::Sums;
 
 /// The geometry of one operator.

@@ -2,15 +2,13 @@
 
 use std::ops::Range;
 
-use super::rules::parameter;
 use crate::array::Array;
 use crate::array::sparse::{Entries, Format, Keys, collect_keys, merged_keys};
+use crate::engine::prelude::*;
+use crate::engine::{Op, OpKernel, cast};
 use crate::memory::heap;
-use crate::ops::identity::cast;
 use crate::ops::indexing::Rows;
-use crate::ops::positions::{clipped, positions, within};
-use crate::ops::prelude::*;
-use crate::ops::{Kernel, Op};
+use crate::ops::positions::{positions, within};
 
 /// The cells of an array at some positions, which may repeat. A sparse array must be in that format.
 pub fn cells_at(array: &Array, format: Format, wanted: &Keys) -> Result<Array> {
@@ -55,7 +53,7 @@ pub fn spreads_over(small: &Spec, matrix: &Spec) -> bool {
 }
 
 /// Runs an element-wise operator on the cells at `keys`.
-fn map(kernel: &Kernel, inputs: &[Array], format: Format, keys: Keys) -> Result<Array> {
+fn map(kernel: &OpKernel, inputs: &[Array], format: Format, keys: Keys) -> Result<Array> {
     let output = &kernel.outputs[0];
     let operands = heap::try_collect(inputs.iter().map(|input| {
         if *input.shape() == output.shape {
@@ -75,7 +73,7 @@ fn map(kernel: &Kernel, inputs: &[Array], format: Format, keys: Keys) -> Result<
 }
 
 /// At the keys of the first sparse input.
-pub fn map_first(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+pub fn map_first(kernel: &OpKernel, inputs: &[Array]) -> Result<Array> {
     let first = inputs.iter().find(|input| input.is_sparse()).unwrap_or(&inputs[0]);
     map(kernel, inputs, first.format(), first.entries()?.keys)
 }
@@ -88,7 +86,7 @@ fn union(arrays: &[Array]) -> Result<Keys> {
     }
 }
 
-pub fn map_union(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+pub fn map_union(kernel: &OpKernel, inputs: &[Array]) -> Result<Array> {
     map(kernel, inputs, inputs[0].format(), union(inputs)?)
 }
 
@@ -100,26 +98,18 @@ fn total(terms: &[Array]) -> Result<Array> {
     }
 }
 
-pub fn add_alike(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+pub fn add_alike(kernel: &OpKernel, inputs: &[Array]) -> Result<Array> {
     if inputs.len() > 8 { total(inputs) } else { map_union(kernel, inputs) }
 }
 
 /// Only the sum of each sparse format is made dense.
-pub fn add_mixed(_: &Kernel, inputs: &[Array]) -> Result<Array> {
+pub fn add_mixed(_: &OpKernel, inputs: &[Array]) -> Result<Array> {
     let of = |format| heap::collect(inputs.iter().filter(|input| input.format() == format).cloned());
     let mut terms = of(Format::Dense)?;
     for alike in [of(Format::RowSparse)?, of(Format::Csr)?].iter().filter(|alike| !alike.is_empty()) {
         heap::push(&mut terms, total(alike)?)?;
     }
     Op::named("add_n", &[], terms.len())?.run_on(&terms)
-}
-
-/// Whether a reduction of a matrix takes each of its axes.
-pub fn reduced_axes(op: &Op) -> [bool; 2] {
-    let (axes, exclude) = (parameter::<Tuple<i64>>(op, "axis").unwrap_or_default(), parameter(op, "exclude"));
-    [0, 1].map(|axis| {
-        axes.is_empty() || axes.iter().any(|given| given.rem_euclid(2) == axis) != (exclude == Some(true))
-    })
 }
 
 /// The sum of a sparse matrix, with the shape of `output`. That of the rows of `row_sparse` stays sparse if it can.
@@ -145,8 +135,8 @@ pub fn sum(matrix: &Array, axes: [bool; 2], output: &Spec) -> Result<Array> {
 /// overflow or round on the way, so both work in `dtype`.
 fn reduce_in(
     dtype: DType,
-    kernel: &Kernel,
-    matrix: &Array,
+    kernel: &OpKernel,
+    (matrix, axes): (&Array, [bool; 2]),
     prepare: Option<&str>,
     finish: Option<Op>,
 ) -> Result<Array> {
@@ -154,35 +144,34 @@ fn reduce_in(
     if let Some(name) = prepare {
         terms = Op::named(name, &[], 1)?.run_on(&[terms])?;
     }
-    let mut sums = sum(&terms, reduced_axes(&kernel.op), &Spec::new(output.shape.clone(), dtype))?;
+    let mut sums = sum(&terms, axes, &Spec::new(output.shape.clone(), dtype))?;
     if let Some(finish) = finish {
         sums = finish.run_on(&[sums.dense()?])?;
     }
     cast(sums, output.dtype)
 }
 
-/// `sum` and `mean`.
-pub fn reduce(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
-    let dtype = match inputs[0].dtype() {
+/// The sum or the mean of a matrix along `axes`.
+pub fn reduce(kernel: &OpKernel, matrix: &Array, axes: [bool; 2], is_mean: bool) -> Result<Array> {
+    let dtype = match matrix.dtype() {
         DType::Float16 => DType::Float32,
         dtype if dtype.is_float() => dtype,
         _ => DType::Int64,
     };
-    let count = inputs[0].shape().size() / kernel.outputs[0].shape.size().max(1);
-    let mean = (kernel.op.name() == "mean").then(|| Op::named("_div_scalar", &[("scalar", &count)], 1));
-    reduce_in(dtype, kernel, &inputs[0], None, mean.transpose()?)
+    let count = matrix.shape().size() / kernel.outputs[0].shape.size().max(1);
+    let mean = is_mean.then(|| Op::named("_div_scalar", &[("scalar", &count)], 1));
+    reduce_in(dtype, kernel, (matrix, axes), None, mean.transpose()?)
 }
 
-/// The norm of all the elements, or along an axis of a matrix.
-pub fn norm(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
-    let (array, output) = (&inputs[0], &kernel.outputs[0]);
-    if parameter::<Tuple<i64>>(&kernel.op, "axis").is_none_or(|axes| axes.is_empty()) {
-        return kernel.op.run_on(&[array.entries()?.values])?.reshaped(output.shape.clone());
-    }
-    match parameter(&kernel.op, "ord") {
-        Some(1) => reduce_in(DType::Float64, kernel, array, Some("abs"), None),
-        _ => reduce_in(DType::Float64, kernel, array, Some("square"), Some(Op::named("sqrt", &[], 1)?)),
-    }
+/// A norm of all the elements.
+pub fn whole_norm(kernel: &OpKernel, inputs: &[Array]) -> Result<Array> {
+    kernel.op.run_on(&[inputs[0].entries()?.values])?.reshaped(kernel.outputs[0].shape.clone())
+}
+
+/// The L1 or the L2 norm of a matrix along `axes`.
+pub fn norm(kernel: &OpKernel, matrix: &Array, axes: [bool; 2], is_l1: bool) -> Result<Array> {
+    let (prepare, finish) = if is_l1 { ("abs", None) } else { ("square", Some(Op::named("sqrt", &[], 1)?)) };
+    reduce_in(DType::Float64, kernel, (matrix, axes), Some(prepare), finish)
 }
 
 /// Some rows of a `csr` matrix, each with its place in the result, cut to a range of columns.
@@ -205,16 +194,10 @@ fn select(
     Array::from_entries(output.clone(), Format::Csr, Entries { keys, values })
 }
 
-pub fn slice(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
-    let (begin, output) =
-        (parameter::<Tuple<Option<i64>>>(&kernel.op, "begin").unwrap_or_default(), &kernel.outputs[0]);
-    let [rows, columns] = [0, 1].map(|axis| {
-        let (begin, length) =
-            (begin.get(axis).copied().flatten().unwrap_or(0), inputs[0].shape()[axis] as i64);
-        let begin = (if begin < 0 { begin + length } else { begin }).clamp(0, length) as usize;
-        begin..begin + output.shape[axis]
-    });
-    let (entries, width) = (inputs[0].entries()?, inputs[0].shape()[1]);
+/// The part of a `csr` matrix that starts at `corner` and has the shape of `output`.
+pub fn slice(matrix: &Array, corner: [usize; 2], output: &Spec) -> Result<Array> {
+    let [rows, columns] = [0, 1].map(|axis| corner[axis]..corner[axis] + output.shape[axis]);
+    let (entries, width) = (matrix.entries()?, matrix.shape()[1]);
     let [first, end] =
         [rows.start, rows.end].map(|row| entries.keys.partition_point(|&key| key < row * width));
     if columns.len() == width {
@@ -226,19 +209,13 @@ pub fn slice(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
     select(&entries, width, stored.map(|row| (row - rows.start, row)), columns, output)
 }
 
-pub fn take(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
-    let (shape, mode) = (inputs[0].shape(), parameter::<String>(&kernel.op, "mode"));
-    let resolve = |_, index: i64| match mode.as_deref().map(str::trim) {
-        _ if shape[0] == 0 => bail!("nothing can be taken from an empty axis"),
-        Some("wrap") => Ok(index.rem_euclid(shape[0] as i64) as usize),
-        Some("raise") => within("indices", index, 0, shape[0]),
-        _ => Ok(clipped(index, shape[0])),
-    };
-    let rows = inputs[1].read(|indices| positions(indices, resolve))?;
-    select(&inputs[0].entries()?, shape[1], rows.iter().copied().enumerate(), 0..shape[1], &kernel.outputs[0])
+/// These rows of a `csr` matrix.
+pub fn take(matrix: &Array, rows: &[usize], output: &Spec) -> Result<Array> {
+    let width = matrix.shape()[1];
+    select(&matrix.entries()?, width, rows.iter().copied().enumerate(), 0..width, output)
 }
 
-pub fn concatenate(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+pub fn concatenate(kernel: &OpKernel, inputs: &[Array]) -> Result<Array> {
     let mut end = 0;
     let parts = heap::try_collect(inputs.iter().map(|input| {
         end += input.shape().size();
@@ -261,7 +238,7 @@ pub fn rows_in(name: &str, indices: &Array, end: usize) -> Result<Keys> {
 }
 
 /// `Embedding` with a `row_sparse` weight.
-pub fn embed(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
+pub fn embed(kernel: &OpKernel, inputs: &[Array]) -> Result<Array> {
     let rows = rows_in("data", &inputs[0], inputs[1].shape()[0])?;
     cells_at(&inputs[1], Format::RowSparse, &rows)?.snapshot()?.reshaped(kernel.outputs[0].shape.clone())
 }

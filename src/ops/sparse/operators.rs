@@ -1,25 +1,23 @@
 //! The operators that exist for the sake of sparse arrays. They take dense ones too.
 
-use super::cells::{cells_at, reduced_axes, rows_in, sum};
+use super::cells::{cells_at, rows_in, sum};
 use crate::array::sparse::{Entries, Format, sorted_keys};
 use crate::array::{Array, Arrays};
 use crate::device::Device;
+use crate::engine::prelude::*;
+use crate::engine::{Op, OpKernel};
 use crate::memory::heap;
 use crate::ops::elementwise::derive;
-use crate::ops::identity::Identity;
 use crate::ops::indexing::Rows;
-use crate::ops::prelude::*;
 use crate::ops::reduce::Over;
-use crate::ops::{Kernel, Op};
 
 pub fn definitions() -> Vec<Definition> {
-    let at_stored = |name, summary, original| Definition::like(name, summary, original, &[]).gpu_kernel();
     vec![
         Definition::new("cast_storage", "Converts to another storage type.", Ok::<CastStorage, _>)
             .aliases(&["_sparse_cast_storage"])
             .gpu_kernel(),
         Definition::new("_identity_with_attr_like_rhs", "Returns lhs in the storage type of rhs.", |()| {
-            Ok(Identity)
+            Ok(LikeSecond)
         })
         .inputs(&["lhs", "rhs"])
         .gpu_kernel(),
@@ -38,10 +36,6 @@ pub fn definitions() -> Vec<Definition> {
         )
         .inputs(&["data", "weight"])
         .gpu_kernel(),
-        at_stored("_scatter_plus_scalar", "Adds a number to the stored elements.", "_plus_scalar"),
-        at_stored("_scatter_minus_scalar", "Subtracts a number from the stored elements.", "_minus_scalar"),
-        at_stored("_scatter_elemwise_div", "Divides the stored elements of lhs.", "elemwise_div")
-            .inputs(&["lhs", "rhs"]),
     ]
 }
 
@@ -65,12 +59,32 @@ parameters! {
 }
 
 impl Operator for CastStorage {
+    fn sparse(&self, _: Operands) -> Option<Sparse<'_>> {
+        Some(Sparse::new(self.stype.into(), |_, inputs| inputs[0].snapshot()))
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::View
     }
 
     fn format(&self) -> Option<Format> {
         Some(self.stype.into())
+    }
+
+    fn gradient(&self, g: &mut Gradient) -> Result<()> {
+        g.set(0, g.head(0))
+    }
+}
+
+struct LikeSecond;
+
+impl Operator for LikeSecond {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::View
+    }
+
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        Some(Sparse::new(inputs.formats[1], |_, inputs| inputs[0].snapshot()))
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
@@ -89,6 +103,14 @@ pub fn retain(array: &Array, indices: &Array) -> Result<Array> {
 struct Retain;
 
 impl Operator for Retain {
+    fn sparse(&self, _: Operands) -> Option<Sparse<'_>> {
+        Some(Sparse::composed(Format::RowSparse))
+    }
+
+    fn has_sparse_gradient(&self, input: usize, _: &[Format]) -> bool {
+        input == 0
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::Composite
     }
@@ -106,7 +128,7 @@ impl Operator for Retain {
         types.same([0], [0]).map(drop)
     }
 
-    fn compose(&self, _: &Kernel, inputs: &[Array], _: Device) -> Result<Arrays> {
+    fn compose(&self, _: &OpKernel, inputs: &[Array], _: Device) -> Result<Arrays> {
         Ok(Arrays::from_iter([retain(&inputs[0], &inputs[1])?]))
     }
 
@@ -124,6 +146,10 @@ parameters! {
 }
 
 impl Operator for Count {
+    fn sparse(&self, _: Operands) -> Option<Sparse<'_>> {
+        Some(Sparse::composed(Format::Dense))
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::Composite
     }
@@ -142,7 +168,7 @@ impl Operator for Count {
         Some(Format::Dense)
     }
 
-    fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
+    fn compose(&self, kernel: &OpKernel, inputs: &[Array], device: Device) -> Result<Arrays> {
         let (keys, width) = (inputs[0].clone().in_format(Format::Csr)?.entries()?.keys, inputs[0].shape()[1]);
         let mut buffer = Buffer::new(kernel.outputs[0].clone(), Device::CPU)?;
         let mut counts = buffer.view_mut();
@@ -155,44 +181,62 @@ impl Operator for Count {
     }
 }
 
-/// It holds the `sum` that follows the squares.
-struct SquareSum(Op);
+struct SquareSum {
+    /// What follows the squares.
+    sum: Op,
+    over: Over,
+}
 
 impl SquareSum {
-    fn new(Over { axis, keepdims, exclude }: Over) -> Result<Self> {
-        let axis = axis.map_or(Ok("None".into()), |axes| {
-            heap::format(format_args!("{}", crate::shape::Tupled(&axes)))
-        })?;
-        Op::named("sum", &[("axis", &axis), ("keepdims", &keepdims), ("exclude", &exclude)], 1).map(Self)
+    fn new(over: Over) -> Result<Self> {
+        let Over { axis, keepdims, exclude } = &over;
+        let axis = axis
+            .as_ref()
+            .map_or(Ok("None".into()), |axes| heap::format(format_args!("{}", crate::shape::Tupled(axes))))?;
+        Ok(Self {
+            sum: Op::named("sum", &[("axis", &axis), ("keepdims", keepdims), ("exclude", exclude)], 1)?,
+            over,
+        })
     }
 }
 
 impl Operator for SquareSum {
+    fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
+        let keeps_rows = inputs.first() == Format::RowSparse
+            && self.over.keepdims
+            && self.over.of_matrix() == [false, true];
+        Some(Sparse::composed(if keeps_rows { Format::RowSparse } else { Format::Dense }))
+    }
+
+    fn has_sparse_gradient(&self, _: usize, formats: &[Format]) -> bool {
+        formats == [Format::RowSparse]
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::Composite
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
         shapes.input_dims::<2>(0)?;
-        self.0.infer_shapes(shapes)
+        self.sum.infer_shapes(shapes)
     }
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
         types.all_same_float()
     }
 
-    fn compose(&self, kernel: &Kernel, inputs: &[Array], _: Device) -> Result<Arrays> {
+    fn compose(&self, kernel: &OpKernel, inputs: &[Array], _: Device) -> Result<Arrays> {
         let (squares, output) =
             (Op::named("square", &[], 1)?.run_on(&[inputs[0].clone()])?, &kernel.outputs[0]);
         Ok(Arrays::from_iter([match squares.is_sparse() {
-            true => sum(&squares, reduced_axes(&self.0), output)?,
-            false => self.0.run_to(&[squares], output.clone())?,
+            true => sum(&squares, self.over.of_matrix(), output)?,
+            false => self.sum.run_to(&[squares], output.clone())?,
         }]))
     }
 
     /// The product keeps a sparse input's rows.
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
-        let (shape, axes) = (g.shape(g.input(0)), reduced_axes(&self.0));
+        let (shape, axes) = (g.shape(g.input(0)), self.over.of_matrix());
         let head =
             g.reshape(g.head(0), &Shape::new([0, 1].map(|axis| if axes[axis] { 1 } else { shape[axis] }))?)?;
         let gradient = derive(g, [g.input(0), head], |[x, h]| x * h * 2.0)?;
@@ -215,6 +259,10 @@ impl EmbeddingGradient {
 }
 
 impl Operator for EmbeddingGradient {
+    fn sparse(&self, _: Operands) -> Option<Sparse<'_>> {
+        Some(Sparse::composed(Format::RowSparse))
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::Composite
     }
@@ -223,7 +271,7 @@ impl Operator for EmbeddingGradient {
         Some(Format::RowSparse)
     }
 
-    fn compose(&self, kernel: &Kernel, inputs: &[Array], device: Device) -> Result<Arrays> {
+    fn compose(&self, kernel: &OpKernel, inputs: &[Array], device: Device) -> Result<Arrays> {
         let weight = &kernel.outputs[0];
         let rows = rows_in("data", &inputs[1], weight.shape[0])?;
         let keys = sorted_keys(rows.iter().copied())?;

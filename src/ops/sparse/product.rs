@@ -1,17 +1,15 @@
 //! The product of a `csr` matrix and a dense or `row_sparse` one, in time proportional to the stored elements.
 
 use super::cells::cells_at;
-use super::rules::transposed;
 use crate::array::Array;
 use crate::array::sparse::{Entries, Format, collect_keys, sorted_keys};
 use crate::cpu::lanewise::per_task;
 use crate::cpu::simd::vectorize;
 use crate::cpu::threads;
-use crate::ops::prelude::*;
-use crate::ops::{Kernel, Op};
+use crate::engine::Op;
+use crate::engine::prelude::*;
 
-pub fn multiply(kernel: &Kernel, inputs: &[Array]) -> Result<Array> {
-    let ([flip_lhs, flip_rhs], output) = (transposed(&kernel.op), &kernel.outputs[0]);
+pub fn multiply(inputs: &[Array], [flip_lhs, flip_rhs]: [bool; 2], output: &Spec) -> Result<Array> {
     let transpose = |array: Array| Op::named("transpose", &[], 1)?.run_on(&[array]);
     let other = |input: usize, flips: bool| {
         if flips { transpose(inputs[input].clone()) } else { Ok(inputs[input].clone()) }

@@ -1,15 +1,22 @@
 //! Lazy updates: the dense code of an optimizer or a sum, on only the cells that its sparse operand has.
 
+use crate::array::sparse::Format;
 use crate::array::{Array, Arrays};
 use crate::device::Device;
-use crate::engine::Intent;
+use crate::engine::sparse::Sparse;
+use crate::engine::{OpKernel, Specs};
 use crate::error::{Kind, Result};
 use crate::memory::heap;
 use crate::ops::indexing::Rows;
-use crate::ops::{Kernel, Specs};
+use crate::storage::Intent;
+
+/// The form that changes the first input, which has this format, only where the second has cells.
+pub fn lazy_update(format: Format) -> Sparse<'static> {
+    Sparse::update(format, lazily)
+}
 
 /// The inputs are the weight, its gradient and its states.
-pub fn lazily(kernel: &Kernel, inputs: &[Array], targets: &[Array], device: Device) -> Result<Arrays> {
+fn lazily(kernel: &OpKernel, inputs: &[Array], targets: &[Array], device: Device) -> Result<Arrays> {
     let update = || {
         let (provenance, weight) = (Array::provenance(inputs)?, &inputs[0]);
         let is_in_place = targets.first().is_some_and(|target| target.coincides(weight));
@@ -39,18 +46,18 @@ pub fn lazily(kernel: &Kernel, inputs: &[Array], targets: &[Array], device: Devi
         }
         Ok(weight)
     };
-    update().map(|weight| Arrays::from_iter([weight])).map_err(|error| kernel.blame(error, inputs))
+    update().map(|weight| Arrays::from_iter([weight])).map_err(|error| kernel.add_context(error, inputs))
 }
 
 /// A call for each cell, which is slow but takes no memory. A shortage must not stop a step between two weights.
-fn cell_by_cell(kernel: &Kernel, operands: &[Array], keys: &[usize], device: Device) -> Result<()> {
+fn cell_by_cell(kernel: &OpKernel, operands: &[Array], keys: &[usize], device: Device) -> Result<()> {
     keys.iter().enumerate().try_for_each(|(at, &key)| {
         let cell = |(input, operand): (usize, &Array)| {
             let row = if input == 1 { at } else { key } as i64;
             operand.rows(row, row + 1)
         };
         let cells: Arrays = heap::try_collect_small(operands.iter().enumerate().map(cell))?;
-        let step = Kernel::new(kernel.op.clone(), Specs::from_iter([cells[0].spec().clone()]), kernel.mode);
+        let step = OpKernel::new(kernel.op.clone(), Specs::from_iter([cells[0].spec().clone()]), kernel.mode);
         step.run_into(&cells, &cells[..1], device).map(drop)
     })
 }

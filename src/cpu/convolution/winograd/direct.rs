@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Winograd;
 use super::peaks::Mark;
-use super::tiles::{Band, FilterSource, Source};
+use super::tiles::{Band, FilterSource, ImageBatch};
 use crate::cpu::strided::{Block, gather, transpose};
 use crate::cpu::tasks::pieces;
 use crate::cpu::vector::{Real, Vector};
@@ -15,7 +15,7 @@ const TOGETHER: usize = 8;
 /// One vector of filters over one strip.
 pub struct Correction<'a, T> {
     pub plan: &'a Winograd,
-    pub input: Source<'a, T>,
+    pub input: ImageBatch<'a, T>,
     pub weights: FilterSource<'a, T>,
     pub strip: usize,
     pub filters: Range<usize>,
@@ -66,7 +66,7 @@ pub fn correct<T: Real, V: Vector<T>>(correction: &Correction<T>, results: &mut 
 #[inline(always)]
 fn pad<T: Real, V: Vector<T>>(
     plan: &Winograd,
-    input: Source<T>,
+    input: ImageBatch<T>,
     band: &Band,
     depth: &Range<usize>,
     padded: &mut [T],

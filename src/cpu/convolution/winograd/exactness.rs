@@ -1,14 +1,14 @@
 //! Notices the filters and the data for which a direct sum is exact, so that its users may compare with `==`.
 
 use super::Winograd;
-use crate::cpu::pixels::Weights;
+use crate::cpu::channels_last::Weights;
 use crate::cpu::simd::vectorize;
 use crate::cpu::vector::Real;
 
 /// The bits that a product must fit in.
 const PRECISION: u32 = f32::MANTISSA_DIGITS;
 /// Ordinary float32 values fit in more bits than this by chance.
-const MOST_BITS: u32 = 20;
+const MAX_BITS: u32 = 20;
 /// A filter may read this many channels and still be sparse: a colour image's, say.
 const FEW_CHANNELS: usize = 4;
 
@@ -70,7 +70,7 @@ pub fn have_exact_products<T: Real>(arrays: [&[T]; 2]) -> bool {
             digits.include(pieces.next().unwrap_or_default());
         }
         let counts = digits.map(Digits::count);
-        if counts[0] + counts[1] > PRECISION || counts[0].max(counts[1]) > MOST_BITS {
+        if counts[0] + counts[1] > PRECISION || counts[0].max(counts[1]) > MAX_BITS {
             return false;
         }
     }
@@ -84,13 +84,13 @@ impl Winograd {
         const SPARSE: u32 = u32::MAX;
         let key = [weights.values.as_ptr().addr(), 0, self.output_channels, self.input_channels, 0, 0];
         let inspect = || self.inspect(weights.values).unwrap_or(SPARSE);
-        let kept = weights.origin.and_then(|origin| origin.derive(key, 1, |kept| kept[0] = inspect()));
+        let kept = weights.cache_key.and_then(|origin| origin.derive(key, 1, |kept| kept[0] = inspect()));
         Some(kept.map_or_else(inspect, |kept| kept[0])).filter(|&digits| digits != SPARSE)
     }
 
     /// An ordinary filter shows in its first few channels that it is neither sparse nor short of digits.
     fn inspect<T: Real>(&self, weights: &[T]) -> Option<u32> {
-        let (kernels, mut fewest) = (weights.as_chunks::<9>().0, MOST_BITS + 1);
+        let (kernels, mut fewest) = (weights.as_chunks::<9>().0, MAX_BITS + 1);
         let (filter_step, channel_step) =
             if self.turned { (1, self.output_channels) } else { (self.input_channels, 1) };
         for filter in 0..self.output_channels {
@@ -110,7 +110,7 @@ impl Winograd {
                 fewest = digits.count();
             }
         }
-        Some(if fewest > MOST_BITS { 0 } else { MOST_BITS.min(PRECISION - fewest) })
+        Some(if fewest > MAX_BITS { 0 } else { MAX_BITS.min(PRECISION - fewest) })
     }
 }
 

@@ -30,17 +30,17 @@ use std::ops::Range;
 use self::direct::{Correction, correct};
 use self::peaks::{Mark, mark_outputs};
 use self::tiles::{
-    Band, FilterSource, Source, store_pixels, transform_filters, transform_input, transform_output,
+    Band, FilterSource, ImageBatch, store_pixels, transform_filters, transform_input, transform_output,
 };
 use super::Convolution;
+use crate::cpu::channels_last::{Filters, Weights};
 use crate::cpu::disjoint::Disjoint;
 use crate::cpu::epilogue::{Epilogue, Place};
 use crate::cpu::gemm::Finish;
 use crate::cpu::gemm::kernel::Strip;
-use crate::cpu::pixels::{Filters, Weights};
 use crate::cpu::simd::prefetch_far;
 use crate::cpu::strided::{Block, transpose_to_shared};
-use crate::cpu::tasks::{self, Crew, pieces, share};
+use crate::cpu::tasks::{self, WorkerScratch, pieces, share};
 use crate::cpu::vector::{Real, dispatch, lanes};
 use crate::cpu::window::{Axis, Window};
 use crate::dtype::DType;
@@ -149,9 +149,9 @@ impl Winograd {
         top * self.width.output..self.height.output.min(top + self.tile) * self.width.output
     }
 
-    fn source<'a, T>(&self, values: &'a [T], has_channels_last: bool) -> Source<'a, T> {
+    fn source<'a, T>(&self, values: &'a [T], has_channels_last: bool) -> ImageBatch<'a, T> {
         let plane_len = self.height.input * self.width.input;
-        Source { values, channels: self.input_channels, plane_len, has_channels_last }
+        ImageBatch { values, channels: self.input_channels, plane_len, has_channels_last }
     }
 
     fn strips(&self) -> usize {
@@ -187,14 +187,14 @@ impl Winograd {
     /// Also calls `examine` with each strip and scratch, while the strip's inputs are in that thread's cache.
     fn transform_inputs<T: Real>(
         &self,
-        input: Source<T>,
+        input: ImageBatch<T>,
         strips: &Range<usize>,
-        crew: &mut Crew<T>,
+        worker_scratch: &mut WorkerScratch<T>,
         target: &mut Transformed<T>,
         examine: &(dyn Fn(usize, &mut [T]) + Sync),
     ) {
         let point_stride = target.point_stride;
-        target.fill(strips, crew, &|strip, stage, staged, target| {
+        target.fill(strips, worker_scratch, &|strip, stage, staged, target| {
             // SAFETY: `fill` gives each task room of its own for a strip.
             unsafe {
                 dispatch!(transform_input::<T>(self, input, strip, stage, staged, target, point_stride))
@@ -225,7 +225,7 @@ impl Winograd {
         let (work, lengths) = self.task_sizes::<T>();
         let tiles = self.strips().div_ceil(self.rounds(self.input_channels)) * self.tiles_across();
         let transformed = tiles * self.points() * self.input_channels.next_multiple_of(DEPTH);
-        transformed * size_of::<T>() + Crew::<T>::bytes(work, lengths.iter().sum())
+        transformed * size_of::<T>() + WorkerScratch::<T>::bytes(work, lengths.iter().sum())
     }
 
     /// Gives nothing, having done nothing, if the weights are not for this method.
@@ -243,7 +243,7 @@ impl Winograd {
 
     fn convolve<T: Real>(
         &self,
-        input: Source<T>,
+        input: ImageBatch<T>,
         weights: Weights<T>,
         spare_digits: u32,
         output: &mut [T],
@@ -257,27 +257,33 @@ impl Winograd {
         let channel_blocks = self.output_channels.div_ceil(breadth);
         let (work, [sums_len, filters_len, staged]) = self.task_sizes::<T>();
         let sums_stride = sums_len / self.points();
-        let mut crew = Crew::new(work, sums_len + filters_len + staged)?;
+        let mut worker_scratch = WorkerScratch::new(work, sums_len + filters_len + staged)?;
         let kept = self.packed(weights);
         let weights = FilterSource { values: weights.values, packed: kept.as_deref() };
         let output = Disjoint::new(output);
         for round in 0..rounds {
             let strips = share(strips, rounds, round);
             let unmarked = Disjoint::new(&mut marks);
-            self.transform_inputs(input, &strips, &mut crew, &mut transformed, &|strip, scratch| {
-                // SAFETY: each strip is examined once.
-                let marks = unsafe {
-                    unmarked.part((strip - strips.start) * strip_len, self.outputs_of(strip).len())
-                };
-                dispatch!(mark_outputs::<T>(self, input, strip, spare_digits, scratch, marks));
-            });
+            self.transform_inputs(
+                input,
+                &strips,
+                &mut worker_scratch,
+                &mut transformed,
+                &|strip, scratch| {
+                    // SAFETY: each strip is examined once.
+                    let marks = unsafe {
+                        unmarked.part((strip - strips.start) * strip_len, self.outputs_of(strip).len())
+                    };
+                    dispatch!(mark_outputs::<T>(self, input, strip, spare_digits, scratch, marks));
+                },
+            );
             let marks_of =
                 |index: usize| &marks[index * strip_len..][..self.outputs_of(strips.start + index).len()];
             let mut strip_blocks = strips.len().div_ceil(task_strips);
             while strip_blocks * channel_blocks < tasks::threads_for(work) && strip_blocks < strips.len() {
                 strip_blocks += 1;
             }
-            crew.run(strip_blocks * channel_blocks, &|task, scratch| {
+            worker_scratch.run(strip_blocks * channel_blocks, &|task, scratch| {
                 let (sums, scratch) = scratch.split_at_mut(sums_len);
                 let (spare, staged) = scratch.split_at_mut(filters_len);
                 let own = share(strips.len(), strip_blocks, task / channel_blocks);
@@ -412,10 +418,15 @@ impl<T: Real> Transformed<T> {
         &self.values[(block * self.points + point) * self.point_stride..]
     }
 
-    fn fill(&mut self, strips: &Range<usize>, crew: &mut Crew<T>, transform: Transform<T>) {
+    fn fill(
+        &mut self,
+        strips: &Range<usize>,
+        worker_scratch: &mut WorkerScratch<T>,
+        transform: Transform<T>,
+    ) {
         let Self { blocks, points, point_stride, strip_len, .. } = *self;
         let target = Disjoint::new(&mut self.values);
-        crew.run(strips.len() * blocks, &|task, scratch| {
+        worker_scratch.run(strips.len() * blocks, &|task, scratch| {
             let (block, index) = (task / strips.len(), task % strips.len());
             let start = block * points * point_stride + index * strip_len;
             let target = target.pointer(start, (points - 1) * point_stride + strip_len);

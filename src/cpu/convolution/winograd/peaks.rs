@@ -4,12 +4,12 @@
 
 use super::Winograd;
 use super::exactness::Digits;
-use super::tiles::{Band, Source};
+use super::tiles::{Band, ImageBatch};
 use crate::cpu::strided::holds;
 use crate::cpu::vector::{MAX_LANES, Real, Vector};
 
 /// How much greater the terms of a tile may be than those of a sum that is taken from it.
-pub const MOST_CONTRAST: f64 = 128.0;
+pub const MAX_CONTRAST: f64 = 128.0;
 
 /// Where an output comes from.
 #[derive(Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
@@ -47,7 +47,7 @@ impl Winograd {
 #[inline(always)]
 fn fill_grid<T: Real, V: Vector<T>>(
     plan: &Winograd,
-    input: Source<T>,
+    input: ImageBatch<T>,
     band: &Band,
     grid: &mut [T],
     scratch: &mut [T],
@@ -66,7 +66,7 @@ fn fill_grid<T: Real, V: Vector<T>>(
 #[inline(always)]
 pub fn mark_outputs<T: Real, V: Vector<T>>(
     plan: &Winograd,
-    input: Source<T>,
+    input: ImageBatch<T>,
     strip: usize,
     spare_digits: u32,
     scratch: &mut [T],
@@ -87,13 +87,13 @@ pub fn mark_outputs<T: Real, V: Vector<T>>(
         window.store(&mut windows[at..]);
     }
     marks.fill(Mark::TILE);
-    let is_even = |row: &[T]| least(&row[..width]).to_f64() * MOST_CONTRAST > peak;
+    let is_even = |row: &[T]| least(&row[..width]).to_f64() * MAX_CONTRAST > peak;
     if windows.chunks(stride).take(marks.len() / width).all(is_even) {
         return;
     }
     for left in (0..width).step_by(plan.tile) {
         let tile = windows[left..].chunks(stride).take(plan.tile).map(|row| &row[..plan.tile]);
-        let floor = tile.clone().map(|row| greatest(row).to_f64()).fold(0.0, f64::max) / MOST_CONTRAST;
+        let floor = tile.clone().map(|row| greatest(row).to_f64()).fold(0.0, f64::max) / MAX_CONTRAST;
         for (windows, marks) in tile.zip(marks.chunks_mut(width)) {
             for (window, mark) in windows.iter().map(|window| window.to_f64()).zip(&mut marks[left..]) {
                 if window <= floor {
@@ -105,7 +105,7 @@ pub fn mark_outputs<T: Real, V: Vector<T>>(
 }
 
 /// The digits count from the least peak, so that an outlier doesn't hide the whole numbers around it.
-fn has_few_digits<T: Real>(input: Source<T>, band: &Band, least_peak: T, most: u32) -> bool {
+fn has_few_digits<T: Real>(input: ImageBatch<T>, band: &Band, least_peak: T, most: u32) -> bool {
     let mut digits = Digits::NONE;
     input.runs(band).flat_map(|run| run.chunks(256)).all(|piece| {
         digits.include(piece);
@@ -130,15 +130,15 @@ impl Terms {
     }
 
     pub fn swamp_a_tap(&self) -> bool {
-        self.taps.iter().any(|&tap| f64::from(tap) * MOST_CONTRAST < f64::from(self.tiles))
+        self.taps.iter().any(|&tap| f64::from(tap) * MAX_CONTRAST < f64::from(self.tiles))
     }
 }
 
 #[inline(always)]
 pub fn greatest_terms<T: Real, V: Vector<T>>(
     plan: &Winograd,
-    input: Source<T>,
-    gradient: Source<T>,
+    input: ImageBatch<T>,
+    gradient: ImageBatch<T>,
     strip: usize,
     scratch: &mut [T],
 ) -> Terms {
@@ -201,10 +201,10 @@ fn least_above_zero<T: Real>(peaks: &[T]) -> T {
 
 /// Writes whole vectors. There is at least a vector of channels, so the last few can be read with some others again.
 #[inline(always)]
-fn find_peaks<T: Real, V: Vector<T>>(source: Source<T>, band: &Band, peaks: &mut [T]) {
+fn find_peaks<T: Real, V: Vector<T>>(source: ImageBatch<T>, band: &Band, peaks: &mut [T]) {
     /// The planes that are read side by side.
     const PLANES: usize = 8;
-    let (Source { channels, plane_len, .. }, values, count) =
+    let (ImageBatch { channels, plane_len, .. }, values, count) =
         (source, source.from(band, 0), band.pixels.len());
     let peaks = bytemuck::cast_slice_mut::<T, V>(&mut peaks[..count.next_multiple_of(V::LANES)]);
     if source.has_channels_last {

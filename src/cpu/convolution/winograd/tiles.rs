@@ -11,7 +11,7 @@ use crate::cpu::vector::{Real, Vector};
 
 /// A batch of images.
 #[derive(Clone, Copy)]
-pub struct Source<'a, T> {
+pub struct ImageBatch<'a, T> {
     pub values: &'a [T],
     pub channels: usize,
     pub plane_len: usize,
@@ -26,7 +26,7 @@ pub struct Band {
     pub pixels: Range<usize>,
 }
 
-impl<'a, T> Source<'a, T> {
+impl<'a, T> ImageBatch<'a, T> {
     /// The values from this channel of the band's first pixel onwards.
     #[inline(always)]
     pub fn from(&self, band: &Band, channel: usize) -> &'a [T] {
@@ -79,7 +79,7 @@ impl<'a, T: Real> FilterSource<'a, T> {
 #[inline(always)]
 pub unsafe fn transform_input<T: Real, V: Vector<T>>(
     plan: &Winograd,
-    input: Source<T>,
+    input: ImageBatch<T>,
     strip: usize,
     stage: usize,
     staged: &mut [T],

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::exactness::have_exact_products;
 use super::lines::{filter_gradient_line, output_gradient_line};
 use super::peaks::{Terms, greatest_terms};
-use super::tiles::Source;
+use super::tiles::ImageBatch;
 use super::{DEPTH, VECTORS, Winograd};
 use crate::cpu::disjoint::Disjoint;
 use crate::cpu::gemm::kernel::Strip;
 use crate::cpu::strided::{Block, transpose, transpose_to_shared};
-use crate::cpu::tasks::{Crew, pieces, share};
+use crate::cpu::tasks::{WorkerScratch, pieces, share};
 use crate::cpu::vector::{Real, Vector, dispatch, lanes};
 use crate::error::Result;
 use crate::memory::Scratch;
@@ -26,7 +26,7 @@ impl Winograd {
             return Ok(false);
         }
         let (input, plane_len) = (self.source(input, false), self.height.output * self.width.output);
-        let heads = Source { values: gradient, channels: self.output_channels, plane_len, ..input };
+        let heads = ImageBatch { values: gradient, channels: self.output_channels, plane_len, ..input };
         let (lanes, points, breadth) = (lanes::<T>(), self.points(), VECTORS * lanes::<T>());
         let rounds = self.rounds(self.input_channels.max(self.output_channels));
         let mut inputs = self.transformed(rounds, self.input_channels, DEPTH)?;
@@ -36,7 +36,7 @@ impl Winograd {
         let (sums_stride, taps_len) = (height * breadth + lanes, 9 * height * lanes);
         let work =
             (self.strips() * self.tiles_across() * points).saturating_mul(target.len() / 9 / lanes) / rounds;
-        let mut crew = Crew::new(
+        let mut worker_scratch = WorkerScratch::new(
             work,
             self.staged_len::<T>().max(points * sums_stride + 2 * taps_len).max(self.peaks_len()),
         )?;
@@ -45,19 +45,19 @@ impl Winograd {
         for round in 0..rounds {
             let (strips, stride) = (share(self.strips(), rounds, round), gradients.point_stride);
             let terms = Disjoint::new(&mut terms);
-            self.transform_inputs(input, &strips, &mut crew, &mut inputs, &|strip, scratch| {
+            self.transform_inputs(input, &strips, &mut worker_scratch, &mut inputs, &|strip, scratch| {
                 let own = dispatch!(greatest_terms::<T>(self, input, heads, strip, scratch));
                 // SAFETY: each strip is examined once.
                 unsafe { terms.part(strip, 1)[0] = own };
             });
-            gradients.fill(&strips, &mut crew, &|strip, block, staged, target| {
+            gradients.fill(&strips, &mut worker_scratch, &|strip, block, staged, target| {
                 // SAFETY: `fill` gives each task room of its own for a strip.
                 unsafe {
                     dispatch!(transform_gradient::<T>(self, gradient, strip, block, staged, target, stride))
                 };
             });
             let row_blocks = self.input_channels.div_ceil(height);
-            crew.run(row_blocks * gradients.blocks, &|task, scratch| {
+            worker_scratch.run(row_blocks * gradients.blocks, &|task, scratch| {
                 let (block, first) = (task / row_blocks, task % row_blocks * height);
                 let rows = height.min(self.input_channels - first);
                 let (sums, scratch) = scratch.split_at_mut(points * sums_stride);

@@ -2,13 +2,13 @@
 
 use super::{Detection, Prior, Target};
 use crate::cuda::{Divisor, Grid, Kernel};
+use crate::engine::elementwise::GpuElements;
+use crate::engine::prelude::*;
 use crate::memory::heap;
 use crate::ops::detection::limit;
 use crate::ops::detection::matching::pair_on_gpu;
 use crate::ops::detection::ranking::{Ranking, by_image, counters};
 use crate::ops::detection::survivors::{Layout, Rows, Rule, Survivors};
-use crate::ops::elementwise::GpuElements;
-use crate::ops::prelude::*;
 
 fn widened(variances: &[f32]) -> [f64; 4] {
     std::array::from_fn(|at| variances[at].into())

@@ -6,7 +6,7 @@ use super::geometry::{centered, confined, cornered, decode, encode, four, overla
 use super::matching::pair;
 use super::{keep_best, limit, those};
 use crate::cpu::threads::{self, PerWorker};
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![
@@ -92,8 +92,8 @@ impl Prior {
 }
 
 impl Operator for Prior {
-    fn reads(&self, _: Mode) -> Reads {
-        Reads::Shapes
+    fn reads_only_shapes(&self) -> bool {
+        true
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {

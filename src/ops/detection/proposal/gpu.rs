@@ -2,11 +2,11 @@
 
 use super::Proposal;
 use crate::cuda::{Divisor, Kernel};
+use crate::engine::prelude::*;
 use crate::memory::heap;
 use crate::ops::detection::limit;
 use crate::ops::detection::ranking::{Ranking, by_image};
 use crate::ops::detection::survivors::{Layout, Rows, Rule, Survivors};
-use crate::ops::prelude::*;
 
 impl Proposal {
     pub(super) fn launch(&self, call: &mut Call) -> Result<()> {

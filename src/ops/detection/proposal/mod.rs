@@ -6,7 +6,7 @@ mod gpu;
 use super::geometry::{centered, confined, cornered, decode, four, overlap};
 use super::{keep_best, limit, those};
 use crate::cpu::threads;
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     let define = |name, summary, is_batched| {

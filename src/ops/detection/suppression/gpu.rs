@@ -2,11 +2,11 @@
 
 use super::{Restore, Suppression};
 use crate::cuda::{Divisor, Grid, Kernel};
+use crate::engine::prelude::*;
 use crate::ops::detection::geometry::Format;
 use crate::ops::detection::limit;
 use crate::ops::detection::ranking::Ranking;
 use crate::ops::detection::survivors::{Layout, Rows, Rule, Survivors};
-use crate::ops::prelude::*;
 
 enum Conversion {
     None,

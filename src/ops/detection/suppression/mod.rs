@@ -5,7 +5,7 @@ mod gpu;
 use super::geometry::{Format, centered, cornered, four, overlap};
 use super::{keep_best, those};
 use crate::cpu::threads;
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 
 pub fn definition() -> Definition {
     Definition::new(

@@ -2,10 +2,10 @@
 
 use super::{Order, Returns};
 use crate::cuda::{Divisor, Grid, Kernel};
-use crate::ops::elementwise::GpuElements;
+use crate::engine::elementwise::GpuElements;
+use crate::engine::prelude::*;
 use crate::ops::keys::Keys;
 use crate::ops::on_gpu::word;
-use crate::ops::prelude::*;
 
 impl Order {
     pub(super) fn launch(&self, call: &mut Call) -> Result<()> {

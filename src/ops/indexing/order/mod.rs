@@ -9,8 +9,8 @@ use crate::cpu::indexed::Selection;
 use crate::cpu::lanewise::per_task;
 use crate::cpu::movement::{self, View};
 use crate::cpu::threads::{self, PerWorker};
+use crate::engine::prelude::*;
 use crate::ops::positions::{positions, within};
-use crate::ops::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     [

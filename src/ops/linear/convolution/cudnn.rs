@@ -3,16 +3,16 @@
 use std::collections::HashSet;
 use std::ffi::c_int;
 
-use super::{Pass, Role};
+use super::{ConvolutionStep, Role};
 use crate::cpu::convolution::Convolution as Geometry;
 use crate::cpu::window::{Axis, Window};
 use crate::cuda;
 use crate::cuda::cudnn::{self, Algorithm, Arrays, Convolution, Direction};
 use crate::device::Device;
+use crate::engine::prelude::*;
 use crate::error::Kind;
 use crate::memory::Block;
 use crate::ops::linear::spatial::Channels;
-use crate::ops::prelude::*;
 use crate::sync::Lock;
 
 /// What selects cuDNN's kernels, apart from sizes: the GPU, direction, type, layout and rank.
@@ -20,7 +20,7 @@ type Variant = (u32, Direction, DType, bool, usize);
 
 static CHECKED: Lock<Option<HashSet<Variant>>> = Lock::new(None);
 
-impl Pass {
+impl ConvolutionStep {
     /// Returns false if the pass is left to our kernels. The output's elements are then arbitrary.
     pub(super) fn launch_cudnn(&self, call: &mut Call) -> Result<bool> {
         let Some(limit) = self.cudnn_workspace else { return Ok(false) };
@@ -165,7 +165,7 @@ fn is_trusted(problem: &Convolution, device: Device) -> Result<bool> {
 }
 
 /// One pass that suits tensor cores, and one in which no two sizes or steps are alike.
-fn samples(result: Role, channels: Channels, rank: usize) -> [Pass; 2] {
+fn samples(result: Role, channels: Channels, rank: usize) -> [ConvolutionStep; 2] {
     let axis = |input: usize, kernel: usize, stride, dilation, pad| {
         let output = (input + 2 * pad - (kernel - 1) * dilation - 1) / stride + 1;
         Axis { input, output, kernel, stride, dilation, pad }
@@ -177,13 +177,13 @@ fn samples(result: Role, channels: Channels, rank: usize) -> [Pass; 2] {
     ]
     .map(|(groups, input_channels, output_channels, axes)| {
         let geometry = Geometry { batch: 2, groups, input_channels, output_channels, window: Window(axes) };
-        Pass { geometry, channels, result, cudnn_workspace: None }
+        ConvolutionStep { geometry, channels, result, cudnn_workspace: None }
     })
 }
 
 /// Whether each algorithm gives just what our kernels do, if cuDNN has any. The inputs are small integers, so
 /// every sum is exact, also in TF32 and float16.
-fn agrees(pass: &Pass, dtype: DType, device: Device) -> Result<Option<bool>> {
+fn agrees(pass: &ConvolutionStep, dtype: DType, device: Device) -> Result<Option<bool>> {
     let Some(problem) = pass.for_cudnn(dtype) else {
         return Err(Error::internal("cuDNN can't take its sample"));
     };

@@ -2,14 +2,14 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Pass, Role};
+use super::{ConvolutionStep, Role};
 use crate::cpu::convolution::Convolution as Geometry;
 use crate::cpu::window::Axis;
 use crate::cuda::{Argument, ChannelParts, Divisor, Gemm, Grid, Kernel, Matrix, Product, ProductKernels};
-use crate::ops::elementwise::arithmetic;
+use crate::engine::elementwise::arithmetic;
+use crate::engine::prelude::*;
 use crate::ops::linear::planar::{DeviceAxis, DeviceWindow};
 use crate::ops::on_gpu::{launch_gemm, with_scratch};
-use crate::ops::prelude::*;
 
 const CONVOLVE: ProductKernels = ProductKernels {
     small: Kernel::new("convolution", "convolve_small"),
@@ -150,7 +150,7 @@ struct Launch<'a, 'b> {
     result: usize,
 }
 
-impl Pass {
+impl ConvolutionStep {
     pub(super) fn launch(&self, call: &mut Call) -> Result<()> {
         let is_empty_sum = self.result == Role::Weight && call.inputs[1].size() == 0;
         if call.outputs[0].size() == 0 || is_empty_sum {

@@ -9,21 +9,22 @@ mod gpu;
 pub use cudnn::check_cudnn;
 
 use super::spatial::{Channels, Image, Layout, Sliding, per_axis, travel};
+use crate::cpu::channels_last::Weights;
 use crate::cpu::convolution as kernels;
 use crate::cpu::epilogue::Epilogue;
-use crate::cpu::pixels::Weights;
 use crate::cpu::vector::Real;
 use crate::cpu::window::Axis;
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
+use crate::ops::cropping;
 
 pub fn definitions() -> [Definition; 3] {
     [
         Definition::new("Convolution", "Slides filters over 1 to 3 spatial axes.", Convolution::forward)
             .aliases(&["_npx_convolution"])
-            .cropping(Padding::Spatial),
+            .or_else(cropping::by_pad),
         Definition::new("Convolution_v1", "The first version of Convolution.", Convolution::forward)
             .relisting("layout", Some("{None, 'NCDHW', 'NCHW', 'NDHWC', 'NHWC'},optional, default='None'"))
-            .cropping(Padding::Spatial),
+            .or_else(cropping::by_pad),
         Definition::new(
             "Deconvolution",
             "The transpose of a convolution, which upsamples.",
@@ -201,7 +202,7 @@ impl Convolution {
     }
 
     /// The pass that computes the output from data of this shape.
-    pub fn pass(&self, data: &Shape, output: &Shape) -> Pass {
+    pub fn pass(&self, data: &Shape, output: &Shape) -> ConvolutionStep {
         let (result, image, map) =
             if self.extent.is_some() { (Role::Image, output, data) } else { (Role::Map, data, output) };
         let (image, map, mut sliding) =
@@ -218,11 +219,17 @@ impl Convolution {
             output_channels: map.channels,
             window: sliding.window(&image.spatial, &map.spatial),
         };
-        Pass { geometry, channels: self.channels, result, cudnn_workspace: self.cudnn_workspace }
+        ConvolutionStep { geometry, channels: self.channels, result, cudnn_workspace: self.cudnn_workspace }
     }
 }
 
 impl Operator for Convolution {
+    fn primitive(&self, used: Use) -> Option<Primitive> {
+        let is_plain = self.extent.is_none() && self.channels == Channels::First;
+        is_plain
+            .then(|| Primitive::Convolution(self.pass(&used.inputs[0].shape, &used.output.shape).geometry))
+    }
+
     fn input_count(&self) -> Option<usize> {
         Some(2 + usize::from(self.has_bias))
     }
@@ -306,14 +313,14 @@ pub enum Role {
 
 /// Computes one role from the other two, plus a bias if there is a third input.
 #[derive(Clone, Copy)]
-pub struct Pass {
+pub struct ConvolutionStep {
     pub geometry: kernels::Convolution,
     pub channels: Channels,
     pub result: Role,
     cudnn_workspace: Option<usize>,
 }
 
-impl Pass {
+impl ConvolutionStep {
     fn operands(&self) -> [Role; 2] {
         match self.result {
             Role::Map => [Role::Image, Role::Weight],
@@ -326,9 +333,10 @@ impl Pass {
         let (first, second) = (self.channels.read::<T>(call.inputs[0])?, self.channels.read(call.inputs[1])?);
         let bias = Epilogue { shift: call.inputs.get(2).map(|bias| bias.data()), ..Epilogue::default() };
         // In training, a packed copy of the weights would be out of date by the next call.
-        let origin = call.inputs[1].origin.filter(|_| !call.mode.train && self.channels == Channels::First);
+        let cache_key =
+            call.inputs[1].cache_key.filter(|_| !call.mode.train && self.channels == Channels::First);
         self.channels.write(&mut call.outputs[0], &|result| match self.result {
-            Role::Map => self.geometry.forward(&first, Weights { values: &second, origin }, result, &bias),
+            Role::Map => self.geometry.forward(&first, Weights { values: &second, cache_key }, result, &bias),
             Role::Weight => self.geometry.weight_gradient(&first, &second, result),
             Role::Image => {
                 self.geometry.data_gradient(&first, &second, result)?;
@@ -339,7 +347,7 @@ impl Pass {
     }
 }
 
-impl Operator for Pass {
+impl Operator for ConvolutionStep {
     fn cpu(&self, call: &mut Call) -> Result<()> {
         call.widened(|call| with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call)))
     }

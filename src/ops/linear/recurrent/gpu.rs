@@ -3,11 +3,11 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::{Mask, Recurrent};
-use crate::cpu::recurrent::{Cell, Pass, Stack, Trace};
+use crate::cpu::recurrent::{Cell, LayerDirection, Stack, Trace};
 use crate::cuda::{self, Argument, Divisor, Gemm, Grid, Kernel, Lines, Matrix};
 use crate::device::Device;
+use crate::engine::prelude::*;
 use crate::ops::on_gpu::launch_gemm;
-use crate::ops::prelude::*;
 use crate::ops::random::Stream;
 
 /// Where some elements start, in device memory.
@@ -217,7 +217,7 @@ impl Network {
         self.steps * self.batch * self.stack.directions * self.stack.width()
     }
 
-    fn passes(&self, layer: usize) -> impl Iterator<Item = Pass> {
+    fn passes(&self, layer: usize) -> impl Iterator<Item = LayerDirection> {
         (0..self.stack.directions).map(move |direction| self.stack.pass(self.features, layer, direction))
     }
 
@@ -252,7 +252,7 @@ impl Network {
     }
 
     /// Where a pass's output for a step starts in its layer's.
-    fn output_of(&self, layer: Place, pass: &Pass, step: usize) -> usize {
+    fn output_of(&self, layer: Place, pass: &LayerDirection, step: usize) -> usize {
         layer.slot(step * self.batch * self.stack.directions + pass.direction, self.stack.width())
     }
 
@@ -286,7 +286,7 @@ impl Network {
 
     fn run_pass(
         &self,
-        pass: &Pass,
+        pass: &LayerDirection,
         input: usize,
         trace: &Trace<Place>,
         recurrent: usize,
@@ -325,7 +325,7 @@ impl Network {
     /// Carries the gradients of the state and the cell from the pass's last step to its first, and fills `terms`.
     fn through_steps(
         &self,
-        pass: &Pass,
+        pass: &LayerDirection,
         trace: &Trace<Place>,
         heads: Place,
         [state, carried]: [usize; 2],
@@ -363,7 +363,7 @@ impl Network {
 
     fn parameter_gradients(
         &self,
-        pass: &Pass,
+        pass: &LayerDirection,
         input: usize,
         trace: &Trace<Place>,
         terms: &Terms,

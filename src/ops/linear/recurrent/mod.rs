@@ -6,7 +6,7 @@ use crate::cpu::recurrent::{Cell, Network, Operands, Results, Stack};
 use crate::cpu::threads;
 use crate::cpu::vector::Real;
 use crate::device::Device;
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 use crate::ops::random::Stream;
 
 pub fn definition() -> Definition {

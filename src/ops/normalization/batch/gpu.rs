@@ -3,9 +3,9 @@
 use super::{Backward, BatchNorm};
 use crate::cpu::normalization::channels::Channels;
 use crate::cuda::{ChannelPacks, Kernel};
-use crate::ops::elementwise::arithmetic;
+use crate::engine::elementwise::arithmetic;
+use crate::engine::prelude::*;
 use crate::ops::normalization::Planes;
-use crate::ops::prelude::*;
 
 fn kernel(name: &'static str, dtype: DType) -> Kernel {
     Kernel::new("batch_norm", name).of(dtype)

@@ -7,11 +7,10 @@ use crate::array::Array;
 use crate::cpu::normalization::channels::{Affine, Channels};
 use crate::cpu::vector::Real;
 use crate::device::Device;
-use crate::ops::MovingAverage;
-use crate::ops::average::with_scalar;
+use crate::engine::elementwise::functions::RSQRT;
+use crate::engine::prelude::*;
+use crate::engine::{MovingAverage, Normalization, with_scalar};
 use crate::ops::elementwise::derive;
-use crate::ops::elementwise::functions::RSQRT;
-use crate::ops::prelude::*;
 
 pub fn definitions() -> impl Iterator<Item = Definition> {
     let summary = "Normalises each channel over the batch, then scales and shifts it.";
@@ -49,12 +48,12 @@ parameters! {
 
 #[derive(Clone)]
 pub struct BatchNorm {
-    pub eps: f64,
+    eps: f64,
     momentum: f32,
-    pub fix_gamma: bool,
-    pub use_global_stats: bool,
+    fix_gamma: bool,
+    use_global_stats: bool,
     output_mean_var: bool,
-    pub axis: i32,
+    axis: i32,
     /// Whether the third output is the variance, not the inverse of the standard deviation.
     gives_variance: bool,
     /// How many devices the program wants the batch's statistics to span.
@@ -100,15 +99,8 @@ impl BatchNorm {
         (variance + self.eps).sqrt().recip()
     }
 
-    /// The map of a channel that has these parameters and statistics.
-    pub fn affine(&self, [gamma, beta, mean, variance]: [f64; 4]) -> Affine {
-        let inverse = self.inverse_deviation(variance);
-        Affine {
-            center: mean,
-            scale: if self.fix_gamma { inverse } else { inverse * gamma },
-            shift: beta,
-            gain: 0.0,
-        }
+    fn normalization(&self) -> Normalization {
+        Normalization { eps: self.eps, fix_gamma: self.fix_gamma }
     }
 
     fn uses_batch(&self, mode: Mode) -> bool {
@@ -136,7 +128,7 @@ impl BatchNorm {
         let (gamma, beta) = (gamma.data::<T>(), beta.data::<T>());
         let affine = |channel: usize| {
             let [mean, variance] = statistics(channel);
-            self.affine([gamma[channel].to_f64(), beta[channel].to_f64(), mean, variance])
+            self.normalization().affine([gamma[channel].to_f64(), beta[channel].to_f64(), mean, variance])
         };
         extent.apply::<T>(data.data(), None, &affine, None, output.data_mut())?;
 
@@ -152,6 +144,11 @@ impl BatchNorm {
 }
 
 impl Operator for BatchNorm {
+    fn primitive(&self, used: Use) -> Option<Primitive> {
+        (self.axis == 1 && !self.uses_batch(used.mode))
+            .then(|| Primitive::Normalization(self.normalization()))
+    }
+
     /// `BatchNorm_v1` doesn't list the moving statistics.
     fn input_count(&self) -> Option<usize> {
         Some(INPUTS.len())

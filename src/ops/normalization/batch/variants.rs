@@ -1,7 +1,7 @@
 //! `BatchNorm_v1` and `SyncBatchNorm`: `BatchNorm` over axis 1, with the variance as the third output.
 
 use super::BatchNorm;
-use crate::ops::prelude::*;
+use crate::engine::prelude::*;
 
 pub fn definitions() -> [Definition; 2] {
     [

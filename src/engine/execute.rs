@@ -1,0 +1,246 @@
+//! Runs an operator's code on arrays, keeping rules 3 to 5 of the failure contract on its behalf.
+
+use smallvec::SmallVec;
+
+use super::call::Call;
+use super::{OpKernel, Writes};
+use crate::array::{Access, Array, Arrays, Buffer, Disjoint, Tensor, TensorsMut};
+use crate::device::Device;
+use crate::error::{Kind, Result};
+use crate::memory::{Block, heap};
+use crate::shape::Spec;
+use crate::storage::{Intent, Provenance};
+
+type List<T> = SmallVec<[T; 5]>;
+
+/// Where the operator finds an input.
+enum InputPlace {
+    Itself,
+    /// It overlaps something that is being written.
+    Copy(Box<Buffer>),
+    Output(usize),
+    State(usize),
+}
+
+/// Computes all the outputs. The first go to `targets`, and the rest are new.
+pub fn execute(
+    kernel: &OpKernel,
+    inputs: &[Array],
+    targets: &[Array],
+    intent: Intent,
+    device: Device,
+) -> Result<Arrays> {
+    let (op, mode) = (&kernel.op, kernel.mode);
+    if let Some(stray) = inputs.iter().chain(targets).find(|array| !array.device().shares_memory_with(device))
+    {
+        bail!("its arrays are on both {device} and {}; copy them to one device", stray.device());
+    }
+    let mutated = inputs.iter().enumerate().filter(|&(input, _)| op.mutates(input, mode, device));
+    let states: List<&Array> = heap::collect_small(mutated.map(|(_, array)| array))?;
+    let mut access = Access::default();
+    access.take(inputs, targets.iter().chain(states.iter().copied()))?;
+
+    // An output has a buffer unless the operator writes straight to its target.
+    let writes = op.writes(mode);
+    let mut buffers: SmallVec<[Option<Buffer>; 2]> = SmallVec::new();
+    for (output, spec) in kernel.outputs.iter().enumerate() {
+        let target = targets.get(output);
+        let is_direct = target.is_some_and(|target| match writes {
+            Writes::Direct | Writes::ElementWise => true,
+            Writes::InSteps => !device.is_gpu(),
+            Writes::Update { stride } => target.coincides(&inputs[output * stride]),
+            _ => false,
+        });
+        if !is_direct && let Some(target) = target {
+            access.prepare_to_replace(target)?;
+        }
+        heap::push_small(&mut buffers, (!is_direct).then(|| result_buffer(spec, device)).transpose()?)?;
+    }
+
+    let mut results: Arrays = heap::small_with_capacity(buffers.len())?;
+    // An assignment in place doesn't read its target, so it works on one that has failed, and may mend it.
+    let is_in_place =
+        |target: &&Array| matches!(writes, Writes::Update { .. }) && target.coincides(&inputs[0]);
+    let assigned = targets.first().filter(is_in_place).and_then(|target| op.assigns(target.shape()));
+    let mut provenance = Provenance::default();
+    trace(kernel, &access, &inputs[usize::from(assigned.is_some())..], &mut provenance)?;
+    targets.iter().for_each(|target| access.status(target).check_step(&mut provenance, intent));
+    if !provenance.is_failed() {
+        let outcome = compute(kernel, &mut access, inputs, targets, &states, &mut buffers, device);
+        defer(outcome, kernel, &access, inputs, &mut provenance)?;
+    }
+    states.iter().try_for_each(|state| access.note(state, &provenance, Intent::Update))?;
+    for (output, buffer) in buffers.into_iter().enumerate() {
+        // Each new array takes some heap, and until the caller's arrays have changed the call may still fail.
+        if targets.is_empty() && states.is_empty() {
+            heap::check()?;
+        }
+        let Some(target) = targets.get(output) else {
+            results
+                .push(Array::result(buffer.expect("an output without a target has a buffer"), &provenance)?);
+            continue;
+        };
+        if let Some(buffer) = buffer.filter(|_| !provenance.is_failed()) {
+            access.replace(target, buffer)?;
+        }
+        match assigned.clone() {
+            Some(covered) => access.note_assigned(target, covered, &provenance)?,
+            None => access.note(target, &provenance, intent)?,
+        }
+        results.push(target.clone());
+    }
+    Ok(results)
+}
+
+#[inline(always)]
+fn trace(kernel: &OpKernel, access: &Access, inputs: &[Array], provenance: &mut Provenance) -> Result<()> {
+    access.trace(inputs, provenance)?;
+    if provenance.is_failed() { narrow(kernel, access, inputs, provenance) } else { Ok(()) }
+}
+
+/// A lookup fails with the rows that it reads, and not with the rest of their array, such as a replay buffer.
+#[cold]
+fn narrow(kernel: &OpKernel, access: &Access, inputs: &[Array], provenance: &mut Provenance) -> Result<()> {
+    let tensors: List<Tensor> = heap::collect_small(inputs.iter().map(|input| access.read(input)))?;
+    match kernel.op.selects(&tensors) {
+        Some((source, Ok(rows))) if rows.length * rows.inner == inputs[source].shape().size() => {
+            *provenance = access.provenance_of_rows(inputs, source, &rows)?;
+        }
+        Some((_, Err(error))) if error.kind() == Kind::OutOfMemory => return Err(error),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Turns a deferred error into the failure of the results.
+#[inline(always)]
+fn defer(
+    outcome: Result<()>,
+    kernel: &OpKernel,
+    access: &Access,
+    inputs: &[Array],
+    provenance: &mut Provenance,
+) -> Result<()> {
+    match outcome {
+        Err(error) if error.is_deferred() => provenance
+            .fail(kernel.add_context(error, inputs), inputs.iter().map(|input| access.status(input).id())),
+        outcome => outcome,
+    }
+}
+
+#[inline(always)]
+fn result_buffer(spec: &Spec, device: Device) -> Result<Buffer> {
+    let block = Block::new(device, spec.bytes())
+        .map_err(|error| error.wanted_for(format_args!("its {} result {}", spec.dtype, spec.shape)))?;
+    Ok(Buffer::over(block, spec.clone(), device))
+}
+
+fn compute<'a>(
+    kernel: &OpKernel,
+    access: &mut Access,
+    inputs: &'a [Array],
+    targets: &'a [Array],
+    states: &[&'a Array],
+    buffers: &mut [Option<Buffer>],
+    device: Device,
+) -> Result<()> {
+    let (op, mode) = (&kernel.op, kernel.mode);
+    let direct =
+        targets.iter().zip(&*buffers).filter(|(_, buffer)| buffer.is_none()).map(|(target, _)| target);
+    let written = Disjoint::new(direct.chain(states.iter().copied()))?;
+
+    let (writes, mut next_state) = (op.writes(mode), 0..);
+    let sources: List<InputPlace> =
+        heap::try_collect_small(inputs.iter().enumerate().map(|(index, input)| {
+            let is_first_target = || {
+                targets.first().is_some_and(|first| {
+                    first.coincides(input) && first.dtype().size() == input.dtype().size()
+                })
+            };
+            Ok(match writes {
+                _ if op.mutates(index, mode, device) => {
+                    InputPlace::State(next_state.next().unwrap_or_default())
+                }
+                Writes::Update { stride } if index % stride == 0 && index / stride < buffers.len() => {
+                    if let Some(buffer) = &mut buffers[index / stride] {
+                        buffer.view_mut().copy_from(access.read(input))?;
+                    }
+                    InputPlace::Output(index / stride)
+                }
+                Writes::ElementWise if is_first_target() => InputPlace::Output(0),
+                _ if written.overlaps(input) => {
+                    InputPlace::Copy(Box::new(Buffer::copy_of(access.read(input), device.for_results())?))
+                }
+                _ => InputPlace::Itself,
+            })
+        }))?;
+
+    let read = inputs.iter().zip(&sources).filter(|(_, source)| matches!(source, InputPlace::Itself));
+    let read: List<&Array> = heap::collect_small(read.map(|(input, _)| input))?;
+    let (read, written) = access.split(&read, &written)?;
+    let (mut read, mut written) = (read.into_iter(), written.into_iter());
+    let outputs = buffers
+        .iter_mut()
+        .filter_map(|buffer| buffer.as_mut().map(Buffer::view_mut).or_else(|| written.next()));
+    let outputs: TensorsMut = heap::collect_small(outputs)?;
+    let states: TensorsMut = heap::collect_small(written)?;
+    let inputs =
+        heap::collect_small(inputs.iter().zip(&sources).filter_map(|(input, source)| match source {
+            InputPlace::Itself => read.next(),
+            InputPlace::Copy(copy) => Some(copy.view()),
+            &InputPlace::Output(output) => {
+                Some(Tensor::in_place_of(input.shape(), input.dtype(), &outputs[output]))
+            }
+            &InputPlace::State(state) => {
+                Some(Tensor::in_place_of(input.shape(), input.dtype(), &states[state]))
+            }
+        }))?;
+
+    // From here on the caller's arrays may change, so this is the last moment to fail for want of heap.
+    heap::check()?;
+    let mut call = Call { inputs, outputs, states, mode, device };
+    if device.is_gpu() { op.gpu(&mut call) } else { op.cpu(&mut call) }
+}
+
+/// The commonest call, with less bookkeeping than [`execute`]: one new output, from a few inputs that it
+/// only reads. Gives nothing, having done nothing, for any other.
+#[inline]
+pub fn execute_simply(
+    kernel: &OpKernel,
+    inputs: &[Array],
+    writes: Writes,
+    device: Device,
+) -> Result<Option<Array>> {
+    let (op, mode) = (&kernel.op, kernel.mode);
+    let is_plain = |(index, input): (usize, &Array)| {
+        input.device().shares_memory_with(device) && !op.mutates(index, mode, device)
+    };
+    let [spec] = &kernel.outputs[..] else { return Ok(None) };
+    if matches!(writes, Writes::Update { .. }) || inputs.len() > 5 || !inputs.iter().enumerate().all(is_plain)
+    {
+        return Ok(None);
+    }
+    let mut access = Access::default();
+    access.take(inputs, [])?;
+    let mut provenance = Provenance::default();
+    trace(kernel, &access, inputs, &mut provenance)?;
+    let mut buffer = result_buffer(spec, device)?;
+    if !provenance.is_failed() {
+        let outcome = {
+            let call = &mut Call {
+                inputs: SmallVec::new(),
+                outputs: SmallVec::new(),
+                states: SmallVec::new(),
+                mode,
+                device,
+            };
+            for input in inputs {
+                call.inputs.push(access.read(input));
+            }
+            call.outputs.push(buffer.view_mut());
+            if device.is_gpu() { op.gpu(call) } else { op.cpu(call) }
+        };
+        defer(outcome, kernel, &access, inputs, &mut provenance)?;
+    }
+    Array::result(buffer, &provenance).map(Some)
+}

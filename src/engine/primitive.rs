@@ -1,0 +1,65 @@
+//! What an operator is to the compiler, which knows no operator by name.
+
+use super::Op;
+use super::elementwise::Mapping;
+use crate::cpu::convolution::Convolution;
+use crate::cpu::normalization::channels::Affine;
+use crate::mode::Mode;
+use crate::shape::Spec;
+
+/// An operator at one place in a graph.
+#[derive(Clone, Copy)]
+pub struct Use<'a> {
+    pub op: &'a Op,
+    pub inputs: &'a [&'a Spec],
+    /// The first.
+    pub output: &'a Spec,
+    pub mode: Mode,
+}
+
+/// Each is a function of its inputs alone, which no values make fail.
+#[derive(Clone)]
+pub enum Primitive {
+    /// One function of the elements of inputs that broadcast together.
+    Map(Mapping),
+    /// Any other operator that treats all axes alike.
+    ElementWise,
+    /// Of images whose channels come first. Its inputs are those, the weight and perhaps a bias.
+    Convolution(Convolution),
+    /// Along axis 1. Its inputs are the data, gamma, beta, the mean and the variance.
+    Normalization(Normalization),
+    Concatenation {
+        axis: usize,
+    },
+    /// An operator on images, and its twin for those whose axis 1 has been moved to the end. They are its first output
+    /// and the inputs of that rank, but for a convolution's weight.
+    Spatial {
+        channels_last: Op,
+        is_convolution: bool,
+    },
+    /// Any other that moves or converts elements.
+    Copy,
+    /// It reads only the shapes of its inputs.
+    Constant,
+}
+
+/// A normalisation with given statistics.
+#[derive(Clone, Copy)]
+pub struct Normalization {
+    pub eps: f64,
+    /// Whether gamma is taken as 1.
+    pub fix_gamma: bool,
+}
+
+impl Normalization {
+    /// The map of a channel that has these parameters and statistics.
+    pub fn affine(self, [gamma, beta, mean, variance]: [f64; 4]) -> Affine {
+        let inverse = (variance + self.eps).sqrt().recip();
+        Affine {
+            center: mean,
+            scale: if self.fix_gamma { inverse } else { inverse * gamma },
+            shift: beta,
+            gain: 0.0,
+        }
+    }
+}
