@@ -89,8 +89,11 @@ def test_a_product_in_parts_that_fails_leaves_its_target_alone():
                 launches.add(gpu.calls("cuLaunchKernel") - before)
                 assert (target.asnumpy() == 7).all() and gpu.allocated_bytes() == allocated
             else:
-                gpu.has_failed()
-                break
+                # A failure to restore the thread's context doesn't fail the call.
+                if not gpu.has_failed():
+                    break
+                assert (target.asnumpy() == 2000).all()
+                target[:] = 7
         assert launches == {0, 1, 2}, launches
         assert (target.asnumpy() == 2000).all()
 

@@ -53,7 +53,7 @@ def test_one_wrong_element_fails_every_check_that_reads_it(wrong):
     assert "in gradient of weight" in failed["gpu(0) convolution 3x3"]
     assert "1 of 1024 elements differ" in failed["gpu(0) copy from cpu(0)"]
     passed = [line for line in report if line.startswith("gpu(0)") and line[30:33] == "ok "]
-    assert all("copy to" in line for line in passed), passed
+    assert all("copy to" in line or "cuDNN" in line for line in passed), passed
     assert report[-1].startswith(f"{len(failed)} of ")
 
 

@@ -259,8 +259,11 @@ fn launch_limits_are_checked() {
 
 #[test]
 fn unknown_instructions_and_modifiers_are_refused() {
-    let decode =
-        |line| Gpu::new(&format!(".entry k() {{ .reg .b32 %r<2>; {line}; ret; }}")).function("k").err();
+    let decode = |line| {
+        Gpu::new(&format!(".target sm_70\n.entry k() {{ .reg .b32 %r<2>; {line}; ret; }}"))
+            .function("k")
+            .err()
+    };
     assert_eq!(decode("add.s32 %r0, %r1, 1"), None);
     for line in
         ["dp4a.u32.u32 %r0, %r1, %r1, %r1", "add.sat.s32 %r0, %r1, 1", "mov.u32 %r0, %clock", "bar.sync 1"]
