@@ -12,7 +12,6 @@ def cdef() -> str:
     text = re.sub(r"#ifdef __cplusplus.*?#endif|DEFAULT\(\w+\)", "", text, flags=re.S)
     # Of the preprocessor, cffi knows only constants.
     text = re.sub(r"^#(?!define \w+ \d+$).*", "", text, flags=re.M)
-    # Two headers may declare one function, which cffi refuses.
-    return "".join(
-        dict.fromkeys(re.split(r"(^(?:const char \*|int )(?:MX|NN)[^;]*;)", text, flags=re.M))
-    )
+    # Two headers may declare one function or type of handle, which cffi refuses.
+    declaration = r"(^(?:(?:const char \*|int )(?:MX|NN)[^;]*|typedef void \*\w+);)"
+    return "".join(dict.fromkeys(re.split(declaration, text, flags=re.M)))
