@@ -51,7 +51,8 @@ REFUSALS = {
         (r"scatter_nd|_npi_insert_tensor", "", "out of bounds|outside an axis"),
         (r"SequenceLast", "full of", "has the value"),
         (r"_image_crop", "[xy]=-", "negative"),
-        (r"MXNDArray(At64|Slice64|GetAux\w+)", r"=-?\d", "outside|index arrays"),
+        (r"MXNDArray(At|Slice|GetAux)\w*", r"=-?\d", "outside|index arrays"),
+        (r"MXRecordIOReaderSeek", "pos=", "past its end"),
     ],
     "an axis that the array lacks": [
         (r"_contrib_index_array|(log_)?softmax|softmin|Dropout", "", "out of range"),
@@ -78,8 +79,8 @@ REFUSALS = {
         (r"_contrib_MultiBoxTarget|_cvcopyMakeBorder|Pooling(_v1)?", "shape", "no classes|empty"),
         (r"GridGenerator|SpatialTransformer", "", "at least 2 points"),
         (r"\w+Iter(_v1)?", "batch_size=0", "positive"),
-        (r"MXPredCreateMultiThread|MXCustomFunctionRecord", "num_", "is (0|-1)"),
-        (FUNCTIONS, "=-1", "the length of"),
+        (r"MXPredCreateMultiThread|MXCustomFunctionRecord", "num_", r"is (0|-\d)"),
+        (FUNCTIONS, r"=-\d", "the length of|negative dimension"),
     ],
     "a parameter outside its range": [
         (SAMPLERS, "", "not be negative|from 0 to 1|too few|finite sum|only (prob|logit)"),
@@ -91,8 +92,10 @@ REFUSALS = {
     "text that is no value": [
         (r"\w+", r"=(|None|nonsense|1e\+300)$|^ctx=", r"parameter \w+ is '"),
         (IMAGE_ITERATORS, "rotate_list", "must be like"),
-        (FUNCTIONS, r"=(-1|0|2|99)$", "not a device type|does not exist|not an element type"),
-        (FUNCTIONS, r"=(-1|2|99)$", "must be 0|no parameter server|must not fall|no pass is under"),
+        (FUNCTIONS, r"=-?\d+$", "not a device type|does not exist|not an element type"),
+        (FUNCTIONS, r"=-?\d+$", "must be 0|no parameter server|must not fall|no pass is under"),
+        (r"MXNDArrayCreateSparse\w+", "storage_type|aux", "not sparse|index arrays"),
+        (r"LibSVMIter", r"\\x00", "not UTF-8"),
         (FUNCTIONS, "", "not UTF-8|too long"),
         (r"MXSetEnv|MXCustomOpRegister|MXSymbolCutSubgraph", "", "is null|can't be set"),
         (r"MXReducePrecisionSymbol", "model_param_names", "no input named"),
@@ -123,6 +126,7 @@ REFUSALS = {
 DIFFERENCES = {
     "overflow and NaN": [
         (r"\w+", EXTREME, ""),
+        (r"_linalg_trsm", "alpha=0", "nan location"),
         (r"_npi_around|_linalg_trsm|norm", "decimals=65536|full of 0| as ", "(nan|inf) location"),
     ],
     "a result that no integer holds": [
