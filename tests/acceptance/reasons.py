@@ -93,7 +93,11 @@ REFUSALS = {
         (r"\w+", r"=(|None|nonsense|1e\+300)$|^ctx=", r"parameter \w+ is '"),
         (IMAGE_ITERATORS, "rotate_list", "must be like"),
         (FUNCTIONS, r"=-?\d+$", "not a device type|does not exist|not an element type"),
-        (FUNCTIONS, r"=-?\d+$", "must be 0|no parameter server|must not fall|no pass is under"),
+        (
+            FUNCTIONS,
+            r"=-?\d+$",
+            "must be 0|no parameter server|must not (fall|decrease)|no pass is under",
+        ),
         (r"MXNDArrayCreateSparse\w+", "storage_type|aux", "not sparse|index arrays"),
         (r"LibSVMIter", r"\\x00", "not UTF-8"),
         (FUNCTIONS, "", "not UTF-8|too long"),
