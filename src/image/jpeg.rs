@@ -60,19 +60,25 @@ fn terminated(file: &[u8]) -> Result<Vec<u8>> {
     Ok(copy)
 }
 
+/// The first segment from `*at` on, past any stray bytes: its marker, and where its contents start. Moves `at` past it.
+pub fn next_segment(file: &[u8], at: &mut usize) -> Option<(u8, usize)> {
+    loop {
+        if let [0xFF, marker @ 0xC0..=0xFE, high, low] = *file.get(*at..)?.first_chunk()? {
+            let start = *at + 4;
+            *at = start + usize::from(u16::from_be_bytes([high, low])).saturating_sub(2);
+            return Some((marker, start));
+        }
+        *at += 1;
+    }
+}
+
 /// Gives each empty segment of the header the length 2. Some writers put 0, which libjpeg passes over.
 fn mend_lengths(file: &mut [u8]) {
     let mut at = 2;
-    while let Some(head) = file.get_mut(at..).and_then(<[u8]>::first_chunk_mut) {
-        at += match head {
-            [0xFF, START_OF_SCAN, _, _] => return,
-            [0xFF, 0xC0..=0xFE, 0, length @ (0 | 1)] => {
-                *length = 2;
-                4
-            }
-            [0xFF, 0xC0..=0xFE, high, low] => 2 + usize::from(u16::from_be_bytes([*high, *low])),
-            _ => 1,
-        };
+    while let Some((_, start)) = next_segment(file, &mut at).filter(|&(marker, _)| marker != START_OF_SCAN) {
+        if at == start {
+            file[start - 1] = 2;
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use zune_core::colorspace::ColorSpace;
 
 use super::Size;
 use super::decode::{damaged, unsupported};
-use super::jpeg::{Decoder, failure};
+use super::jpeg::{Decoder, failure, next_segment};
 use super::ycbcr::YCbCr;
 use crate::error::Result;
 use crate::memory::{Scratch, heap};
@@ -24,13 +24,8 @@ pub struct Thirds {
 /// Where the body of the frame's header starts.
 fn find_frame(file: &[u8]) -> Option<usize> {
     let mut at = 2;
-    loop {
-        at += match *file.get(at..)?.first_chunk()? {
-            [0xFF, 0xC0..=0xC2 | 0xC9 | 0xCA, _, _] => return Some(at + 4),
-            [0xFF, 0xC0..=0xFE, high, low] => 2 + usize::from(u16::from_be_bytes([high, low])),
-            _ => 1,
-        };
-    }
+    std::iter::from_fn(|| next_segment(file, &mut at))
+        .find_map(|(marker, start)| matches!(marker, 0xC0..=0xC2 | 0xC9 | 0xCA).then_some(start))
 }
 
 impl Thirds {
