@@ -56,8 +56,7 @@ impl Operator for FusedNorm {
         let [data, parameters @ ..] = *leading::<5, _>(&mut call.inputs);
         let (parameters, norm) = (parameters.map(|input| input.data::<f32>()), self.norm);
         let affine = |at: usize| norm.affine(parameters.map(|values| f64::from(values[at])));
-        let (outer, channels, inner) = data.shape.around(self.axis);
-        Channels { outer, channels, inner }.apply(
+        Channels::along(data.shape, self.axis).apply(
             data.data(),
             None,
             &affine,

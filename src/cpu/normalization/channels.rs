@@ -7,6 +7,7 @@ use crate::cpu::threads;
 use crate::cpu::vector::Real;
 use crate::error::Result;
 use crate::memory::Scratch;
+use crate::shape::Shape;
 
 /// The extent of data that is not empty.
 #[derive(Clone, Copy)]
@@ -26,6 +27,12 @@ pub struct Affine {
 }
 
 impl Channels {
+    /// For an array whose channels lie along `axis`.
+    pub fn along(shape: &Shape, axis: usize) -> Self {
+        let (outer, channels, inner) = shape.around(axis);
+        Self { outer, channels, inner }
+    }
+
     /// Whether vectors go along one channel's planes. Otherwise they go across the channels.
     fn has_long_planes(self) -> bool {
         self.inner >= 32

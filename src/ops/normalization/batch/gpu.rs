@@ -40,7 +40,7 @@ impl BatchNorm {
             return call.outputs.iter_mut().try_for_each(TensorMut::blank);
         }
         let (extent, real) = (
-            BatchNorm::extent(data.shape, resolve_axis(self.axis, data.shape.rank())?),
+            Channels::along(data.shape, resolve_axis(self.axis, data.shape.rank())?),
             arithmetic(data.dtype),
         );
         let ([_, gamma, beta, moving @ ..], [_, found @ ..]) =

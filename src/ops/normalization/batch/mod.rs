@@ -90,11 +90,6 @@ impl BatchNorm {
         )))
     }
 
-    pub fn extent(shape: &Shape, axis: usize) -> Channels {
-        let (outer, channels, inner) = shape.around(axis);
-        Channels { outer, channels, inner }
-    }
-
     fn inverse_deviation(&self, variance: f64) -> f64 {
         (variance + self.eps).sqrt().recip()
     }
@@ -119,7 +114,7 @@ impl BatchNorm {
         if data.size() == 0 {
             return means.fill(f64::NAN).and(inverses.fill(f64::NAN));
         }
-        let extent = BatchNorm::extent(data.shape, resolve_axis(self.axis, data.shape.rank())?);
+        let extent = Channels::along(data.shape, resolve_axis(self.axis, data.shape.rank())?);
         let batch = self.uses_batch(call.mode).then(|| extent.moments::<T>(data.data())).transpose()?;
         let statistics = |channel: usize| {
             let moving = || [moving_mean, moving_variance].map(|moving| moving.data::<T>()[channel].to_f64());
@@ -237,7 +232,7 @@ impl Operator for BatchNorm {
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         let specs = [0, 1, 2].map(|input| g.spec(g.input(input)));
-        let extent = BatchNorm::extent(&specs[0].shape, resolve_axis(self.axis, specs[0].shape.rank())?);
+        let extent = Channels::along(&specs[0].shape, resolve_axis(self.axis, specs[0].shape.rank())?);
         let backward = Backward { extent, uses_batch: self.uses_batch(g.mode) };
         let mut inverse = g.output(2);
         if self.gives_variance {
