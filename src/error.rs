@@ -35,7 +35,8 @@ pub enum Kind {
     Internal,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}: {}", .0.exception, .0.cause)]
 pub struct Error(Box<Details>);
 
 #[derive(Clone, Debug)]
@@ -43,32 +44,52 @@ struct Details {
     kind: Kind,
     /// The message's first word, from which the Python frontend picks its exception class.
     exception: &'static str,
-    /// What was being done, such as an operator and its input shapes.
-    subject: Option<String>,
-    text: String,
-    shortage: Option<Shortage>,
+    cause: Cause,
     deferred: bool,
 }
 
-/// The request behind an out-of-memory error.
-#[derive(Clone, Debug)]
-struct Shortage {
-    place: String,
-    bytes: u128,
-    purpose: Option<String>,
+/// `subject` is what was being done, such as an operator and its input shapes.
+#[derive(Clone, Debug, thiserror::Error)]
+enum Cause {
+    #[error("{}{text}", Clause("", subject, ": "))]
+    Text { subject: Option<String>, text: String },
+    #[error(
+        "out of memory on {place}: {} needs {bytes}{}. {state}",
+        subject.as_deref().unwrap_or("the call"),
+        Clause(" for ", purpose, "")
+    )]
+    Shortage {
+        subject: Option<String>,
+        place: String,
+        bytes: ByteCount,
+        purpose: Option<String>,
+        state: String,
+    },
+}
+
+/// Prints its text between two others, or nothing if it has none.
+struct Clause<'a>(&'a str, &'a Option<String>, &'a str);
+
+impl fmt::Display for Clause<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.1.iter().try_for_each(|text| write!(f, "{}{text}{}", self.0, self.2))
+    }
 }
 
 impl Error {
     #[cold]
     pub fn new(kind: Kind, text: impl Into<String>) -> Self {
+        Self::caused(kind, Cause::Text { subject: None, text: text.into() })
+    }
+
+    fn caused(kind: Kind, cause: Cause) -> Self {
         let exception = match kind {
             Kind::OutOfMemory => "OutOfMemoryError",
             Kind::NotImplemented => "NotImplementedError",
             Kind::Internal => "InternalError",
             _ => "MXNetError",
         };
-        let text = text.into();
-        Self(Box::new(Details { kind, exception, subject: None, text, shortage: None, deferred: false }))
+        Self(Box::new(Details { kind, exception, cause, deferred: false }))
     }
 
     pub fn invalid(text: impl Into<String>) -> Self {
@@ -90,9 +111,8 @@ impl Error {
 
     /// `place` could not give `bytes`; `state` says why, in whole sentences.
     pub fn out_of_memory(place: impl fmt::Display, bytes: u128, state: impl Into<String>) -> Self {
-        let mut error = Self::new(Kind::OutOfMemory, state);
-        error.0.shortage = Some(Shortage { place: place.to_string(), bytes, purpose: None });
-        error
+        let (place, bytes, state) = (place.to_string(), ByteCount(bytes), state.into());
+        Self::caused(Kind::OutOfMemory, Cause::Shortage { subject: None, place, bytes, purpose: None, state })
     }
 
     /// Makes Python raise `exception` (such as `IndexError`), for the cases where MXNet 1.9.1 does.
@@ -110,25 +130,23 @@ impl Error {
 
     /// Says what was being done. An outer subject goes before an inner one.
     pub fn during(mut self, subject: impl fmt::Display) -> Self {
-        self.0.subject = Some(match self.0.subject.take() {
-            Some(inner) => format!("{subject}: {inner}"),
-            None => subject.to_string(),
-        });
+        let (Cause::Text { subject: own, .. } | Cause::Shortage { subject: own, .. }) = &mut self.0.cause;
+        *own = Some(format!("{subject}{}", Clause(": ", own, "")));
         self
     }
 
     /// Says what the memory was for, if this is an out-of-memory error that doesn't say yet.
     pub fn wanted_for(mut self, purpose: impl fmt::Display) -> Self {
-        if let Some(shortage) = &mut self.0.shortage {
-            shortage.purpose.get_or_insert_with(|| purpose.to_string());
+        if let Cause::Shortage { purpose: own, .. } = &mut self.0.cause {
+            own.get_or_insert_with(|| purpose.to_string());
         }
         self
     }
 
     /// Assures the reader of an out-of-memory error that the call's arrays are as they were.
     pub fn changed_nothing(mut self) -> Self {
-        if self.0.shortage.is_some() {
-            self.0.text.push_str(" Nothing was changed.");
+        if let Cause::Shortage { state, .. } = &mut self.0.cause {
+            state.push_str(" Nothing was changed.");
         }
         self
     }
@@ -150,29 +168,8 @@ impl Error {
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { exception, subject, text, shortage, .. } = &*self.0;
-        write!(f, "{exception}: ")?;
-        match (shortage, subject) {
-            (Some(Shortage { place, bytes, purpose }), _) => {
-                let subject = subject.as_deref().unwrap_or("the call");
-                write!(f, "out of memory on {place}: {subject} needs {}", ByteCount(*bytes))?;
-                if let Some(purpose) = purpose {
-                    write!(f, " for {purpose}")?;
-                }
-                write!(f, ". {text}")
-            }
-            (None, Some(subject)) => write!(f, "{subject}: {text}"),
-            (None, None) => f.write_str(text),
-        }
-    }
-}
-
-impl std::error::Error for Error {}
-
 /// A size that prints in binary units, such as `37.3 GiB`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct ByteCount(pub u128);
 
 impl From<usize> for ByteCount {
@@ -194,9 +191,9 @@ impl fmt::Display for ByteCount {
 
 /// Joins items as prose does: `a`, `a and b`, `a, b and c`. A long list is cut short.
 pub fn listed<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
-    const MOST: usize = 12;
+    const MAX: usize = 12;
     let mut items = items.into_iter();
-    let mut words: Vec<String> = items.by_ref().take(MOST).map(|item| item.to_string()).collect();
+    let mut words: Vec<String> = items.by_ref().take(MAX).map(|item| item.to_string()).collect();
     match items.count() {
         0 => {}
         rest => words.push(format!("{rest} more")),

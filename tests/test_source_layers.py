@@ -35,6 +35,11 @@ def test_the_table_lists_every_module():
     assert {path.stem for path in SOURCE.iterdir()} - {"lib"} == set(depths())
 
 
+def test_only_sys_calls_the_c_library():
+    files = [path for path in SOURCE.rglob("*.rs") if path.stem != "tests"]
+    assert {path.parent.name for path in files if "libc::" in path.read_text()} == {"sys"}
+
+
 def test_no_layer_uses_one_above_it():
     layers, faults = depths(), []
     for path in SOURCE.rglob("*.rs"):

@@ -87,7 +87,14 @@ impl<'a> Tensor<'a> {
         self.device
     }
 
+    /// For a launch. It is never the host's, so a kernel that goes astray stays in the device's memory.
     pub fn address(self) -> usize {
+        assert!(self.device.is_gpu(), "host memory given to a GPU");
+        self.address
+    }
+
+    /// Tells tensors that start at different places apart.
+    pub fn identity(self) -> impl Ord + Copy + use<> {
         self.address
     }
 
@@ -154,7 +161,7 @@ impl<'a> TensorMut<'a> {
     }
 
     pub fn address(&self) -> usize {
-        self.address
+        self.view().address()
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {

@@ -124,7 +124,7 @@ fn on_tape(gradient: Traced, variable: &Arc<Variable>) -> Result<Traced> {
     let (kernel, device) =
         (OpKernel::new(flat, Specs::from_iter([array.spec().clone()]), Mode::current()), array.device());
     let inputs = Traceds::from_iter([Traced { array, origin: Origin::Variable(variable.clone()) }]);
-    Ok(record(&kernel, inputs, device, Some(Keep::Value), |same| Ok(same.into()))?.remove(0))
+    Ok(record(&kernel, inputs, device, Some(Keep::Value), |same| Ok((&*same).into()))?.remove(0))
 }
 
 /// What the pass starts from. No gradient of an output that has failed means anything, even one that would not read it.

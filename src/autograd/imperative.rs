@@ -46,8 +46,7 @@ pub fn invoke(
         (None, Some(target)) => target.device(),
         (None, None) => kernel.op.device().unwrap_or(Device::CPU),
     };
-    // The caller's own references to the inputs keep them from being overwritten by a result.
-    let run = |inputs: &[Array]| match &existing[..] {
+    let run = |inputs: &mut [Array]| match &existing[..] {
         [] => {
             let mut results = kernel.run(inputs, device)?;
             for result in

@@ -226,7 +226,7 @@ impl Inputs {
 
 /// Runs a kernel, on the tape if `keep` says how.
 pub fn apply(kernel: &OpKernel, inputs: Traceds, device: Device, keep: Option<Keep>) -> Result<Traceds> {
-    record(kernel, inputs, device, keep, |inputs| kernel.run(inputs, device))
+    record(kernel, inputs, device, keep, |inputs| kernel.run_reusing(inputs, device))
 }
 
 /// Gets all of a kernel's outputs from `run`, and puts the step on the tape if `keep` says how.
@@ -235,7 +235,7 @@ pub fn record(
     inputs: Traceds,
     device: Device,
     keep: Option<Keep>,
-    run: impl FnOnce(&[Array]) -> Result<Arrays>,
+    run: impl FnOnce(&mut [Array]) -> Result<Arrays>,
 ) -> Result<Traceds> {
     let mut outputs = Traceds::new();
     record_into(kernel, &mut Inputs::of(inputs)?, device, keep, run, &mut outputs).map(|()| outputs)
@@ -248,7 +248,7 @@ pub(super) fn record_into(
     Inputs { arrays, origins }: &mut Inputs,
     device: Device,
     keep: Option<Keep>,
-    run: impl FnOnce(&[Array]) -> Result<Arrays>,
+    run: impl FnOnce(&mut [Array]) -> Result<Arrays>,
     outputs: &mut Traceds,
 ) -> Result<()> {
     if kernel.outputs.len() > outputs.capacity() {

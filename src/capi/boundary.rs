@@ -8,6 +8,7 @@ use crate::error::{Error, Kind, Result};
 use crate::memory::{PerThread, heap, history};
 use crate::profiler::{self, Watch};
 use crate::sync::Once;
+use crate::sys;
 use crate::{fault, fork};
 
 static MESSAGE: PerThread<CString> = PerThread::new();
@@ -24,10 +25,7 @@ static INITIALIZE: extern "C" fn() = {
         if !cfg!(test) {
             fault::silence_panics();
         }
-        // SAFETY: the handlers live as long as the process, since the library is never unloaded.
-        unsafe {
-            libc::pthread_atfork(Some(fork::before), Some(fork::after_in_parent), Some(fork::after_in_child))
-        };
+        sys::process::on_fork(fork::before, fork::after_in_parent, fork::after_in_child);
     }
     initialize
 };
@@ -61,21 +59,16 @@ fn check_settings() -> Result<()> {
 #[inline]
 pub fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
     // Some bindings, such as those through cgo, take a change of errno for a failure.
-    // SAFETY: it has no preconditions.
-    let errno = unsafe { libc::__errno_location() };
-    // SAFETY: that is the address of this thread's errno.
-    let before = unsafe { errno.read() };
-    let status = fork::inside(|| {
-        let outcome = fault::catch(body);
-        let deleted = fault::catch(|| {
-            super::dlpack::run_pending_deleters();
-            Ok(())
-        });
-        outcome.and(deleted).map_or_else(fail, |()| 0)
-    });
-    // SAFETY: as above.
-    unsafe { errno.write(before) };
-    status
+    sys::thread::keeping_errno(|| {
+        fork::inside(|| {
+            let outcome = fault::catch(body);
+            let deleted = fault::catch(|| {
+                super::dlpack::run_pending_deleters();
+                Ok(())
+            });
+            outcome.and(deleted).map_or_else(fail, |()| 0)
+        })
+    })
 }
 
 #[cold]

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::callback_thread;
 use super::prelude::*;
-use super::python::{self, Escaped, Python};
+use super::python::{Escaped, Python};
 use crate::error::Kind;
 use crate::fork;
 use crate::runners::Monitor;
@@ -42,13 +42,13 @@ enum Role {
 /// Returns the error of the callback's own calls, and that of an exception which has escaped from it.
 fn run(role: Role, callback: &mut dyn FnMut()) -> [Option<Error>; 2] {
     let python = fork::inside(Python::of_caller).filter(|_| !IS_SHUTTING_DOWN.load(Relaxed));
-    let is_handed_over = role == Role::Pass && python.is_some() && python::is_main_thread();
+    let is_handed_over = role == Role::Pass && python.is_some() && crate::sys::thread::is_main();
     let (mut failure, mut escaped) = (None, Escaped::default());
     let mut work = || {
         let outer = FAILURE.replace(&raw mut failure);
         match python.filter(|_| !is_handed_over) {
-            Some(python) => park_on_thread_exit(&mut || python.watch(&mut escaped, callback)),
-            None => park_on_thread_exit(callback),
+            Some(python) => crate::sys::thread::park_on_exit(&mut || python.watch(&mut escaped, callback)),
+            None => crate::sys::thread::park_on_exit(callback),
         }
         FAILURE.set(outer);
     };
@@ -67,35 +67,6 @@ fn run(role: Role, callback: &mut dyn FnMut()) -> [Option<Error>; 2] {
 pub fn call_out(mut callback: impl FnMut()) -> Result<()> {
     let [failure, escaped] = run(Role::Other, &mut callback);
     failure.or(escaped).map_or(Ok(()), Err)
-}
-
-/// When Python ends, it calls `pthread_exit` on any daemon thread that is in a callback. That would unwind into the
-/// library's guard, which aborts. So such a thread sleeps instead, holding no lock, until the process has ended.
-///
-/// The handler runs as this frame is left, so it must be a frame of its own with nothing to drop.
-#[inline(never)]
-fn park_on_thread_exit(callback: &mut dyn FnMut()) {
-    type Cleanup = std::mem::MaybeUninit<[usize; 4]>;
-    unsafe extern "C" {
-        fn _pthread_cleanup_push(
-            buffer: *mut Cleanup,
-            routine: extern "C" fn(*mut c_void),
-            argument: *mut c_void,
-        );
-        fn _pthread_cleanup_pop(buffer: *mut Cleanup, execute: c_int);
-    }
-    extern "C" fn park(_: *mut c_void) {
-        loop {
-            // SAFETY: it has no preconditions.
-            unsafe { libc::pause() };
-        }
-    }
-    let mut cleanup = Cleanup::uninit();
-    // SAFETY: the buffer has the size of a `_pthread_cleanup_buffer`, and stays here until it is popped.
-    unsafe { _pthread_cleanup_push(&raw mut cleanup, park, std::ptr::null_mut()) };
-    callback();
-    // SAFETY: as above.
-    unsafe { _pthread_cleanup_pop(&raw mut cleanup, 0) };
 }
 
 fn run_with_status(role: Role, mut callback: impl FnMut() -> c_int) -> Result<(), Option<Error>> {

@@ -11,6 +11,7 @@ use crate::fork;
 use crate::mode::Mode;
 use crate::storage::ThreadFailures;
 use crate::sync::Lock;
+use crate::sys::signals::Mask;
 
 /// As large as a main thread's.
 const STACK: usize = 8 << 20;
@@ -64,16 +65,6 @@ impl Mailbox {
     }
 }
 
-/// Sets the calling thread's signal mask, if one is given, and returns the old one.
-fn swap_signal_mask(mask: Option<&libc::sigset_t>) -> libc::sigset_t {
-    // SAFETY: a zeroed set is a valid one, and the pointers are null or to live sets.
-    unsafe {
-        let mut old = std::mem::zeroed();
-        libc::pthread_sigmask(libc::SIG_SETMASK, mask.map_or(std::ptr::null(), std::ptr::from_ref), &mut old);
-        old
-    }
-}
-
 /// Runs `work` with all that the library knows of this thread, which must be the main one, while forks may happen.
 pub fn run(work: &mut dyn FnMut()) {
     let Some(mailbox) = fork::inside(Mailbox::get) else {
@@ -81,16 +72,14 @@ pub fn run(work: &mut dyn FnMut()) {
     };
     let (mode, count, activity) = (Mode::current(), threads::count(), Activity::current());
     // The processes that a callback starts inherit its mask.
-    let (mask, mut failures) = (swap_signal_mask(None), ThreadFailures::default());
+    let (mask, mut failures) = (Mask::current(), ThreadFailures::default());
     failures.swap();
     let job: &mut dyn FnMut() = &mut || {
-        let idle_mask = swap_signal_mask(Some(&mask));
         threads::set_count(count);
         activity.begin();
         failures.swap();
-        mode.during(&mut *work);
+        mask.during(|| mode.during(&mut *work));
         failures.swap();
-        swap_signal_mask(Some(&idle_mask));
     };
     // SAFETY: this only erases the lifetime. The closure is not used once the mailbox is empty again.
     let job =

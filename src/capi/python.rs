@@ -24,10 +24,10 @@ macro_rules! python_api {
         impl Python {
             fn find() -> Option<Self> {
                 Some(Self {$(
-                    // SAFETY: the name ends with a zero, and the symbol has this type in every Python 3.
+                    // SAFETY: the symbol has this type in every Python 3.
                     $name: unsafe {
-                        let address = libc::dlsym(libc::RTLD_DEFAULT, concat!(stringify!($name), "\0").as_ptr().cast());
-                        std::mem::transmute::<*mut c_void, Option<$type>>(address)?
+                        let address = crate::sys::loader::global_symbol(concat!(stringify!($name), "\0"))?;
+                        std::mem::transmute::<std::ptr::NonNull<c_void>, $type>(address)
                     },
                 )+})
             }
@@ -92,11 +92,6 @@ thread_local! {
     static ESCAPED: Cell<*mut Escaped> = const { Cell::new(null_mut()) };
 }
 
-pub fn is_main_thread() -> bool {
-    // SAFETY: neither call has preconditions.
-    unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) }
-}
-
 impl Python {
     /// The interpreter, if this thread has come from it and has released its lock, as a call through ctypes does.
     pub fn of_caller() -> Option<&'static Self> {
@@ -127,7 +122,7 @@ impl Python {
                 self.uninstall();
             }
             if let Some(exit) = (*escaped).exit.take()
-                && (!is_main_thread() || (self.Py_AddPendingCall)(raise, exit) != 0)
+                && (!crate::sys::thread::is_main() || (self.Py_AddPendingCall)(raise, exit) != 0)
             {
                 (self.Py_DecRef)(exit);
             }

@@ -91,7 +91,8 @@ impl Operator for Folded {
         }
         drop(result);
         let run = self.program.start(|input| Ok(inputs[input].clone()))?;
-        let results = self.program.finish(run, |step, inputs| step.kernel.run(&inputs, device))?;
+        let results =
+            self.program.finish(run, |step, mut inputs| step.kernel.run_reusing(&mut inputs, device))?;
         if is_sound(&results) {
             results[0].read(|result| {
                 let bytes = result.bytes();

@@ -1,6 +1,6 @@
 //! The choice of instruction set, made once at run time.
 
-use std::sync::atomic::{AtomicU8, Ordering};
+use once_cell::race::OnceRef;
 
 use crate::error::{Error, Result};
 
@@ -67,19 +67,15 @@ pub fn check_setting() -> Result<()> {
 /// The instruction set in use, which never changes. A bad setting gives the best one; [`check_setting`] reports it.
 #[inline]
 pub fn instruction_set() -> InstructionSet {
-    const UNDECIDED: u8 = u8::MAX;
-    static CHOSEN: AtomicU8 = AtomicU8::new(UNDECIDED);
+    static CHOSEN: OnceRef<InstructionSet> = OnceRef::new();
 
     #[cold]
-    fn decide() -> InstructionSet {
+    fn decide() -> &'static InstructionSet {
         let set = InstructionSet::from_environment().unwrap_or_else(|_| InstructionSet::best());
-        match CHOSEN.compare_exchange(UNDECIDED, set as u8, Ordering::Relaxed, Ordering::Relaxed) {
-            Ok(_) => set,
-            Err(earlier) => InstructionSet::ALL[earlier as usize],
-        }
+        &InstructionSet::ALL[set as usize]
     }
 
-    InstructionSet::ALL.get(CHOSEN.load(Ordering::Relaxed) as usize).copied().unwrap_or_else(decide)
+    *CHOSEN.get_or_init(decide)
 }
 
 #[cfg(target_arch = "x86_64")]

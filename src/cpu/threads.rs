@@ -48,7 +48,7 @@ fn default_count() -> usize {
     let setting = std::env::var("OMP_NUM_THREADS").ok();
     let chosen =
         setting.and_then(|text| text.split(',').next()?.trim().parse().ok()).filter(|&count| count > 0);
-    chosen.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)).min(most_threads())
+    chosen.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)).min(max_threads())
 }
 
 /// Whether `MXNET_ENGINE_TYPE` asks for every operator to run on the calling thread alone.
@@ -63,14 +63,14 @@ pub fn is_naive() -> Result<bool> {
     }
 }
 
-fn most_threads() -> usize {
-    static MOST: Once<usize> = Once::new();
-    *MOST.get_or_init(|| if is_naive().unwrap_or(false) { 1 } else { MAX_THREADS })
+fn max_threads() -> usize {
+    static MAX: Once<usize> = Once::new();
+    *MAX.get_or_init(|| if is_naive().unwrap_or(false) { 1 } else { MAX_THREADS })
 }
 
 /// Sets the count for jobs that the calling thread starts, as OpenMP does.
 pub fn set_count(count: usize) {
-    COUNT.set(count.clamp(1, most_threads()));
+    COUNT.set(count.clamp(1, max_threads()));
 }
 
 /// Calls `task(index, worker)` for each index below `tasks`. `worker` is below [`count`], and no two
@@ -165,7 +165,7 @@ impl Job<'_> {
 struct JobSlot {
     job: AtomicPtr<Job<'static>>,
     /// `OPEN` while workers may join, plus `JOINED` for each that has joined and not left.
-    door: AtomicUsize,
+    state: AtomicUsize,
     /// Counts the jobs posted, so that a worker joins each one once.
     posted: AtomicUsize,
     taken: AtomicBool,
@@ -178,7 +178,7 @@ const JOINED: usize = 2;
 
 static JOB_SLOT: JobSlot = JobSlot {
     job: AtomicPtr::new(std::ptr::null_mut()),
-    door: AtomicUsize::new(0),
+    state: AtomicUsize::new(0),
     posted: AtomicUsize::new(0),
     taken: AtomicBool::new(false),
     workers: Lock::new((0, Vec::new())),
@@ -192,12 +192,12 @@ fn spread(tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
         job.work(0);
     } else {
         JOB_SLOT.job.store(std::ptr::from_ref(&job).cast_mut().cast(), Relaxed);
-        JOB_SLOT.door.store(OPEN, Release);
+        JOB_SLOT.state.store(OPEN, Release);
         JOB_SLOT.posted.fetch_add(1, Release);
         wake(threads - 1);
         job.work(0);
-        JOB_SLOT.door.fetch_and(!OPEN, AcqRel);
-        while !spin_until(|| JOB_SLOT.door.load(Acquire) == 0) {
+        JOB_SLOT.state.fetch_and(!OPEN, AcqRel);
+        while !spin_until(|| JOB_SLOT.state.load(Acquire) == 0) {
             thread::yield_now();
         }
         JOB_SLOT.taken.store(false, Release);
@@ -226,17 +226,17 @@ fn wake(wanted: usize) {
 fn serve(worker: usize) {
     loop {
         let seen = JOB_SLOT.posted.load(Acquire);
-        let join = |door| (door & OPEN != 0).then_some(door + JOINED);
-        if JOB_SLOT.door.fetch_update(Acquire, Relaxed, join).is_ok() {
-            // SAFETY: the job was stored before the door opened, and its owner doesn't return
-            // until the door is shut and every worker that joined has left.
+        let join = |state| (state & OPEN != 0).then_some(state + JOINED);
+        if JOB_SLOT.state.fetch_update(Acquire, Relaxed, join).is_ok() {
+            // SAFETY: the job was stored before the slot opened, and its owner doesn't return
+            // until the slot is closed and every worker that joined has left.
             let job = unsafe { &*JOB_SLOT.job.load(Relaxed) };
             let wanted = worker < job.threads;
             if wanted {
                 job.work(worker);
                 job.shortage.fetch_max(heap::take_shortage(), Relaxed);
             }
-            JOB_SLOT.door.fetch_sub(JOINED, Release);
+            JOB_SLOT.state.fetch_sub(JOINED, Release);
             if !wanted {
                 thread::park();
                 continue;

@@ -1,7 +1,7 @@
 //! SIMD registers for the kernels that the compiler cannot vectorise by itself.
 //!
-//! A kernel is an `#[inline(always)]` function generic over `<T, V: Vector<T>>`, called through [`dispatch`]. That
-//! macro is the only place that picks `V`, which is what makes the methods of [`Vector`] safe to call. A kernel must
+//! A kernel is an `#[inline(always)]` function generic over `<T, V: Vector<T>>`, called through [`dispatch`]. Only
+//! that macro has the [`Detected`] which a vector's type needs, so its methods are safe to call. A kernel must
 //! not use a vector inside a closure, since a closure is not compiled for its caller's instruction set.
 
 use bytemuck::Pod;
@@ -13,12 +13,18 @@ pub const MAX_LANES: usize = 16;
 
 const PORTABLE_BYTES: usize = if cfg!(feature = "wide-vectors") { 64 } else { 16 };
 
+/// Proof that the processor has the instructions of the vectors that are named with it.
+///
+/// # Safety
+/// Code that can name the type must run only on such a processor.
+pub unsafe trait Detected: Copy + 'static {}
+
 /// An element type that the tuned kernels compute in.
 pub trait Real: Float {
     #[cfg(target_arch = "x86_64")]
-    type Avx512: Vector<Self>;
+    type Avx512<P: Detected>: Vector<Self>;
     #[cfg(target_arch = "x86_64")]
-    type Avx2: Vector<Self>;
+    type Avx2<P: Detected>: Vector<Self>;
     type Portable: Vector<Self>;
 
     const LEAST_FINITE: Self;
@@ -28,9 +34,9 @@ pub trait Real: Float {
 
 impl Real for f32 {
     #[cfg(target_arch = "x86_64")]
-    type Avx512 = x86::Single512;
+    type Avx512<P: Detected> = x86::Single512<P>;
     #[cfg(target_arch = "x86_64")]
-    type Avx2 = x86::Single256;
+    type Avx2<P: Detected> = x86::Single256<P>;
     type Portable = Array<f32, { PORTABLE_BYTES / 4 }>;
 
     const LEAST_FINITE: Self = f32::MIN;
@@ -39,9 +45,9 @@ impl Real for f32 {
 
 impl Real for f64 {
     #[cfg(target_arch = "x86_64")]
-    type Avx512 = x86::Double512;
+    type Avx512<P: Detected> = x86::Double512<P>;
     #[cfg(target_arch = "x86_64")]
-    type Avx2 = x86::Double256;
+    type Avx2<P: Detected> = x86::Double256<P>;
     type Portable = Array<f64, { PORTABLE_BYTES / 8 }>;
 
     const LEAST_FINITE: Self = f64::MIN;
@@ -55,15 +61,27 @@ macro_rules! dispatch {
         use $crate::cpu::vector::Real;
         match Processor::chosen() {
             #[cfg(target_arch = "x86_64")]
-            Processor::Avx512(proof) => proof.vectorize(
-                #[inline(always)]
-                || $kernel::<$element, <$element as Real>::Avx512>($($argument),*),
-            ),
+            Processor::Avx512(proof) => {
+                #[derive(Clone, Copy)]
+                struct Here;
+                // SAFETY: only this arm can name it.
+                unsafe impl $crate::cpu::vector::Detected for Here {}
+                proof.vectorize(
+                    #[inline(always)]
+                    || $kernel::<$element, <$element as Real>::Avx512<Here>>($($argument),*),
+                )
+            }
             #[cfg(target_arch = "x86_64")]
-            Processor::Avx2(proof) => proof.vectorize(
-                #[inline(always)]
-                || $kernel::<$element, <$element as Real>::Avx2>($($argument),*),
-            ),
+            Processor::Avx2(proof) => {
+                #[derive(Clone, Copy)]
+                struct Here;
+                // SAFETY: only this arm can name it.
+                unsafe impl $crate::cpu::vector::Detected for Here {}
+                proof.vectorize(
+                    #[inline(always)]
+                    || $kernel::<$element, <$element as Real>::Avx2<Here>>($($argument),*),
+                )
+            }
             Processor::Baseline => $kernel::<$element, <$element as Real>::Portable>($($argument),*),
         }
     }};
@@ -263,12 +281,14 @@ mod x86 {
     use std::arch::x86_64::*;
     use std::mem::transmute;
 
-    use super::{MAX_LANES, Vector};
+    use std::marker::PhantomData;
+
+    use super::{Detected, MAX_LANES, Vector};
 
     /// Evaluates intrinsics on vectors, and wraps what they return.
     macro_rules! intrinsic {
         ($body:expr) => {
-            // SAFETY: `dispatch` uses a vector only on a processor that has its instructions, a masked access touches
+            // SAFETY: a vector's `Detected` proves that the processor has its instructions, a masked access touches
             // no lane beyond the slice that it is given, and any bits are a valid vector.
             unsafe { transmute($body) }
         };
@@ -283,18 +303,23 @@ mod x86 {
             masked($pointer:ident, $count:ident, $value:ident) = $load:expr, $store:expr
             $(, $own:item)?
         ) => {
-            #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+            #[derive(Clone, Copy)]
             #[repr(transparent)]
-            pub struct $name([$element; $lanes]);
+            pub struct $name<P>([$element; $lanes], PhantomData<P>);
 
-            impl $name {
+            // SAFETY: it is an array of numbers.
+            unsafe impl<P: Detected> bytemuck::Zeroable for $name<P> {}
+            // SAFETY: likewise.
+            unsafe impl<P: Detected> bytemuck::Pod for $name<P> {}
+
+            impl<P: Detected> $name<P> {
                 #[inline(always)]
                 fn register(self) -> $register {
                     intrinsic!(self)
                 }
             }
 
-            impl Vector<$element> for $name {
+            impl<P: Detected> Vector<$element> for $name<P> {
                 const REGISTERS: usize = $registers;
 
                 $($own)?

@@ -8,8 +8,9 @@ use cudarc::driver::sys::{
 };
 
 use super::codes;
-use super::library::{Library, Status, function_table};
+use super::library::{Status, function_table};
 use crate::error::{Error, Kind, Result};
+use crate::sys::loader::Library;
 
 /// CUDA 12.0, whose NVRTC makes the embedded PTX.
 const OLDEST_VERSION: c_int = 12_000;

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::library::{Library, file_holding};
+use crate::sys::loader::{Library, file_holding};
 
 /// The folders of pip's `nvidia` package that hold libraries.
 const PIP_FOLDERS: [&str; 4] = ["cu13/lib", "cublas/lib", "cudnn/lib", "cuda_nvrtc/lib"];

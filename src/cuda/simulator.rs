@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::process::Command;
 
-use super::library::Library;
+use crate::sys::loader::Library;
 
 /// Runs the calling test again in a process of its own, in which it runs `test`. `settings` holds
 /// options of ctests/with-simulated-gpu, and after them any `NAME=value` for the environment.
@@ -37,7 +37,7 @@ macro_rules! control {
         let symbol = Library::open("libcuda.so.1".as_ref()).unwrap().symbol(concat!("simulated_gpu_", $name, "\0")).unwrap();
         // SAFETY: ctests/simulated-gpu/src/control.rs defines the function with this signature.
         unsafe {
-            std::mem::transmute::<*mut libc::c_void, extern "C" fn($($type),*) -> $result>(symbol.as_ptr())($($argument),*)
+            std::mem::transmute::<*mut std::ffi::c_void, extern "C" fn($($type),*) -> $result>(symbol.as_ptr())($($argument),*)
         }
     }};
 }

@@ -21,7 +21,7 @@ pub struct MovingAverage {
 /// Applies an element-wise operator that takes a scalar.
 pub fn with_scalar(operator: &str, array: Array, scalar: f64) -> Result<Array> {
     let spec = array.spec().clone();
-    Op::named(operator, &[("scalar", &scalar)], 1)?.run_to(&[array], spec)
+    Op::named(operator, &[("scalar", &scalar)], 1)?.run_to([array], spec)
 }
 
 impl MovingAverage {
@@ -38,7 +38,7 @@ impl MovingAverage {
             let kept = with_scalar("_mul_scalar", old.dense()?.usable_on(statistic.device())?, momentum)?;
             let statistic = statistic.reshaped(state.shape().clone())?;
             let terms = [kept, with_scalar("_mul_scalar", statistic, 1.0 - momentum)?];
-            let new = Op::named("elemwise_add", &[], 2)?.run_to(&terms, state.spec().clone())?;
+            let new = Op::named("elemwise_add", &[], 2)?.run_to(terms, state.spec().clone())?;
             heap::push(own, (state, new))?;
         }
         moved.into_values().flatten().try_for_each(|(state, new)| state.write(new, Intent::Update))

@@ -88,11 +88,12 @@ impl Call<'_> {
             Ok(Some(buffer))
         };
         // Which of the outputs and states each input is, if it is passed in place.
-        let mut by_address =
-            heap::collect(self.outputs.iter().chain(&self.states).map(TensorMut::address).zip(0..))?;
+        let mut by_address = heap::collect(
+            self.outputs.iter().chain(&self.states).map(|tensor| tensor.view().identity()).zip(0..),
+        )?;
         by_address.sort_unstable();
         let position = |input: &Tensor| {
-            let first = by_address.partition_point(|&(address, _)| address < input.address());
+            let first = by_address.partition_point(|&(address, _)| address < input.identity());
             by_address.get(first).filter(|_| input.is_in_place()).map(|&(_, position): &(_, usize)| position)
         };
         let positions = heap::collect(self.inputs.iter().map(position))?;

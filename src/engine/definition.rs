@@ -38,6 +38,12 @@ pub struct Definition {
     pub count_key: &'static str,
     pub derivative: Derivative,
     pub has_gpu_kernel: bool,
+    /// Whether it depends on more than its parameters, so that no instance may serve two calls.
+    pub is_foreign: bool,
+    /// What a monitor is told that its only input is called, or the stem for a list of inputs.
+    monitored_as: Option<&'static str>,
+    /// In files from before a version, a parameter with this value means that it is absent.
+    pub old_default: Option<(i32, &'static str, &'static str)>,
     inputs: Vec<Argument>,
     parameters: Box<dyn Fn() -> Vec<Argument> + Send + Sync>,
     /// How many of the parameters come before the inputs in the list of arguments.
@@ -105,6 +111,9 @@ impl Definition {
             count_key: "",
             derivative: Derivative::Undefined,
             has_gpu_kernel: false,
+            is_foreign: false,
+            monitored_as: None,
+            old_default: None,
             inputs: Vec::new(),
             parameters: Box::new(move || arguments.clone()),
             inputs_at: 0,
@@ -187,6 +196,18 @@ impl Definition {
     /// Says that the operator runs on a GPU without a round trip through the host.
     pub fn gpu_kernel(self) -> Self {
         Self { has_gpu_kernel: true, ..self }
+    }
+
+    pub fn foreign(self) -> Self {
+        Self { is_foreign: true, ..self }
+    }
+
+    pub fn monitored_as(self, name: &'static str) -> Self {
+        Self { monitored_as: Some(name), ..self }
+    }
+
+    pub fn old_default(self, before_version: i32, key: &'static str, value: &'static str) -> Self {
+        Self { old_default: Some((before_version, key, value)), ..self }
     }
 
     pub fn is_built(&self) -> bool {
@@ -306,9 +327,16 @@ impl Op {
         self.input_count().or(self.0.definition.map(|definition| definition.inputs.len())).unwrap_or(0)
     }
 
-    /// Whether it has one input whatever its parameters are.
-    pub fn lists_one_input(&self) -> bool {
-        self.0.definition.is_some_and(|definition| definition.inputs.len() == 1 && !definition.is_variadic())
+    /// What a monitor is told that an input is called, after the name of its node. Programs match it against patterns.
+    pub fn monitored_name(&self, input: usize) -> String {
+        let name = self.name_of_input(input);
+        let Some(definition) = self.0.definition else { return name };
+        match (definition.monitored_as, definition.is_variadic()) {
+            (Some(stem), true) => format!("{stem}{input}"),
+            (Some(own), false) => own.into(),
+            (None, false) if name == "data" && definition.inputs.len() == 1 => "input0".into(),
+            (None, _) => name,
+        }
     }
 
     pub fn name_of_input(&self, input: usize) -> String {

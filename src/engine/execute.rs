@@ -22,8 +22,24 @@ enum InputPlace {
     State(usize),
 }
 
+/// Computes new arrays for all the outputs. This is the commonest call, so it is compiled for having no targets.
+pub fn execute(kernel: &OpKernel, inputs: &[Array], device: Device) -> Result<Arrays> {
+    run(kernel, inputs, &[], Intent::Replace, device)
+}
+
 /// Computes all the outputs. The first go to `targets`, and the rest are new.
-pub fn execute(
+pub fn execute_into(
+    kernel: &OpKernel,
+    inputs: &[Array],
+    targets: &[Array],
+    intent: Intent,
+    device: Device,
+) -> Result<Arrays> {
+    run(kernel, inputs, targets, intent, device)
+}
+
+#[inline(always)]
+fn run(
     kernel: &OpKernel,
     inputs: &[Array],
     targets: &[Array],
@@ -66,7 +82,11 @@ pub fn execute(
     trace(kernel, &access, &inputs[usize::from(assigned.is_some())..], &mut provenance)?;
     targets.iter().for_each(|target| access.status(target).check_step(&mut provenance, intent));
     if !provenance.is_failed() {
-        let outcome = compute(kernel, &mut access, inputs, targets, &states, &mut buffers, device);
+        let outcome =
+            match targets.is_empty() && states.is_empty() && !matches!(writes, Writes::Update { .. }) {
+                true => compute_apart(kernel, &access, inputs, &mut buffers, device),
+                false => compute(kernel, &mut access, inputs, targets, &states, &mut buffers, device),
+            };
         defer(outcome, kernel, &access, inputs, &mut provenance)?;
     }
     states.iter().try_for_each(|state| access.note(state, &provenance, Intent::Update))?;
@@ -135,6 +155,27 @@ fn result_buffer(spec: &Spec, device: Device) -> Result<Buffer> {
     Ok(Buffer::over(block, spec.clone(), device))
 }
 
+/// As [`compute`], where only the buffers are written, so that nothing can overlap.
+#[inline(always)]
+fn compute_apart(
+    kernel: &OpKernel,
+    access: &Access,
+    inputs: &[Array],
+    buffers: &mut [Option<Buffer>],
+    device: Device,
+) -> Result<()> {
+    let call = &mut Call {
+        inputs: heap::small_with_capacity(inputs.len())?,
+        outputs: heap::small_with_capacity(buffers.len())?,
+        states: SmallVec::new(),
+        mode: kernel.mode,
+        device,
+    };
+    inputs.iter().for_each(|input| call.inputs.push(access.read(input)));
+    buffers.iter_mut().flatten().for_each(|buffer| call.outputs.push(buffer.view_mut()));
+    if device.is_gpu() { kernel.op.gpu(call) } else { kernel.op.cpu(call) }
+}
+
 fn compute<'a>(
     kernel: &OpKernel,
     access: &mut Access,
@@ -200,47 +241,4 @@ fn compute<'a>(
     heap::check()?;
     let mut call = Call { inputs, outputs, states, mode, device };
     if device.is_gpu() { op.gpu(&mut call) } else { op.cpu(&mut call) }
-}
-
-/// The commonest call, with less bookkeeping than [`execute`]: one new output, from a few inputs that it
-/// only reads. Gives nothing, having done nothing, for any other.
-#[inline]
-pub fn execute_simply(
-    kernel: &OpKernel,
-    inputs: &[Array],
-    writes: Writes,
-    device: Device,
-) -> Result<Option<Array>> {
-    let (op, mode) = (&kernel.op, kernel.mode);
-    let is_plain = |(index, input): (usize, &Array)| {
-        input.device().shares_memory_with(device) && !op.mutates(index, mode, device)
-    };
-    let [spec] = &kernel.outputs[..] else { return Ok(None) };
-    if matches!(writes, Writes::Update { .. }) || inputs.len() > 5 || !inputs.iter().enumerate().all(is_plain)
-    {
-        return Ok(None);
-    }
-    let mut access = Access::default();
-    access.take(inputs, [])?;
-    let mut provenance = Provenance::default();
-    trace(kernel, &access, inputs, &mut provenance)?;
-    let mut buffer = result_buffer(spec, device)?;
-    if !provenance.is_failed() {
-        let outcome = {
-            let call = &mut Call {
-                inputs: SmallVec::new(),
-                outputs: SmallVec::new(),
-                states: SmallVec::new(),
-                mode,
-                device,
-            };
-            for input in inputs {
-                call.inputs.push(access.read(input));
-            }
-            call.outputs.push(buffer.view_mut());
-            if device.is_gpu() { op.gpu(call) } else { op.cpu(call) }
-        };
-        defer(outcome, kernel, &access, inputs, &mut provenance)?;
-    }
-    Array::result(buffer, &provenance).map(Some)
 }

@@ -28,5 +28,5 @@ pub fn cast(array: Array, dtype: DType) -> Result<Array> {
         let Entries { keys, values } = array.entries()?;
         return Array::from_entries(spec, array.format(), Entries { keys, values: cast(values, dtype)? });
     }
-    Op::named("Cast", &[("dtype", &dtype)], 1)?.run_to(&[array], spec)
+    Op::named("Cast", &[("dtype", &dtype)], 1)?.run_to([array], spec)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::execute::{execute, execute_simply};
+use super::execute::{execute, execute_into};
 use super::{Derivative, Facts, Op, Recipe, Writes, sparse};
 use crate::array::{Access, Array, Arrays};
 use crate::device::Device;
@@ -19,6 +19,13 @@ use crate::storage::Intent;
 use crate::sync::Lock;
 
 pub type Specs = SmallVec<[Spec; 2]>;
+
+/// What may become of an input that nothing else refers to.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Spare {
+    Keep,
+    Reuse,
+}
 
 pub struct OpKernel {
     pub op: Op,
@@ -85,14 +92,22 @@ impl OpKernel {
         }
     }
 
-    /// Computes new arrays. An input that nothing else refers to may give up its memory to the result, and
-    /// a result may be a view of an input.
+    /// Computes new arrays, which may be views of the inputs.
     pub fn run(&self, inputs: &[Array], device: Device) -> Result<Arrays> {
+        self.run_with(inputs, Spare::Keep, device)
+    }
+
+    /// Likewise, but an input that nothing else refers to may be overwritten, to become the result.
+    pub fn run_reusing(&self, inputs: &mut [Array], device: Device) -> Result<Arrays> {
+        self.run_with(inputs, Spare::Reuse, device)
+    }
+
+    fn run_with(&self, inputs: &[Array], spare: Spare, device: Device) -> Result<Arrays> {
         let _watch = Watch::operator(self.op.name(), device);
         if self.is_sparse(inputs) {
             sparse::run(self, inputs, &[], device)
         } else {
-            self.run_dense(inputs, device)
+            self.run_dense(inputs, spare, device)
         }
     }
 
@@ -110,20 +125,19 @@ impl OpKernel {
     }
 
     #[inline]
-    pub(super) fn run_dense(&self, inputs: &[Array], device: Device) -> Result<Arrays> {
+    pub(super) fn run_dense(&self, inputs: &[Array], spare: Spare, device: Device) -> Result<Arrays> {
         let run = || match self.op.writes(self.mode) {
             Writes::View => Ok(Arrays::from_iter([inputs[0].reshaped(self.outputs[0].shape.clone())?])),
             Writes::Composite => self.op.compose(self, inputs, device),
-            writes => match self.spare_input(inputs, writes, device) {
-                Some(spare) => {
-                    let target = spare.viewed_as(self.outputs[0].clone())?;
-                    execute(self, inputs, &[target], Intent::Replace, device)
+            writes => {
+                match (spare == Spare::Reuse).then(|| self.spare_input(inputs, writes, device)).flatten() {
+                    Some(spare) => {
+                        let target = spare.viewed_as(self.outputs[0].clone())?;
+                        execute_into(self, inputs, &[target], Intent::Replace, device)
+                    }
+                    None => execute(self, inputs, device),
                 }
-                None => match execute_simply(self, inputs, writes, device)? {
-                    Some(result) => Ok(smallvec::smallvec![result]),
-                    None => execute(self, inputs, &[], Intent::Replace, device),
-                },
-            },
+            }
         };
         run().map_err(|error| self.add_context(error, inputs))
     }
@@ -135,10 +149,10 @@ impl OpKernel {
         device: Device,
     ) -> Result<Arrays> {
         if !matches!(self.op.writes(self.mode), Writes::View | Writes::Composite) {
-            let outputs = execute(self, inputs, targets, Intent::Infer, device);
+            let outputs = execute_into(self, inputs, targets, Intent::Infer, device);
             return outputs.map_err(|error| self.add_context(error, inputs));
         }
-        let mut outputs = self.run_dense(inputs, device)?;
+        let mut outputs = self.run_dense(inputs, Spare::Keep, device)?;
         for (output, target) in outputs.iter_mut().zip(targets) {
             let output = std::mem::replace(output, target.clone());
             target.write(output, Intent::Infer).map_err(|error| self.add_context(error, inputs))?;
@@ -184,17 +198,19 @@ impl OpKernel {
 /// For code that is made of other operators. Shapes are read in numpy mode, and the first input gives the device.
 impl Op {
     /// The first output.
-    pub fn run_on(&self, inputs: &[Array]) -> Result<Array> {
+    pub fn run_on(&self, mut inputs: impl AsMut<[Array]>) -> Result<Array> {
+        let inputs = inputs.as_mut();
         let mode = Mode { numpy: true, ..Mode::default() };
         let kernel = OpKernel::for_arrays(self.clone(), inputs.iter(), [].iter(), mode)?;
-        Ok(kernel.run(inputs, inputs[0].device().for_results())?.remove(0))
+        Ok(kernel.run_reusing(inputs, inputs[0].device().for_results())?.remove(0))
     }
 
     /// The only output, whose spec the caller knows.
-    pub fn run_to(&self, inputs: &[Array], output: Spec) -> Result<Array> {
+    pub fn run_to(&self, mut inputs: impl AsMut<[Array]>, output: Spec) -> Result<Array> {
+        let inputs = inputs.as_mut();
         let kernel =
             OpKernel::new(self.clone(), Specs::from_iter([output]), Mode { numpy: true, ..Mode::default() });
-        Ok(kernel.run(inputs, inputs[0].device().for_results())?.remove(0))
+        Ok(kernel.run_reusing(inputs, inputs[0].device().for_results())?.remove(0))
     }
 }
 

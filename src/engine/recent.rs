@@ -77,7 +77,7 @@ pub fn kernel<'a>(
 ) -> Result<Arc<OpKernel>> {
     let (mut key, counts) = (Key { words: [0; _], len: 0, hash: 0 }, [inputs.len(), targets.len()]);
     // The program's own operators may depend on more than their parameters, and must be dropped on time.
-    let has_key = definition.name != "Custom"
+    let has_key = !definition.is_foreign
         && key
             .describe(definition, pairs, counts, inputs.clone().map(Array::spec).chain(targets.clone()), mode)
             .is_some();

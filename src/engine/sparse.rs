@@ -170,7 +170,7 @@ fn dense(kernel: &OpKernel, inputs: &[Array], targets: &[Array], device: Device)
         input => input.filter(|_| is_update).map(|input| operands[input].clone()),
     };
     match heap::collect(targets.iter().map_while(view))? {
-        views if views.is_empty() => kernel.run_dense(&operands, device),
+        views if views.is_empty() => kernel.run_dense(&operands, super::kernel::Spare::Reuse, device),
         views => {
             let mut results = kernel.run_dense_into(&operands, &views, device)?;
             results

@@ -23,7 +23,7 @@ use crate::sys::signals::with_write_signals_blocked;
 /// The local path that a file name or a `file://` address stands for.
 pub fn local_path(name: &[u8]) -> Result<&Path> {
     let name = name.strip_prefix(b"file://").unwrap_or(name);
-    ensure!(name.len() < libc::PATH_MAX as usize, "a file name of {} bytes is too long", name.len());
+    ensure!(name.len() < crate::sys::file::MAX_PATH, "a file name of {} bytes is too long", name.len());
     let path = Path::new(OsStr::from_bytes(name));
     if ["s3://", "hdfs://", "http://", "https://"].iter().any(|scheme| name.starts_with(scheme.as_bytes())) {
         return Err(Error::not_implemented(format!(

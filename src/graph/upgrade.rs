@@ -52,11 +52,14 @@ pub fn upgraded_node<'a>(
         return Ok(Node::variable(heap::string(name)?, attributes).node);
     }
 
-    if source.version < 905 && matches!(operator, "argmin" | "argmax") && attributes.get("axis") == Some("-1")
+    let definition = registry::find(operator)?;
+    if let Some((before, key, value)) = definition.old_default
+        && source.version < before
+        && attributes.get(key) == Some(value)
     {
-        attributes.remove("axis");
+        attributes.remove(key);
     }
-    let op = attributes.instantiate(registry::find(operator)?, Some(inputs.len()))?;
+    let op = attributes.instantiate(definition, Some(inputs.len()))?;
     let op = Nested::attach(op, subgraphs)?;
     // Before 0.9.0, auxiliary states were not inputs.
     let may_omit = |input| source.version < 900 && op.is_auxiliary(input);

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use super::arena::Arena;
 use super::heap;
+use crate::sys::pages::{self, discard, map, unmap};
 
 const HUGE_PAGE: usize = 2 << 20;
 /// What each mapping adds to the least size of the next. So 64 GiB in the worst pattern take under 6,000 mappings.
@@ -36,8 +37,7 @@ impl AddressSpace {
             .or_else(|_| map(bytes))
             .or_else(|error| if self.make_room(bytes) { map(bytes) } else { Err(error) })?;
         if is_huge {
-            // SAFETY: the range was just mapped. It is only advice, so failure doesn't matter.
-            unsafe { libc::madvise(mapping.start as *mut _, mapping.len(), libc::MADV_HUGEPAGE) };
+            pages::prefer_huge(&mapping);
         }
         let arena = &mut self.arenas[usize::from(is_huge)];
         arena.grow(mapping.start, mapping.len());
@@ -57,8 +57,9 @@ impl AddressSpace {
         };
         let hole = arena.with_free_neighbours(range.clone());
         let splits = mapping.start < hole.start && hole.end < mapping.end;
-        let should_unmap =
-            !splits || hole.len() >= least || (count < MAX_MAPPINGS && hole.len() >= PAGE && is_limited());
+        let should_unmap = !splits
+            || hole.len() >= least
+            || (count < MAX_MAPPINGS && hole.len() >= PAGE && pages::is_address_space_limited());
         if !should_unmap && heap::check().is_err() {
             // The books would grow, with nothing unmapped to make room for them.
             return false;
@@ -100,8 +101,7 @@ impl AddressSpace {
             missing = missing.saturating_sub(hole.len());
         }
         drop((ordinary, huge));
-        // SAFETY: the mapping is new.
-        if missing > 0 && !map(missing).is_ok_and(|probe| unsafe { unmap(&probe) }) {
+        if missing > 0 && !pages::can_map(missing) {
             return false;
         }
         for (arena, count) in self.arenas.iter_mut().zip(counts) {
@@ -115,38 +115,4 @@ impl AddressSpace {
         }
         true
     }
-}
-
-/// Whether what stays mapped counts against a limit of the process, even with no pages behind it.
-fn is_limited() -> bool {
-    [libc::RLIMIT_AS, libc::RLIMIT_DATA].into_iter().any(|resource| {
-        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-        // SAFETY: `limit` is live.
-        unsafe { libc::getrlimit(resource, &mut limit) == 0 && limit.rlim_cur != libc::RLIM_INFINITY }
-    })
-}
-
-fn map(bytes: usize) -> io::Result<Range<usize>> {
-    let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-    // SAFETY: a new anonymous mapping overlaps nothing.
-    match unsafe { libc::mmap(std::ptr::null_mut(), bytes, protection, flags, -1, 0) } {
-        libc::MAP_FAILED => Err(io::Error::last_os_error()),
-        start => Ok(start.expose_provenance()..start.addr() + bytes),
-    }
-}
-
-/// # Safety
-/// The range must come from [`map`], and be unused.
-unsafe fn unmap(range: &Range<usize>) -> bool {
-    // SAFETY: the caller's promise.
-    unsafe { libc::munmap(range.start as *mut _, range.len()) == 0 }
-}
-
-/// Frees the pages, and keeps the mapping.
-///
-/// # Safety
-/// As for [`unmap`].
-unsafe fn discard(range: &Range<usize>) -> bool {
-    // SAFETY: the caller's promise.
-    unsafe { libc::madvise(range.start as *mut _, range.len(), libc::MADV_DONTNEED) == 0 }
 }

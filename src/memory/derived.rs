@@ -5,36 +5,36 @@
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
+use std::num::NonZeroUsize;
 use std::ops::Deref;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Pod;
+use once_cell::race::OnceNonZeroUsize;
 
 use super::host;
 use super::pool::Pool;
 
 /// Which of an owner's copies is meant.
-pub type Key = [usize; 6];
+pub type Variant = [usize; 6];
 
 /// Stands for the present value of something that copies are derived from. They go when it does.
 #[derive(Default)]
 pub struct CacheKey {
-    /// A number that no other value has had, or 0 until a copy is asked for.
-    number: AtomicU64,
+    /// A number that no other value has had, from the time that a copy is first asked for.
+    number: OnceNonZeroUsize,
 }
 
 impl CacheKey {
     fn number(&self) -> u64 {
-        static NEXT: AtomicU64 = AtomicU64::new(1);
-        let fresh = |old| (old == 0).then(|| NEXT.fetch_add(1, Relaxed));
-        _ = self.number.fetch_update(Relaxed, Relaxed, fresh);
-        self.number.load(Relaxed)
+        static TAKEN: AtomicUsize = AtomicUsize::new(0);
+        self.number.get_or_init(|| NonZeroUsize::MIN.saturating_add(TAKEN.fetch_add(1, Relaxed))).get() as u64
     }
 
     /// The copy, if there is one.
-    pub fn find<T: Pod>(&self, key: Key) -> Option<Derived<'_, T>> {
-        let (pool, name) = (host::pool().ok()?, (self.number(), key));
+    pub fn find<T: Pod>(&self, variant: Variant) -> Option<Derived<'_, T>> {
+        let (pool, name) = (host::pool().ok()?, (self.number(), variant));
         let (address, bytes) = pool.with_copies(|copies| copies.borrow(&name))?;
         Some(Derived {
             pool,
@@ -50,14 +50,14 @@ impl CacheKey {
     /// while another thread is making it.
     pub fn derive<T: Pod>(
         &self,
-        key: Key,
+        variant: Variant,
         len: usize,
         fill: impl FnOnce(&mut [T]),
     ) -> Option<Derived<'_, T>> {
-        if let Some(found) = self.find(key) {
+        if let Some(found) = self.find(variant) {
             return Some(found);
         }
-        let (pool, name) = (host::pool().ok()?, (self.number(), key));
+        let (pool, name) = (host::pool().ok()?, (self.number(), variant));
         let address =
             pool.allocate_copy(name, len.checked_mul(size_of::<T>()).filter(|&bytes| bytes > 0)?)?;
         let mut copy = Derived { pool, name, address, len, is_filled: false, borrow: PhantomData };
@@ -71,11 +71,10 @@ impl CacheKey {
 impl Drop for CacheKey {
     #[inline]
     fn drop(&mut self) {
-        let number = *self.number.get_mut();
-        if number != 0
+        if let Some(number) = self.number.get()
             && let Ok(pool) = host::pool()
         {
-            pool.free_copies(number);
+            pool.free_copies(number.get() as u64);
         }
     }
 }
@@ -106,7 +105,7 @@ impl<T> Drop for Derived<'_, T> {
 }
 
 /// An owner's number, and which copy.
-pub(super) type Name = (u64, Key);
+pub(super) type Name = (u64, Variant);
 
 struct Entry {
     address: usize,
@@ -123,15 +122,15 @@ struct Entry {
 pub(super) struct Copies {
     entries: BTreeMap<Name, Entry>,
     pub bytes: usize,
-    pub most_bytes: usize,
+    pub max_bytes: usize,
 }
 
 impl Copies {
-    const MOST: usize = 4096;
+    const MAX_ENTRIES: usize = 4096;
 
     pub fn admits(&self, name: &Name, bytes: usize) -> bool {
-        bytes <= self.most_bytes.saturating_sub(self.bytes)
-            && self.entries.len() < Self::MOST
+        bytes <= self.max_bytes.saturating_sub(self.bytes)
+            && self.entries.len() < Self::MAX_ENTRIES
             && !self.entries.contains_key(name)
     }
 
@@ -168,18 +167,19 @@ mod tests {
     use super::*;
     use crate::fault;
 
-    const KEY: Key = [1; _];
+    const VARIANT: Variant = [1; _];
 
     #[test]
-    fn a_copy_is_made_once_for_each_origin_and_key() {
-        let (origins, mut made) = ([CacheKey::default(), CacheKey::default()], 0u32);
-        for (cache_key, key, expected) in [(0, KEY, 1), (1, KEY, 2), (0, [2; _], 3), (0, KEY, 1), (1, KEY, 2)]
+    fn a_copy_is_made_once_for_each_key_and_variant() {
+        let (keys, mut made) = ([CacheKey::default(), CacheKey::default()], 0u32);
+        for (cache_key, variant, expected) in
+            [(0, VARIANT, 1), (1, VARIANT, 2), (0, [2; _], 3), (0, VARIANT, 1), (1, VARIANT, 2)]
         {
             let fill = |copy: &mut [u32]| {
                 made += 1;
                 copy.fill(made);
             };
-            assert_eq!(*origins[cache_key].derive(key, 5, fill).unwrap(), [expected; 5]);
+            assert_eq!(*keys[cache_key].derive(variant, 5, fill).unwrap(), [expected; 5]);
         }
     }
 
@@ -187,24 +187,24 @@ mod tests {
     fn a_copy_is_not_lent_before_it_is_filled() {
         let cache_key = CacheKey::default();
         let outcome = fault::catch(|| {
-            cache_key.derive::<u8>(KEY, 1, |_| {
-                assert!(cache_key.derive::<u8>(KEY, 1, |_| {}).is_none());
+            cache_key.derive::<u8>(VARIANT, 1, |_| {
+                assert!(cache_key.derive::<u8>(VARIANT, 1, |_| {}).is_none());
                 panic!("filling failed");
             });
             Ok(())
         });
         assert!(outcome.unwrap_err().to_string().contains("filling failed"));
-        assert!(cache_key.find::<u8>(KEY).is_none());
+        assert!(cache_key.find::<u8>(VARIANT).is_none());
     }
 
     #[test]
     fn only_idle_copies_are_removed() {
-        let mut copies = Copies { most_bytes: 300, ..Copies::default() };
-        (1..=3).for_each(|cache_key| copies.add((cache_key, KEY), cache_key as usize, 100));
-        assert!(!copies.admits(&(4, KEY), 1));
-        (2..=3).for_each(|cache_key| copies.give_back(&(cache_key, KEY), true));
+        let mut copies = Copies { max_bytes: 300, ..Copies::default() };
+        (1..=3).for_each(|cache_key| copies.add((cache_key, VARIANT), cache_key as usize, 100));
+        assert!(!copies.admits(&(4, VARIANT), 1));
+        (2..=3).for_each(|cache_key| copies.give_back(&(cache_key, VARIANT), true));
         assert_eq!(copies.remove_idle(Some(3)), Some((3, 100)));
         assert_eq!([(); 2].map(|()| copies.remove_idle(None)), [Some((2, 100)), None]);
-        assert!(copies.admits(&(4, KEY), 200) && !copies.admits(&(1, KEY), 1));
+        assert!(copies.admits(&(4, VARIANT), 200) && !copies.admits(&(1, VARIANT), 1));
     }
 }

@@ -5,12 +5,13 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::address_space::AddressSpace;
-use super::headroom::{Headroom, System};
 use super::limit::Limit;
 use super::pool::{Backend, Pool, Refusal};
 use crate::device::Device;
 use crate::error::{ByteCount, Error, Result};
 use crate::sync::Once;
+use crate::sys::headroom::{Headroom, System};
+use crate::sys::pages;
 
 /// What is left for the rest of the process when the pool has taken all it may.
 const MARGIN: usize = 64 << 20;
@@ -52,25 +53,17 @@ struct Host {
 
 impl Host {
     fn new(system: System) -> Self {
-        // SAFETY: `sysconf` has no preconditions.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let page = pages::size();
         let (space, fresh) = (AddressSpace::default(), BTreeMap::new());
         Self { system, page, unchecked: 0, space, fresh, untouched: 0, uncounted: 0 }
     }
 
     fn count_untouched(&mut self) {
-        let (page, mut total) = (self.page, 0);
+        let mut total = 0;
         self.fresh.retain(|&first, &mut end| {
-            let mut resident = [0u8; 4096];
-            let before = total;
-            for start in (first..end).step_by(resident.len() * page) {
-                let pages = ((end - start) / page).min(resident.len());
-                // SAFETY: the range is mapped, and `resident` has a byte for each of its pages.
-                if unsafe { libc::mincore(start as *mut _, pages * page, resident.as_mut_ptr()) } == 0 {
-                    total += resident[..pages].iter().filter(|&&state| state & 1 == 0).count() * page;
-                }
-            }
-            total > before
+            let absent = pages::absent_bytes(first..end);
+            total += absent;
+            absent > 0
         });
         (self.untouched, self.uncounted) = (total, 0);
     }
@@ -140,7 +133,7 @@ impl Backend for Host {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::memory::headroom::tests::with_system;
+    use crate::sys::headroom::tests::with_system;
 
     const MIB: usize = 1 << 20;
 

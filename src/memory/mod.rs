@@ -5,7 +5,6 @@ mod arena;
 mod block;
 pub mod derived;
 mod gpu;
-mod headroom;
 pub mod heap;
 pub mod history;
 mod host;

@@ -9,10 +9,11 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 
 use crate::sync::Once;
+use crate::sys::thread::LocalKey;
 use crate::{fault, fork};
 
 pub struct PerThread<T> {
-    key: Once<Option<libc::pthread_key_t>>,
+    key: Once<Option<LocalKey>>,
     value: PhantomData<fn() -> T>,
 }
 
@@ -28,10 +29,10 @@ impl<T: Default> PerThread<T> {
         let key = self.key.get().copied().unwrap_or_else(|| self.create_key())?;
         // SAFETY: the key is ours, and holds null or a box that only this thread uses and that lives until it ends.
         unsafe {
-            let mut value = libc::pthread_getspecific(key).cast::<RefCell<T>>();
+            let mut value = key.get().cast::<RefCell<T>>();
             if value.is_null() {
                 value = Box::into_raw(Box::default());
-                if libc::pthread_setspecific(key, value.cast()) != 0 {
+                if !key.set(value.cast()) {
                     drop(Box::from_raw(value));
                     return None;
                 }
@@ -41,7 +42,7 @@ impl<T: Default> PerThread<T> {
     }
 
     #[cold]
-    fn create_key(&self) -> Option<libc::pthread_key_t> {
+    fn create_key(&self) -> Option<LocalKey> {
         unsafe extern "C" fn destroy<T>(value: *mut c_void) {
             // SAFETY: the system passes what `with` stored, once.
             let value = unsafe { Box::from_raw(value.cast::<RefCell<T>>()) };
@@ -52,11 +53,6 @@ impl<T: Default> PerThread<T> {
                 })
             });
         }
-        let create = || {
-            let mut key = 0;
-            // SAFETY: the library is never unloaded, so the destructor outlives every thread.
-            (unsafe { libc::pthread_key_create(&mut key, Some(destroy::<T>)) } == 0).then_some(key)
-        };
-        fork::inside(|| *self.key.get_or_init(create))
+        fork::inside(|| *self.key.get_or_init(|| LocalKey::new(destroy::<T>)))
     }
 }

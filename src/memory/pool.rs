@@ -198,7 +198,7 @@ impl Pool {
 
     pub(super) fn limit_copies(&self, limit: Limit) -> Result<()> {
         let mut state = self.state.lock();
-        state.copies.most_bytes = state.bytes_of(limit)?;
+        state.copies.max_bytes = state.bytes_of(limit)?;
         Ok(())
     }
 

@@ -24,6 +24,7 @@ pub fn definitions() -> Vec<Definition> {
             Box::new(build),
         )
         .aliases(&["_npi_Custom"])
+        .foreign()
         .variadic("data", "")
         .listing(&[("op_type", "string")]),
         Definition::built(

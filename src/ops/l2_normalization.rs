@@ -13,6 +13,7 @@ pub fn definitions() -> Vec<Definition> {
             "Divides each instance, each position across channels, or each channel by its Euclidean norm.",
             Ok::<L2Normalization, _>,
         )
+        .monitored_as("data")
         .gpu_kernel(),
     ]
 }

@@ -15,7 +15,7 @@ pub fn definitions() -> Vec<Definition> {
             .aliases(&["flatten", "_npx_batch_flatten"]),
         Definition::new("expand_dims", "Inserts an axis of length 1.", view::<ExpandDims>)
             .aliases(&["_npi_expand_dims"]),
-        Definition::new("squeeze", "Removes axes of length 1.", view::<Squeeze>),
+        Definition::new("squeeze", "Removes axes of length 1.", view::<Squeeze>).monitored_as("data"),
         Definition::new("_np_squeeze", "Removes axes of length 1.", |squeeze| view(NumpySqueeze(squeeze)))
             .inputs(&["a"]),
         Definition::new(

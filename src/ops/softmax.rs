@@ -15,7 +15,9 @@ pub fn definitions() -> Vec<Definition> {
         variant("softmax", "Turns scores into probabilities along an axis.", 1.0, false, true)
             .aliases(&["_npx_softmax"])
             .inputs(&["data", "length"]),
-        variant("log_softmax", "The logarithm of softmax.", 1.0, true, false).aliases(&["_npx_log_softmax"]),
+        variant("log_softmax", "The logarithm of softmax.", 1.0, true, false)
+            .monitored_as("data")
+            .aliases(&["_npx_log_softmax"]),
         variant("softmin", "The softmax of the negated input.", -1.0, false, false),
         Definition::new("SoftmaxActivation", "An older form of softmax.", |Activation { mode }| {
             Ok(Softmax::along(Along::Axis(if mode == Scope::Channel { 1 } else { -1 })))

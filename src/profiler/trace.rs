@@ -2,9 +2,9 @@
 //! is whole JSON after each write.
 
 use std::fmt;
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
@@ -179,8 +179,7 @@ impl Trace {
         let trailer =
             format!("\n], \"displayTimeUnit\": \"ms\", \"otherData\": {{\"dropped_events\": {dropped}}}}}\n");
         // Opening a pipe must not wait, since every thread that records waits for this one.
-        let open =
-            || OpenOptions::new().write(true).custom_flags(libc::O_NONBLOCK).open(path).map_err(failed);
+        let open = || crate::sys::file::open_without_waiting(path).map_err(failed);
         let write_at = |file: &File, start| {
             let mut out = BufWriter::new(file);
             out.seek(SeekFrom::Start(start))?;

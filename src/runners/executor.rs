@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::outputs::Outputs;
 use super::results::{Recording, Results};
 use super::run::Runner;
-use super::{Monitor, Placement, shown_names};
+use super::{Monitor, Placement};
 use crate::array::Array;
 use crate::autograd::{Backward, End, Keep, Lender, Origin, Request, Traced, Variable};
 use crate::compiler::{Plan, PlanCache, Purpose, Target};
 use crate::device::Device;
+use crate::engine::Op;
 use crate::engine::cast;
 use crate::error::{Result, quoted};
 use crate::graph::{Graph, Inputs, Symbol};
@@ -179,7 +180,7 @@ impl Executor {
             let vertex = &self.graph.vertices[recording.vertices[found].1];
             let is_shown = monitor.sees_inputs || matches!(end, End::Input(_));
             let Some(op) = vertex.op.as_ref().filter(|_| is_shown) else { return Ok(()) };
-            let name = vertex.node.qualified(&shown_names::of_gradient(op, end))?;
+            let name = vertex.node.qualified(&monitored_gradient(op, end))?;
             monitor.show(&name, op.name(), gradient).map_err(|error| vertex.add_context(error))
         };
         backward.run_observed(heads, Some(&show))
@@ -192,5 +193,14 @@ impl Executor {
         heap::format(format_args!(
             "{nodes}Total {megabytes} MB allocated\nTotal 0 TempSpace resource requested\n"
         ))
+    }
+}
+
+/// MXNet has a node `NAME_backward`, which takes the gradients of the outputs and gives those of the inputs.
+fn monitored_gradient(op: &Op, end: End) -> String {
+    match end {
+        End::Output(output) => format!("backward_input{output}"),
+        End::Input(_) if (1..op.arity()).all(|input| op.is_auxiliary(input)) => "backward_output".into(),
+        End::Input(input) => format!("backward_output{input}"),
     }
 }

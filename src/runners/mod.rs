@@ -12,7 +12,6 @@ mod predictor;
 mod results;
 mod roles;
 mod run;
-mod shown_names;
 
 pub use binding::{Placement, Sharing};
 pub use cached_op::CachedOp;

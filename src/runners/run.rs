@@ -1,7 +1,7 @@
 //! Running a plan's steps, on the tape or not, and under a monitor or not.
 
+use super::Monitor;
 use super::control::Control;
-use super::{Monitor, shown_names};
 use crate::array::Array;
 use crate::autograd::{self, Keep, Traced, Traceds};
 use crate::compiler::Plan;
@@ -66,8 +66,7 @@ impl Runner<'_> {
 
     fn show_input(&self, monitor: &Monitor, step: &Step, position: usize, array: &Array) -> Result<()> {
         let source = &self.plan.graph.vertices[step.tag].node.inputs[position].node;
-        let (name, operator) =
-            (self.name(step, &shown_names::of_input(step.op(), position))?, step.op().name());
+        let (name, operator) = (self.name(step, &step.op().monitored_name(position))?, step.op().name());
         if source.op().is_some() {
             return monitor.show(&name, operator, array);
         } else if self.shows_variables {

@@ -1,11 +1,14 @@
-//! Reserving space, exchanging names, and locks on single bytes.
+//! What files can do beyond the standard library.
 
 use std::ffi::{CString, c_int};
-use std::fs::File;
+use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+
+pub const MAX_PATH: usize = libc::PATH_MAX as usize;
 
 /// Repeats a call that a signal interrupts.
 fn retrying(mut call: impl FnMut() -> c_int) -> io::Result<()> {
@@ -16,6 +19,48 @@ fn retrying(mut call: impl FnMut() -> c_int) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// # Safety
+/// `descriptor` is -1, or one that nothing else owns.
+unsafe fn owned(descriptor: RawFd) -> io::Result<File> {
+    if descriptor < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the caller's promise.
+    Ok(unsafe { File::from_raw_fd(descriptor) })
+}
+
+pub fn duplicate(descriptor: RawFd) -> io::Result<File> {
+    // SAFETY: the copy is new, and `fcntl` only fails if the number is no open descriptor.
+    unsafe { owned(libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 0)) }
+}
+
+/// A file without a name in /dev/shm, whose size is the administrator's limit on shared memory; or, where there is
+/// no such directory, one that lives only in memory.
+pub fn in_shared_memory() -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).mode(0o600).custom_flags(libc::O_TMPFILE).open("/dev/shm").or_else(|_| {
+        // SAFETY: the name is a C string, and a descriptor that comes back is new.
+        unsafe { owned(libc::memfd_create(c"mxkeel".as_ptr(), libc::MFD_CLOEXEC)) }
+    })
+}
+
+/// Opens an existing file for writing. A pipe without a reader is an error.
+pub fn open_without_waiting(path: &Path) -> io::Result<File> {
+    OpenOptions::new().write(true).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+/// Makes the file at least this long, with space behind every byte.
+pub fn allocate(file: &File, length: usize) -> io::Result<()> {
+    loop {
+        // SAFETY: the call takes no pointers.
+        match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, length as libc::off_t) } {
+            0 => return Ok(()),
+            libc::EINTR => {}
+            code => return Err(io::Error::from_raw_os_error(code)),
+        }
+    }
 }
 
 /// Makes sure that the first `length` bytes can be written, and changes neither the file's contents nor its length.

@@ -1,4 +1,40 @@
-//! Keeps a failed write from killing the process.
+//! Signal masks, and keeping a failed write from killing the process.
+
+/// The signals that a thread blocks.
+pub struct Mask(libc::sigset_t);
+
+impl Mask {
+    pub fn all() -> Self {
+        // SAFETY: a zeroed set is a valid one.
+        unsafe {
+            let mut all = std::mem::zeroed();
+            libc::sigfillset(&mut all);
+            Self(all)
+        }
+    }
+
+    /// The calling thread's.
+    pub fn current() -> Self {
+        Self::swap(None)
+    }
+
+    /// Gives the calling thread this mask while `work` runs.
+    pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
+        let old = Self::swap(Some(self));
+        let result = work();
+        Self::swap(Some(&old));
+        result
+    }
+
+    fn swap(new: Option<&Self>) -> Self {
+        // SAFETY: a zeroed set is a valid one, and the pointers are null or to live sets.
+        unsafe {
+            let mut old = std::mem::zeroed();
+            libc::pthread_sigmask(libc::SIG_SETMASK, new.map_or(std::ptr::null(), |new| &new.0), &mut old);
+            Self(old)
+        }
+    }
+}
 
 const SIGNALS: [libc::c_int; 2] = [libc::SIGPIPE, libc::SIGXFSZ];
 

@@ -3,6 +3,8 @@
 import numpy as np
 
 TOLERANCE = {"float16": 1e-2, "float32": 5e-5, "float64": 1e-9}
+# The least that counts as a typical size, since a result that should be 0 is rounding error alone.
+FLOOR = 1e-3
 
 
 def to_numpy(value):
@@ -49,5 +51,5 @@ def _assert_same_array(actual, expected, tolerance, where):
         tolerance = (TOLERANCE | (tolerance or {}))[expected.dtype.name]
     actual, expected = actual.astype("float64"), expected.astype("float64")
     sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
-    typical = max(np.quantile(sizes, 0.5, method="lower") if sizes.size else 0, 0.1)
+    typical = max(np.quantile(sizes, 0.5, method="lower") if sizes.size else 0, FLOOR)
     np.testing.assert_allclose(actual, expected, tolerance, tolerance * typical, err_msg=where)

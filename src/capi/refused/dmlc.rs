@@ -3,27 +3,26 @@
 //! Their callers check no result, so they fail as C++ does, by an exception, which R turns into an error. The library
 //! links no C++ runtime, and borrows a function that throws from the one that the caller has loaded.
 
-use std::ffi::CStr;
 use std::ptr::null_mut;
 
 use super::*;
+use crate::sys::loader::{Library, global_symbol};
 
 type Throw = unsafe extern "C-unwind" fn(message: *const c_char) -> !;
 
 /// Each runtime, and its name for `std::__throw_runtime_error`.
-const RUNTIMES: [(&CStr, &CStr); 2] = [
-    (c"libstdc++.so.6", c"_ZSt21__throw_runtime_errorPKc"),
-    (c"libc++.so.1", c"_ZNSt3__121__throw_runtime_errorEPKc"),
+const RUNTIMES: [(&str, &str); 2] = [
+    ("libstdc++.so.6", "_ZSt21__throw_runtime_errorPKc\0"),
+    ("libc++.so.1", "_ZNSt3__121__throw_runtime_errorEPKc\0"),
 ];
 
 fn find_throw() -> Option<Throw> {
-    RUNTIMES.iter().find_map(|(library, name)| {
-        // SAFETY: the names end with a zero, nothing new is loaded, and the symbol has this type.
-        unsafe {
-            // R keeps a package's libraries out of the global scope. That is what null, for one not loaded, searches.
-            let runtime = libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-            std::mem::transmute::<*mut c_void, Option<Throw>>(libc::dlsym(runtime, name.as_ptr()))
-        }
+    RUNTIMES.iter().find_map(|&(library, name)| {
+        // R keeps a package's libraries out of the global scope.
+        let own = Library::loaded(library).and_then(|runtime| runtime.symbol(name).ok());
+        let address = own.or_else(|| global_symbol(name))?;
+        // SAFETY: the symbol has this type.
+        Some(unsafe { std::mem::transmute::<*mut c_void, Throw>(address.as_ptr()) })
     })
 }
 

@@ -2,9 +2,10 @@
 
 use std::ffi::{c_int, c_void};
 
-use crate::cuda::library::{Library, function_table};
+use crate::cuda::library::function_table;
 use crate::cuda::optional::Installation;
 use crate::cuda::search;
+use crate::sys::loader::Library;
 
 /// cuDNN's types. Its enumerations are plain numbers here, because a newer version may give new values.
 #[allow(non_camel_case_types)]

@@ -201,7 +201,8 @@ pub fn definitions() -> Vec<Definition> {
         .relisting("is_int", None),
         Definition::new("_contrib_quadratic", "a * x^2 + b * x + c.", |Quadratic { a, b, c }| {
             Ok(Map::unary(&QUADRATIC, &[a, b, c].map(f64::from)).with_sparsity(CsrIfZero))
-        }),
+        })
+        .monitored_as("data"),
         Definition::new(
             "hard_sigmoid",
             "alpha * x + beta, limited to between 0 and 1.",

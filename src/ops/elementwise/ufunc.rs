@@ -186,7 +186,8 @@ pub fn definitions() -> Vec<Definition> {
                 [Input(0), Constant(given.nan), Constant(high), Constant(low)],
                 Any,
             ))
-        }),
+        })
+        .monitored_as("data"),
     ];
     let finish = |definition: Definition, [function, _]: Pair| match function.partial {
         Some(_) => definition,
@@ -218,7 +219,11 @@ pub fn definitions() -> Vec<Definition> {
                     false => Ufunc::new(functions, [Input(0), Constant(scalar)], typing),
                 })
             });
-            all.push(finish(definition, functions));
+            let is_comparison = typing == Truth;
+            all.push(finish(
+                if is_comparison { definition.monitored_as("data") } else { definition },
+                functions,
+            ));
         }
     }
     all

@@ -174,7 +174,7 @@ impl Operator for Sometimes {
 
     fn compose(&self, _: &OpKernel, inputs: &[Array], device: Device) -> Result<Arrays> {
         let flips = Stream::next(device)?.words_of(0).coin();
-        Ok(Arrays::from_iter([if flips { self.0.run_on(inputs)? } else { inputs[0].clone() }]))
+        Ok(Arrays::from_iter([if flips { self.0.run_on([inputs[0].clone()])? } else { inputs[0].clone() }]))
     }
 }
 

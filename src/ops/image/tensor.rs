@@ -15,6 +15,7 @@ pub fn definitions() -> Vec<Definition> {
             "Turns pixels from 0 to 255 into float32 planes from 0 to 1.",
             |()| Ok(ToTensor),
         )
+        .monitored_as("data")
         .aliases(&["_npx__image_to_tensor"])
         .no_gradient()
         .gpu_kernel(),
@@ -23,6 +24,7 @@ pub fn definitions() -> Vec<Definition> {
             "Subtracts a mean from each channel, and divides by a deviation.",
             Ok::<Normalize, _>,
         )
+        .monitored_as("data")
         .aliases(&["_npx__image_normalize"])
         .gpu_kernel(),
     ]

@@ -28,12 +28,14 @@ pub fn definitions() -> Vec<Definition> {
             "Turns coordinates into positions in row-major order.",
             |given| Grid::new(given).map(Ravel),
         )
+        .monitored_as("data")
         .aliases(&["ravel_multi_index"])
         .no_gradient()
         .gpu_kernel(),
         Definition::new("_unravel_index", "Turns positions in row-major order into coordinates.", |given| {
             Grid::new(given).map(Unravel)
         })
+        .monitored_as("data")
         .aliases(&["unravel_index"])
         .no_gradient()
         .gpu_kernel(),

@@ -8,7 +8,12 @@ use crate::memory::heap;
 
 pub fn definitions() -> Vec<Definition> {
     let summary = "Gives the coordinates of each element, along a new last axis.";
-    vec![Definition::new("_contrib_index_array", summary, Ok::<IndexArray, _>).zero_gradient().gpu_kernel()]
+    vec![
+        Definition::new("_contrib_index_array", summary, Ok::<IndexArray, _>)
+            .monitored_as("data")
+            .zero_gradient()
+            .gpu_kernel(),
+    ]
 }
 
 parameters! {

@@ -22,7 +22,7 @@ impl Rows {
     fn apply(operator: impl Operator, input: Array, rows: usize) -> Result<Array> {
         let shape = Shape::new([rows].iter().chain(&input.shape()[1..]).copied())?;
         let spec = Spec::new(shape, input.dtype());
-        Op::unregistered("_rows", operator).run_to(&[input], spec)
+        Op::unregistered("_rows", operator).run_to([input], spec)
     }
 
     pub fn take(self, whole: Array) -> Result<Array> {

@@ -14,13 +14,15 @@ pub fn definitions() -> [Definition; 2] {
             let sliding = Sliding::new(&given.kernel, &given.stride, &given.dilate, &given.pad, None)?;
             Ok(Columns { sliding, image: None })
         })
+        .monitored_as("data")
         .or_else(cropping::by_pad),
         Definition::new("col2im", "Adds each column to its window of an image.", |given: Folding| {
             let sliding = Sliding::new(&given.kernel, &given.stride, &given.dilate, &given.pad, None)?;
             ensure!(!given.output_size.is_empty(), "output_size is empty");
             let image = Some(per_axis("output_size", &given.output_size, sliding.rank(), 1)?);
             Ok(Columns { sliding, image })
-        }),
+        })
+        .monitored_as("data"),
     ]
 }
 

@@ -12,6 +12,7 @@ use crate::shape::Tupled;
 
 pub fn definition() -> Definition {
     Definition::new("Pooling_v1", "The first version of Pooling, over two axes.", Legacy::new)
+        .monitored_as("data")
         .or_else(cropping::by_pad)
 }
 

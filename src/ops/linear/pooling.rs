@@ -11,6 +11,7 @@ use crate::ops::cropping;
 
 pub fn definition() -> Definition {
     Definition::new("Pooling", "Reduces each window of each channel to one value.", Pooling::new)
+        .monitored_as("data")
         .aliases(&["_npx_pooling"])
         .or_else(cropping::by_pad)
 }

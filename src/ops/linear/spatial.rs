@@ -112,15 +112,15 @@ impl<T: Real> Deref for Planar<'_, T> {
 /// As in 1.9.1, further entries are not read.
 pub fn per_axis(name: &str, values: &[i64], rank: usize, least: usize) -> Result<Axes<usize>> {
     /// No product of two entries, with a dimension added, overflows.
-    const MOST: i64 = i32::MAX as i64;
+    const MAX: i64 = i32::MAX as i64;
     if values.is_empty() {
         return Ok(Axes::from_elem(least, rank));
     }
     let Some(values) = values.get(..rank) else {
         bail!("{name} has {} entries, but kernel has {rank}", values.len())
     };
-    let allowed = values.iter().all(|value| (least as i64..=MOST).contains(value));
-    ensure!(allowed, "{name} is {}, but each entry must be from {least} to {MOST}", Tupled(values));
+    let allowed = values.iter().all(|value| (least as i64..=MAX).contains(value));
+    ensure!(allowed, "{name} is {}, but each entry must be from {least} to {MAX}", Tupled(values));
     Ok(values.iter().map(|&value| value as usize).collect())
 }
 

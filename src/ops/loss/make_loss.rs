@@ -11,7 +11,8 @@ pub fn definitions() -> Vec<Definition> {
     vec![
         Definition::new("MakeLoss", "Marks its input as a loss, with a scale.", |given| {
             Ok(MakeLoss { given: Some(given) })
-        }),
+        })
+        .monitored_as("data"),
         Definition::new("make_loss", "Marks its input as a loss.", plain).aliases(&["_sparse_make_loss"]),
     ]
 }

@@ -8,7 +8,7 @@ use crate::ops::elementwise::derive;
 
 pub fn definition() -> Definition {
     let summary = "Returns data, and adds the gradient of a penalty on the moving average of each column.";
-    Definition::new("IdentityAttachKLSparseReg", summary, Sparseness::checked)
+    Definition::new("IdentityAttachKLSparseReg", summary, Sparseness::checked).monitored_as("data")
 }
 
 parameters! {

@@ -9,22 +9,26 @@ pub fn definitions() -> Vec<Definition> {
     vec![
         Definition::new("diag", DIAG, |Classic { k, axis1, axis2 }| {
             moved(Diagonal { form: Form::Classic, offset: k, axes: [axis1, axis2] })
-        }),
+        })
+        .monitored_as("data"),
         Definition::new("_np_diag", DIAG, |Offset { k }| {
             moved(Diagonal { form: Form::Matrix, offset: k, axes: [0, 1] })
-        }),
+        })
+        .monitored_as("data"),
         Definition::new(
             "_np_diagflat",
             "Makes a matrix whose diagonal is the flattened input.",
             |Offset { k }| moved(Diagonal { form: Form::Making, offset: k, axes: [0, 1] }),
-        ),
+        )
+        .monitored_as("data"),
         Definition::new(
             "_np_diagonal",
             "Takes the diagonals of two axes.",
             |Plane { offset, axis1, axis2 }| {
                 moved(Diagonal { form: Form::Taking, offset, axes: [axis1, axis2] })
             },
-        ),
+        )
+        .monitored_as("data"),
     ]
 }
 

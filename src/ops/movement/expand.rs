@@ -13,10 +13,12 @@ pub fn definitions() -> Vec<Definition> {
             ensure!(tile.reps.len() <= MAX_RANK, "reps has {} entries, which is too many", tile.reps.len());
             none_negative("reps", &tile.reps).and(moved(tile))
         })
+        .monitored_as("data")
         .aliases(&["_npi_tile"]),
         Definition::new("repeat", "Repeats each element along an axis.", |repeat: Repeat| {
             none_negative("repeats", &[repeat.repeats.into()]).and(moved(repeat))
         })
+        .monitored_as("data")
         .aliases(&["_np_repeat"]),
         Definition::new("Pad", "Adds a border to images or volumes.", |pad: Pad| {
             none_negative("pad_width", &pad.pad_width)?;
@@ -26,6 +28,7 @@ pub fn definitions() -> Vec<Definition> {
             );
             moved(pad)
         })
+        .monitored_as("data")
         .or_else(cropping::by_pad_width)
         .aliases(&["pad"]),
     ]

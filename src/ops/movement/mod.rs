@@ -138,8 +138,8 @@ fn plan_of_gradient(movement: &dyn Movement, g: &Gradient) -> Result<Plan> {
 
 /// Checks a parameter that gives a number of inputs or outputs.
 pub fn array_count(name: &str, count: i32) -> Result<usize> {
-    const MOST: i32 = 1 << 20;
-    ensure!((1..=MOST).contains(&count), "{name} is {count}, but must be from 1 to {MOST}");
+    const MAX: i32 = 1 << 20;
+    ensure!((1..=MAX).contains(&count), "{name} is {count}, but must be from 1 to {MAX}");
     Ok(count as usize)
 }
 

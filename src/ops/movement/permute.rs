@@ -15,16 +15,22 @@ pub fn definitions() -> Vec<Definition> {
     vec![
         Definition::new("transpose", "Permutes the axes.", moved::<Transpose>),
         Definition::new("SwapAxis", "Exchanges two axes.", moved::<SwapAxis>)
+            .monitored_as("data")
             .aliases(&["_npi_swapaxes", "swapaxes"]),
         Definition::new("reverse", "Reverses the order along some axes.", moved::<Reverse>)
+            .monitored_as("data")
             .aliases(&["flip"]),
         Definition::new("_np_transpose", "Permutes the axes.", moved::<NumpyTranspose>).inputs(&["a"]),
         Definition::new("_np_moveaxis", "Moves some axes to new positions.", moved::<MoveAxis>)
             .inputs(&["a"]),
-        Definition::new("_npi_flip", "Reverses the order along some axes.", moved::<Flip>),
-        Definition::new("_npi_rot90", "Turns the array by quarters in the plane of two axes.", moved::<Turn>),
-        blocks("depth_to_space", "Spreads groups of channels over blocks of pixels.", true),
-        blocks("space_to_depth", "Stacks blocks of pixels as groups of channels.", false),
+        Definition::new("_npi_flip", "Reverses the order along some axes.", moved::<Flip>)
+            .monitored_as("data"),
+        Definition::new("_npi_rot90", "Turns the array by quarters in the plane of two axes.", moved::<Turn>)
+            .monitored_as("data"),
+        blocks("depth_to_space", "Spreads groups of channels over blocks of pixels.", true)
+            .monitored_as("data"),
+        blocks("space_to_depth", "Stacks blocks of pixels as groups of channels.", false)
+            .monitored_as("data"),
     ]
 }
 

@@ -13,15 +13,19 @@ pub fn definitions() -> Vec<Definition> {
             let cuts = Cuts::Equal(array_count("num_outputs", given.num_outputs)?);
             moved(Split { cuts, along: Along::Axis(given.axis), squeezes: given.squeeze_axis })
         })
+        .monitored_as("data")
         .aliases(&["split"]),
         split_at("_split_v2", "Cuts the input at given positions, or into sections.", Along::Axis)
+            .monitored_as("data")
             .aliases(&["_npi_split"]),
         split_at("_npi_hsplit", "Cuts the input's columns at given positions, or into sections.", |_| {
             Along::Columns
-        }),
+        })
+        .monitored_as("data"),
         split_at("_npi_dsplit", "Cuts the input's third axis at given positions, or into sections.", |_| {
             Along::Axis(2)
-        }),
+        })
+        .monitored_as("data"),
     ]
 }
 

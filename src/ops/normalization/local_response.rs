@@ -15,6 +15,7 @@ pub fn definition() -> Definition {
             Ok(given)
         },
     )
+    .monitored_as("data")
 }
 
 parameters! {

@@ -59,7 +59,7 @@ impl Operator for Rectified {
         let mut outputs =
             OpKernel::new(self.norm.clone(), kernel.outputs.clone(), kernel.mode).run(&staged, device)?;
         let relu = OpKernel::new(self.relu.clone(), Specs::from(&kernel.outputs[..1]), kernel.mode);
-        outputs[0] = relu.run(&outputs[..1], device)?.remove(0);
+        outputs[0] = relu.run_reusing(&mut outputs[..1], device)?.remove(0);
         for (input, statistic) in staged.into_iter().enumerate().filter(|(input, _)| is_state(input)) {
             inputs[input].write(statistic, Intent::Update)?;
         }

@@ -10,17 +10,21 @@ use crate::ops::movement::{Piece, Plan, Plane};
 
 pub fn definitions() -> Vec<Definition> {
     [
-        Definition::new("_np_roll", "Shifts elements along some axes, round the ends.", expanded::<Roll>),
+        Definition::new("_np_roll", "Shifts elements along some axes, round the ends.", expanded::<Roll>)
+            .monitored_as("data"),
         Definition::new("_npi_pad", "Adds a border.", |pad: Pad| {
             ensure!(pad.reflect_type != "odd", "reflect_type is 'odd', but only 'even' is supported");
             expanded(pad)
-        }),
+        })
+        .monitored_as("data"),
         Definition::new(
             "_npi_tril",
             "Zeroes the elements above a diagonal of the last two axes.",
             expanded::<Tril>,
-        ),
-        Definition::new("_np_trace", "The sum of a diagonal.", |plane| expanded(Trace(plane))),
+        )
+        .monitored_as("data"),
+        Definition::new("_np_trace", "The sum of a diagonal.", |plane| expanded(Trace(plane)))
+            .monitored_as("data"),
     ]
     .map(Definition::gpu_kernel)
     .into()

@@ -30,20 +30,24 @@ pub fn definitions() -> Vec<Definition> {
                 })
             },
         )
+        .monitored_as("data")
         .variadic("data", "num_args")
         .listing(WITH_DIM),
         lifted("_npi_vstack", Lift::Rows, Some(0), "Joins arrays along axis 0; a vector is a row."),
-        with_dim("_npi_hstack", Lift::Vector, 1, "Joins arrays along axis 1, or vectors end to end."),
+        with_dim("_npi_hstack", Lift::Vector, 1, "Joins arrays along axis 1, or vectors end to end.")
+            .monitored_as("data"),
         lifted(
             "_npi_column_stack",
             Lift::Columns,
             Some(1),
             "Joins arrays along axis 1; a vector is a column.",
         ),
-        with_dim("_npi_dstack", Lift::Volume, 2, "Joins arrays along axis 2."),
-        lifted("_np_atleast_1d", Lift::Vector, None, "Gives each array at least one axis."),
-        lifted("_np_atleast_2d", Lift::Rows, None, "Gives each array at least two axes."),
-        lifted("_np_atleast_3d", Lift::Volume, None, "Gives each array at least three axes."),
+        with_dim("_npi_dstack", Lift::Volume, 2, "Joins arrays along axis 2.").monitored_as("data"),
+        lifted("_np_atleast_1d", Lift::Vector, None, "Gives each array at least one axis.")
+            .monitored_as("ary"),
+        lifted("_np_atleast_2d", Lift::Rows, None, "Gives each array at least two axes.").monitored_as("ary"),
+        lifted("_np_atleast_3d", Lift::Volume, None, "Gives each array at least three axes.")
+            .monitored_as("ary"),
     ]
     .map(Definition::gpu_kernel)
     .into()

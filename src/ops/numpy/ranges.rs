@@ -27,7 +27,8 @@ pub fn definitions() -> Vec<Definition> {
     ];
     let diagonal = Definition::new("_npi_diag_indices_from", "The coordinates of the main diagonal.", |()| {
         expanded(Diagonal)
-    });
+    })
+    .monitored_as("data");
     let all = sources.into_iter().map(|source| source.inputs(&[])).chain([diagonal]);
     all.map(|definition| definition.zero_gradient().gpu_kernel()).collect()
 }

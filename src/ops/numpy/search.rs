@@ -11,7 +11,8 @@ pub fn definitions() -> Vec<Definition> {
         Definition::new("_npx_nonzero", "The coordinates of each element that is not 0.", |()| Ok(Nonzero))
             .aliases(&["_npi_nonzero"])
             .inputs(&["x"]),
-        Definition::new("_npi_unique", "The different elements or slices, in order.", Ok::<Unique, _>),
+        Definition::new("_npi_unique", "The different elements or slices, in order.", Ok::<Unique, _>)
+            .monitored_as("data"),
         Definition::new("_npi_bincount", "How often each whole number occurs.", Ok::<BinCount, _>)
             .inputs(&["data", "weights"]),
     ]

@@ -13,6 +13,7 @@ pub fn definitions() -> Vec<Definition> {
             ensure!((0.0..=1.0).contains(&dropout.p), "p is {}, but must be from 0 to 1", dropout.p);
             Ok(dropout)
         })
+        .monitored_as("data")
         .aliases(&["_npx_dropout"])
         .gpu_kernel(),
     ]

@@ -15,8 +15,8 @@ pub fn definitions() -> Vec<Definition> {
         Definition::new(name, summary, move |along| Ok(Arg { extreme, along, is_numpy }))
     };
     [
-        arg("argmax", &MAXIMUM, false, GREATEST),
-        arg("argmin", &MINIMUM, false, LEAST),
+        arg("argmax", &MAXIMUM, false, GREATEST).old_default(905, "axis", "-1"),
+        arg("argmin", &MINIMUM, false, LEAST).old_default(905, "axis", "-1"),
         arg("_npi_argmax", &MAXIMUM, true, GREATEST),
         arg("_npi_argmin", &MINIMUM, true, LEAST),
         Definition::new("argmax_channel", "The index of the greatest element along axis 1.", |()| {

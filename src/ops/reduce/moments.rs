@@ -8,7 +8,10 @@ use crate::engine::prelude::*;
 use crate::ops::elementwise::derive;
 
 pub fn definitions() -> Vec<Definition> {
-    vec![Definition::new("moments", "The mean and the variance along some axes.", Ok::<Moments, _>)]
+    vec![
+        Definition::new("moments", "The mean and the variance along some axes.", Ok::<Moments, _>)
+            .monitored_as("data"),
+    ]
 }
 
 parameters! {

@@ -59,8 +59,9 @@ pub fn definitions() -> Vec<Definition> {
             .inputs_after(4),
         extreme("_np_max", Kind::Maximum, "The greatest element along some axes.").aliases(&["_np_amax"]),
         extreme("_np_min", Kind::Minimum, "The least element along some axes.").aliases(&["_np_amin"]),
-        logical("_np_all", Kind::Product, "Whether no element along some axes is 0."),
+        logical("_np_all", Kind::Product, "Whether no element along some axes is 0.").monitored_as("data"),
         logical("_np_any", Kind::Sum, "Whether some element along some axes is not 0.")
+            .monitored_as("data")
             .aliases(&["_np_sometrue"]),
     ]
 }

@@ -15,6 +15,7 @@ pub fn definitions() -> Vec<Definition> {
         Definition::new("all_finite", "1 if every element is finite, and 0 if not.", move |one: Finite| {
             checked(1, Kind::Finite { init_output: one.init_output })
         })
+        .monitored_as("data")
         .input_kind("NDArray")
         .no_gradient(),
         Definition::new(

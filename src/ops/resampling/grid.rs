@@ -24,7 +24,8 @@ pub fn definitions() -> Vec<Definition> {
                 Transform::Affine => Generator::affine(&given.target_shape),
                 Transform::Warp => Ok(Generator::Warp),
             },
-        ),
+        )
+        .monitored_as("data"),
         Definition::new(
             "SpatialTransformer",
             "Warps each image by an affine map.",

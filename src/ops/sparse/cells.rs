@@ -68,7 +68,8 @@ fn map(kernel: &OpKernel, inputs: &[Array], format: Format, keys: Keys) -> Resul
         let positions = keys.iter().map(|key| key / width % rows * columns + key % width % columns);
         Rows::new(positions)?.take(input.clone().dense()?.reshaped(Shape::new([shape.size()])?)?)
     }))?;
-    let values = kernel.op.run_to(&operands, Spec::new(operands[0].shape().clone(), output.dtype))?;
+    let spec = Spec::new(operands[0].shape().clone(), output.dtype);
+    let values = kernel.op.run_to(operands, spec)?;
     Array::from_entries(output.clone(), format, Entries { keys, values })
 }
 
@@ -94,7 +95,7 @@ pub fn map_union(kernel: &OpKernel, inputs: &[Array]) -> Result<Array> {
 fn total(terms: &[Array]) -> Result<Array> {
     match terms.split_at(terms.len() / 2) {
         ([], only) => only[0].snapshot(),
-        (first, rest) => Op::named("elemwise_add", &[], 2)?.run_on(&[total(first)?, total(rest)?]),
+        (first, rest) => Op::named("elemwise_add", &[], 2)?.run_on([total(first)?, total(rest)?]),
     }
 }
 
@@ -109,7 +110,7 @@ pub fn add_mixed(_: &OpKernel, inputs: &[Array]) -> Result<Array> {
     for alike in [of(Format::RowSparse)?, of(Format::Csr)?].iter().filter(|alike| !alike.is_empty()) {
         heap::push(&mut terms, total(alike)?)?;
     }
-    Op::named("add_n", &[], terms.len())?.run_on(&terms)
+    Op::named("add_n", &[], terms.len())?.run_on(terms)
 }
 
 /// The sum of a sparse matrix, with the shape of `output`. That of the rows of `row_sparse` stays sparse if it can.
@@ -118,12 +119,12 @@ pub fn sum(matrix: &Array, axes: [bool; 2], output: &Spec) -> Result<Array> {
     let length = output.shape.size();
     let sums = match (axes, matrix.format()) {
         ([false, false], _) => return matrix.snapshot(),
-        ([true, true], _) => Op::named("sum", &[], 1)?.run_on(&[values])?,
+        ([true, true], _) => Op::named("sum", &[], 1)?.run_on([values])?,
         ([true, false], Format::Csr) => Rows::new(keys.iter().map(|key| key % width))?.sum(values, length)?,
         ([false, true], Format::Csr) => Rows::new(keys.iter().map(|key| key / width))?.sum(values, length)?,
-        ([true, false], _) => Op::named("sum", &[("axis", &0)], 1)?.run_on(&[values])?,
+        ([true, false], _) => Op::named("sum", &[("axis", &0)], 1)?.run_on([values])?,
         ([false, true], _) => {
-            let values = Op::named("sum", &[("axis", &1)], 1)?.run_on(&[values])?;
+            let values = Op::named("sum", &[("axis", &1)], 1)?.run_on([values])?;
             let values = values.reshaped(Format::RowSparse.values_shape(&output.shape, keys.len())?)?;
             return Array::from_entries(output.clone(), Format::RowSparse, Entries { keys, values });
         }
@@ -142,11 +143,11 @@ fn reduce_in(
 ) -> Result<Array> {
     let (output, mut terms) = (&kernel.outputs[0], cast(matrix.clone(), dtype)?);
     if let Some(name) = prepare {
-        terms = Op::named(name, &[], 1)?.run_on(&[terms])?;
+        terms = Op::named(name, &[], 1)?.run_on([terms])?;
     }
     let mut sums = sum(&terms, axes, &Spec::new(output.shape.clone(), dtype))?;
     if let Some(finish) = finish {
-        sums = finish.run_on(&[sums.dense()?])?;
+        sums = finish.run_on([sums.dense()?])?;
     }
     cast(sums, output.dtype)
 }
@@ -165,7 +166,7 @@ pub fn reduce(kernel: &OpKernel, matrix: &Array, axes: [bool; 2], is_mean: bool)
 
 /// A norm of all the elements.
 pub fn whole_norm(kernel: &OpKernel, inputs: &[Array]) -> Result<Array> {
-    kernel.op.run_on(&[inputs[0].entries()?.values])?.reshaped(kernel.outputs[0].shape.clone())
+    kernel.op.run_on([inputs[0].entries()?.values])?.reshaped(kernel.outputs[0].shape.clone())
 }
 
 /// The L1 or the L2 norm of a matrix along `axes`.
@@ -224,7 +225,7 @@ pub fn concatenate(kernel: &OpKernel, inputs: &[Array]) -> Result<Array> {
     let keys =
         collect_keys(parts.iter().flat_map(|(first, part)| part.keys.iter().map(move |key| first + key)))?;
     let values = heap::collect(parts.into_iter().map(|(_, part)| part.values))?;
-    let values = Op::named("Concat", &[("dim", &0)], values.len())?.run_on(&values)?;
+    let values = Op::named("Concat", &[("dim", &0)], values.len())?.run_on(values)?;
     Array::from_entries(kernel.outputs[0].clone(), Format::Csr, Entries { keys, values })
 }
 

@@ -227,10 +227,10 @@ impl Operator for SquareSum {
 
     fn compose(&self, kernel: &OpKernel, inputs: &[Array], _: Device) -> Result<Arrays> {
         let (squares, output) =
-            (Op::named("square", &[], 1)?.run_on(&[inputs[0].clone()])?, &kernel.outputs[0]);
+            (Op::named("square", &[], 1)?.run_on([inputs[0].clone()])?, &kernel.outputs[0]);
         Ok(Arrays::from_iter([match squares.is_sparse() {
             true => sum(&squares, self.over.of_matrix(), output)?,
-            false => self.sum.run_to(&[squares], output.clone())?,
+            false => self.sum.run_to([squares], output.clone())?,
         }]))
     }
 

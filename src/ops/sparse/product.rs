@@ -10,7 +10,7 @@ use crate::engine::Op;
 use crate::engine::prelude::*;
 
 pub fn multiply(inputs: &[Array], [flip_lhs, flip_rhs]: [bool; 2], output: &Spec) -> Result<Array> {
-    let transpose = |array: Array| Op::named("transpose", &[], 1)?.run_on(&[array]);
+    let transpose = |array: Array| Op::named("transpose", &[], 1)?.run_on([array]);
     let other = |input: usize, flips: bool| {
         if flips { transpose(inputs[input].clone()) } else { Ok(inputs[input].clone()) }
     };
@@ -47,7 +47,7 @@ fn product(matrix: &Array, flips: bool, mut other: Array) -> Result<Entries> {
     let rows = collect_keys(ends.iter().map(|end| terms[end - 1][0]))?;
     let spec = Spec::new(Format::RowSparse.values_shape(other.shape(), rows.len())?, other.dtype());
     let values =
-        Op::unregistered("_sparse_product", Product { terms, ends }).run_to(&[values, other], spec)?;
+        Op::unregistered("_sparse_product", Product { terms, ends }).run_to([values, other], spec)?;
     Ok(Entries { keys: rows, values })
 }
 

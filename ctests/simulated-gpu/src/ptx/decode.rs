@@ -50,7 +50,7 @@ pub struct Program {
     pub name: Word,
     /// Where each parameter is in the parameter space.
     pub parameters: Vec<Range<usize>>,
-    pub most_threads: u64,
+    pub max_threads: u64,
     pub steps: Vec<Step>,
     pub rows: usize,
     pub presets: HashMap<Preset, Row>,
@@ -82,7 +82,7 @@ pub struct Decoder<'a> {
 
 impl Program {
     pub fn decode(module: &Module, entry: &Function) -> Decoded<Self> {
-        let program = Self { name: entry.name, most_threads: entry.most_threads, ..Self::default() };
+        let program = Self { name: entry.name, max_threads: entry.max_threads, ..Self::default() };
         let mut decoder =
             Decoder { module, program, scopes: vec![Scope::default()], callers: Vec::new(), carry: 0 };
         decoder.carry = decoder.new_row();

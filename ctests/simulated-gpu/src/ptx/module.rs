@@ -12,7 +12,7 @@ pub struct Function {
     pub results: Vec<Declaration>,
     pub parameters: Vec<Declaration>,
     /// The most threads in a block, from `__launch_bounds__`.
-    pub most_threads: u64,
+    pub max_threads: u64,
     /// With its braces.
     pub body: Tokens,
 }
@@ -74,14 +74,14 @@ impl Module {
         };
         let is_entry = tokens.take() == ".entry";
         let (results, name, parameters) = (list(tokens)?, tokens.take(), list(tokens)?);
-        let mut most_threads = 1024;
+        let mut max_threads = 1024;
         while tokens.peek() != "{" {
             match tokens.take() {
                 ";" => return Ok(()),
                 ".maxntid" => {
-                    most_threads = tokens.number()?;
+                    max_threads = tokens.number()?;
                     while tokens.skip(",") {
-                        most_threads *= tokens.number()?;
+                        max_threads *= tokens.number()?;
                     }
                 }
                 ".minnctapersm" | ".maxnreg" => _ = tokens.number()?,
@@ -96,7 +96,7 @@ impl Module {
         };
         tokens.0 =
             &body.0[1 + body.0.bytes().position(closes).ok_or_else(|| format!("`{name}` never ends"))?..];
-        self.functions.insert(name, Function { name, is_entry, results, parameters, most_threads, body });
+        self.functions.insert(name, Function { name, is_entry, results, parameters, max_threads, body });
         Ok(())
     }
 }

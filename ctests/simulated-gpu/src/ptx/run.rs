@@ -49,7 +49,7 @@ impl Launch {
         };
         within(self.grid, [i32::MAX as u32, 65_535, 65_535])
             && within(self.block, [1024, 1024, 64])
-            && volume(self.block) <= program.most_threads.min(1024)
+            && volume(self.block) <= program.max_threads.min(1024)
             && program.shared_bytes + self.shared_bytes <= 48 << 10
             && self.parameters.len() <= 4096
     }

@@ -10,7 +10,7 @@ use crate::engine::prelude::*;
 
 pub fn definitions() -> Vec<Definition> {
     vec![
-        Definition::new("_contrib_MultiBoxPrior", "Makes anchors around each pixel of a feature map.", Prior::checked)
+        Definition::new("_contrib_MultiBoxPrior", "Makes anchors around each pixel of a feature map.", Prior::checked).monitored_as("data")
             .aliases(&["_npx_multibox_prior"]),
         Definition::new(
             "_contrib_MultiBoxTarget",

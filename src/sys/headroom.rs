@@ -162,7 +162,7 @@ fn kibibytes(count: usize) -> usize {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+pub mod tests {
     use super::*;
 
     const MEMINFO: (&str, &str) =
