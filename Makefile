@@ -2,6 +2,7 @@
 # 3.11 for whatever runs the stock library too.
 VENV ?= .venv
 ECOSYSTEM_VENV ?= build/ecosystem
+BENCH_VENV ?= build/bench
 PYTHON ?= $(firstword $(shell command -v python3.11 python3.10) python3)
 BUNDLE_VENV ?= build/bundle-python
 BUNDLE_PYTHON ?= python3.12
@@ -23,7 +24,7 @@ KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
 .PHONY: ptx check-ptx disassemble check-cuda-headers release debug demo test test-models sweep acceptance soak fuzz bench lint format headers docs
 .PHONY: install wheel test-install test-simulated-gpu test-gpu gpu-bundle test-gpu-bundle
-.PHONY: test-wide-vectors test-avx512 test-neon test-ecosystem ecosystem-packages
+.PHONY: test-wide-vectors test-avx512 test-neon test-ecosystem ecosystem-packages bench-packages
 .DELETE_ON_ERROR:
 
 release:
@@ -134,8 +135,11 @@ test-gpu-bundle: gpu-bundle
 	PYTHON=$(abspath $(BUNDLE_VENV))/bin/python ctests/with-simulated-gpu --devices 2 --cudnn \
 		build/mxkeel-gpu/run --out build/gpu-results --minutes 120 --workers $(JOBS) $(BUNDLE_ARGS)
 
-bench: release $(VENV)/.frontend
-	$(BIN)/python benches/compare.py $(BENCH_ARGS)
+bench: release
+	$(MAKE) --no-print-directory bench-packages VENV=$(BENCH_VENV)
+	$(BENCH_VENV)/bin/python benches/compare.py $(BENCH_ARGS)
+
+bench-packages: $(VENV)/.bench $(VENV)/.openvino
 
 lint: $(VENV)/.lint
 	cargo fmt --all --check
@@ -180,7 +184,7 @@ check-cuda-headers: $(VENV)/.cuda-headers $(VENV)/.test
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.digits $(VENV)/.ecosystem: PIP_ARGS := --no-deps
+$(VENV)/.digits $(VENV)/.ecosystem $(VENV)/.openvino: PIP_ARGS := --no-deps
 
 # Its source holds a C file that an old Cython made, and that Python 3.11 can't compile. The build makes a new one.
 $(VENV)/.gluonnlp: $(VENV)/.ecosystem

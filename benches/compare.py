@@ -1,4 +1,4 @@
-"""Times mxkeel beside MXNet 1.9.1 and, where they are installed, PyTorch and ONNX Runtime.
+"""Times mxkeel beside MXNet 1.9.1, ONNX Runtime, OpenVINO and, if it is installed, PyTorch.
 
 Each library has a process of its own. They take turns at each workload, and the best time counts.
 """
@@ -7,13 +7,15 @@ import argparse
 import importlib.util
 import math
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from chart import chart
-from table import MAIN, OPERATORS, OTHERS, Row
+from table import MAIN, NETWORKS, OPERATORS, OTHERS, Row
 from timing import LONG_SECONDS
 
 HERE = Path(__file__).resolve().parent
@@ -103,6 +105,30 @@ def print_footprint(ours: Contender, theirs: Contender, from_c: Path) -> None:
         print_row(*cells)
 
 
+Timer = Callable[[Row, Iterable[Contender]], list[float]]
+
+
+def print_networks(names: list[str], ours: Contender, theirs: Contender, best: Timer) -> None:
+    contenders = {"mxkeel": ours, "1.9.1": theirs}
+    for title, package in ("ONNX Runtime", "onnxruntime"), ("OpenVINO", "openvino"):
+        peer = Contender([sys.executable, f"{HERE}/on_runtime.py", package])
+        contenders[f"{title} {peer.version}"] = peer
+    print_row("network", *contenders, "over the best peer")
+    print("|---" + "|--:" * (len(contenders) + 1) + "|")
+    float32 = []
+    for name in names:
+        network = NETWORKS[name]
+        if not Path(f"{network.prefix}{'-0000.params' if network.is_int8 else '.onnx'}").exists():
+            network.prefix.parent.mkdir(parents=True, exist_ok=True)
+            theirs.run(sys.executable, HERE / "models.py", name, network.prefix)
+        times = best(Row(name, network.title, 1), contenders.values())
+        ratio = min(time for time in times[1:] if not math.isnan(time)) / times[0]
+        print_row(network.title, *map(shown, times), f"{ratio:.2f}x")
+        float32 += [] if network.is_int8 else [ratio]
+    if float32:
+        print(f"\ngeometric mean in float32: {statistics.geometric_mean(float32):.2f}x\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="only workloads whose names hold one of these")
@@ -123,28 +149,36 @@ def main() -> None:
     libraries = options.library.resolve(), Path(frontend.origin).with_name("libmxnet.so")
     ours, theirs = (Contender([sys.executable, f"{HERE}/on_mxnet.py"], path) for path in libraries)
     contenders = {"mxkeel": ours, "1.9.1": theirs}
-    for title, arguments in ("PyTorch", []), ("ONNX Runtime", ["onnxruntime"]):
-        peer = Contender([options.peers, f"{HERE}/on_pytorch.py", *arguments])
-        if peer.version and not options.others and not options.operators:
-            contenders[f"{title} {peer.version}"] = peer
+    is_main = not options.others and not options.operators
+    if is_main and (peer := Contender([options.peers, f"{HERE}/on_pytorch.py"])).version:
+        contenders[f"PyTorch {peer.version}"] = peer
+
+    def is_chosen(name: str) -> bool:
+        return not options.names or any(part in name for part in options.names)
 
     rows = OTHERS if options.others else OPERATORS if options.operators else MAIN
-    rows = [row for row in rows if not options.names or any(n in row.name for n in options.names)]
-    print(f"float32, {threads} threads\n")
-    print_row("workload", *contenders, "against 1.9.1", "target")
-    print("|---" * (len(contenders) + 3) + "|")
-    results = []
+    rows = [row for row in rows if is_chosen(row.name)]
+    networks = [name for name in NETWORKS if is_main and is_chosen(name)]
+    print(f"{threads} threads\n")
     with tempfile.TemporaryDirectory() as folder:
         from_c = Path(folder, "from_c")
         source, include = HERE / "from_c.c", HERE.parent / "include"
         subprocess.run(["cc", "-O2", f"-I{include}", source, "-o", from_c, "-ldl"], check=True)
-        for row in rows:
+
+        def best(row: Row, among: Iterable[Contender]) -> list[float]:
             turns: list[list[float]] = []
             while len(turns) < options.turns and not (turns and turns[0][0] > LONG_SECONDS):
-                turns.append(
-                    [each.time(row, options.seconds, from_c) for each in contenders.values()]
-                )
-            times = [min(column) for column in zip(*turns, strict=True)]
+                turns.append([each.time(row, options.seconds, from_c) for each in among])
+            return [min(column) for column in zip(*turns, strict=True)]
+
+        if networks:
+            print_networks(networks, ours, theirs, best)
+        results = []
+        if rows:
+            print_row("workload", *contenders, "against 1.9.1", "target")
+            print("|---" * (len(contenders) + 3) + "|")
+        for row in rows:
+            times = best(row, contenders.values())
             ratio = times[1] / times[0]
             verdict = f"{row.target}x" + ("" if ratio >= row.target else ", missed")
             print_row(row.title, *map(shown, times), f"{ratio:.2f}x", verdict)

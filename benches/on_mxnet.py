@@ -7,11 +7,12 @@ from pathlib import Path
 
 import mxnet as mx
 import numpy as np
+from models import encoder, sequence
 from mxnet import autograd, gluon, nd
 from mxnet.gluon import nn
 from mxnet.gluon.model_zoo import vision
 from single import SINGLE, Case, Input, Shape
-from table import MODELS, ZOO, input_shapes
+from table import MODELS, NETWORKS, ZOO, Network, input_shapes
 from timing import Step, Workloads, serve
 
 
@@ -71,12 +72,6 @@ def hybridized(net: gluon.HybridBlock) -> gluon.HybridBlock:
     return net
 
 
-def sequence(*layers: gluon.HybridBlock) -> gluon.HybridBlock:
-    net = nn.HybridSequential()
-    net.add(*layers)
-    return net
-
-
 def inference(name: str, batch: int = 1, size: int = 0) -> Step:
     size = size or (299 if "inception" in name else 224)
     return operator(hybridized(vision.get_model(name)), (batch, 3, size, size))
@@ -110,6 +105,14 @@ def saved_model(path: Path) -> Step:
             output.wait_to_read()
 
     return step
+
+
+def exported(network: Network) -> Step:
+    """In an executor, where 1.9.1 fuses operators too."""
+    symbol, weights, states = mx.model.load_checkpoint(str(network.prefix), 0)
+    inputs = weights | {"data": random(*network.shape)}
+    executor = symbol.bind(mx.cpu(), inputs, grad_req="null", aux_states=states)
+    return lambda: executor.forward()[0].wait_to_read()
 
 
 def training(net: gluon.HybridBlock, data: nd.NDArray) -> Step:
@@ -162,6 +165,9 @@ WORKLOADS: Workloads = {
     "mlp step": mlp,
     "lstm step": lstm,
     "resnet step": lambda: training(vision.resnet18_v1(classes=10), random(16, 3, 64, 64)),
+    "mobilenetv2 step": lambda: training(vision.mobilenet_v2_1_0(classes=10), random(16, 3, 64, 64)),
+    "bert step": lambda: training(sequence(encoder(2), nn.Dense(10, flatten=False)), random(64, 4, 768)),
+    **{name: partial(exported, network) for name, network in NETWORKS.items()},
     "resnet18_v1, batch 8": partial(inference, "resnet18_v1", 8),
     "resnet18_v1, 97x97": partial(inference, "resnet18_v1", 1, 97),
     "mobilenetv2_1.0, batch 8": partial(inference, "mobilenetv2_1.0", 8),

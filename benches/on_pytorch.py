@@ -1,9 +1,5 @@
-"""The main workloads on PyTorch or, with the argument `onnxruntime`, its networks on that."""
+"""The main workloads on PyTorch."""
 
-import io
-import os
-import sys
-import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -12,34 +8,10 @@ import torchvision
 from timing import Step, Workloads, serve
 from torch import nn
 
-IMAGE = 1, 3, 224, 224
-
 
 def operator(function: Callable[..., torch.Tensor], *shapes: tuple[int, ...]) -> Step:
     inputs = [torch.rand(shape) for shape in shapes]
     return lambda: function(*inputs)
-
-
-def network(name: str) -> nn.Module:
-    net = torchvision.models.get_model(name).eval().requires_grad_(False)
-    # In Gluon's ResNet-50 v1, the first convolution of a block has the stride, which is less work.
-    for block in net.modules():
-        if isinstance(block, torchvision.models.resnet.Bottleneck):
-            block.conv1.stride, block.conv2.stride = block.conv2.stride, (1, 1)
-    return net
-
-
-def exported(name: str) -> Step:
-    import onnxruntime
-
-    model, image = io.BytesIO(), torch.rand(IMAGE)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        torch.onnx.export(network(name), (image,), model, input_names=["data"], dynamo=False)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
-    session = onnxruntime.InferenceSession(model.getvalue(), options)
-    return partial(session.run, None, {"data": image.numpy()})
 
 
 def training(net: nn.Module, *shape: int) -> Step:
@@ -68,11 +40,9 @@ def mlp() -> nn.Module:
     return nn.Sequential(*layers)
 
 
-NETWORKS = {"resnet18_v1": "resnet18", "resnet50_v1": "resnet50", "mobilenetv2_1.0": "mobilenet_v2"}
-
-
-def eager(name: str) -> Step:
-    return operator(network(name), IMAGE)
+def bert() -> nn.Module:
+    layers = [nn.TransformerEncoderLayer(768, 12, 3072, 0, "gelu") for _ in range(2)]
+    return nn.Sequential(*layers, nn.Linear(768, 10), nn.Flatten(0, 1))
 
 
 WORKLOADS: Workloads = {
@@ -87,12 +57,9 @@ WORKLOADS: Workloads = {
     "mlp step": lambda: training(mlp(), 64, 784),
     "lstm step": lambda: training(Recurrent(), 35, 32, 256),
     "resnet step": lambda: training(torchvision.models.resnet18(num_classes=10), 16, 3, 64, 64),
-    **{ours: partial(eager, theirs) for ours, theirs in NETWORKS.items()},
+    "mobilenetv2 step": lambda: training(torchvision.models.mobilenet_v2(num_classes=10), 16, 3, 64, 64),
+    "bert step": lambda: training(bert(), 64, 4, 768),
 }
 
-if __name__ == "__main__" and sys.argv[1:] == ["onnxruntime"]:
-    from onnxruntime import __version__
-
-    serve(__version__, {ours: partial(exported, theirs) for ours, theirs in NETWORKS.items()})
-elif __name__ == "__main__":
+if __name__ == "__main__":
     serve(torch.__version__, WORKLOADS)

@@ -27,13 +27,42 @@ MAIN = [
     Row("transpose", "transpose of (2048,2048)", 2),
     Row("dot", "dot, 1024x1024", 0.95),
     Row("dot, np", "the same with np.matmul", 0.95),
-    Row("resnet18_v1", "ResNet-18 v1, 1x3x224x224", 1.3),
-    Row("resnet50_v1", "ResNet-50 v1, 1x3x224x224", 1.1),
-    Row("mobilenetv2_1.0", "MobileNetV2 1.0, 1x3x224x224", 2),
     Row("mlp step", "SGD step, MLP 784-256-128-10, batch 64", 2),
-    Row("lstm step", "SGD step, 2-layer LSTM of 256, 35 steps, batch 32", 1.8),
+    Row("lstm step", "SGD step, 2-layer LSTM of 256, 35 steps, batch 32", 1.3),
     Row("resnet step", "SGD step, ResNet-18, 16x3x64x64", 1.5),
+    Row("mobilenetv2 step", "SGD step, MobileNetV2, 16x3x64x64", 1),
+    Row("bert step", "SGD step, 2 layers of BERT-base, 64 tokens, batch 4", 1),
 ]
+
+
+class Network(NamedTuple):
+    title: str
+    model: str
+    shape: tuple[int, ...]
+    is_int8: bool = False
+
+    @property
+    def prefix(self) -> Path:
+        """Of its files."""
+        name = "-".join([self.model, *map(str, self.shape), "int8" if self.is_int8 else "float32"])
+        return Path(__file__).parents[1] / "build/bench-models" / name
+
+
+IMAGE = 1, 3, 224, 224
+NETWORKS = {
+    "resnet18 file": Network("ResNet-18 v1", "resnet18_v1", IMAGE),
+    "resnet50 file": Network("ResNet-50 v1", "resnet50_v1", IMAGE),
+    "resnet50 file, batch 8": Network("the same, batch 8", "resnet50_v1", (8, *IMAGE[1:])),
+    "mobilenetv2 file": Network("MobileNetV2", "mobilenetv2_1.0", IMAGE),
+    "densenet file": Network("DenseNet-121", "densenet121", IMAGE),
+    "inception file": Network("Inception v3", "inceptionv3", (1, 3, 299, 299)),
+    "bert file": Network("BERT-base encoder, 128 tokens", "bert", (128, 1, 768)),
+    "bert file, short": Network("the same, 16 tokens", "bert", (16, 1, 768)),
+    "lstm file": Network("LSTM, 2 layers of 512, 50 steps", "lstm", (50, 1, 512)),
+    "resnet18 int8": Network("ResNet-18 v1, int8", "resnet18_v1", IMAGE, True),
+    "resnet50 int8": Network("ResNet-50 v1, int8", "resnet50_v1", IMAGE, True),
+    "mobilenetv2 int8": Network("MobileNetV2, int8", "mobilenetv2_1.0", IMAGE, True),
+}
 
 WIDTHS = "0.25", "0.5", "0.75", "1.0"
 ZOO = [

@@ -38,4 +38,7 @@ def serve(version: str, workloads: Workloads) -> None:
         if name in workloads and name not in current:
             current.clear()
             current[name] = workloads[name]()
-        print(best_time(current[name], float(seconds)) if name in current else "nan", flush=True)
+        best = best_time(current[name], float(seconds)) if name in current else "nan"
+        # Some libraries' threads spin for a while, which would slow down whoever comes next.
+        time.sleep(0.05 if name in current else 0)
+        print(best, flush=True)

@@ -36,6 +36,7 @@ mod packed;
 mod precision;
 mod predict;
 mod profiler;
+mod quantization;
 mod random;
 mod recordio;
 mod refused;

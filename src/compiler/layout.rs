@@ -2,7 +2,7 @@
 
 use super::ir::{Ir, Layout, Node, Site, ValueList};
 use crate::dtype::DType;
-use crate::engine::{Identity, Op, Primitive};
+use crate::engine::{Identity, Op, Preference, Primitive};
 use crate::error::Result;
 use crate::memory::heap;
 use crate::ops::concatenation;
@@ -12,21 +12,21 @@ use crate::shape::{Axes, Shape, Spec, Tupled};
 /// for a convolution's weight.
 struct Twin {
     op: Op,
-    /// Only a convolution gains by the layout.
-    is_convolution: bool,
+    preference: Preference,
 }
 
 impl Twin {
     fn of(ir: &Ir, node: &Node) -> Result<Option<Self>> {
         let Some(primitive) = &node.primitive else { return Ok(None) };
         let (rank, inputs) = (ir.result(node).shape.rank(), node.inputs.iter().map(|&input| ir.spec(input)));
-        let is_single = inputs.clone().chain([ir.result(node)]).all(|spec| spec.dtype == DType::Float32);
+        let is_moved_well = |spec: &Spec| matches!(spec.dtype, DType::Float32 | DType::Int8 | DType::Uint8);
+        let suits = inputs.clone().chain([ir.result(node)]).all(is_moved_well);
         let op = match primitive {
-            _ if !is_single || !(3..=5).contains(&rank) => return Ok(None),
-            Primitive::Spatial { channels_last, is_convolution } => {
-                return Ok(Some(Self { op: channels_last.clone(), is_convolution: *is_convolution }));
+            _ if !suits || !(3..=5).contains(&rank) => return Ok(None),
+            Primitive::Spatial { channels_last, preference } => {
+                return Ok(Some(Self { op: channels_last.clone(), preference: *preference }));
             }
-            Primitive::Map(_) | Primitive::ElementWise
+            Primitive::Map(_) | Primitive::ElementWise | Primitive::Quantize | Primitive::Dequantize
                 if inputs.clone().all(|input| input.shape.rank() == rank || input.shape.size() == 1) =>
             {
                 node.op.clone()
@@ -37,12 +37,12 @@ impl Twin {
             }
             _ => return Ok(None),
         };
-        Ok(Some(Self { op, is_convolution: false }))
+        Ok(Some(Self { op, preference: Preference::Follows }))
     }
 
     fn moves(&self, ir: &Ir, node: &Node, input: usize) -> bool {
         ir.spec(node.inputs[input]).shape.rank() == ir.result(node).shape.rank()
-            && !(self.is_convolution && input == 1)
+            && !(self.preference != Preference::Follows && input == 1)
     }
 
     fn images(&self, ir: &Ir, node: &Node) -> impl Iterator<Item = usize> {
@@ -99,7 +99,9 @@ fn choose(ir: &Ir) -> Result<Vec<Option<Twin>>> {
         heap::try_collect(nodes.iter().map(|node| heap::check().and_then(|()| Twin::of(ir, node))))?;
     let mut is_wanted = heap::filled(false, ir.values.len())?;
     for (node, twin) in nodes.iter().zip(&twins).rev() {
-        if let Some(twin) = twin.as_ref().filter(|twin| twin.is_convolution || is_wanted[node.outputs.start])
+        if let Some(twin) = twin
+            .as_ref()
+            .filter(|twin| twin.preference != Preference::Follows || is_wanted[node.outputs.start])
         {
             twin.images(ir, node).for_each(|value| is_wanted[value] = true);
         }
@@ -107,7 +109,8 @@ fn choose(ir: &Ir) -> Result<Vec<Option<Twin>>> {
     let mut is_moved = heap::filled(false, ir.values.len())?;
     for (node, twin) in nodes.iter().zip(&mut twins).filter(|(_, twin)| twin.is_some()) {
         twin.take_if(|twin| {
-            let starts = twin.is_convolution && is_wanted[node.outputs.start];
+            let starts = twin.preference == Preference::Needs
+                || (twin.preference == Preference::Gains && is_wanted[node.outputs.start]);
             !starts && !twin.images(ir, node).any(|value| is_moved[value])
         });
         is_moved[node.outputs.start] = twin.is_some();

@@ -6,9 +6,11 @@ mod fusions;
 mod inline;
 mod ir;
 mod layout;
+mod parts;
 mod pattern;
 mod plan;
 mod print;
+mod simplify;
 
 pub use plan::{Plan, PlanCache, Purpose};
 
@@ -45,7 +47,9 @@ struct Pass {
 
 const PASSES: &[Pass] = &[
     Pass { name: "inline", targets: Target::ALL, run: inline::run },
+    Pass { name: "simplify", targets: Target::ALL, run: simplify::run },
     Pass { name: "constants", targets: Target::CPU_ONLY, run: constants::run },
+    Pass { name: "parts", targets: Target::CPU_ONLY, run: parts::run },
     Pass { name: "fusions", targets: Target::ALL, run: fusions::run },
     Pass { name: "chains", targets: Target::CPU_ONLY, run: chains::run },
     Pass { name: "layout", targets: Target::CPU_ONLY, run: layout::run },

@@ -8,6 +8,7 @@ pub mod epilogue;
 pub mod float16;
 pub mod gemm;
 pub mod indexed;
+pub mod integer;
 pub mod lanewise;
 pub mod math;
 pub mod movement;

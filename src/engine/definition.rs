@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Operator, registry};
+use super::{Operator, Quantizable, registry};
 use crate::error::{Error, Result};
 use crate::memory::heap;
 use crate::parameters::{Argument, Pairs, Parameters};
@@ -44,6 +44,7 @@ pub struct Definition {
     monitored_as: Option<&'static str>,
     /// In files from before a version, a parameter with this value means that it is absent.
     pub old_default: Option<(i32, &'static str, &'static str)>,
+    pub quantizable: Option<Quantizable>,
     inputs: Vec<Argument>,
     parameters: Box<dyn Fn() -> Vec<Argument> + Send + Sync>,
     /// How many of the parameters come before the inputs in the list of arguments.
@@ -97,9 +98,14 @@ impl Definition {
                 registry::find(original)?.build.as_ref().ok_or_else(|| Error::internal("it has no code"))?;
             build(&heap::collect(pairs.iter().chain(fixed).copied())?)
         };
+        Self::built(name, summary, Vec::new, Box::new(build)).listing_as(original)
+    }
+
+    /// Lists the parameters of another operator.
+    pub fn listing_as(self, original: &'static str) -> Self {
         let describe =
             move || registry::find(original).map_or(Vec::new(), |original| (original.parameters)());
-        Self { parameters: Box::new(describe), ..Self::built(name, summary, Vec::new, Box::new(build)) }
+        Self { parameters: Box::new(describe), ..self }
     }
 
     /// An operator that frontends must find, and that refuses to run.
@@ -114,6 +120,7 @@ impl Definition {
             is_foreign: false,
             monitored_as: None,
             old_default: None,
+            quantizable: None,
             inputs: Vec::new(),
             parameters: Box::new(move || arguments.clone()),
             inputs_at: 0,
@@ -196,6 +203,15 @@ impl Definition {
     /// Says that the operator runs on a GPU without a round trip through the host.
     pub fn gpu_kernel(self) -> Self {
         Self { has_gpu_kernel: true, ..self }
+    }
+
+    pub fn quantizable(self, role: Quantizable) -> Self {
+        Self { quantizable: Some(role), ..self }
+    }
+
+    /// Names the parameter that holds the number of inputs, for an operator that lists none.
+    pub fn counted_by(self, count_key: &'static str) -> Self {
+        Self { count_key, ..self }
     }
 
     pub fn foreign(self) -> Self {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 pub use super::gradient::Values;
-use super::{OpKernel, Program};
+use super::{OpKernel, Program, Subgraph};
 use crate::array::{Array, Arrays};
 use crate::device::Device;
 use crate::engine::prelude::*;
@@ -21,6 +21,15 @@ pub trait Formula: Send + Sync + Sized + 'static {
 
     fn input_name(&self, _input: usize) -> Option<String> {
         None
+    }
+
+    /// As [`Operator::is_auxiliary`], but the formula only reads it.
+    fn is_auxiliary(&self, _input: usize) -> bool {
+        false
+    }
+
+    fn subgraphs(&self) -> &[Arc<dyn Subgraph>] {
+        &[]
     }
 
     fn output_count(&self) -> usize {
@@ -109,6 +118,18 @@ impl<F: Formula> Operator for Expanded<F> {
 
     fn input_name(&self, input: usize) -> Option<String> {
         self.formula.input_name(input)
+    }
+
+    fn is_auxiliary(&self, input: usize) -> bool {
+        self.formula.is_auxiliary(input)
+    }
+
+    fn mutates(&self, _: usize, _: Mode, _: Device) -> bool {
+        false
+    }
+
+    fn subgraphs(&self) -> &[Arc<dyn Subgraph>] {
+        self.formula.subgraphs()
     }
 
     fn outputs(&self) -> Outputs {

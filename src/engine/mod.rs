@@ -13,9 +13,11 @@ mod kernel;
 mod operator;
 mod primitive;
 mod program;
+mod quantization;
 pub mod recent;
 pub mod registry;
 pub mod sparse;
+mod subgraph;
 
 pub use average::{MovingAverage, with_scalar};
 pub use call::HOST_ROUND_TRIPS;
@@ -25,8 +27,10 @@ pub use gradient::{Gradient, Recipe};
 pub use identity::{Identity, cast};
 pub use kernel::{OpKernel, Specs};
 pub use operator::{Operator, Outputs, Writes};
-pub use primitive::{Normalization, Primitive, Use};
+pub use primitive::{Normalization, Preference, Primitive, Use};
 pub use program::{Builder, Program, Run, Step, Value};
+pub use quantization::{Quantizable, levels, magnitude, unit};
+pub use subgraph::{Ends, Subgraph};
 
 /// What a file of operators needs.
 pub mod prelude {

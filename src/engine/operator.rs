@@ -2,10 +2,11 @@
 
 use std::any::Any;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::call::Call;
 use super::sparse::{Operands, Sparse};
-use super::{Gradient, MovingAverage, OpKernel, Primitive, Program, Shapes, Types, Use};
+use super::{Gradient, MovingAverage, OpKernel, Primitive, Program, Shapes, Subgraph, Types, Use};
 use crate::array::sparse::Format;
 use crate::array::{Array, Arrays, Tensor};
 use crate::cpu::indexed::Selection;
@@ -181,6 +182,25 @@ pub trait Operator: Any + Send + Sync {
     /// The steps of an operator that is written as others, for the compiler to put in its place.
     fn expansion(&self, _inputs: &[Spec], _outputs: &[Spec]) -> Option<Result<Program>> {
         None
+    }
+
+    /// Whether its parameters allow what [`Definition::quantizable`](super::Definition::quantizable) says.
+    fn can_be_quantized(&self) -> bool {
+        true
+    }
+
+    fn subgraphs(&self) -> &[Arc<dyn Subgraph>] {
+        &[]
+    }
+
+    /// How many it needs. A call that composes it passes them before its inputs.
+    fn subgraph_count(&self) -> usize {
+        self.subgraphs().len()
+    }
+
+    /// The operator once it has them.
+    fn with_subgraphs(&self, _subgraphs: Vec<Arc<dyn Subgraph>>) -> Result<Box<dyn Operator>> {
+        bail!("it has its subgraph already")
     }
 
     /// Its form for inputs of these formats. Without one, it gets dense copies and gives dense results.

@@ -26,6 +26,13 @@ pub enum Primitive {
     ElementWise,
     /// Of images whose channels come first. Its inputs are those, the weight and perhaps a bias.
     Convolution(Convolution),
+    /// The same over rows of features, as a pointwise convolution whose channels come last.
+    Dense(Convolution),
+    /// From float32 to whole numbers. Its other inputs are the ends of their range.
+    Quantize,
+    Dequantize,
+    /// Rounds each filter of float32 weights to 8 bits of its own, and leaves it in float32.
+    RoundFilters,
     /// Along axis 1. Its inputs are the data, gamma, beta, the mean and the variance.
     Normalization(Normalization),
     Concatenation {
@@ -35,12 +42,27 @@ pub enum Primitive {
     /// and the inputs of that rank, but for a convolution's weight.
     Spatial {
         channels_last: Op,
-        is_convolution: bool,
+        preference: Preference,
+    },
+    /// Its input 1 is a vector of parameters, which on the CPU may be cut at any of these sorted offsets. The parts after
+    /// the first then follow the other inputs.
+    Recurrent {
+        cuts: Vec<usize>,
     },
     /// Any other that moves or converts elements.
     Copy,
     /// It reads only the shapes of its inputs.
     Constant,
+}
+
+/// What an operator on images makes of channels that come last.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Preference {
+    /// It is as fast in either layout.
+    Follows,
+    /// These two are convolutions.
+    Gains,
+    Needs,
 }
 
 /// A normalisation with given statistics.

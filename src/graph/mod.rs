@@ -6,8 +6,10 @@ mod flat;
 mod formats;
 mod inference;
 mod json;
+mod layers;
 mod nested;
 mod precision;
+mod quantization;
 mod symbol;
 mod upgrade;
 
@@ -16,4 +18,5 @@ pub use flat::{Graph, Inputs, Vertex};
 pub use inference::Inference;
 pub use nested::Nested;
 pub use precision::{Condition, Precision};
+pub use quantization::Quantization;
 pub use symbol::{Entry, Node, Symbol};

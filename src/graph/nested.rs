@@ -1,4 +1,4 @@
-//! The graphs that control-flow operators hold, and cutting one out of the graph around it.
+//! The graphs that operators hold, and cutting one out of the graph around it.
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -7,10 +7,10 @@ use std::sync::Arc;
 use super::inference::Declared;
 use super::{Attributes, Entry, Graph, Inference, Inputs, Node, Symbol};
 use crate::dtype::DType;
-use crate::engine::{Guessing, Op};
+use crate::engine::formula::{Steps, Values};
+use crate::engine::{Ends, Guessing, Op, Subgraph, Value};
 use crate::error::Result;
 use crate::memory::heap;
-use crate::ops::{Ends, Subgraph};
 use crate::shape::PartialShape;
 use crate::sync::Once;
 
@@ -35,7 +35,7 @@ impl Nested {
 
     /// Gives an operator its subgraphs.
     pub(super) fn attach(op: Op, symbols: impl IntoIterator<Item = Result<Symbol>>) -> Result<Op> {
-        op.with_subgraphs(heap::try_collect(symbols.into_iter().map(|symbol| {
+        op.attach(heap::try_collect(symbols.into_iter().map(|symbol| {
             let symbol = symbol?;
             let graph = Arc::new(Graph::new(&symbol)?);
             let inner = graph.vertices.iter().flat_map(|vertex| &vertex.op).flat_map(Self::of);
@@ -65,6 +65,29 @@ impl Nested {
 impl Subgraph for Nested {
     fn counts(&self) -> (usize, usize) {
         (self.graph.variables.len(), self.graph.outputs.len())
+    }
+
+    fn is_auxiliary(&self, input: usize) -> bool {
+        self.graph.variables.get(input).is_some_and(|&vertex| self.graph.vertices[vertex].is_auxiliary)
+    }
+
+    fn last(&self) -> Option<Op> {
+        self.graph.vertices[self.graph.producer(*self.graph.outputs.first()?)].op.clone()
+    }
+
+    fn emit(&self, steps: &mut Steps, inputs: &[Value]) -> Result<Values> {
+        let (mut values, mut inputs) =
+            (heap::with_capacity(self.graph.entry_count())?, inputs.iter().copied());
+        for vertex in &self.graph.vertices {
+            let Some(op) = &vertex.op else {
+                values.extend(inputs.next());
+                continue;
+            };
+            ensure!(op.subgraph_count() == 0, "a fused node can't hold {}", op.name());
+            let own = heap::collect(vertex.inputs.iter().map(|&entry| values[entry]))?;
+            values.extend(steps.apply_op(op.clone(), &own)?);
+        }
+        heap::collect_small(self.graph.outputs.iter().map(|&entry| values[entry]))
     }
 
     fn is_data_dependent(&self) -> bool {

@@ -186,10 +186,8 @@ impl Symbol {
         let op = definition
             .map(|definition| attributes.instantiate(definition, Some(node.inputs.len())))
             .transpose()?;
-        let subgraphs = heap::collect(old.iter().flat_map(Op::subgraphs).cloned())?;
-        let op = op
-            .map(|op| if subgraphs.is_empty() { Ok(op) } else { op.with_subgraphs(subgraphs) })
-            .transpose()?;
+        let subgraphs = heap::collect(old.iter().flat_map(|op| op.subgraphs()).cloned())?;
+        let op = op.map(|op| if subgraphs.is_empty() { Ok(op) } else { op.attach(subgraphs) }).transpose()?;
         let interface = |op: &Op| (op.arity(), op.outputs().total);
         ensure!(
             op.as_ref().zip(old.as_ref()).is_none_or(|(new, old)| interface(new) == interface(old)),

@@ -17,17 +17,19 @@ use crate::sys::pages;
 const MARGIN: usize = 64 << 20;
 /// How much the pool grows between looks at the system's files. It is well within the margin.
 const UNCHECKED_GROWTH: usize = 16 << 20;
-/// The default for derived copies. It holds a small network whole, and keeps a large one well below twice its weights.
-const WEIGHT_CACHE: usize = 64 << 20;
+/// Derived copies get at most one part in so many of the memory that is free at the start. They give way to the pool's
+/// requests, but not to those of the rest of the process.
+const WEIGHT_CACHE_SHARE: usize = 4;
 
 pub fn pool() -> Result<&'static Pool> {
     static POOL: Once<Result<Pool>> = Once::new();
     let create = || {
         let source = Host::new(System::discover(Path::new("/")));
+        let usual =
+            Limit::Bytes(source.system.headroom().map_or(MARGIN, |room| room.bytes / WEIGHT_CACHE_SHARE));
         let pool =
             Pool::new(Device::CPU, Box::new(source), Limit::from_environment("MXKEEL_CPU_MEMORY_LIMIT")?)?;
-        let most =
-            Limit::from_environment("MXKEEL_WEIGHT_CACHE_LIMIT")?.unwrap_or(Limit::Bytes(WEIGHT_CACHE));
+        let most = Limit::from_environment("MXKEEL_WEIGHT_CACHE_LIMIT")?.unwrap_or(usual);
         pool.limit_copies(most).map(|()| pool)
     };
     POOL.get_or_init(create).as_ref().map_err(Error::clone)

@@ -1,11 +1,10 @@
-//! `foreach`, `while_loop` and `cond`: their parameters and inference. They have no code or gradient of their
+//! `foreach`, `while_loop`, `cond` and calls: their parameters and inference. They have no code or gradient of their
 //! own: a runner puts the steps of their subgraphs on the tape like any others.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use crate::engine::prelude::*;
-use crate::engine::{Fact, Guessing, Op};
+use crate::engine::{Ends, Fact, Subgraph};
 use crate::error::Kind;
 use crate::memory::heap;
 
@@ -20,22 +19,23 @@ pub fn definitions() -> Vec<Definition> {
         Definition::new("_cond", "Runs one of two subgraphs, as a third decides.", Cond::operator)
             .variadic("data", "num_args")
             .subgraphs(&["cond", "then_branch", "else_branch"]),
+        Definition::new("_CachedOp", "Runs a subgraph that a back end has cut out.", |()| {
+            let (states, sources, subgraphs) = (Vec::new(), vec![Vec::new()], Vec::new());
+            Ok(ControlFlow {
+                form: Form::Call,
+                stacked: 0,
+                states,
+                sources,
+                subgraphs,
+                inputs: 0,
+                outputs: 1,
+            })
+        })
+        .variadic("data", ""),
     ]
     .map(Definition::gpu_kernel)
     .into()
 }
-
-/// A graph that an operator holds. The layer above makes them.
-pub trait Subgraph: Any + Send + Sync {
-    /// Its numbers of inputs and outputs.
-    fn counts(&self) -> (usize, usize);
-    fn is_data_dependent(&self) -> bool;
-    fn refine_shapes(&self, ends: Ends<PartialShape>, numpy: bool, guessing: &mut Guessing) -> Result<()>;
-    fn refine_types(&self, ends: Ends<Option<DType>>, numpy: bool, guessing: &mut Guessing) -> Result<()>;
-}
-
-/// The facts about inputs, and those about outputs.
-pub type Ends<'a, F> = (&'a mut [F], &'a mut [F]);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Form {
@@ -45,6 +45,8 @@ pub enum Form {
     While { limit: usize },
     /// Its subgraphs are the condition and the two branches.
     Cond,
+    /// Its inputs and outputs are those of its subgraph.
+    Call,
 }
 
 pub struct ControlFlow {
@@ -196,39 +198,9 @@ impl Cond {
     }
 }
 
-impl Op {
-    pub fn subgraphs(&self) -> &[Arc<dyn Subgraph>] {
-        self.downcast::<ControlFlow>().map_or(&[], |flow| &flow.subgraphs)
-    }
-
-    /// How many subgraphs it needs. A call that composes it passes them before its inputs.
-    pub fn subgraph_count(&self) -> usize {
-        self.downcast::<ControlFlow>().map_or(0, |flow| flow.sources.len())
-    }
-
-    pub fn with_subgraphs(self, subgraphs: Vec<Arc<dyn Subgraph>>) -> Result<Self> {
-        let (name, wanted, given) = (self.name(), self.subgraph_count(), subgraphs.len());
-        ensure!(given == wanted, "{name} takes {wanted} subgraphs, but has {given}");
-        let Some(flow) = self.downcast::<ControlFlow>() else { return Ok(self) };
-        for (position, (subgraph, sources)) in subgraphs.iter().zip(&flow.sources).enumerate() {
-            let (inputs, outputs) = subgraph.counts();
-            let wanted = (sources.len(), if flow.is_condition(position) { 1 } else { flow.outputs });
-            ensure!(
-                (inputs, outputs) == wanted,
-                "subgraph {position} of {name} has {inputs} inputs and {outputs} outputs, but must have {} and {}",
-                wanted.0,
-                wanted.1
-            );
-        }
-        let copy = |list: &Vec<usize>| heap::collect(list.iter().copied());
-        let (states, sources) = (copy(&flow.states)?, heap::try_collect(flow.sources.iter().map(copy))?);
-        Ok(self.replaced(Box::new(ControlFlow { states, sources, subgraphs, ..*flow })))
-    }
-}
-
 impl ControlFlow {
     fn is_condition(&self, subgraph: usize) -> bool {
-        subgraph == 0 && !matches!(self.form, Form::ForEach { .. })
+        subgraph == 0 && !matches!(self.form, Form::ForEach { .. } | Form::Call)
     }
 
     /// Refines the facts about one iteration. If `is_steady`, states keep theirs and branches agree; if not,
@@ -271,7 +243,7 @@ impl ControlFlow {
         let (sliced, mut length) = match self.form {
             Form::ForEach { sliced } => (sliced, None),
             Form::While { limit } => (0, Some(limit)),
-            Form::Cond => (0, None),
+            Form::Cond | Form::Call => (0, None),
         };
         let mut inputs = heap::collect((0..self.inputs).map(|input| shapes.input(input)))?;
         let mut outputs = heap::collect((0..self.outputs).map(|output| shapes.output(output)))?;
@@ -311,6 +283,39 @@ impl ControlFlow {
 }
 
 impl Operator for ControlFlow {
+    fn subgraphs(&self) -> &[Arc<dyn Subgraph>] {
+        &self.subgraphs
+    }
+
+    fn subgraph_count(&self) -> usize {
+        self.sources.len()
+    }
+
+    fn with_subgraphs(&self, subgraphs: Vec<Arc<dyn Subgraph>>) -> Result<Box<dyn Operator>> {
+        if self.form == Form::Call {
+            let (inputs, outputs) = subgraphs[0].counts();
+            let (states, sources) = (Vec::new(), vec![heap::collect(0..inputs)?]);
+            return Ok(Box::new(Self { states, sources, subgraphs, inputs, outputs, ..*self }));
+        }
+        for (position, (subgraph, sources)) in subgraphs.iter().zip(&self.sources).enumerate() {
+            let (inputs, outputs) = subgraph.counts();
+            let wanted = (sources.len(), if self.is_condition(position) { 1 } else { self.outputs });
+            ensure!(
+                (inputs, outputs) == wanted,
+                "subgraph {position} has {inputs} inputs and {outputs} outputs, but must have {} and {}",
+                wanted.0,
+                wanted.1
+            );
+        }
+        let copy = |list: &Vec<usize>| heap::collect(list.iter().copied());
+        let (states, sources) = (copy(&self.states)?, heap::try_collect(self.sources.iter().map(copy))?);
+        Ok(Box::new(Self { states, sources, subgraphs, ..*self }))
+    }
+
+    fn is_auxiliary(&self, input: usize) -> bool {
+        self.form == Form::Call && self.subgraphs.first().is_some_and(|subgraph| subgraph.is_auxiliary(input))
+    }
+
     fn input_count(&self) -> Option<usize> {
         Some(self.inputs)
     }

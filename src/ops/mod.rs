@@ -34,6 +34,7 @@ mod movement;
 mod normalization;
 mod numpy;
 mod optimizer;
+mod quantized;
 pub mod random;
 mod reduce;
 mod resampling;
@@ -42,11 +43,12 @@ mod softmax;
 pub mod sparse;
 mod summaries;
 
-pub use control::{ControlFlow, Ends, Form, Subgraph};
+pub use control::{ControlFlow, Form};
 pub use elementwise::{amp_cast_target, is_amp_cast};
 pub use linear::check_cudnn;
 pub use movement::concatenation;
 pub use positions::whole_numbers;
+pub use quantized::OutType;
 pub use reshape::{is_reshape, resolve_codes};
 
 use crate::engine::Definition;
@@ -74,6 +76,7 @@ const FAMILIES: &[fn() -> Vec<Definition>] = &[
     movement::definitions,
     normalization::definitions,
     numpy::definitions,
+    quantized::definitions,
     reduce::definitions,
     resampling::definitions,
     reshape::definitions,

@@ -1,6 +1,7 @@
 //! Operators that give the same elements another shape, and those that report a shape.
 
 use crate::engine::Op;
+use crate::engine::Quantizable;
 use crate::engine::prelude::*;
 use crate::shape::{Tupled, product};
 
@@ -12,7 +13,8 @@ pub fn definitions() -> Vec<Definition> {
         Definition::new("Reshape", "Gives the input a new shape of the same size.", view::<Reshape>)
             .aliases(&["reshape"]),
         Definition::new("Flatten", "Merges all axes but the first.", |()| Ok(View(Flatten)))
-            .aliases(&["flatten", "_npx_batch_flatten"]),
+            .aliases(&["flatten", "_npx_batch_flatten"])
+            .quantizable(Quantizable::As("_contrib_quantized_flatten")),
         Definition::new("expand_dims", "Inserts an axis of length 1.", view::<ExpandDims>)
             .aliases(&["_npi_expand_dims"]),
         Definition::new("squeeze", "Removes axes of length 1.", view::<Squeeze>).monitored_as("data"),

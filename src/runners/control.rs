@@ -27,6 +27,7 @@ impl Control<'_> {
         let outputs = match self.flow.form {
             Form::ForEach { sliced } => self.for_each(inputs, sliced),
             Form::While { limit } => self.repeat(inputs, limit, |values| self.holds(values)),
+            Form::Call => self.call(0, &inputs),
             Form::Cond => self.holds(&inputs).and_then(|holds| self.call(2 - usize::from(holds), &inputs)),
         };
         outputs.map(Traceds::from_vec).map_err(|error| error.during(self.op.name()))

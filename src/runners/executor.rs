@@ -137,7 +137,7 @@ impl Executor {
         let results = plan.program.finish(run, |step, inputs| {
             let outputs = runner.step(step, inputs)?;
             // Control flow has no node of its own.
-            let first = outputs.first().filter(|_| step.op().subgraphs().is_empty());
+            let first = outputs.first().filter(|_| step.op().downcast::<crate::ops::ControlFlow>().is_none());
             if let Some(sequence) = first.and_then(|output| output.origin.sequence()) {
                 heap::push(&mut vertices, (sequence, step.tag))?;
             }

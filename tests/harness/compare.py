@@ -4,7 +4,8 @@ import numpy as np
 
 TOLERANCE = {"float16": 1e-2, "float32": 5e-5, "float64": 1e-9}
 # The least that counts as a typical size, since a result that should be 0 is rounding error alone.
-FLOOR = 1e-3
+# In float64, 1.9.1 has some constants only as float32.
+FLOOR = {"float16": 1e-3, "float32": 1e-3, "float64": 0.1}
 
 
 def to_numpy(value):
@@ -49,7 +50,8 @@ def _assert_same_array(actual, expected, tolerance, where):
         np.testing.assert_array_equal(actual, expected, err_msg=where)
     if not isinstance(tolerance, int | float):
         tolerance = (TOLERANCE | (tolerance or {}))[expected.dtype.name]
+    floor = FLOOR[expected.dtype.name]
     actual, expected = actual.astype("float64"), expected.astype("float64")
     sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
-    typical = max(np.quantile(sizes, 0.5, method="lower") if sizes.size else 0, FLOOR)
+    typical = max(np.quantile(sizes, 0.5, method="lower") if sizes.size else 0, floor)
     np.testing.assert_allclose(actual, expected, tolerance, tolerance * typical, err_msg=where)

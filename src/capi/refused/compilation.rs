@@ -1,45 +1,9 @@
-//! Run-time compilation, quantisation and partitioning.
+//! Run-time compilation and partitioning.
 
 use super::*;
 
-const QUANTIZATION: &str = "quantisation is not supported";
 const PARTITIONING: &str = "partitioning a graph by operator names is not supported";
 const RTC: &str = "run-time compilation of CUDA code is not supported";
-
-/// Always fails: quantisation is not supported.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXQuantizeSymbol(
-    sym_handle: SymbolHandle,
-    ret_sym_handle: *mut SymbolHandle,
-    dev_type: *const c_int,
-    num_excluded_sym_names: u32,
-    excluded_sym_names: *mut *const c_char,
-    num_excluded_op_names: u32,
-    excluded_op_names: *mut *const c_char,
-    num_offline: u32,
-    offline_params: *mut *const c_char,
-    quantized_dtype: *const c_char,
-    calib_quantize: bool,
-    quantize_mode: *const c_char,
-    quantize_granularity: *const c_char,
-    out_num_calib_names: *mut u32,
-    out_calib_names: *mut *mut *const c_char,
-) -> c_int {
-    refuse("MXQuantizeSymbol", QUANTIZATION)
-}
-
-/// Always fails: quantisation is not supported.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXSetCalibTableToQuantizedSymbol(
-    qsym_handle: SymbolHandle,
-    num_layers: u32,
-    layer_names: *mut *const c_char,
-    low_quantiles: *const f32,
-    high_quantiles: *const f32,
-    ret_sym_handle: *mut SymbolHandle,
-) -> c_int {
-    refuse("MXSetCalibTableToQuantizedSymbol", QUANTIZATION)
-}
 
 /// Always fails: run-time compilation of CUDA code is not supported.
 #[unsafe(no_mangle)]

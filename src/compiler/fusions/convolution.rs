@@ -1,5 +1,5 @@
-//! `clamp(batch_norm(convolution + bias) + residual)` in float32 on the CPU, each part but the first optional. Each
-//! result is finished while it is still in cache.
+//! `clamp(batch_norm(layer + bias) + residual)` in float32 on the CPU, where the layer is a convolution or a dense
+//! one, and each other part is optional. Each result is finished while it is still in cache.
 //!
 //! BatchNorm is folded anew on every run, which costs one step for each channel. So only the packed weights are kept,
 //! and they depend on one array alone.
@@ -15,32 +15,88 @@ use crate::cpu::convolution::Convolution;
 use crate::cpu::epilogue::Epilogue;
 use crate::engine::elementwise::functions::ADD;
 use crate::engine::prelude::*;
-use crate::engine::{Normalization, Op};
+use crate::engine::{Normalization, Op, Preference};
 
-const NORMALIZED: Pattern = Optional(&Node("norm", is_norm, &[Node("convolution", is_convolution, &[])]));
+const NORMALIZED: Pattern = Optional(&Node("norm", is_norm, &[Node("layer", is_linear, &[])]));
 const SUMMED: Pattern =
     Optional(&Commutative("sum", |ir, node| applies(ir, node, &ADD), &[NORMALIZED, Any("residual")]));
 
 pub(super) const FUSION: Fusion =
     Fusion { targets: Target::CPU_ONLY, pattern: Optional(&Node("clamp", is_clamp, &[SUMMED])), build };
 
-fn is_convolution(ir: &Ir, node: &ir::Node) -> bool {
-    matches!(node.primitive, Some(Primitive::Convolution(_))) && ir.result(node).dtype == DType::Float32
+pub(super) fn is_linear(ir: &Ir, node: &ir::Node) -> bool {
+    matches!(node.primitive, Some(Primitive::Convolution(_) | Primitive::Dense(_)))
+        && ir.result(node).dtype == DType::Float32
+}
+
+/// The geometry of a match's layer, and whether its channels come last.
+pub(super) fn geometry_of(found: &Match) -> Option<(Convolution, bool)> {
+    let layer = found.node("layer")?;
+    match layer.primitive {
+        Some(Primitive::Convolution(geometry)) => Some((geometry, false)),
+        // A normalisation goes along axis 1.
+        Some(Primitive::Dense(geometry))
+            if found.node("norm").is_none() || found.ir.result(layer).shape.rank() == 2 =>
+        {
+            Some((geometry, true))
+        }
+        _ => None,
+    }
 }
 
 fn build(found: &Match) -> Option<(Op, ValueList)> {
-    let (convolution, norm, residual) =
-        (found.node("convolution")?, found.node("norm"), found.value("residual"));
-    let Some(Primitive::Convolution(geometry)) = convolution.primitive else { return None };
+    /// Fewer rows than a tile has are faster against weights that are read where they lie.
+    const MIN_ROWS: usize = 5;
+    let (layer, norm, (geometry, is_channels_last)) =
+        (found.node("layer")?, found.node("norm"), geometry_of(found)?);
+    if is_channels_last && (geometry.window.outputs() < MIN_ROWS || !geometry.suits_channels_last()) {
+        return None;
+    }
     let fused = FusedConvolution {
         geometry,
-        is_channels_last: false,
-        has_bias: convolution.inputs.len() == 3,
-        norm: norm.and_then(norm_of),
+        is_channels_last,
+        affine: Affine { has_bias: layer.inputs.len() == 3, norm: norm.and_then(norm_of) },
         clamp: found.node("clamp").and_then(|clamp| clamp_of(found.ir, clamp)),
     };
-    let inputs = convolution.inputs.iter().chain(norm.iter().flat_map(|norm| &norm.inputs[1..]));
-    Some((Op::unregistered(convolution.op.name(), fused), inputs.copied().chain(residual).collect()))
+    let inputs = layer.inputs.iter().chain(norm.iter().flat_map(|norm| &norm.inputs[1..]));
+    Some((Op::unregistered(layer.op.name(), fused), inputs.copied().chain(found.value("residual")).collect()))
+}
+
+/// What is done to each channel of a layer's sums.
+#[derive(Clone, Copy)]
+pub(super) struct Affine {
+    pub has_bias: bool,
+    pub norm: Option<Normalization>,
+}
+
+impl Affine {
+    /// Takes the bias and the normalisation's inputs. Gives the scale of each channel, and then the shifts.
+    pub fn fold<'a>(
+        self,
+        inputs: &mut impl Iterator<Item = Tensor<'a>>,
+        channels: usize,
+    ) -> Result<Scratch<f32>> {
+        let (mut next, mut folded) =
+            (|| &inputs.next().map_or(&[][..], Tensor::data::<f32>)[..channels], Scratch::new(2 * channels)?);
+        let (scales, shifts) = folded.split_at_mut(channels);
+        let shifts = &mut shifts[..channels];
+        scales.fill(1.0);
+        if self.has_bias {
+            shifts.copy_from_slice(next())
+        } else {
+            shifts.fill(-0.0)
+        }
+        if let Some(norm) = self.norm {
+            let [gamma, beta, mean, variance] = [next(), next(), next(), next()];
+            for channel in 0..channels {
+                let scale = if norm.fix_gamma { 1.0 } else { gamma[channel] }
+                    / (variance[channel] + norm.eps as f32).sqrt();
+                (scales[channel], shifts[channel]) =
+                    (scale, (shifts[channel] - mean[channel]) * scale + beta[channel]);
+            }
+        }
+        Ok(folded)
+    }
 }
 
 /// Its inputs are those of the parts, in their order.
@@ -49,8 +105,7 @@ struct FusedConvolution {
     geometry: Convolution,
     /// Of all but the weight.
     is_channels_last: bool,
-    has_bias: bool,
-    norm: Option<Normalization>,
+    affine: Affine,
     clamp: Option<(f32, f32)>,
 }
 
@@ -60,9 +115,9 @@ impl Operator for FusedConvolution {
     }
 
     fn primitive(&self, used: Use) -> Option<Primitive> {
-        self.geometry.suits_channels_last().then(|| Primitive::Spatial {
+        (!self.is_channels_last && self.geometry.suits_channels_last()).then(|| Primitive::Spatial {
             channels_last: Op::unregistered(used.op.name(), Self { is_channels_last: true, ..*self }),
-            is_convolution: true,
+            preference: Preference::Gains,
         })
     }
 
@@ -75,25 +130,11 @@ impl Operator for FusedConvolution {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let (data, weight) = (call.inputs[0].data(), call.inputs[1]);
-        let mut rest = call.inputs[2..].iter().map(|input| input.data::<f32>());
-        let bias = self.has_bias.then(|| rest.next()).flatten();
-        let channels = self.geometry.output_channels;
-        let mut folded = Scratch::new(if self.norm.is_some() { 2 * channels } else { 0 })?;
-        let mut epilogue = Epilogue { shift: bias, clamp: self.clamp, ..Epilogue::default() };
-        if let Some(norm) = &self.norm {
-            let [gamma, beta, mean, variance] =
-                [(); 4].map(|()| &rest.next().unwrap_or_default()[..channels]);
-            let (scales, shifts) = folded.split_at_mut(channels);
-            let (eps, shifts) = (norm.eps as f32, &mut shifts[..channels]);
-            for channel in 0..channels {
-                let scale =
-                    if norm.fix_gamma { 1.0 } else { gamma[channel] } / (variance[channel] + eps).sqrt();
-                let offset = bias.map_or(0.0, |bias| bias[channel]) - mean[channel];
-                (scales[channel], shifts[channel]) = (scale, offset * scale + beta[channel]);
-            }
-            (epilogue.scale, epilogue.shift) = (Some(&*scales), Some(&*shifts));
-        }
-        epilogue.residual = rest.next();
+        let (rest, channels) = (&mut call.inputs[2..].iter().copied(), self.geometry.output_channels);
+        let folded = self.affine.fold(rest, channels)?;
+        let (Affine { has_bias, norm }, (scale, shift)) = (self.affine, folded.split_at(channels));
+        let (scale, shift) = (norm.map(|_| scale), (has_bias || norm.is_some()).then_some(shift));
+        let epilogue = Epilogue { scale, shift, residual: rest.next().map(Tensor::data), clamp: self.clamp };
         let (weights, output) =
             (Weights { values: weight.data(), cache_key: weight.cache_key }, call.outputs[0].data_mut());
         match self.is_channels_last {

@@ -1,6 +1,7 @@
 //! The patterns that one kernel can do.
 
 mod convolution;
+mod integer;
 mod normalization;
 
 use super::Target;
@@ -21,6 +22,7 @@ struct Fusion {
 
 /// Each is looked for in the whole graph before the next.
 static FUSIONS: &[Fusion] = &[
+    integer::FUSION,
     convolution::FUSION,
     normalization::FUSION,
     Fusion {

@@ -6,7 +6,7 @@ use crate::compiler::ir::{Ir, Node, ValueList};
 use crate::compiler::pattern::{Match, Pattern};
 use crate::cpu::normalization::channels::Channels;
 use crate::engine::prelude::*;
-use crate::engine::{Normalization, Op};
+use crate::engine::{Normalization, Op, Preference};
 
 pub(super) const FUSION: Fusion = Fusion {
     targets: Target::CPU_ONLY,
@@ -48,7 +48,7 @@ impl Operator for FusedNorm {
         let twin = Self { axis: used.output.shape.rank() - 1, ..*self };
         Some(Primitive::Spatial {
             channels_last: Op::unregistered(used.op.name(), twin),
-            is_convolution: false,
+            preference: Preference::Follows,
         })
     }
 

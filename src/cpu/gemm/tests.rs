@@ -29,7 +29,7 @@ fn check<T: Real>(batch: usize, [rows, depth, columns]: [usize; 3], tolerance: f
         };
         if batch == 1 && !flip_left {
             let mut actual = before.clone();
-            Packed::new(b)
+            Packed::new(b, None)
                 .unwrap()
                 .multiply(a, Output { data: &mut actual, accumulate, finish: Some(&finish) });
             assert_close(&actual, &expected, tolerance, &("packed", rows, depth, columns, variant));

@@ -96,10 +96,10 @@ impl<T: Real> Network<'_, T> {
         let (stack, batch, lengths) = (&self.stack, self.batch(), self.lengths);
         let (cell, gates, hidden, width) = (stack.cell, stack.gates(), stack.hidden, stack.width());
         let weights =
-            self.for_each_step(Matrix::new(&parameters[pass.recurrent_weights.clone()], gates, width))?;
+            self.for_each_step(Matrix::new(&parameters[pass.recurrent_weights.clone()], gates, width), None)?;
         let projection =
             stack.projection.map(|_| Matrix::new(&parameters[pass.projection.clone()], width, hidden));
-        let projection = projection.map(|matrix| self.for_each_step(matrix)).transpose()?;
+        let projection = projection.map(|matrix| self.for_each_step(matrix, None)).transpose()?;
         let mut unprojected = Scratch::new(if projection.is_some() { batch * hidden } else { 0 })?;
         let previous = if cell.is_lstm() { trace.memory } else { trace.states };
         let (steps, head_width) = (self.steps, stack.directions * width);

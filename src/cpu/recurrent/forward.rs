@@ -1,7 +1,7 @@
 //! The forward pass.
 
 use super::cells::{Forward, for_each_sequence};
-use super::{LayerDirection, Network, Operands, Results, Trace, slot};
+use super::{LayerDirection, Network, Operands, Part, Results, Trace, slot};
 use crate::cpu::gemm::{self, Matrix, Output, add_to_each_row};
 use crate::cpu::vector::Real;
 use crate::error::Result;
@@ -11,7 +11,7 @@ impl<T: Real> Network<'_, T> {
     /// `activations` gets what [`Self::backward`] needs. If it is empty, all layers share less scratch instead.
     pub fn forward(
         &self,
-        operands: Operands<&[T]>,
+        operands: Operands<&[T], &[Part<T>]>,
         results: Results<&mut [T]>,
         activations: &mut [T],
     ) -> Result<()> {
@@ -61,29 +61,41 @@ impl<T: Real> Network<'_, T> {
         Ok(())
     }
 
-    fn run_pass(
+    fn run_pass<'a>(
         &self,
         pass: &LayerDirection,
         input: &[T],
-        parameters: &[T],
+        parameters: &[Part<'a, T>],
         trace: &mut Trace<&mut [T]>,
         output: &mut [T],
     ) -> Result<()> {
         let (stack, batch) = (&self.stack, self.batch());
         let (cell, gates, hidden, width) = (stack.cell, stack.gates(), stack.hidden, stack.width());
         let memory_width = cell.memory(hidden);
-        let weights = Matrix::new(&parameters[pass.input_weights.clone()], gates, pass.features);
-        let add_bias = add_to_each_row(&parameters[pass.input_bias.clone()]);
-        let input = Matrix::new(input, self.steps * batch, pass.features);
-        gemm::multiply(input, weights.transposed(), Output::overwrite(trace.gates).finish(Some(&add_bias)))?;
+        let for_each_step = |part: Part<'a, T>, rows, columns| {
+            self.for_each_step(Matrix::new(part.values, rows, columns).transposed(), part.cache_key)
+        };
+        let (weights, add_bias) = (
+            Part::find(parameters, &pass.input_weights),
+            add_to_each_row(Part::find(parameters, &pass.input_bias).values),
+        );
+        let (input, terms) = (
+            Matrix::new(input, self.steps * batch, pass.features),
+            Output::overwrite(trace.gates).finish(Some(&add_bias)),
+        );
+        match weights.cache_key {
+            Some(_) => for_each_step(weights, gates, pass.features)?.multiply(input, terms)?,
+            None => {
+                gemm::multiply(input, Matrix::new(weights.values, gates, pass.features).transposed(), terms)?
+            }
+        }
 
-        let weights = self.for_each_step(
-            Matrix::new(&parameters[pass.recurrent_weights.clone()], gates, width).transposed(),
-        )?;
-        let add_bias = add_to_each_row(&parameters[pass.recurrent_bias.clone()]);
-        let projection =
-            stack.projection.map(|_| Matrix::new(&parameters[pass.projection.clone()], width, hidden));
-        let projection = projection.map(|matrix| self.for_each_step(matrix.transposed())).transpose()?;
+        let weights = for_each_step(Part::find(parameters, &pass.recurrent_weights), gates, width)?;
+        let add_bias = add_to_each_row(Part::find(parameters, &pass.recurrent_bias).values);
+        let projection = stack
+            .projection
+            .map(|_| for_each_step(Part::find(parameters, &pass.projection), width, hidden))
+            .transpose()?;
         let (steps, mut recurrent) = (self.steps, Scratch::new(batch * gates)?);
         let arrays = [
             (&mut *trace.gates, steps),

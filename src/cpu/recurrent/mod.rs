@@ -18,6 +18,7 @@ pub use self::cells::Cell;
 use super::gemm::{self, Matrix, Output, Packed};
 use super::vector::Real;
 use crate::error::Result;
+use crate::memory::derived::CacheKey;
 
 #[derive(Clone, Copy)]
 pub struct Stack {
@@ -41,11 +42,27 @@ pub struct Network<'a, T> {
 }
 
 /// The inputs or their gradients. States are `(passes, batch, size)`, and only an LSTM has `cell`.
-pub struct Operands<S> {
+pub struct Operands<S, P = S> {
     pub data: S,
-    pub parameters: S,
+    pub parameters: P,
     pub state: S,
     pub cell: S,
+}
+
+/// Some adjacent matrices and biases of the parameters.
+pub struct Part<'a, T> {
+    pub start: usize,
+    pub values: &'a [T],
+    /// Where packed copies of them are kept, unless they are being trained.
+    pub cache_key: Option<&'a CacheKey>,
+}
+
+impl<'a, T> Part<'a, T> {
+    /// One matrix or bias.
+    fn find(parts: &[Self], place: &Range<usize>) -> Self {
+        let part = &parts[parts.partition_point(|part| part.start <= place.start) - 1];
+        Self { start: place.start, values: &part.values[place.start - part.start..][..place.len()], ..*part }
+    }
 }
 
 /// The outputs or their gradients. A final state that is not used is empty.
@@ -213,9 +230,13 @@ impl<T: Real> Network<'_, T> {
         slot(sequence * self.stack.directions + pass.direction, self.stack.width())
     }
 
-    fn for_each_step<'a>(&self, matrix: Matrix<'a, T>) -> Result<StepWeights<'a, T>> {
+    fn for_each_step<'a>(
+        &self,
+        matrix: Matrix<'a, T>,
+        cache_key: Option<&'a CacheKey>,
+    ) -> Result<StepWeights<'a, T>> {
         Ok(if self.steps > 2 {
-            StepWeights::Packed(Packed::new(matrix)?)
+            StepWeights::Packed(Packed::new(matrix, cache_key)?)
         } else {
             StepWeights::Plain(matrix)
         })
@@ -224,7 +245,7 @@ impl<T: Real> Network<'_, T> {
 
 /// The right operand of a product in every step. Packing it pays only if there are several.
 enum StepWeights<'a, T: Real> {
-    Packed(Packed<T>),
+    Packed(Packed<'a, T>),
     Plain(Matrix<'a, T>),
 }
 

@@ -2,6 +2,7 @@
 
 use super::derive;
 use super::map::{Inference, Map};
+use crate::engine::Quantizable;
 use crate::engine::elementwise::functions::{
     DIVIDE, ELU, GELU, LEAKY, RELU, SIGMOID, SOFTRELU, SOFTSIGN, TANH,
 };
@@ -21,7 +22,8 @@ pub fn definitions() -> Vec<Definition> {
             };
             Ok(Map::unary(function, &[]).inferring(Inference::Float))
         })
-        .aliases(&["_npx_activation"]),
+        .aliases(&["_npx_activation"])
+        .quantizable(Quantizable::Rectifier(Some("_contrib_quantized_act"))),
         Definition::new(
             "LeakyReLU",
             "A rectifier that lets some of a negative input through.",

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::derive::{derive, record};
 use super::sparsity::Sparsity;
-use crate::engine::elementwise::functions::{DIVIDE, MODULO, WHOLE_POWER};
+use crate::engine::elementwise::functions::{ADD, CLIP, DIVIDE, MODULO, RELU, WHOLE_POWER};
 use crate::engine::elementwise::term::Node;
 use crate::engine::elementwise::{Function, MAX_OPERANDS, Mapping, Operand, Slot, evaluate};
 use crate::engine::prelude::*;
@@ -28,6 +28,11 @@ pub struct Map {
     slots: SmallVec<[Slot; MAX_OPERANDS]>,
     inference: Inference,
     sparsity: Sparsity,
+}
+
+/// The function that an operator applies, if it is a [`Map`].
+pub fn function_of(op: &crate::engine::Op) -> Option<&'static Function> {
+    op.downcast::<Map>().map(|map| map.function)
 }
 
 impl Map {
@@ -139,6 +144,14 @@ impl Map {
 }
 
 impl Operator for Map {
+    fn can_be_quantized(&self) -> bool {
+        let is = |function| std::ptr::eq(self.function, function);
+        is(&ADD)
+            || is(&RELU)
+            || (is(&CLIP)
+                && matches!(self.slots[1..], [Slot::Constant(0.0), Slot::Constant(high)] if high > 0.0))
+    }
+
     fn input_count(&self) -> Option<usize> {
         Some(self.slots.iter().filter(|slot| matches!(slot, Slot::Input(_))).count())
     }

@@ -15,7 +15,7 @@ mod ufunc;
 
 pub use cast::{amp_cast_target, is_amp_cast};
 pub use derive::derive;
-pub use map::{Map, broadcast, sum_to};
+pub use map::{Map, broadcast, function_of, sum_to};
 
 use crate::engine::Definition;
 

@@ -2,6 +2,7 @@
 
 use super::map::{Inference, Map};
 use super::sparsity::Sparsity::{self, *};
+use crate::engine::Quantizable;
 use crate::engine::elementwise::functions::*;
 use crate::engine::elementwise::{Function, Slot};
 use crate::engine::prelude::*;
@@ -191,7 +192,8 @@ pub fn definitions() -> Vec<Definition> {
         Definition::new("clip", "Limits the elements to an interval.", |clip: Clip| {
             Ok(Map::unary(&CLIP, &[clip.a_min.into(), clip.a_max.into()]).with_sparsity(KeptIfZero))
         })
-        .aliases(&["_npi_clip", "_sparse_clip"]),
+        .aliases(&["_npi_clip", "_sparse_clip"])
+        .quantizable(Quantizable::Rectifier(None)),
         Definition::new(
             "smooth_l1",
             "A loss that is quadratic near zero and linear beyond.",
@@ -237,6 +239,8 @@ pub fn definitions() -> Vec<Definition> {
                     Ok(scalar.bind(function, form == 3).with_sparsity(sparsity))
                 }),
             };
+            let definition =
+                if name == "elemwise_add" { definition.quantizable(Quantizable::Sum) } else { definition };
             all.push(finish(definition, aliases, function));
         }
     }

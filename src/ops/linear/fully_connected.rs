@@ -1,9 +1,12 @@
 //! `FullyConnected`.
 
 use super::dot::product_gradient;
+use crate::cpu::convolution::Convolution;
 use crate::cpu::gemm::{self, Matrix, Output};
 use crate::cpu::movement::View;
+use crate::cpu::window::{Axis, Window};
 use crate::cuda::{self, Gemm};
+use crate::engine::Quantizable;
 use crate::engine::prelude::*;
 use crate::ops::movement;
 use crate::ops::on_gpu::launch_gemm;
@@ -17,6 +20,7 @@ pub fn definition() -> Definition {
     })
     .aliases(&["_npx_fully_connected", "_sparse_FullyConnected"])
     .inputs(&["data", "weight", "bias"])
+    .quantizable(Quantizable::Dense)
 }
 
 parameters! {
@@ -44,6 +48,12 @@ impl FullyConnected {
 }
 
 impl Operator for FullyConnected {
+    fn primitive(&self, used: Use) -> Option<Primitive> {
+        let [samples, input_channels, output_channels] = self.extents(&used.inputs[0].shape);
+        let window = Window::new(&[Axis::pointwise(samples)]);
+        Some(Primitive::Dense(Convolution { batch: 1, groups: 1, input_channels, output_channels, window }))
+    }
+
     fn input_count(&self) -> Option<usize> {
         Some(if self.no_bias { 2 } else { 3 })
     }

@@ -7,12 +7,14 @@ use crate::cpu::window::{Axis, Window};
 use crate::cuda::{Grid, Kernel, Teams};
 use crate::engine::Op;
 use crate::engine::prelude::*;
+use crate::engine::{Preference, Quantizable};
 use crate::ops::cropping;
 
 pub fn definition() -> Definition {
     Definition::new("Pooling", "Reduces each window of each channel to one value.", Pooling::new)
         .monitored_as("data")
         .aliases(&["_npx_pooling"])
+        .quantizable(Quantizable::As("_contrib_quantized_pooling"))
         .or_else(cropping::by_pad)
 }
 
@@ -102,6 +104,14 @@ impl Pooling {
 }
 
 impl Operator for Pooling {
+    fn can_be_quantized(&self) -> bool {
+        let is_planar = self.sliding.as_ref().is_some_and(|sliding| sliding.rank() == 2)
+            && Channels::of(self.layout) == Channels::First;
+        is_planar
+            && (self.pool == Pool::Maximum
+                || (matches!(self.pool, Pool::Average { .. }) && self.convention == Convention::Valid))
+    }
+
     fn writes(&self, _: Mode) -> Writes {
         Writes::Direct
     }
@@ -142,7 +152,7 @@ impl Operator for Pooling {
         let layout = Some([Layout::Nwc, Layout::Nhwc, Layout::Ndhwc][used.output.shape.rank() - 3]);
         (channels == Channels::First && geometry.suits_channels_last()).then(|| Primitive::Spatial {
             channels_last: Op::unregistered(used.op.name(), Self { layout, ..self.clone() }),
-            is_convolution: false,
+            preference: Preference::Follows,
         })
     }
 

@@ -3,6 +3,7 @@
 use super::plan::Piece;
 use super::{Movement, Plan, array_count, moved, named_axis, with_dim};
 use crate::cpu::movement::View;
+use crate::engine::Quantizable;
 use crate::engine::prelude::*;
 use crate::ops::sparse::cells;
 
@@ -23,7 +24,9 @@ pub fn definitions() -> Vec<Definition> {
         })
     };
     [
-        concat("Concat", "Joins arrays along an axis.", false).aliases(&["_sparse_concat", "concat"]),
+        concat("Concat", "Joins arrays along an axis.", false)
+            .aliases(&["_sparse_concat", "concat"])
+            .quantizable(Quantizable::As("_contrib_quantized_concat")),
         concat("_rnn_param_concat", "Joins the parameters of a recurrent layer.", true)
             .aliases(&["_npi_rnn_param_concat"]),
         stack("stack"),

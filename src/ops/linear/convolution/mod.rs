@@ -14,6 +14,7 @@ use crate::cpu::convolution as kernels;
 use crate::cpu::epilogue::Epilogue;
 use crate::cpu::vector::Real;
 use crate::cpu::window::Axis;
+use crate::engine::Quantizable;
 use crate::engine::prelude::*;
 use crate::ops::cropping;
 
@@ -21,6 +22,7 @@ pub fn definitions() -> [Definition; 3] {
     [
         Definition::new("Convolution", "Slides filters over 1 to 3 spatial axes.", Convolution::forward)
             .aliases(&["_npx_convolution"])
+            .quantizable(Quantizable::Convolution)
             .or_else(cropping::by_pad),
         Definition::new("Convolution_v1", "The first version of Convolution.", Convolution::forward)
             .relisting("layout", Some("{None, 'NCDHW', 'NCHW', 'NDHWC', 'NHWC'},optional, default='None'"))
@@ -224,6 +226,10 @@ impl Convolution {
 }
 
 impl Operator for Convolution {
+    fn can_be_quantized(&self) -> bool {
+        self.channels == Channels::First && self.sliding.rank() == 2
+    }
+
     fn primitive(&self, used: Use) -> Option<Primitive> {
         let is_plain = self.extent.is_none() && self.channels == Channels::First;
         is_plain

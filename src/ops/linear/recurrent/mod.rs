@@ -2,11 +2,12 @@
 
 mod gpu;
 
-use crate::cpu::recurrent::{Cell, Network, Operands, Results, Stack};
+use crate::cpu::recurrent::{Cell, Network, Operands, Part, Results, Stack};
 use crate::cpu::threads;
 use crate::cpu::vector::Real;
 use crate::device::Device;
 use crate::engine::prelude::*;
+use crate::memory::heap;
 use crate::ops::random::Stream;
 
 pub fn definition() -> Definition {
@@ -197,6 +198,26 @@ fn padded<const N: usize, S: Default>(mut slices: impl Iterator<Item = S>) -> [S
 }
 
 impl Operator for Recurrent {
+    fn primitive(&self, used: Use) -> Option<Primitive> {
+        let (stack, features) = (self.stack, used.inputs[0].shape[2]);
+        let passes = (0..stack.passes())
+            .map(|index| stack.pass(features, index / stack.directions, index % stack.directions));
+        let places = passes.flat_map(|pass| {
+            [
+                pass.input_weights,
+                pass.recurrent_weights,
+                pass.projection,
+                pass.input_bias,
+                pass.recurrent_bias,
+            ]
+        });
+        let mut cuts = heap::collect(places.map(|place| place.end))
+            .ok()
+            .filter(|_| !used.mode.train && !self.has_lengths)?;
+        cuts.sort_unstable();
+        Some(Primitive::Recurrent { cuts })
+    }
+
     fn input_count(&self) -> Option<usize> {
         Some(self.variables() + usize::from(self.has_lengths))
     }
@@ -262,7 +283,15 @@ impl Operator for Recurrent {
             with_type!(float call.inputs[0].dtype, T => {
                 let (visible, hidden) = call.outputs.split_at_mut(self.visible());
                 let [output, state, cell] = padded(visible.iter_mut().map(TensorMut::data_mut::<T>));
-                self.with_network(&call.inputs, stream, |network, operands| {
+                let (mut end, is_trained) = (0, hidden[0].size() > 0);
+                // Only the compiler adds inputs.
+                let parts = call.inputs[1..2].iter().chain(&call.inputs[self.variables() + usize::from(self.has_lengths)..]);
+                let parts = heap::collect(parts.map(|part| {
+                    end += part.size();
+                    Part { start: end - part.size(), values: part.data(), cache_key: part.cache_key.filter(|_| !is_trained) }
+                }))?;
+                self.with_network(&call.inputs, stream, |network, given| {
+                    let operands = Operands { data: given.data, parameters: &parts[..], state: given.state, cell: given.cell };
                     network.forward(operands, Results { output, state, cell }, hidden[0].data_mut())
                 })
             })

@@ -7,6 +7,7 @@ use crate::array::Array;
 use crate::cpu::normalization::channels::{Affine, Channels};
 use crate::cpu::vector::Real;
 use crate::device::Device;
+use crate::engine::Quantizable;
 use crate::engine::elementwise::functions::RSQRT;
 use crate::engine::prelude::*;
 use crate::engine::{MovingAverage, Normalization, with_scalar};
@@ -14,8 +15,10 @@ use crate::ops::elementwise::derive;
 
 pub fn definitions() -> impl Iterator<Item = Definition> {
     let summary = "Normalises each channel over the batch, then scales and shifts it.";
-    let current =
-        Definition::new("BatchNorm", summary, BatchNorm::new).aliases(&["_npx_batch_norm"]).inputs(&INPUTS);
+    let current = Definition::new("BatchNorm", summary, BatchNorm::new)
+        .aliases(&["_npx_batch_norm"])
+        .quantizable(Quantizable::Normalization)
+        .inputs(&INPUTS);
     variants::definitions().into_iter().chain([current])
 }
 
@@ -139,6 +142,10 @@ impl BatchNorm {
 }
 
 impl Operator for BatchNorm {
+    fn can_be_quantized(&self) -> bool {
+        self.axis == 1 && !self.output_mean_var
+    }
+
     fn primitive(&self, used: Use) -> Option<Primitive> {
         (self.axis == 1 && !self.uses_batch(used.mode))
             .then(|| Primitive::Normalization(self.normalization()))
