@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import mxnet as mx
+import onnx
 from mxnet import gluon
 from mxnet.contrib.quantization import quantize_net_v2
 from mxnet.gluon import nn
@@ -49,6 +50,19 @@ OWN: dict[str, Callable[[], gluon.HybridBlock]] = {
 }
 
 
+def to_onnx(prefix: Path, shape: tuple[int, ...]) -> None:
+    # The exporter writes for opset 13, but claims the newest.
+    onnx.defs.onnx_opset_version = lambda: 13
+    onnx.checker.DEFAULT_CONTEXT.opset_imports = {"": 13}
+    files, path = (f"{prefix}-symbol.json", f"{prefix}-0000.params"), f"{prefix}.onnx"
+    model = onnx.load(mx.onnx.export_model(*files, [shape], ["float32"], path))
+    # It lists the weights as inputs too, which would keep the peers from folding them.
+    inputs = [each for each in model.graph.input if each.name == "data"]
+    del model.graph.input[:]
+    model.graph.input.extend(inputs)
+    onnx.save(model, path)
+
+
 def export(name: str, prefix: Path) -> None:
     """Writes the symbol and its weights, and for float32 the same as ONNX."""
     network = NETWORKS[name]
@@ -64,8 +78,7 @@ def export(name: str, prefix: Path) -> None:
         net(data)
     net.export(str(prefix))
     if not network.is_int8:
-        files = f"{prefix}-symbol.json", f"{prefix}-0000.params"
-        mx.onnx.export_model(*files, [network.shape], ["float32"], f"{prefix}.onnx")
+        to_onnx(prefix, network.shape)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import operators
 from harness import cases, keel, library
 from harness.compare import assert_same
 from harness.library import Support
-from harness.oracle import OracleError, oracle
+from harness.oracle import OracleError, onednn_oracle, oracle
 
 
 def succeeds(row):
@@ -100,7 +100,7 @@ def case(row, dtype, request):
 def reference(function, case, *arguments, **keywords):
     """The CPU is held to 1.9.1, and the GPU to the CPU."""
     if case.device == "cpu":
-        return oracle(function, case, *arguments, **keywords)
+        return (onednn_oracle if case.onednn else oracle)(function, case, *arguments, **keywords)
     return function(case.but(device="cpu"), *arguments, **keywords)
 
 

@@ -16,7 +16,7 @@ BUILT = [name for name in NAMES if Support.BUILT in library.support(name)]
 # The program supplies their code, so test_custom.py and test_autograd.py check them.
 SUPPLIED = {"Custom", "_CustomFunction"}
 # It supplies their subgraphs, and test_control_flow.py checks them.
-SUPPLIED |= {"_foreach", "_while_loop", "_cond"}
+SUPPLIED |= {"_foreach", "_while_loop", "_cond", "_CachedOp"}
 
 
 def own_name(operator):

@@ -26,6 +26,7 @@ impl Twin {
             Primitive::Spatial { channels_last, preference } => {
                 return Ok(Some(Self { op: channels_last.clone(), preference: *preference }));
             }
+            Primitive::Pooling { channels_last, .. } => channels_last.clone(),
             Primitive::Map(_) | Primitive::ElementWise | Primitive::Quantize | Primitive::Dequantize
                 if inputs.clone().all(|input| input.shape.rank() == rank || input.shape.size() == 1) =>
             {

@@ -10,6 +10,7 @@ mod parts;
 mod pattern;
 mod plan;
 mod print;
+mod shrink;
 mod simplify;
 
 pub use plan::{Plan, PlanCache, Purpose};
@@ -49,10 +50,12 @@ const PASSES: &[Pass] = &[
     Pass { name: "inline", targets: Target::ALL, run: inline::run },
     Pass { name: "simplify", targets: Target::ALL, run: simplify::run },
     Pass { name: "constants", targets: Target::CPU_ONLY, run: constants::run },
-    Pass { name: "parts", targets: Target::CPU_ONLY, run: parts::run },
+    Pass { name: "shrink", targets: Target::CPU_ONLY, run: shrink::run },
     Pass { name: "fusions", targets: Target::ALL, run: fusions::run },
     Pass { name: "chains", targets: Target::CPU_ONLY, run: chains::run },
     Pass { name: "layout", targets: Target::CPU_ONLY, run: layout::run },
+    Pass { name: "parts", targets: Target::CPU_ONLY, run: parts::run },
+    Pass { name: "bands", targets: Target::CPU_ONLY, run: fusions::run_late },
 ];
 
 /// `specs` is for each entry. Without a target, each vertex that an output needs stays one node.

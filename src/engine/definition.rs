@@ -44,6 +44,8 @@ pub struct Definition {
     monitored_as: Option<&'static str>,
     /// In files from before a version, a parameter with this value means that it is absent.
     pub old_default: Option<(i32, &'static str, &'static str)>,
+    /// Whether its nodes in a file may have a subgraph that only repeats their parameters.
+    pub has_spare_subgraph: bool,
     pub quantizable: Option<Quantizable>,
     inputs: Vec<Argument>,
     parameters: Box<dyn Fn() -> Vec<Argument> + Send + Sync>,
@@ -120,6 +122,7 @@ impl Definition {
             is_foreign: false,
             monitored_as: None,
             old_default: None,
+            has_spare_subgraph: false,
             quantizable: None,
             inputs: Vec::new(),
             parameters: Box::new(move || arguments.clone()),
@@ -212,6 +215,10 @@ impl Definition {
     /// Names the parameter that holds the number of inputs, for an operator that lists none.
     pub fn counted_by(self, count_key: &'static str) -> Self {
         Self { count_key, ..self }
+    }
+
+    pub fn spare_subgraph(self) -> Self {
+        Self { has_spare_subgraph: true, ..self }
     }
 
     pub fn foreign(self) -> Self {

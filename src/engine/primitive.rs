@@ -4,6 +4,7 @@ use super::Op;
 use super::elementwise::Mapping;
 use crate::cpu::convolution::Convolution;
 use crate::cpu::normalization::channels::Affine;
+use crate::cpu::pooling::Pooling;
 use crate::mode::Mode;
 use crate::shape::Spec;
 
@@ -44,10 +45,17 @@ pub enum Primitive {
         channels_last: Op,
         preference: Preference,
     },
-    /// Its input 1 is a vector of parameters, which on the CPU may be cut at any of these sorted offsets. The parts after
-    /// the first then follow the other inputs.
-    Recurrent {
-        cuts: Vec<usize>,
+    /// With its twin, as for [`Primitive::Spatial`].
+    Pooling {
+        geometry: Pooling,
+        channels_last: Op,
+    },
+    /// On the CPU, one input may be cut along an axis: at these sorted offsets, or anywhere. The parts after the first
+    /// then follow the other inputs.
+    ReadsParts {
+        input: usize,
+        axis: usize,
+        cuts: Option<Vec<usize>>,
     },
     /// Any other that moves or converts elements.
     Copy,
@@ -60,7 +68,7 @@ pub enum Primitive {
 pub enum Preference {
     /// It is as fast in either layout.
     Follows,
-    /// These two are convolutions.
+    /// The input 1 of these two, if they have one, is a weight.
     Gains,
     Needs,
 }

@@ -146,8 +146,9 @@ impl Conversion<'_> {
         suffix: &str,
         inputs: Vec<Entry>,
     ) -> Result<Quantized> {
-        // A requantize to uint8 would lose the negative results of a layer that has no rectifier.
-        let dtype = if suffix == QUANTIZE { self.settings.dtype } else { OutType::Auto };
+        // Asking for uint8 must not lose negative values, so it gets that only where calibration finds none.
+        let is_signed = suffix == QUANTIZE && self.settings.dtype == OutType::Int8;
+        let dtype = if is_signed { OutType::Int8 } else { OutType::Auto };
         let attributes = Attributes::from_pairs([("out_type", &*dtype.to_string())])?;
         let node = apply(operator, self.name(entry, suffix)?, attributes, inputs, None)?;
         let name = self.name(entry, "")?;

@@ -126,6 +126,7 @@ class Case:
     device: str = "cpu"
     out_like: tuple = ()
     """The positions of the inputs whose copies are passed as `out=`."""
+    onednn: bool = False
 
     def but(self, **changes):
         return dataclasses.replace(self, **changes)
@@ -150,6 +151,7 @@ class Row:
     twice: bool = False
     is_data_dependent: bool = False
     out_like: tuple = ()
+    needs_onednn: bool = False
     omitted: dict = field(default_factory=dict)
 
     def types(self, *dtypes):
@@ -195,6 +197,10 @@ class Row:
         """For an operator that 1.9.1 runs only with `out=`: passes copies of these inputs."""
         return replace(self, out_like=positions)
 
+    def onednn(self):
+        """1.9.1 has the operator only in oneDNN, which the oracle otherwise leaves off."""
+        return replace(self, needs_onednn=True)
+
     def data_dependent(self):
         """Values decide the shape of an output, so inference may leave parts of it unknown."""
         return replace(self, is_data_dependent=True)
@@ -231,7 +237,7 @@ class Row:
         )
         return Case(
             self.operator, arrays, parameters, variables, self.training, numpy_shapes, device
-        ).but(out_like=self.out_like)
+        ).but(out_like=self.out_like, onednn=self.needs_onednn)
 
 
 def row(operator, /, *inputs, **parameters):

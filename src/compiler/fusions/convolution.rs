@@ -12,6 +12,7 @@ use crate::compiler::pattern::Match;
 use crate::compiler::pattern::Pattern::{self, Any, Commutative, Node, Optional};
 use crate::cpu::channels_last::Weights;
 use crate::cpu::convolution::Convolution;
+use crate::cpu::convolution::separable::Stage;
 use crate::cpu::epilogue::Epilogue;
 use crate::engine::elementwise::functions::ADD;
 use crate::engine::prelude::*;
@@ -55,6 +56,7 @@ fn build(found: &Match) -> Option<(Op, ValueList)> {
     let fused = FusedConvolution {
         geometry,
         is_channels_last,
+        has_residual: found.value("residual").is_some(),
         affine: Affine { has_bias: layer.inputs.len() == 3, norm: norm.and_then(norm_of) },
         clamp: found.node("clamp").and_then(|clamp| clamp_of(found.ir, clamp)),
     };
@@ -101,10 +103,11 @@ impl Affine {
 
 /// Its inputs are those of the parts, in their order.
 #[derive(Clone, Copy)]
-struct FusedConvolution {
-    geometry: Convolution,
+pub(super) struct FusedConvolution {
+    pub geometry: Convolution,
     /// Of all but the weight.
-    is_channels_last: bool,
+    pub is_channels_last: bool,
+    pub has_residual: bool,
     affine: Affine,
     clamp: Option<(f32, f32)>,
 }
@@ -129,17 +132,67 @@ impl Operator for FusedConvolution {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        let (data, weight) = (call.inputs[0].data(), call.inputs[1]);
-        let (rest, channels) = (&mut call.inputs[2..].iter().copied(), self.geometry.output_channels);
-        let folded = self.affine.fold(rest, channels)?;
-        let (Affine { has_bias, norm }, (scale, shift)) = (self.affine, folded.split_at(channels));
-        let (scale, shift) = (norm.map(|_| scale), (has_bias || norm.is_some()).then_some(shift));
-        let epilogue = Epilogue { scale, shift, residual: rest.next().map(Tensor::data), clamp: self.clamp };
-        let (weights, output) =
-            (Weights { values: weight.data(), cache_key: weight.cache_key }, call.outputs[0].data_mut());
+        let operands = self.take_operands(&mut call.inputs[1..].iter().copied())?;
+        let (Stage { weights, epilogue, .. }, data, output) =
+            (operands.stage(), call.inputs[0].data(), call.outputs[0].data_mut());
         match self.is_channels_last {
             false => self.geometry.forward(data, weights, output, &epilogue),
             true => self.geometry.forward_channels_last(data, weights, output, &epilogue),
         }
     }
+}
+
+/// The inputs of a [`FusedConvolution`] after the data.
+pub(super) struct LayerOperands<'a> {
+    layer: FusedConvolution,
+    weight: Tensor<'a>,
+    folded: Scratch<f32>,
+    residual: Option<Tensor<'a>>,
+}
+
+impl FusedConvolution {
+    pub fn is_pointwise(&self) -> bool {
+        self.geometry.window.is_pointwise() && self.geometry.groups == 1
+    }
+
+    pub fn take_operands<'a>(
+        self,
+        inputs: &mut impl Iterator<Item = Tensor<'a>>,
+    ) -> Result<LayerOperands<'a>> {
+        let (weight, folded) = (
+            inputs.next().expect("a layer has weights"),
+            self.affine.fold(inputs, self.geometry.output_channels)?,
+        );
+        Ok(LayerOperands {
+            layer: self,
+            weight,
+            folded,
+            residual: self.has_residual.then(|| inputs.next()).flatten(),
+        })
+    }
+}
+
+impl LayerOperands<'_> {
+    pub fn stage(&self) -> Stage<'_> {
+        let FusedConvolution { geometry, affine: Affine { has_bias, norm }, clamp, .. } = self.layer;
+        let (scale, shift) = self.folded.split_at(geometry.output_channels);
+        let (scale, shift) = (norm.map(|_| scale), (has_bias || norm.is_some()).then_some(shift));
+        let weights = Weights { values: self.weight.data(), cache_key: self.weight.cache_key };
+        Stage {
+            geometry,
+            weights,
+            epilogue: Epilogue { scale, shift, residual: self.residual.map(Tensor::data), clamp },
+        }
+    }
+}
+
+/// A float32 convolution that an earlier pass makes. It has no code, since [`FUSION`] takes every convolution.
+pub fn bare_convolution(geometry: Convolution) -> Op {
+    struct Bare(Convolution);
+    impl Operator for Bare {
+        fn primitive(&self, _: Use) -> Option<Primitive> {
+            Some(Primitive::Convolution(self.0))
+        }
+    }
+    Op::unregistered("Convolution", Bare(geometry))
 }

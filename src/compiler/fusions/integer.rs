@@ -28,11 +28,11 @@ pub(super) const FUSION: Fusion = Fusion {
     build,
 };
 
-fn widens(ir: &Ir, node: &ir::Node) -> bool {
+pub(super) fn widens(ir: &Ir, node: &ir::Node) -> bool {
     matches!(node.primitive, Some(Primitive::Dequantize)) && ir.spec(node.inputs[0]).dtype.size() == 1
 }
 
-fn narrows(ir: &Ir, node: &ir::Node) -> bool {
+pub(super) fn narrows(ir: &Ir, node: &ir::Node) -> bool {
     matches!(node.primitive, Some(Primitive::Quantize)) && ir.result(node).dtype.size() == 1
 }
 

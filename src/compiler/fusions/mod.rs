@@ -2,8 +2,11 @@
 
 mod convolution;
 mod integer;
+mod integer_pooling;
 mod normalization;
+mod separable;
 
+pub use self::convolution::bare_convolution;
 use super::Target;
 use super::ir::{Ir, Node, ValueList};
 use super::pattern::Match;
@@ -23,6 +26,7 @@ struct Fusion {
 /// Each is looked for in the whole graph before the next.
 static FUSIONS: &[Fusion] = &[
     integer::FUSION,
+    integer_pooling::FUSION,
     convolution::FUSION,
     normalization::FUSION,
     Fusion {
@@ -39,14 +43,23 @@ static FUSIONS: &[Fusion] = &[
 ];
 
 pub fn run(ir: &mut Ir) -> Result<()> {
+    apply(ir, FUSIONS)
+}
+
+/// Those whose parts must have their layout.
+pub fn run_late(ir: &mut Ir) -> Result<()> {
+    apply(ir, &[separable::FUSION])
+}
+
+fn apply(ir: &mut Ir, fusions: &'static [Fusion]) -> Result<()> {
     let target = ir.target;
     for fusion in
-        FUSIONS.iter().filter(|fusion| target.is_some_and(|target| fusion.targets.contains(&target)))
+        fusions.iter().filter(|fusion| target.is_some_and(|target| fusion.targets.contains(&target)))
     {
         let mut reads = ir.reads()?;
         // From the end, so that a match is as long as it can be.
         for root in (0..ir.nodes.len()).rev() {
-            let Some(node) = ir.nodes[root].as_ref().filter(|node| node.primitive.is_some()) else {
+            let Some(node) = ir.nodes[root].as_ref().filter(|node| !node.outputs.is_empty()) else {
                 continue;
             };
             let found = Match::find(ir, &fusion.pattern, node.outputs.start, &reads);

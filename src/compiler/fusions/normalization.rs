@@ -5,8 +5,10 @@ use crate::compiler::Target;
 use crate::compiler::ir::{Ir, Node, ValueList};
 use crate::compiler::pattern::{Match, Pattern};
 use crate::cpu::normalization::channels::Channels;
+use crate::cpu::normalization::parts::apply_to_rows;
 use crate::engine::prelude::*;
 use crate::engine::{Normalization, Op, Preference};
+use crate::memory::heap;
 
 pub(super) const FUSION: Fusion = Fusion {
     targets: Target::CPU_ONLY,
@@ -46,6 +48,9 @@ impl Operator for FusedNorm {
 
     fn primitive(&self, used: Use) -> Option<Primitive> {
         let twin = Self { axis: used.output.shape.rank() - 1, ..*self };
+        if twin.axis == self.axis {
+            return Some(Primitive::ReadsParts { input: 0, axis: self.axis, cuts: None });
+        }
         Some(Primitive::Spatial {
             channels_last: Op::unregistered(used.op.name(), twin),
             preference: Preference::Follows,
@@ -56,6 +61,17 @@ impl Operator for FusedNorm {
         let [data, parameters @ ..] = *leading::<5, _>(&mut call.inputs);
         let (parameters, norm) = (parameters.map(|input| input.data::<f32>()), self.norm);
         let affine = |at: usize| norm.affine(parameters.map(|values| f64::from(values[at])));
+        if self.axis + 1 == data.shape.rank() {
+            let parts =
+                [data].into_iter().chain(call.inputs[5..].iter().copied()).map(|part| part.data::<f32>());
+            return apply_to_rows(
+                &heap::collect(parts)?,
+                parameters[0].len(),
+                affine,
+                self.clamp,
+                call.outputs[0].data_mut(),
+            );
+        }
         Channels::along(data.shape, self.axis).apply(
             data.data(),
             None,

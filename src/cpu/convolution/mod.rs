@@ -9,6 +9,7 @@ mod direct;
 mod gradients;
 mod patches;
 mod phases;
+pub mod separable;
 mod staged;
 #[cfg(test)]
 mod tests;

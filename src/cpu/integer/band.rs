@@ -2,18 +2,14 @@
 
 use std::ops::Range;
 
-use super::tile::{MAX_BUNCHED, Tiles};
-use super::words::{Kernel, LANEWISE, PAIRS, QUADS, Words};
-use super::{Elements, Epilogue, Plan};
+use super::tile::{Extra, Tiles};
+use super::words::{Kernel, LANEWISE, PAIRS, QUADS, SIGNED_QUADS, SPLIT_QUADS, Words};
+use super::{Elements, Epilogue, Plan, excess};
 use crate::cpu::disjoint::Disjoint;
 use crate::cpu::gemm::kernel::TILE_ROWS;
-use crate::cpu::tasks::pieces;
-use crate::cpu::vector::MAX_LANES;
+use crate::cpu::simd::prefetch;
 use crate::cpu::window::Axis;
 use crate::dtype::DType;
-
-/// Panels go in bunches that stay in the first-level cache while the task's pixels pass.
-const BUNCH_BYTES: usize = 12 << 10;
 
 /// Some panels of some lines of the output, which no other task touches.
 pub struct Task<'a, 'output> {
@@ -57,8 +53,9 @@ impl Kernel for (Task<'_, '_>, &mut [f32]) {
     #[inline(always)]
     fn run<V: Words, const METHOD: u8>(self) {
         let (task, scratch) = self;
-        let (plan, [runs, pixels, _]) = (task.plan, task.plan.task_sizes());
+        let (plan, [runs, pixels, band_len, _]) = (task.plan, task.plan.task_sizes());
         let (lists, band) = scratch.split_at_mut(runs + pixels);
+        let (band, extra) = band.split_at_mut(band_len);
         let (runs, pixels) = bytemuck::cast_slice_mut::<f32, usize>(lists).split_at_mut(runs / 2);
         let (band, runs) = (bytemuck::cast_slice_mut::<f32, u8>(band), &mut runs[..plan.runs]);
         task.copy::<V, METHOD>(band);
@@ -66,20 +63,25 @@ impl Kernel for (Task<'_, '_>, &mut [f32]) {
         let reach = pixels[count - 1]
             + runs[plan.runs - 1]
             + if METHOD == LANEWISE { plan.pixel_bytes() } else { 4 * plan.steps };
-        assert!(reach <= band.len());
-        let first = (task.plane * plan.axes[1].output + task.lines.start) * plan.axes[2].output;
-        for panels in pieces(task.panels.clone(), (BUNCH_BYTES / plan.panel_bytes()).clamp(1, MAX_BUNCHED)) {
-            let mut tiles = Tiles::new(&task, band, runs, panels, count.div_ceil(TILE_ROWS));
-            for own in pieces(0..count, TILE_ROWS) {
-                // SAFETY: the offsets rise, and the last was found to be in the band. The outputs are the task's own.
-                unsafe {
-                    tiles.compute::<V, METHOD>(
-                        &pixels[own.start..][..TILE_ROWS],
-                        first + own.start,
-                        own.len(),
-                    )
-                };
+        let (half, is_split) = (band.len() / 2, matches!(METHOD, SPLIT_QUADS | SIGNED_QUADS));
+        assert!(reach <= if is_split { half } else { band.len() });
+        let terms = if METHOD == SIGNED_QUADS { count.next_multiple_of(TILE_ROWS) } else { 0 };
+        let (terms, mut extra) = bytemuck::cast_slice_mut::<f32, u32>(extra).split_at_mut(terms);
+        excess::offset_terms(band, (runs, plan.steps), pixels, terms);
+        if is_split {
+            let (own, excess) = band.split_at_mut(half);
+            match excess::split(&mut own[..reach], excess, METHOD == SIGNED_QUADS) {
+                true => excess::list(excess, half, (runs, plan.steps), pixels, count, extra),
+                false => extra = &mut [],
             }
+        }
+        let first = (task.plane * plan.axes[1].output + task.lines.start) * plan.axes[2].output;
+        for panel in task.panels.clone() {
+            // SAFETY: the offsets rise, and the last was found to be in the band. The outputs are the task's own.
+            unsafe {
+                Tiles::new(&task, band, runs, Extra { terms, steps: extra }, panel)
+                    .compute::<V, METHOD>(pixels, first, count)
+            };
         }
     }
 }
@@ -152,16 +154,24 @@ impl Task<'_, '_> {
         if METHOD == LANEWISE {
             // The lanes beyond the last channel get those of the next pixel, and are never stored.
             let vectors = V::REGISTERS / 8;
-            for (pixel, target) in
-                bytemuck::cast_slice_mut::<u8, V>(target).chunks_exact_mut(vectors).enumerate()
-            {
-                let (mut own, mut last) = (&source[pixel * stride..], [0; 4 * MAX_LANES]);
-                if own.len() < vectors * V::LANES {
-                    last[..own.len()].copy_from_slice(own);
-                    own = &last;
-                }
-                for (vector, target) in target.iter_mut().enumerate() {
-                    *target = V::load_bytes(&own[vector * V::LANES..], is_signed);
+            let (target, len) = (bytemuck::cast_slice_mut::<u8, V>(target), vectors * V::LANES);
+            for (pixel, target) in target.chunks_exact_mut(vectors).enumerate() {
+                let start = pixel * stride;
+                prefetch(source.as_ptr().wrapping_add(start + 16 * stride));
+                match source.get(start..start + len) {
+                    Some(own) => {
+                        for (vector, target) in target.iter_mut().enumerate() {
+                            *target = V::load_bytes(&own[vector * V::LANES..], is_signed);
+                        }
+                    }
+                    None => {
+                        for (vector, target) in target.iter_mut().enumerate() {
+                            *target = V::load_some_bytes(
+                                source.get(start + vector * V::LANES..).unwrap_or_default(),
+                                is_signed,
+                            );
+                        }
+                    }
                 }
             }
             return;
@@ -170,7 +180,7 @@ impl Task<'_, '_> {
         for (pixel, target) in target.chunks_mut(together).enumerate() {
             let own = &source[pixel * stride..];
             if METHOD != PAIRS {
-                let offset = if is_signed { 128 } else { 0 };
+                let offset = if METHOD == QUADS && is_signed { 128 } else { 0 };
                 target.iter_mut().zip(own).for_each(|(target, byte)| *target = byte ^ offset);
             } else if is_signed {
                 bytemuck::cast_slice_mut::<u8, i16>(target)

@@ -4,6 +4,8 @@
 //! register tiles over the copy. The sums are exact, so no result depends on the instruction or on the threads.
 
 mod band;
+mod excess;
+mod pooling;
 #[cfg(test)]
 mod tests;
 mod tile;
@@ -13,6 +15,7 @@ mod words;
 use std::ops::Range;
 
 use self::band::Task;
+pub use self::pooling::pool_maximum;
 pub use self::weights::{Values, Weights};
 use self::words::{Kernel, Method, Words, dispatch};
 use super::convolution::Convolution;
@@ -25,7 +28,7 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::memory::Scratch;
 
-/// About how much input a task copies. It is read again for each bunch of panels.
+/// About how much input a task copies. It is read again for each panel.
 const BAND_BYTES: usize = 96 << 10;
 /// A longer sum could overflow 32 bits.
 const MAX_DEPTH: usize = 1 << 16;
@@ -166,15 +169,19 @@ impl Plan {
         slab + first..self.filters.min(slab + self.slab_filters.min(first + self.width))
     }
 
-    /// In words: the offsets of the runs, those of the pixels, and the band.
-    fn task_sizes(&self) -> [usize; 3] {
+    /// In words: the offsets of the runs, those of the pixels, the band, and the lists of [`excess`].
+    fn task_sizes(&self) -> [usize; 4] {
         let lines = self.axes[1].output.div_ceil(self.bands);
+        let (pixels, band) =
+            (lines * self.axes[2].output + TILE_ROWS, self.band_bytes(lines) / 4 + 2 * MAX_LANES);
+        let is_split = usize::from(self.method.is_split());
         [
             2 * self.runs,
-            2 * (lines * self.axes[2].output + TILE_ROWS),
-            self.band_bytes(lines) / 4 + 2 * MAX_LANES,
+            2 * pixels,
+            (1 + is_split) * band,
+            is_split * (pixels / TILE_ROWS + 1) * (2 * self.runs * self.steps + 1 + TILE_ROWS),
         ]
-        .map(|words| words.next_multiple_of(MAX_LANES))
+        .map(|words| words.next_multiple_of(2 * MAX_LANES))
     }
 }
 
@@ -184,6 +191,8 @@ pub fn suits(geometry: &Convolution) -> bool {
     let padded = window.0.iter().fold(1, |size: usize, axis| size.saturating_mul(axis.padded()));
     window.taps().saturating_mul(geometry.input_channels / geometry.groups) <= MAX_DEPTH
         && padded / 16 <= window.inputs().max(256)
+        // Offsets in a band have 32 bits.
+        && padded.saturating_mul(geometry.input_channels) < 1 << 30
 }
 
 /// Overwrites `output`, or fails without touching it.
@@ -194,7 +203,16 @@ pub fn convolve(
     epilogue: &Epilogue,
     output: &mut [u8],
 ) -> Result<()> {
-    run(&Plan::new(geometry, Method::dense()), input, weights, epilogue, output)
+    run(
+        &Plan::new(
+            geometry,
+            Method::dense(input.dtype == DType::Int8, geometry.input_channels / geometry.groups),
+        ),
+        input,
+        weights,
+        epilogue,
+        output,
+    )
 }
 
 fn run(plan: &Plan, input: Elements, weights: Weights, epilogue: &Epilogue, output: &mut [u8]) -> Result<()> {
@@ -205,7 +223,14 @@ fn run(plan: &Plan, input: Elements, weights: Weights, epilogue: &Epilogue, outp
         Values::Int8(values) => values.as_ptr().addr(),
     };
     // The last number tells it from the copies of float32 kernels.
-    let variant = [address, plan.slabs, plan.filters, plan.depth, plan.runs, usize::MAX - plan.taps];
+    let variant = [
+        address,
+        plan.slabs,
+        plan.filters,
+        plan.depth,
+        plan.runs,
+        usize::MAX - 8 * plan.taps - plan.method as usize,
+    ];
     let (len, mut own) = (plan.slabs * plan.panels * plan.panel_bytes(), None);
     let kept = weights
         .cache_key

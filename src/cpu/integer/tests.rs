@@ -28,7 +28,10 @@ fn check(geometry: Convolution, input: &[u8], weights: &[u8]) {
                     (0..channels).map(term).sum::<i32>();
             }
         }
-        for method in [Method::Pairs, Method::Quads] {
+        let split = if dtype == DType::Int8 { Method::SignedQuads } else { Method::SplitQuads };
+        for method in
+            [Method::Pairs, Method::Quads].into_iter().chain(channels.is_multiple_of(4).then_some(split))
+        {
             let run = |epilogue: &Epilogue, output: &mut [u8]| {
                 let weights = Weights { values: Values::Int8(weights), cache_key: None };
                 run(
@@ -87,9 +90,16 @@ fn sums_are_exact_for_every_kind_of_window() {
         &[[4, 2, 2, 1, 1], [5, 3, 1, 1, 1], [4, 2, 1, 1, 0]],
     ];
     for window in windows.map(Window::padded) {
-        for [groups, input_channels, output_channels] in
-            [[1, 3, 5], [1, 18, 75], [3, 9, 27], [21, 21, 21], [72, 72, 72], [2, 2, 4]]
-        {
+        for [groups, input_channels, output_channels] in [
+            [1, 3, 5],
+            [1, 18, 75],
+            [1, 44, 75],
+            [2, 8, 32],
+            [3, 9, 27],
+            [21, 21, 21],
+            [72, 72, 72],
+            [2, 2, 4],
+        ] {
             let geometry = Convolution { batch: 2, groups, input_channels, output_channels, window };
             let weights = bytes(output_channels * input_channels / groups * window.taps(), 2);
             check(geometry, &bytes(2 * window.inputs() * input_channels, 1), &weights);

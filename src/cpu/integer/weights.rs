@@ -32,6 +32,7 @@ impl Plan {
     pub(super) fn pack(&self, values: Values, packed: &mut [u8], scratch: &mut WorkerScratch<f32>) {
         let (channels, bytes, packed) = (self.depth / self.taps, self.panel_bytes(), Disjoint::new(packed));
         let (group, joined) = (self.method.group().ilog2(), self.taps / self.runs);
+        let offset = if self.method == Method::SignedQuads { 128 } else { 0 };
         scratch.run(self.slabs * self.panels, &|panel, scratch| {
             // SAFETY: each task has a panel of its own.
             let target = unsafe { packed.part(panel * bytes, bytes) };
@@ -55,7 +56,7 @@ impl Plan {
                     let first = ((tap / joined * self.steps) << group) + tap % joined * channels;
                     for (at, &weight) in (first..).zip(filter[tap..].iter().step_by(self.taps)) {
                         body[(((at >> group) * width + place) << group) + (at & ((1 << group) - 1))] =
-                            weight as u8;
+                            weight as u8 ^ offset;
                     }
                 }
             }

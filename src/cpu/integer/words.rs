@@ -1,7 +1,7 @@
 //! Vectors as 32-bit words of small integers, and the choice of the instruction that multiplies them.
 
 use crate::cpu::simd::{InstructionSet, Processor, instruction_set};
-use crate::cpu::vector::{Real, Vector};
+use crate::cpu::vector::{MAX_LANES, Real, Vector};
 
 /// How a word holds the operands of one step of a sum. None of them saturates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,26 +12,47 @@ pub enum Method {
     Quads,
     /// One float32 for each channel, for depthwise filters.
     Lanewise,
+    /// Quads without VNNI. The instruction adds two products in 16 bits, so where two inputs are large enough to
+    /// overflow that, half of each is left for a step of its own.
+    SplitQuads,
+    /// Likewise for signed inputs. The weights are then offset, to be the unsigned operand.
+    SignedQuads,
 }
 
 pub const PAIRS: u8 = Method::Pairs as u8;
 pub const QUADS: u8 = Method::Quads as u8;
 pub const LANEWISE: u8 = Method::Lanewise as u8;
+pub const SPLIT_QUADS: u8 = Method::SplitQuads as u8;
+pub const SIGNED_QUADS: u8 = Method::SignedQuads as u8;
 
 impl Method {
-    /// The best for a sum over channels.
-    pub fn dense() -> Self {
-        if has_vnni() { Self::Quads } else { Self::Pairs }
+    /// The best for a sum over so many channels.
+    pub fn dense(is_signed: bool, channels: usize) -> Self {
+        match instruction_set() {
+            _ if has_vnni() => Self::Quads,
+            InstructionSet::Avx512 | InstructionSet::Avx2 if channels.is_multiple_of(4) => {
+                if is_signed {
+                    Self::SignedQuads
+                } else {
+                    Self::SplitQuads
+                }
+            }
+            _ => Self::Pairs,
+        }
+    }
+
+    pub fn is_split(self) -> bool {
+        matches!(self, Self::SplitQuads | Self::SignedQuads)
     }
 
     /// The operands in a word.
     pub const fn group(self) -> usize {
-        [2, 4, 1][self as usize]
+        [2, 4, 1, 4, 4][self as usize]
     }
 
     /// The bytes of one filter's weights for one step.
     pub const fn weight_bytes(self) -> usize {
-        [2, 4, 4][self as usize]
+        [2, 4, 4, 4, 4][self as usize]
     }
 }
 
@@ -53,11 +74,31 @@ pub trait Words: Vector<f32> {
     /// # Safety
     /// Only for a kernel that [`dispatch`] runs with [`QUADS`].
     unsafe fn add_quads(self, inputs: Self, weights: Self) -> Self;
+    /// For bytes of which each two products add up to what 16 bits hold.
+    fn add_small_quads(self, unsigned: Self, signed: Self) -> Self;
     fn to_float(self) -> Self;
     /// A byte for each lane, as float32.
     fn load_bytes(bytes: &[u8], is_signed: bool) -> Self;
     /// The low byte of each float32, rounded to the nearest whole number. Ties go to even.
     fn store_bytes(self, bytes: &mut [u8]);
+
+    /// Likewise, and then those of `next`.
+    #[inline(always)]
+    fn store_bytes_with(self, next: Self, bytes: &mut [u8]) {
+        self.store_bytes(bytes);
+        next.store_bytes(&mut bytes[Self::LANES..]);
+    }
+
+    /// As [`Words::load_bytes`], with zeros where the bytes are too few.
+    #[inline(always)]
+    fn load_some_bytes(bytes: &[u8], is_signed: bool) -> Self {
+        if bytes.len() >= Self::LANES {
+            return Self::load_bytes(bytes, is_signed);
+        }
+        let mut last = [0; MAX_LANES];
+        last[..bytes.len()].copy_from_slice(bytes);
+        Self::load_bytes(&last, is_signed)
+    }
 }
 
 pub trait Kernel {
@@ -86,6 +127,14 @@ pub fn dispatch<K: Kernel>(method: Method, kernel: K) -> K::Output {
         #[cfg(target_arch = "x86_64")]
         (Processor::Avx2(proof), Method::Lanewise) => with!(proof, x86::Narrow, LANEWISE),
         #[cfg(target_arch = "x86_64")]
+        (Processor::Avx512(proof), Method::SplitQuads) => with!(proof, x86::Wide, SPLIT_QUADS),
+        #[cfg(target_arch = "x86_64")]
+        (Processor::Avx512(proof), Method::SignedQuads) => with!(proof, x86::Wide, SIGNED_QUADS),
+        #[cfg(target_arch = "x86_64")]
+        (Processor::Avx2(proof), Method::SplitQuads) => with!(proof, x86::Narrow, SPLIT_QUADS),
+        #[cfg(target_arch = "x86_64")]
+        (Processor::Avx2(proof), Method::SignedQuads) => with!(proof, x86::Narrow, SIGNED_QUADS),
+        #[cfg(target_arch = "x86_64")]
         // SAFETY: the features were detected.
         (Processor::Avx512(_), Method::Quads) if has_vnni() => unsafe { x86::wide_quads(kernel) },
         #[cfg(target_arch = "x86_64")]
@@ -93,6 +142,8 @@ pub fn dispatch<K: Kernel>(method: Method, kernel: K) -> K::Output {
         (Processor::Avx2(_), Method::Quads) if has_vnni() => unsafe { x86::narrow_quads(kernel) },
         (_, Method::Pairs) => kernel.run::<Portable, PAIRS>(),
         (_, Method::Quads) => kernel.run::<Portable, QUADS>(),
+        (_, Method::SplitQuads) => kernel.run::<Portable, SPLIT_QUADS>(),
+        (_, Method::SignedQuads) => kernel.run::<Portable, SIGNED_QUADS>(),
         (_, Method::Lanewise) => kernel.run::<Portable, LANEWISE>(),
     }
 }
@@ -132,6 +183,11 @@ impl Words for Portable {
 
     #[inline(always)]
     unsafe fn add_quads(self, inputs: Self, weights: Self) -> Self {
+        add_products::<u8, i8, 4>(self, inputs, weights)
+    }
+
+    #[inline(always)]
+    fn add_small_quads(self, inputs: Self, weights: Self) -> Self {
         add_products::<u8, i8, 4>(self, inputs, weights)
     }
 
@@ -186,10 +242,12 @@ mod x86 {
     macro_rules! words {
         (
             $vector:ty, $lanes:literal, $load:ident, $load_twice:ident, $widen:ident, $multiply:ident, $add:ident,
-            $add_quads:ident, $to_float:ident, $round:ident, $signed:ident, $unsigned:ident,
-            |$words:ident, $target:ident| $store:expr
+            $multiply_bytes:ident, $splat:ident, $add_quads:ident, $to_float:ident, $round:ident, $signed:ident, $unsigned:ident,
+            |$words:ident, $target:ident| $store:expr $(, $own:item)?
         ) => {
             impl Words for $vector {
+                $($own)?
+
                 #[inline(always)]
                 fn load_pairs(bytes: &[u8]) -> Self {
                     // SAFETY: the type proves that the instructions exist, and the slice has been checked.
@@ -208,6 +266,12 @@ mod x86 {
                 unsafe fn add_quads(self, inputs: Self, weights: Self) -> Self {
                     // SAFETY: `dispatch` has detected VNNI.
                     unsafe { transmute($add_quads(transmute(self), transmute(inputs), transmute(weights))) }
+                }
+
+                #[inline(always)]
+                fn add_small_quads(self, inputs: Self, weights: Self) -> Self {
+                    // SAFETY: as in `add_pairs`.
+                    unsafe { self.add_pairs(transmute($multiply_bytes(transmute(inputs), transmute(weights))), transmute($splat(1))) }
                 }
 
                 #[inline(always)]
@@ -240,17 +304,27 @@ mod x86 {
 
     words! {
         Wide, 16, _mm_loadu_si128, _mm256_loadu_si256, _mm512_cvtepi8_epi16, _mm512_madd_epi16, _mm512_add_epi32,
-        _mm512_dpbusd_epi32, _mm512_cvtepi32_ps, _mm512_cvtps_epi32, _mm512_cvtepi8_epi32, _mm512_cvtepu8_epi32,
+        _mm512_maddubs_epi16, _mm512_set1_epi16, _mm512_dpbusd_epi32, _mm512_cvtepi32_ps, _mm512_cvtps_epi32, _mm512_cvtepi8_epi32, _mm512_cvtepu8_epi32,
         |words, target| _mm_storeu_si128(target, _mm512_cvtepi32_epi8(words))
     }
 
     words! {
         Narrow, 8, _mm_loadl_epi64, _mm_loadu_si128, _mm256_cvtepi8_epi16, _mm256_madd_epi16, _mm256_add_epi32,
-        _mm256_dpbusd_avx_epi32, _mm256_cvtepi32_ps, _mm256_cvtps_epi32, _mm256_cvtepi8_epi32, _mm256_cvtepu8_epi32,
+        _mm256_maddubs_epi16, _mm256_set1_epi16, _mm256_dpbusd_avx_epi32, _mm256_cvtepi32_ps, _mm256_cvtps_epi32, _mm256_cvtepi8_epi32, _mm256_cvtepu8_epi32,
         |words, target| {
             let halves = _mm256_shuffle_epi8(words, _mm256_set1_epi32(0x0c08_0400));
             let both = _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256::<1>(halves));
             _mm_storel_epi64(target, both)
+        },
+        #[inline(always)]
+        fn store_bytes_with(self, next: Self, bytes: &mut [u8]) {
+            // SAFETY: the type proves that the instructions exist, and the slice has been checked.
+            unsafe {
+                let words = _mm256_packs_epi32(_mm256_cvtps_epi32(transmute(self)), _mm256_cvtps_epi32(transmute(next)));
+                let halves = _mm256_shuffle_epi8(words, _mm256_set1_epi64x(0x0e0c_0a08_0604_0200));
+                let both = _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256::<1>(halves));
+                _mm_storeu_si128(bytes[..16].as_mut_ptr().cast(), both);
+            }
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Normalisation by mean and variance. Both are taken in two passes, so that a large mean costs no digits.
 
 pub mod channels;
+pub mod parts;
 pub mod rows;
 
 /// Partial sums come from at most this many tasks, whatever the number of threads, so results repeat.

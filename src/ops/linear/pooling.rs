@@ -6,8 +6,8 @@ use crate::cpu::pooling::{self as kernels, Pool};
 use crate::cpu::window::{Axis, Window};
 use crate::cuda::{Grid, Kernel, Teams};
 use crate::engine::Op;
+use crate::engine::Quantizable;
 use crate::engine::prelude::*;
-use crate::engine::{Preference, Quantizable};
 use crate::ops::cropping;
 
 pub fn definition() -> Definition {
@@ -150,9 +150,9 @@ impl Operator for Pooling {
     fn primitive(&self, used: Use) -> Option<Primitive> {
         let Plan { geometry, channels } = self.plan(&used.inputs[0].shape, &used.output.shape);
         let layout = Some([Layout::Nwc, Layout::Nhwc, Layout::Ndhwc][used.output.shape.rank() - 3]);
-        (channels == Channels::First && geometry.suits_channels_last()).then(|| Primitive::Spatial {
+        (channels == Channels::First && geometry.suits_channels_last()).then(|| Primitive::Pooling {
+            geometry,
             channels_last: Op::unregistered(used.op.name(), Self { layout, ..self.clone() }),
-            preference: Preference::Follows,
         })
     }
 

@@ -46,6 +46,7 @@ pub fn definitions() -> [Definition; 4] {
             },
         )
         .inputs(inputs)
+        .spare_subgraph()
     };
     [
         fused("_sg_mkldnn_conv", "A convolution and what follows it, perhaps quantized.", false),

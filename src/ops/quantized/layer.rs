@@ -188,7 +188,10 @@ impl Formula for Layer {
                 Some(Operand::Weights) => types.set_input(input, DType::Int8)?,
                 Some(Operand::Affine) => types.set_input(input, DType::Uint8)?,
                 Some(Operand::Quantized) => {
-                    types.suggest_input(input, Some(DType::Int8));
+                    types.suggest_input(
+                        input,
+                        Some(if self.outcome == Outcome::Union { DType::Uint8 } else { DType::Int8 }),
+                    );
                     if let Some(dtype) = types.input(input) {
                         let name = types.name_of_input(input);
                         ensure!(

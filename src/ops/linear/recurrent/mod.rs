@@ -215,7 +215,7 @@ impl Operator for Recurrent {
             .ok()
             .filter(|_| !used.mode.train && !self.has_lengths)?;
         cuts.sort_unstable();
-        Some(Primitive::Recurrent { cuts })
+        Some(Primitive::ReadsParts { input: 1, axis: 0, cuts: Some(cuts) })
     }
 
     fn input_count(&self) -> Option<usize> {
