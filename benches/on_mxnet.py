@@ -165,8 +165,12 @@ WORKLOADS: Workloads = {
     "mlp step": mlp,
     "lstm step": lstm,
     "resnet step": lambda: training(vision.resnet18_v1(classes=10), random(16, 3, 64, 64)),
-    "mobilenetv2 step": lambda: training(vision.mobilenet_v2_1_0(classes=10), random(16, 3, 64, 64)),
-    "bert step": lambda: training(sequence(encoder(2), nn.Dense(10, flatten=False)), random(64, 4, 768)),
+    "mobilenetv2 step": lambda: training(
+        vision.mobilenet_v2_1_0(classes=10), random(16, 3, 64, 64)
+    ),
+    "bert step": lambda: training(
+        sequence(encoder(2), nn.Dense(10, flatten=False)), random(64, 4, 768)
+    ),
     **{name: partial(exported, network) for name, network in NETWORKS.items()},
     "resnet18_v1, batch 8": partial(inference, "resnet18_v1", 8),
     "resnet18_v1, 97x97": partial(inference, "resnet18_v1", 1, 97),

@@ -57,7 +57,9 @@ WORKLOADS: Workloads = {
     "mlp step": lambda: training(mlp(), 64, 784),
     "lstm step": lambda: training(Recurrent(), 35, 32, 256),
     "resnet step": lambda: training(torchvision.models.resnet18(num_classes=10), 16, 3, 64, 64),
-    "mobilenetv2 step": lambda: training(torchvision.models.mobilenet_v2(num_classes=10), 16, 3, 64, 64),
+    "mobilenetv2 step": lambda: training(
+        torchvision.models.mobilenet_v2(num_classes=10), 16, 3, 64, 64
+    ),
     "bert step": lambda: training(bert(), 64, 4, 768),
 }
 

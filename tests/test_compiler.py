@@ -73,5 +73,8 @@ def test_a_setting_prints_the_graph_after_each_pass():
     """
     text = run_snippet(code, environment={"MXKEEL_PRINT_GRAPH": "1"})
     passes = re.findall(r"^after (\w+):", text, re.MULTILINE)
-    assert " ".join(passes) == "import inline simplify constants shrink fusions chains layout parts bands"
+    assert (
+        " ".join(passes)
+        == "import inline simplify constants shrink fusions chains layout parts bands"
+    )
     assert ["swish(x)" in part for part in text.split("after fusions")] == [False, True]

@@ -36,7 +36,9 @@ def stages():
 
 
 def dense_blocks():
-    return sequence(nn.Conv2D(12, 3), densenet._make_dense_block(3, 2, 10, 0, 1), densenet._make_transition(16))
+    return sequence(
+        nn.Conv2D(12, 3), densenet._make_dense_block(3, 2, 10, 0, 1), densenet._make_transition(16)
+    )
 
 
 BANDS = "separable_convolution"
@@ -51,7 +53,11 @@ NETWORKS = {
     "dense blocks": (dense_blocks, (2, 3, 13, 12), "-Concat"),
     "dense layers": (Residual, (7, 3, 33), "-elemwise_add"),
     "lstm": (lambda: sequence(rnn.LSTM(80, 2)), (5, 1, 9), "-_rnn_param_concat"),
-    "projected": (lambda: sequence(rnn.LSTM(24, 2, projection_size=7)), (5, 2, 9), "-_rnn_param_concat"),
+    "projected": (
+        lambda: sequence(rnn.LSTM(24, 2, projection_size=7)),
+        (5, 2, 9),
+        "-_rnn_param_concat",
+    ),
     "gru": (lambda: sequence(rnn.GRU(50, 2, bidirectional=True)), (4, 1, 9), "-_rnn_param_concat"),
 }
 

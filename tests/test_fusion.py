@@ -88,7 +88,11 @@ def staged(F, conv, norm, x):
 
 def partly_strided(F, conv, norm, x):
     y = F.relu(conv(x))
-    return [conv(y, 1, stride=(2, 2)), conv(y, 1, stride=(3, 3)), conv(F.tanh(y), 1, stride=(20, 1))]
+    return [
+        conv(y, 1, stride=(2, 2)),
+        conv(y, 1, stride=(3, 3)),
+        conv(F.tanh(y), 1, stride=(20, 1)),
+    ]
 
 
 def averaged(F, conv, norm, x):
@@ -100,14 +104,18 @@ def averaged(F, conv, norm, x):
 def dense_block(F, conv, norm, x):
     y = F.slice_axis(conv(x), axis=1, begin=0, end=5)
     z = F.concat(F.concat(y, F.slice_axis(x, axis=1, begin=0, end=6), dim=1), F.tanh(y), dim=1)
-    rows = F.concat(F.sum(y, axis=(2, 3)), F.slice_axis(F.sum(z, axis=(2, 3)), axis=1, begin=0, end=11), dim=1)
+    rows = F.concat(
+        F.sum(y, axis=(2, 3)), F.slice_axis(F.sum(z, axis=(2, 3)), axis=1, begin=0, end=11), dim=1
+    )
     return [conv(F.relu(norm(z))), norm(rows)]
 
 
 GRAPHS = {
     "staged": staged,
     "partly strided": partly_strided,
-    "twice strided": lambda F, conv, norm, x: conv(F.abs(conv(conv(x), 1, stride=(2, 1))), 1, stride=(2, 2)),
+    "twice strided": lambda F, conv, norm, x: conv(
+        F.abs(conv(conv(x), 1, stride=(2, 1))), 1, stride=(2, 2)
+    ),
     "averaged": averaged,
     "dense block": dense_block,
     "block": lambda F, conv, norm, x: F.relu(norm(conv(x), fix_gamma=False, eps=0.1) + x),

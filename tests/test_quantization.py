@@ -13,7 +13,18 @@ from mxnet.gluon import nn
 from harness import predictor
 from harness.compare import assert_same
 from harness.oracle import onednn_oracle
-from harness.quantized import attention, error, export, export_fused, model, plain, predict, recurrent, run, vision
+from harness.quantized import (
+    attention,
+    error,
+    export,
+    export_fused,
+    model,
+    plain,
+    predict,
+    recurrent,
+    run,
+    vision,
+)
 from mxkeel.library import get, named_shapes
 
 CHANNELS = {"quantize_granularity": "channel-wise"}
@@ -34,7 +45,9 @@ def nodes(prefix):
 def steps(prefix, network):
     symbol, _, _ = mx.model.load_checkpoint(str(prefix), 0)
     shapes = named_shapes({"data": network()[1]}, c_int64)
-    return re.findall(r"= (\w+)\(", get(c_char_p, "MXKeelDescribePlan", symbol.handle, *shapes).decode())
+    return re.findall(
+        r"= (\w+)\(", get(c_char_p, "MXKeelDescribePlan", symbol.handle, *shapes).decode()
+    )
 
 
 @pytest.fixture
@@ -65,8 +78,14 @@ def test_the_reference_reads_what_we_quantize(network, settings, prefix, tmp_pat
 @pytest.mark.parametrize("writer", [onednn_oracle, lambda function, *rest: function(*rest)])
 def test_the_integer_kernels_run_every_layer_and_give_what_the_steps_give(network, writer, prefix):
     writer(export, network, prefix)
-    layers = sum(node["op"] in ("_sg_mkldnn_conv", "_sg_mkldnn_fully_connected") for node in nodes(prefix))
-    assert sum(step in ("int8_convolution", "int8_dense") for step in steps(prefix, network)) == layers > 3
+    layers = sum(
+        node["op"] in ("_sg_mkldnn_conv", "_sg_mkldnn_fully_connected") for node in nodes(prefix)
+    )
+    assert (
+        sum(step in ("int8_convolution", "int8_dense") for step in steps(prefix, network))
+        == layers
+        > 3
+    )
     # A monitor keeps the graph from being compiled. Only a tie can then be rounded otherwise.
     assert error(run(network, prefix), run(network, prefix, watched=True)) < 5e-3
 
@@ -89,7 +108,9 @@ def test_an_unfused_layer_and_its_requantize_are_one_step(prefix):
 )
 def test_an_excluded_layer_stays_in_float32(settings, left, prefix):
     export(vision, prefix, **settings)
-    layers = {node["name"] for node in nodes(prefix) if node["op"] in ("Convolution", "FullyConnected")}
+    layers = {
+        node["name"] for node in nodes(prefix) if node["op"] in ("Convolution", "FullyConnected")
+    }
     assert layers == left
     assert error(run(vision, prefix), predict(*model(vision))) < 0.05
 
@@ -127,7 +148,9 @@ def test_a_gluon_network_is_quantized_and_follows_a_change_of_its_weights():
     net.initialize(mx.init.Xavier())
     data = mx.nd.random.uniform(shape=(8, 3, 16, 16))
     with pytest.warns(UserWarning, match="Cannot decide type"):
-        small = quantize_net_v2(net, calib_data=mx.io.NDArrayIter(data, batch_size=8), calib_mode="naive")
+        small = quantize_net_v2(
+            net, calib_data=mx.io.NDArrayIter(data, batch_size=8), calib_mode="naive"
+        )
     before = small(data).asnumpy()
     assert error(before, net(data).asnumpy()) < 0.03
     weight = small.collect_params()[net[1].weight.name]

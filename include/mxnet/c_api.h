@@ -994,6 +994,24 @@ int MXProfileAdjustCounter(ProfileHandle counter_handle, int64_t value);
 int MXProfileSetMarker(ProfileHandle domain, const char *instant_marker_name, const char *scope);
 
 /**
+ * Makes a copy of a float32 symbol whose convolutions and dense layers run in 8 bits. A dense layer whose weight and
+ * bias are among `offline_params` takes them as int8, in new variables `NAME_quantize`, `NAME_quantize_min` and
+ * `NAME_quantize_max`. `out_calib_names` gets the values of the original whose ranges
+ * `MXSetCalibTableToQuantizedSymbol` wants. The result is the same for every device and for both modes.
+ */
+int MXQuantizeSymbol(SymbolHandle sym_handle, SymbolHandle *ret_sym_handle, const int *dev_type,
+    uint32_t num_excluded_sym_names, const char **excluded_sym_names, uint32_t num_excluded_op_names,
+    const char **excluded_op_names, uint32_t num_offline, const char **offline_params,
+    const char *quantized_dtype, bool calib_quantize, const char *quantize_mode,
+    const char *quantize_granularity, uint32_t *out_num_calib_names, const char ***out_calib_names);
+
+/**
+ * Makes a copy of a symbol from `MXQuantizeSymbol` in which the named values have fixed ranges.
+ */
+int MXSetCalibTableToQuantizedSymbol(SymbolHandle qsym_handle, uint32_t num_layers, const char **layer_names,
+    const float *low_quantiles, const float *high_quantiles, SymbolHandle *ret_sym_handle);
+
+/**
  * Seeds every device. Each device number then draws values of its own, which are the same in every run.
  */
 int MXRandomSeed(int seed);
@@ -1048,21 +1066,6 @@ int MXRecordIOReaderSeek(RecordIOHandle handle, size_t pos);
  * Gives the position of the next record.
  */
 int MXRecordIOReaderTell(RecordIOHandle handle, size_t *pos);
-
-/**
- * Always fails: quantisation is not supported.
- */
-int MXQuantizeSymbol(SymbolHandle sym_handle, SymbolHandle *ret_sym_handle, const int *dev_type,
-    uint32_t num_excluded_sym_names, const char **excluded_sym_names, uint32_t num_excluded_op_names,
-    const char **excluded_op_names, uint32_t num_offline, const char **offline_params,
-    const char *quantized_dtype, bool calib_quantize, const char *quantize_mode,
-    const char *quantize_granularity, uint32_t *out_num_calib_names, const char ***out_calib_names);
-
-/**
- * Always fails: quantisation is not supported.
- */
-int MXSetCalibTableToQuantizedSymbol(SymbolHandle qsym_handle, uint32_t num_layers, const char **layer_names,
-    const float *low_quantiles, const float *high_quantiles, SymbolHandle *ret_sym_handle);
 
 /**
  * Always fails: run-time compilation of CUDA code is not supported.

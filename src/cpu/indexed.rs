@@ -21,28 +21,41 @@ impl Selection {
 
     /// Copies the selected rows, whose elements have `size` bytes, out of `whole`.
     pub fn gather(&self, size: usize, whole: &[u8], selected: &mut [u8]) {
-        /// How many rows early one is asked for, since a large table is not in cache.
-        const AHEAD: usize = 8;
-        let width = self.inner * size;
-        let (count, each) = (self.positions.len(), per_task(self.inner));
-        threads::for_each_chunk(selected, each * width, |task, rows| {
-            let (mut outer, mut next) = (task * each / count, task * each % count);
-            for row in rows.chunks_exact_mut(width) {
-                let start = (outer * self.length + self.positions[next]) * width;
-                if width > 8
-                    && let Some(later) = self.positions.get(next + AHEAD)
-                {
-                    prefetch(whole.as_ptr().wrapping_add((outer * self.length + later) * width));
-                }
-                match row {
-                    // The usual widths need no call.
-                    [_, _, _, _] => row[..4].copy_from_slice(&whole[start..][..4]),
-                    [_, _, _, _, _, _, _, _] => row[..8].copy_from_slice(&whole[start..][..8]),
-                    _ => row.copy_from_slice(&whole[start..][..width]),
-                }
-                (outer, next) = if next + 1 == count { (outer + 1, 0) } else { (outer, next + 1) };
-            }
+        let (width, each) = (self.inner * size, per_task(self.inner));
+        threads::for_each_chunk(selected, each * width, |task, rows| match width {
+            // The usual widths need no call for each row.
+            4 => self.gather_rows(4, whole, task * each, rows),
+            8 => self.gather_rows(8, whole, task * each, rows),
+            32 => self.gather_rows(32, whole, task * each, rows),
+            64 => self.gather_rows(64, whole, task * each, rows),
+            _ => self.gather_rows(width, whole, task * each, rows),
         });
+    }
+
+    /// Fills `rows`, which have `width` bytes each, with the selected ones from `first` on.
+    #[inline(always)]
+    fn gather_rows(&self, width: usize, whole: &[u8], first: usize, mut rows: &mut [u8]) {
+        /// How many rows early one is asked for, since a large table is not in cache.
+        const AHEAD: usize = 16;
+        let count = self.positions.len();
+        let (mut table, mut positions) =
+            (&whole[first / count * self.length * width..], &self.positions[first % count..]);
+        loop {
+            let own;
+            (own, rows) = rows.split_at_mut(rows.len().min(positions.len() * width));
+            for (at, (row, position)) in own.chunks_exact_mut(width).zip(positions).enumerate() {
+                if width > 8
+                    && let Some(later) = positions.get(at + AHEAD)
+                {
+                    prefetch(table.as_ptr().wrapping_add(later * width));
+                }
+                row.copy_from_slice(&table[position * width..][..width]);
+            }
+            if rows.is_empty() {
+                return;
+            }
+            (table, positions) = (&table[self.length * width..], &self.positions);
+        }
     }
 
     /// Writes the selected rows into `whole`. Of several for one position, the last stays.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Operator, Quantizable, registry};
+use super::{Operator, Quantizable, Subgraph, registry};
 use crate::error::{Error, Result};
 use crate::memory::heap;
 use crate::parameters::{Argument, Pairs, Parameters};
@@ -44,8 +44,8 @@ pub struct Definition {
     monitored_as: Option<&'static str>,
     /// In files from before a version, a parameter with this value means that it is absent.
     pub old_default: Option<(i32, &'static str, &'static str)>,
-    /// Whether its nodes in a file may have a subgraph that only repeats their parameters.
-    pub has_spare_subgraph: bool,
+    /// Whether a node may have a subgraph that only repeats its parameters. It is kept, since 1.9.1 needs it.
+    has_spare_subgraph: bool,
     pub quantizable: Option<Quantizable>,
     inputs: Vec<Argument>,
     parameters: Box<dyn Fn() -> Vec<Argument> + Send + Sync>,
@@ -279,7 +279,13 @@ impl Definition {
         let length = pairs.iter().map(|(key, value)| key.len() + value.len() + 2).sum();
         heap::attempt(length, || text.try_reserve_exact(length))?;
         text.extend(pairs.iter().flat_map(|&(key, value)| [key, "\0", value, "\0"]));
-        Ok(Op(Arc::new(Instance { name: self.name, definition: Some(self), pairs: text, operator })))
+        Ok(Op(Arc::new(Instance {
+            name: self.name,
+            definition: Some(self),
+            pairs: text,
+            operator,
+            spare_subgraph: None,
+        })))
     }
 }
 
@@ -293,6 +299,7 @@ struct Instance {
     /// The keys and values that it was parsed from, each followed by a zero byte.
     pairs: String,
     operator: Box<dyn Operator>,
+    spare_subgraph: Option<Arc<dyn Subgraph>>,
 }
 
 impl Op {
@@ -310,7 +317,13 @@ impl Op {
     }
 
     fn boxed(name: &'static str, operator: Box<dyn Operator>) -> Self {
-        Self(Arc::new(Instance { name, definition: None, pairs: String::new(), operator }))
+        Self(Arc::new(Instance {
+            name,
+            definition: None,
+            pairs: String::new(),
+            operator,
+            spare_subgraph: None,
+        }))
     }
 
     /// The operator as one executor or predictor runs it, with a state that lasts from run to run.
@@ -321,7 +334,33 @@ impl Op {
     /// Another operator under the same name and parameters.
     pub fn replaced(&self, operator: Box<dyn Operator>) -> Self {
         let Instance { name, definition, pairs, .. } = &*self.0;
-        Self(Arc::new(Instance { name, definition: *definition, pairs: pairs.clone(), operator }))
+        Self(Arc::new(Instance {
+            name,
+            definition: *definition,
+            pairs: pairs.clone(),
+            operator,
+            spare_subgraph: None,
+        }))
+    }
+
+    pub fn subgraphs(&self) -> &[Arc<dyn Subgraph>] {
+        self.0.spare_subgraph.as_ref().map_or_else(|| self.0.operator.subgraphs(), std::slice::from_ref)
+    }
+
+    pub fn attach(self, mut subgraphs: Vec<Arc<dyn Subgraph>>) -> Result<Self> {
+        let (name, wanted, given) = (self.name(), self.subgraph_count(), subgraphs.len());
+        if let Some(definition) =
+            self.0.definition.filter(|definition| definition.has_spare_subgraph && given == 1)
+        {
+            let mut copy = definition.instantiate(&heap::collect(self.pairs())?, None)?;
+            Arc::get_mut(&mut copy.0).expect("it is new").spare_subgraph = subgraphs.pop();
+            return Ok(copy);
+        }
+        ensure!(given == wanted, "{name} takes {wanted} subgraphs, but has {given}");
+        if wanted == 0 {
+            return Ok(self);
+        }
+        Ok(self.replaced(self.with_subgraphs(subgraphs).map_err(|error| error.during(name))?))
     }
 
     pub fn name(&self) -> &'static str {

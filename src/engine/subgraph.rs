@@ -1,7 +1,6 @@
 //! A graph that an operator holds. The layer of graphs makes them.
 
 use std::any::Any;
-use std::sync::Arc;
 
 use super::gradient::Values;
 use super::{Gradient, Guessing, Op, Value};
@@ -24,14 +23,3 @@ pub trait Subgraph: Any + Send + Sync {
 
 /// The facts about inputs, and those about outputs.
 pub type Ends<'a, F> = (&'a mut [F], &'a mut [F]);
-
-impl Op {
-    pub fn attach(self, subgraphs: Vec<Arc<dyn Subgraph>>) -> Result<Self> {
-        let (name, wanted, given) = (self.name(), self.subgraph_count(), subgraphs.len());
-        ensure!(given == wanted, "{name} takes {wanted} subgraphs, but has {given}");
-        if wanted == 0 {
-            return Ok(self);
-        }
-        Ok(self.replaced(self.with_subgraphs(subgraphs).map_err(|error| error.during(name))?))
-    }
-}

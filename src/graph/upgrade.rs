@@ -60,7 +60,7 @@ pub fn upgraded_node<'a>(
         attributes.remove(key);
     }
     let op = attributes.instantiate(definition, Some(inputs.len()))?;
-    let op = Nested::attach(op, subgraphs.filter(|_| !definition.has_spare_subgraph))?;
+    let op = Nested::attach(op, subgraphs)?;
     // Before 0.9.0, auxiliary states were not inputs.
     let may_omit = |input| source.version < 900 && op.is_auxiliary(input);
     ensure!(

@@ -1,7 +1,12 @@
 //! Reading an input that holds indices, labels or lengths, in whichever element type it has.
 
+use crate::cpu::threads;
 use crate::device::Device;
 use crate::engine::prelude::*;
+use crate::sync::Lock;
+
+/// The elements in a task.
+const PIECE: usize = 1 << 13;
 
 /// The elements, truncated to whole numbers. NaN gives 0, and what is too large saturates.
 /// Reading them from a GPU waits for it.
@@ -11,18 +16,34 @@ pub fn whole_numbers(tensor: Tensor) -> Result<Scratch<i64>> {
     }
     let mut numbers = Scratch::new(tensor.size())?;
     with_type!(any tensor.dtype, T => {
-        numbers.iter_mut().zip(tensor.data::<T>()).for_each(|(number, value)| *number = value.to_i64());
+        let values = tensor.data::<T>();
+        threads::for_each_chunk(&mut numbers, PIECE, |piece, numbers| {
+            numbers.iter_mut().zip(&values[piece * PIECE..]).for_each(|(number, value)| *number = value.to_i64());
+        });
     });
     Ok(numbers)
 }
 
 /// Turns each element into a position, given its own place and its whole value.
-pub fn positions(tensor: Tensor, resolve: impl Fn(usize, i64) -> Result<usize>) -> Result<Scratch<usize>> {
-    let (numbers, mut positions) = (whole_numbers(tensor)?, Scratch::new(tensor.size())?);
-    for (place, (position, &number)) in positions.iter_mut().zip(&*numbers).enumerate() {
-        *position = resolve(place, number)?;
-    }
-    Ok(positions)
+pub fn positions(
+    tensor: Tensor,
+    resolve: impl Fn(usize, i64) -> Result<usize> + Sync,
+) -> Result<Scratch<usize>> {
+    let (numbers, first_failure) = (whole_numbers(tensor)?, Lock::new(None::<(usize, Error)>));
+    let mut positions = Scratch::new(numbers.len())?;
+    threads::for_each_item(
+        positions.chunks_mut(PIECE).zip(numbers.chunks(PIECE)).enumerate(),
+        |(piece, (positions, numbers)), _| {
+            let mut places = positions.iter_mut().zip(numbers).zip(piece * PIECE..);
+            if let Err(error) = places.try_for_each(|((position, &number), place)| {
+                resolve(place, number).map(|found| *position = found)
+            }) {
+                let mut first = first_failure.lock();
+                *first = first.take().filter(|first| first.0 < piece).or(Some((piece, error)));
+            }
+        },
+    );
+    first_failure.replace(None).map_or(Ok(positions), |(_, error)| Err(error))
 }
 
 /// A value of the input `name`, which must lie in `least..end`. Otherwise the failure is deferred.

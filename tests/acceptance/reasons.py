@@ -130,7 +130,6 @@ REFUSALS = {
 DIFFERENCES = {
     "overflow and NaN": [
         (r"\w+", EXTREME, ""),
-        (r"_linalg_trsm", "alpha=0", "nan location"),
         (r"_npi_around|_linalg_trsm|norm", "decimals=65536|full of 0| as ", "(nan|inf) location"),
     ],
     "a result that no integer holds": [

@@ -24,7 +24,15 @@ COMPARED_ELSEWHERE = {
     "test_ndarray.py": ["_copyto", "_scatter_set_nd"],
     "test_numerics.py": ["_zeros_without_dtype"],
     "test_numpy.py": ["_npi_boolean_mask_assign_scalar", "_npi_boolean_mask_assign_tensor"],
-    "test_quantization.py": ["_CachedOp", "_contrib_quantized_elemwise_mul", "_contrib_quantized_rnn", "_sg_mkldnn_conv", "_sg_mkldnn_fully_connected", "_sg_mkldnn_selfatt_qk", "_sg_mkldnn_selfatt_valatt"],
+    "test_quantization.py": [
+        "_CachedOp",
+        "_contrib_quantized_elemwise_mul",
+        "_contrib_quantized_rnn",
+        "_sg_mkldnn_conv",
+        "_sg_mkldnn_fully_connected",
+        "_sg_mkldnn_selfatt_qk",
+        "_sg_mkldnn_selfatt_valatt",
+    ],
     "test_sparse.py": [
         "_contrib_SparseEmbedding",
         "_contrib_getnnz",

@@ -76,6 +76,7 @@ def norm(shape, **parameters):
 
 
 ROWS = [
+    row("_linalg_trsm", [[0, 0], [1, 0]], (2, 3), alpha=0).without("gradient", "it is singular"),
     *gemm_rows(),
     real("_linalg_gemm", (3, 2, 4), (4, 2, 5), (3, 2, 5), axis=0),
     real("_linalg_gemm2", (3, 4), (4, 5)),

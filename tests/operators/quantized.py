@@ -41,7 +41,9 @@ def check_sums(stride, pad):
         padded = np.pad(inputs[0].astype(int), [(0, 0), (0, 0), *zip(pad, pad, strict=True)])
         windows = sliding_window_view(padded, (3, 3), (2, 3))[:, :, :: stride[0], :: stride[1]]
         bias = inputs[2][:, None, None] if inputs[2].dtype == "int8" else 0
-        np.testing.assert_array_equal(outputs[0], np.einsum("ncyxij,fcij->nfyx", windows, inputs[1]) + bias)
+        np.testing.assert_array_equal(
+            outputs[0], np.einsum("ncyxij,fcij->nfyx", windows, inputs[1]) + bias
+        )
         assert [*outputs[1], *outputs[2]] == [-(2**31), 2**31]
 
     return check
@@ -81,13 +83,17 @@ ROWS = [
     quantized("quantize_asym", constant((2, 3, 7)), **CALIBRATED),
     # In oneDNN, 1.9.1 divides by 127.5, and it always divides uint8 by 255.5.
     row("_contrib_dequantize", signed(3, 7), *ends(-2, 1)),
-    quantized("dequantize", unsigned(3, 7), *ends(0, 3)).expect(lambda q, *_: (q / 85).astype("float32")),
+    quantized("dequantize", unsigned(3, 7), *ends(0, 3)).expect(
+        lambda q, *_: (q / 85).astype("float32")
+    ),
     quantized("dequantize", FLOATS, *ends(0, 3)).fails("int8"),
     quantized("requantize", WIDE, *ends(-2, 2)),
     quantized("requantize", WIDE, *ends(-2, 2), **CALIBRATED),
     quantized(
         "quantized_conv", unsigned(*IMAGE), signed(5, 4, 3, 3), *UNITS, no_bias=True, **WINDOW
-    ).check(check_sums((1, 1), (0, 0))).without(*UNBIASED),
+    )
+    .check(check_sums((1, 1), (0, 0)))
+    .without(*UNBIASED),
     quantized(
         "quantized_conv",
         *(unsigned(*IMAGE), signed(5, 4, 3, 3), signed(5), *UNITS, *ends(-127, 127)),
@@ -137,9 +143,9 @@ ROWS = [
         enable_float_output=True,
     ).expect(lambda a, b, *_: (a / 127 * 1.1 * b / 127 * 0.3).astype("float32")),
     # 1.9.1 runs it only in a graph.
-    quantized("quantized_elemwise_mul", signed(3, 7), signed(3, 7), *ends(-127, 127, -127, 127)).expect(
-        lambda a, b, *_: (a.astype("int32") * b, *np.float32([[-(2**31)], [2**31]]))
-    ),
+    quantized(
+        "quantized_elemwise_mul", signed(3, 7), signed(3, 7), *ends(-127, 127, -127, 127)
+    ).expect(lambda a, b, *_: (a.astype("int32") * b, *np.float32([[-(2**31)], [2**31]]))),
     quantized("calibrate_entropy", *BELL).tolerance(float32=1e-3),
     quantized("calibrate_entropy", constant((4,)), constant((5,))).refused("odd number"),
 ]

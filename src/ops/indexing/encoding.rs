@@ -1,6 +1,8 @@
 //! Operators that turn indices into another form: `one_hot`, `_ravel_multi_index` and `_unravel_index`.
 
 use super::{NUMERIC_TYPES, greatest_exact, store};
+use crate::cpu::lanewise::per_task;
+use crate::cpu::threads;
 use crate::cuda::{self, Divisor, Kernel};
 use crate::engine::elementwise::GpuElements;
 use crate::engine::prelude::*;
@@ -246,16 +248,17 @@ impl Operator for Unravel {
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let (grid, output) = (&self.0.0, &mut call.outputs[0]);
         let flat = self.positions(call.inputs[0])?;
-        let mut coordinates = Scratch::<usize>::new(output.size())?;
-        for (coordinates, (&len, stride)) in
-            coordinates.chunks_mut(flat.len().max(1)).zip(grid.iter().zip(grid.strides()))
-        {
-            coordinates
-                .iter_mut()
-                .zip(&*flat)
-                .for_each(|(coordinate, position)| *coordinate = position / stride % len);
-        }
-        store(&coordinates, output);
+        let each = per_task(1);
+        with_type!(any output.dtype, T => {
+            for (coordinates, (&len, stride)) in output.data_mut::<T>().chunks_mut(flat.len().max(1)).zip(grid.iter().zip(grid.strides())) {
+                threads::for_each_chunk(coordinates, each, |task, coordinates| {
+                    for (coordinate, &position) in coordinates.iter_mut().zip(&flat[task * each..]) {
+                        let steps = if stride == 1 { position } else { position / stride };
+                        *coordinate = (if steps < len { steps } else { steps % len } as i64).cast();
+                    }
+                });
+            }
+        });
         Ok(())
     }
 

@@ -155,6 +155,10 @@ impl Operator for Division {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
+        // As in BLAS, the triangle is then not read, and may be singular.
+        if self.alpha == 0.0 {
+            return call.outputs[0].fill(0);
+        }
         let batch = Batch::of(call, None).solving_for(call.outputs[0].size(), self.triangle.is_flipped());
         batch.run(call, &|inputs, outputs, mut workspace| {
             let (triangle, room) = (self.triangle.divisor(), own_room(&mut workspace, batch.room));

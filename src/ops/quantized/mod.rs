@@ -121,10 +121,12 @@ pub fn definitions() -> Vec<Definition> {
         twin_of("_contrib_quantized_flatten", "Flatten", &[], |twin, _| {
             Layer::new(twin, &[Quantized], Outcome::Moved(0))
         })
+        .gpu_kernel()
         .inputs(UNARY),
         twin_of("_contrib_quantized_embedding", "Embedding", &[("dtype", "int8")], |twin, _| {
             Layer::new(twin, &[Indices, Weights], Outcome::Moved(1))
         })
+        .gpu_kernel()
         .inputs(&["data", "weight", "min_weight", "max_weight"]),
         twin_of("_contrib_quantized_batch_norm", "BatchNorm", &[], batch_norm).inputs(&[
             "data",

@@ -80,15 +80,6 @@ impl Prior {
         let has_steps = self.steps.iter().all(|&step| step > 0.0);
         [0, 1].map(|axis| if has_steps { self.steps[axis] } else { 1.0 / map[axis] as f32 })
     }
-
-    fn anchor(&self, index: usize, map: [usize; 2]) -> [f32; 4] {
-        let (pixel, kind) = (index / self.per_pixel(), index % self.per_pixel());
-        let (place, distances) = ([pixel / map[1], pixel % map[1]], self.distances(map));
-        let [y, x] = [0, 1].map(|axis| (place[axis] as f32 + self.offsets[axis]) * distances[axis]);
-        let [width, height] = self.anchor_size(kind, map);
-        let corners = cornered([x, y, width, height]);
-        if self.clip { corners.map(|at| confined(at, 1.0)) } else { corners }
-    }
 }
 
 impl Operator for Prior {
@@ -105,10 +96,18 @@ impl Operator for Prior {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        let (map, anchors) = (call.inputs[0].shape, &mut call.outputs[0]);
+        let (map, anchors) = ([2, 3].map(|axis| call.inputs[0].shape[axis]), &mut call.outputs[0]);
+        let (sizes, distances) = (
+            Scratch::collect((0..self.per_pixel()).map(|kind| self.anchor_size(kind, map)))?,
+            self.distances(map),
+        );
         with_type!(any anchors.dtype, T => {
-            for (index, corners) in anchors.data_mut::<T>().chunks_mut(4).enumerate() {
-                corners.copy_from_slice(&self.anchor(index, [map[2], map[3]]).map(f32::cast));
+            for (pixel, own) in anchors.data_mut::<T>().chunks_mut(4 * sizes.len()).enumerate() {
+                let place = [pixel / map[1], pixel % map[1]];
+                let [y, x] = [0, 1].map(|axis| (place[axis] as f32 + self.offsets[axis]) * distances[axis]);
+                for (anchor, &[width, height]) in own.as_chunks_mut().0.iter_mut().zip(&*sizes) {
+                    *anchor = cornered([x, y, width, height]).map(|at| if self.clip { confined(at, 1.0) } else { at }.cast());
+                }
             }
         });
         Ok(())
