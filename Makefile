@@ -24,7 +24,7 @@ KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
 .PHONY: ptx check-ptx disassemble check-cuda-headers release debug demo test test-models sweep acceptance soak fuzz bench lint format headers docs
 .PHONY: install wheel test-install test-simulated-gpu test-gpu gpu-bundle test-gpu-bundle
-.PHONY: test-wide-vectors test-avx512 test-neon test-ecosystem ecosystem-packages bench-packages
+.PHONY: test-wide-vectors test-avx512 test-neon test-ecosystem ecosystem-packages bench-packages bench-accuracy
 .DELETE_ON_ERROR:
 
 release:
@@ -138,6 +138,11 @@ test-gpu-bundle: gpu-bundle
 bench: release
 	$(MAKE) --no-print-directory bench-packages VENV=$(BENCH_VENV)
 	$(BENCH_VENV)/bin/python benches/compare.py $(BENCH_ARGS)
+
+bench-accuracy: $(if $(filter $(RELEASE),$(LIBRARY)),release)
+	$(MAKE) --no-print-directory $(BENCH_VENV)/.accuracy VENV=$(BENCH_VENV)
+	test -f $(DEMO)/resnet18.params || $(BENCH_VENV)/bin/python examples/convert_resnet18.py $(DEMO)
+	$(BENCH_VENV)/bin/python benches/accuracy.py $(DEMO) $(LIBRARY)
 
 bench-packages: $(VENV)/.bench $(VENV)/.openvino
 

@@ -15,6 +15,7 @@ from harness.compare import assert_same
 from harness.oracle import onednn_oracle
 from harness.quantized import (
     attention,
+    awkward,
     error,
     export,
     export_fused,
@@ -104,6 +105,7 @@ def test_an_unfused_layer_and_its_requantize_are_one_step(prefix):
         ({"excluded_sym_names": ["first", "out"]}, {"first", "out"}),
         ({"excluded_sym_names": ["sg_mkldnn_conv_bn_act_0"]}, {"first"}),
         ({"excluded_op_names": ["FullyConnected"]}, {"hidden", "out"}),
+        ({"excluded_op_names": ["Activation", "BatchNorm"]}, set()),
     ],
 )
 def test_an_excluded_layer_stays_in_float32(settings, left, prefix):
@@ -113,6 +115,14 @@ def test_an_excluded_layer_stays_in_float32(settings, left, prefix):
     }
     assert layers == left
     assert error(run(vision, prefix), predict(*model(vision))) < 0.05
+
+
+@pytest.mark.parametrize("settings", [{}, {"calib_mode": "none"}])
+def test_we_leave_in_float32_what_the_reference_could_not_run(settings, prefix):
+    export(awkward, prefix, **settings)
+    exact = predict(*model(awkward))
+    assert error(run(awkward, prefix), exact) < 0.05
+    assert error(onednn_oracle(run, awkward, prefix), exact) < 0.1
 
 
 def test_asking_for_uint8_keeps_negative_values(prefix):

@@ -102,13 +102,15 @@ fn images(ir: &Ir, node: &Node) -> Option<ValueList> {
 
 /// For each value, the steps at which all its readers read it.
 fn wanted_steps(ir: &Ir) -> Result<Vec<Steps>> {
-    let mut wanted: Vec<Option<Steps>> = heap::filled(None, ir.values.len())?;
-    ir.results.iter().for_each(|&value| wanted[value] = Some(ALL));
+    const UNREAD: Steps = [0, 0];
+    let mut wanted = heap::filled(UNREAD, ir.values.len())?;
+    ir.results.iter().for_each(|&value| wanted[value] = ALL);
     for (_, node) in ir.live_nodes().rev().filter(|(_, node)| !node.outputs.is_empty()) {
-        if node.outputs.clone().skip(1).any(|hidden| wanted[hidden].is_some()) {
-            wanted[node.outputs.start] = Some(ALL);
+        if node.outputs.clone().skip(1).any(|hidden| wanted[hidden] != UNREAD) {
+            wanted[node.outputs.start] = ALL;
         }
-        let (own, images) = (wanted[node.outputs.start].unwrap_or(ALL), images(ir, node).unwrap_or_default());
+        let (own, images) =
+            (wanted[node.outputs.start].map(|step| step.max(1)), images(ir, node).unwrap_or_default());
         let window = planar(ir, node).map(|geometry| geometry.window).filter(|&window| has_one_tap(window));
         for (position, &input) in node.inputs.iter().enumerate() {
             let steps = match window {
@@ -118,11 +120,10 @@ fn wanted_steps(ir: &Ir) -> Result<Vec<Steps>> {
                 _ if images.contains(&input) => own,
                 _ => ALL,
             };
-            wanted[input] =
-                Some(if wanted[input].is_none_or(|others| others == steps) { steps } else { ALL });
+            wanted[input] = if [UNREAD, steps].contains(&wanted[input]) { steps } else { ALL };
         }
     }
-    heap::collect(wanted.into_iter().map(|steps| steps.unwrap_or(ALL)))
+    heap::collect(wanted.into_iter().map(|steps| steps.map(|step| step.max(1))))
 }
 
 fn move_strides_up(ir: &mut Ir) -> Result<()> {

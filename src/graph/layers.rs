@@ -25,7 +25,8 @@ pub fn role(vertex: &Vertex) -> Option<Quantizable> {
     op.definition()?.quantizable
 }
 
-/// `is_excluded` gets the name of a node and that of its operator. It excludes a whole layer by any of its parts.
+/// `is_excluded` gets the name of a node and that of its operator. A layer goes by the names of all its parts, and
+/// by the operator that has its weights.
 pub fn find_layers(graph: &Graph, is_excluded: &dyn Fn(&str, &str) -> bool) -> Result<Vec<Layer>> {
     let (mut reads, mut readers) =
         (heap::filled(0, graph.entry_count())?, heap::filled(0, graph.entry_count())?);
@@ -50,7 +51,11 @@ pub fn find_layers(graph: &Graph, is_excluded: &dyn Fn(&str, &str) -> bool) -> R
                 (0, Some(Normalization)) => {
                     next.inputs[0] == entry && next.outputs.clone().skip(1).all(|hidden| reads[hidden] == 0)
                 }
-                (1, Some(Sum)) | (2, Some(Rectifier(_))) => true,
+                (1, Some(Sum)) | (2, Some(Rectifier(Some(_)))) => true,
+                // After a sum, 1.9.1 runs only relu.
+                (2, Some(Rectifier(None))) => {
+                    parts.iter().all(|&part| role(&graph.vertices[part]) != Some(Sum))
+                }
                 _ => false,
             };
             if fits && reads[entry] == 1 && !std::mem::replace(&mut is_taken[readers[entry]], true) {
@@ -60,8 +65,11 @@ pub fn find_layers(graph: &Graph, is_excluded: &dyn Fn(&str, &str) -> bool) -> R
         let layer = Layer::new(graph, parts, is_dense, counts[usize::from(is_dense)])?;
         counts[usize::from(is_dense)] += 1;
         let inner = Graph::new(&layer.subgraph)?;
-        let mut named =
+        let parts =
             inner.vertices.iter().filter_map(|part| Some((&part.node.name, part.op.as_ref()?.name())));
+        let mut named = parts
+            .enumerate()
+            .map(|(at, (name, operator))| (name, if at == 0 { operator } else { layer.operator() }));
         // 1.9.1 keeps the weights of its first run, so weights that are computed stay in float32.
         let has_weights =
             layer.inputs.get(1).is_some_and(|&entry| graph.vertices[graph.producer(entry)].op.is_none());

@@ -71,9 +71,7 @@ impl Quantization<'_> {
             let is_excluded =
                 || vertex.op.as_ref().is_some_and(|op| is_excluded(&vertex.node.name, op.name()));
             match ends[position] {
-                Some(layer) => {
-                    conversion.add_layer(layer, layer.is_dense && !feeds_layer[vertex.outputs.start])?
-                }
+                Some(layer) => conversion.add_layer(layer, feeds_layer[vertex.outputs.start])?,
                 None if is_taken[position] => {}
                 None if !is_excluded() && conversion.add_follower(vertex)? => {}
                 None => conversion.add_float(vertex)?,
@@ -216,7 +214,7 @@ impl Conversion<'_> {
         Ok(self.forms[entry].quantized.get_or_insert(made).clone())
     }
 
-    fn add_layer(&mut self, layer: &Layer, gives_float: bool) -> Result<()> {
+    fn add_layer(&mut self, layer: &Layer, feeds_layer: bool) -> Result<()> {
         let (mut attributes, parameters) = (
             layer.attributes.try_clone()?,
             &layer.inputs[1..layer.inputs.len() - usize::from(layer.has_sum)],
@@ -224,6 +222,7 @@ impl Conversion<'_> {
         let is_stored = layer.is_dense
             && !self.settings.is_channel_wise
             && parameters.iter().all(|&entry| self.can_be_stored(entry));
+        let gives_float = layer.is_dense && !feeds_layer;
         let (mut inputs, mut ranges) = (Vec::new(), Vec::new());
         for (position, &entry) in layer.inputs.iter().enumerate() {
             let [value, range @ ..] = match (1..=parameters.len()).contains(&position) {

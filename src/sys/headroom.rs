@@ -58,29 +58,25 @@ impl System {
             (read(&self.meminfo), self.cgroups.iter().map(Cgroup::room).collect::<Vec<_>>());
         // One cgroup may bound the swap, and another the memory.
         let swap = field(&meminfo, "SwapFree:").map_or(0, kibibytes);
-        let swap = rooms.iter().filter_map(|room| room.swap).fold(swap, usize::min);
-        let machine = field(&meminfo, "MemAvailable:").map(|available| Headroom {
-            bytes: kibibytes(available).saturating_add(swap),
-            bound_by: "machine",
-        });
+        let swap = rooms.iter().map(|room| room.swap).fold(swap, usize::min);
+        let machine = field(&meminfo, "MemAvailable:").map_or(UNLIMITED, kibibytes).saturating_add(swap);
         let with_swap = |room: &Room| {
-            let swap = if room.swaps_at_limit { swap } else { 0 };
-            [room.memory.map(|memory| memory.saturating_add(swap)), room.memory_and_swap]
+            room.memory.saturating_add(if room.swaps_at_limit { swap } else { 0 }).min(room.memory_and_swap)
         };
-        let cgroups = rooms.iter().flat_map(with_swap).flatten();
-        cgroups
-            .map(|bytes| Headroom { bytes, bound_by: "cgroup" })
-            .chain(machine)
-            .min_by_key(|room| room.bytes)
+        let cgroup = rooms.iter().map(with_swap).fold(UNLIMITED, usize::min);
+        let (bytes, bound_by) = if cgroup <= machine { (cgroup, "cgroup") } else { (machine, "machine") };
+        (bytes < UNLIMITED).then_some(Headroom { bytes, bound_by })
     }
 }
+
+const UNLIMITED: usize = usize::MAX;
 
 /// A cgroup's limit on memory, and what is left under each limit that it has.
 struct Room {
     limit: Option<usize>,
-    memory: Option<usize>,
-    swap: Option<usize>,
-    memory_and_swap: Option<usize>,
+    memory: usize,
+    swap: usize,
+    memory_and_swap: usize,
     swaps_at_limit: bool,
 }
 
@@ -91,8 +87,10 @@ impl Cgroup {
     }
 
     /// What is left under a limit, once the kernel has dropped `cache` bytes.
-    fn left(&self, limit: Option<usize>, usage: &str, cache: usize) -> Option<usize> {
-        Some(limit?.saturating_sub(self.number(usage).unwrap_or(0).saturating_sub(cache)))
+    fn left(&self, limit: Option<usize>, usage: &str, cache: usize) -> usize {
+        limit.map_or(UNLIMITED, |limit| {
+            limit.saturating_sub(self.number(usage).unwrap_or(0).saturating_sub(cache))
+        })
     }
 
     fn room(&self) -> Room {
@@ -107,7 +105,7 @@ impl Cgroup {
                 limit,
                 memory: self.left(limit, "memory.current", cache),
                 swap: self.left(self.number("memory.swap.max"), "memory.swap.current", 0),
-                memory_and_swap: None,
+                memory_and_swap: UNLIMITED,
                 swaps_at_limit: true,
             };
         }
@@ -120,7 +118,7 @@ impl Cgroup {
         Room {
             limit,
             memory: self.left(limit, "memory.usage_in_bytes", cache),
-            swap: None,
+            swap: UNLIMITED,
             memory_and_swap: self.left(with_swap, "memory.memsw.usage_in_bytes", cache),
             swaps_at_limit: self.number("memory.swappiness") != Some(0),
         }

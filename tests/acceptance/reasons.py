@@ -39,6 +39,7 @@ REFUSALS = {
             "entries|two numbers|broadcast",
         ),
         (r"_npi_pinv\w*", "hermitian", "square"),
+        (r"_contrib_quantized_(conv|pooling)", "kernel=|layout=|same", "kernel has|one axis"),
         (r"store", "shape", "but the array has"),
         (r"CSVIter|LibSVMIter", "label_csv", "the data has 7 rows"),
         (IMAGE_ITERATORS, "aug_seq=", "nothing that resizes"),
@@ -140,6 +141,7 @@ DIFFERENCES = {
         (r"gamma(ln)?|erfinv|sigmoid|degrees|radians|_power|_rdiv_scalar", *OF_INTEGERS),
     ],
     "rounding": [
+        (r"_contrib_quantized_pooling", "avg", r"Max absolute difference: 1\b"),
         (
             r"BatchNorm_v1|InstanceNorm|_contrib_SyncBatchNorm|SpatialTransformer",
             "full of 1000",
@@ -151,6 +153,11 @@ DIFFERENCES = {
         (IMAGE_ITERATORS, "rotate", "tolerance|Max absolute difference"),
     ],
     "several right answers": [
+        (
+            r"_contrib_(re)?quantize\w*",
+            r"2\] full of 0|^inputs \[0\] full of",
+            "Arrays are not equal",
+        ),
         (r"_linalg_(gelqf|syevd)|_npi_(svd|eig\w*|pinv\w*)", "full of", ""),
         (r"argsort|topk", "^inputs", "tolerance"),
         (r"_cvimdecode", r"cpu\(1\)", "device"),
@@ -162,6 +169,8 @@ DIFFERENCES = {
         (r"_contrib_(Multi)?Proposal", r"scales=.*\b0\)", "nan location"),
     ],
     "1.9.1 is wrong": [
+        (r"_contrib_quantize(_v2|d_act)", " as u?int8", "int8"),
+        (r"_contrib_requantize", "out_type=uint8", r"result\[1\]"),
         (r"_np_prod|_npi_mean", r"shape \(.*\b0\b", ""),
         (r"_np_sum|_npi_(var|std)", "dtype=|ddof=", ""),
         (r"_npi_r?mod(_scalar)?", "", "nan location"),

@@ -34,6 +34,16 @@ def vision():
     return S.FullyConnected(x, num_hidden=10, name="out"), (4, 3, 16, 16)
 
 
+def awkward():
+    """What 1.9.1 can run only if it is left out of the 8-bit nodes."""
+    x, point = S.var("data"), {"kernel": (1, 1), "num_filter": 8}
+    x = S.Activation(S.Convolution(x, name="first", **point), "relu")
+    y = S.clip(S.Convolution(x, name="second", **point) + x, 0, 6)
+    x = S.concat(S.Convolution(y, name="third", **point), x, dim=-1)
+    x = S.FullyConnected(x, num_hidden=12, name="hidden")
+    return S.FullyConnected(x, num_hidden=10, name="out"), (4, 3, 4, 4)
+
+
 def attention():
     def dense(x, name, width):
         return S.FullyConnected(x, num_hidden=width, flatten=False, name=name)

@@ -23,7 +23,7 @@ def quantized(operator, *inputs, **parameters):
 
 
 def entrance(data, levels, most=None, **parameters):
-    """1.9.1 scales by half a level more than its `dequantize`, and 255.5 wraps round to 0."""
+    """1.9.1 scales by half a level more than its `quantize`, and 255.5 wraps round to 0."""
 
     def check(outputs, inputs):
         end = most or abs(inputs[0]).max()
@@ -32,6 +32,15 @@ def entrance(data, levels, most=None, **parameters):
         np.testing.assert_allclose(outputs[2], end)
 
     return quantized("quantize_v2", data, **parameters).check(check)
+
+
+def widened(data, low, high, unit):
+    """1.9.1 divides by half a level more than its `quantize` multiplies by."""
+
+    def check(outputs, inputs):
+        np.testing.assert_allclose(outputs[0], inputs[0] * unit, rtol=1e-6)
+
+    return quantized("dequantize", data, *ends(low, high)).check(check)
 
 
 def check_sums(stride, pad):
@@ -81,11 +90,8 @@ ROWS = [
     ),
     quantized("quantize_asym", constant((2, 3, 7))),
     quantized("quantize_asym", constant((2, 3, 7)), **CALIBRATED),
-    # In oneDNN, 1.9.1 divides by 127.5, and it always divides uint8 by 255.5.
-    row("_contrib_dequantize", signed(3, 7), *ends(-2, 1)),
-    quantized("dequantize", unsigned(3, 7), *ends(0, 3)).expect(
-        lambda q, *_: (q / 85).astype("float32")
-    ),
+    widened(signed(3, 7), -2, 1, 2 / 127),
+    widened(unsigned(3, 7), 0, 3, 3 / 255),
     quantized("dequantize", FLOATS, *ends(0, 3)).fails("int8"),
     quantized("requantize", WIDE, *ends(-2, 2)),
     quantized("requantize", WIDE, *ends(-2, 2), **CALIBRATED),

@@ -102,6 +102,11 @@ impl Movement for Concat {
         shapes.set_output(0, with_dim(&common, axis, total))
     }
 
+    /// 1.9.1 crashes on a file with any other.
+    fn can_be_quantized(&self) -> bool {
+        self.axis > 0
+    }
+
     fn primitive(&self, used: Use) -> Option<Primitive> {
         Some(Primitive::Concatenation { axis: resolve_axis(self.axis, used.output.shape.rank()).ok()? })
     }

@@ -57,6 +57,10 @@ trait Movement: Send + Sync + 'static {
         types.all_same()
     }
 
+    fn can_be_quantized(&self) -> bool {
+        true
+    }
+
     fn primitive(&self, _used: Use) -> Option<Primitive> {
         Some(Primitive::Copy)
     }
@@ -98,6 +102,10 @@ impl<M: Movement> Operator for Moved<M> {
 
     fn infer_types(&self, types: &mut Types) -> Result<()> {
         self.0.infer_types(types)
+    }
+
+    fn can_be_quantized(&self) -> bool {
+        self.0.can_be_quantized()
     }
 
     fn primitive(&self, used: Use) -> Option<Primitive> {

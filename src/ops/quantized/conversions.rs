@@ -5,7 +5,7 @@ use super::scaling::ends;
 use super::{Calibration, calibrated};
 use crate::engine::formula::{Formula, Steps, Values, expanded};
 use crate::engine::prelude::*;
-use crate::engine::{Op, Quantizable, levels};
+use crate::engine::{Op, Quantizable, levels, magnitude};
 
 pub fn definitions() -> [Definition; 5] {
     const RANGED: &[&str] = &["data", "min_range", "max_range"];
@@ -37,7 +37,10 @@ pub fn definitions() -> [Definition; 5] {
         .quantizable(Quantizable::Calibrated),
         Definition::choosing("_contrib_requantize", "Narrows int32 to 8 bits.", |given: Chosen| {
             let outcome = match given.outcome() {
-                Outcome::Calibrated(dtype, range) => Outcome::Calibrated(dtype, reported(DType::Int8, range)),
+                Outcome::Calibrated(DType::Uint8, [low, high]) => {
+                    Outcome::Calibrated(DType::Uint8, [0.0, magnitude(low, high)])
+                }
+                Outcome::Calibrated(dtype, range) => Outcome::Calibrated(dtype, reported(dtype, range)),
                 measured => measured,
             };
             conversion(Operand::Quantized, outcome)?.boxed()

@@ -72,12 +72,12 @@ impl Operator for Entropy {
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
         /// The search takes time with the square of the bins.
         const MAX_BINS: usize = 1 << 20;
-        if let [Some(bins)] = shapes.input_dims(0)? {
+        if let Some(bins) = shapes.input(0).known().map(|shape| shape.size()) {
             ensure!(
                 bins % 2 == 1 && (self.num_quantized_bins as usize..MAX_BINS).contains(&bins),
                 "hist has {bins} bins, but must have an odd number from num_quantized_bins to {MAX_BINS}"
             );
-            shapes.set_input(1, [Some(bins + 1)])?;
+            shapes.set_flat_input(1, [Some(bins + 1)])?;
         }
         (0..2).try_for_each(|output| shapes.set_output(output, [Some(1)]))
     }
@@ -96,7 +96,7 @@ impl Operator for Entropy {
         threads::for_each_item(losses.iter_mut().enumerate(), |(index, loss), worker| {
             *loss = scratch.with(worker, |scratch| divergence(counts, least + index, levels, scratch));
         });
-        let (best, loss) = losses.iter().enumerate().fold((0, f64::INFINITY), |best, (index, &loss)| {
+        let (best, loss) = losses.iter().enumerate().fold((0, f32::MAX.into()), |best, (index, &loss)| {
             if loss < best.1 { (index, loss) } else { best }
         });
         call.outputs[0].fill(edges[middle + least + best + 1])?;
