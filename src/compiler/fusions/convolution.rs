@@ -14,6 +14,7 @@ use crate::cpu::channels_last::Weights;
 use crate::cpu::convolution::Convolution;
 use crate::cpu::convolution::separable::Stage;
 use crate::cpu::epilogue::Epilogue;
+use crate::cpu::simd::vectorize;
 use crate::engine::elementwise::functions::ADD;
 use crate::engine::prelude::*;
 use crate::engine::{Normalization, Op, Preference};
@@ -90,12 +91,23 @@ impl Affine {
         }
         if let Some(norm) = self.norm {
             let [gamma, beta, mean, variance] = [next(), next(), next(), next()];
-            for channel in 0..channels {
-                let scale = if norm.fix_gamma { 1.0 } else { gamma[channel] }
-                    / (variance[channel] + norm.eps as f32).sqrt();
-                (scales[channel], shifts[channel]) =
-                    (scale, (shifts[channel] - mean[channel]) * scale + beta[channel]);
+            let eps = norm.eps as f32;
+            if !norm.fix_gamma {
+                scales.copy_from_slice(gamma);
             }
+            vectorize(
+                #[inline(always)]
+                || {
+                    scales
+                        .iter_mut()
+                        .zip(variance)
+                        .for_each(|(scale, variance)| *scale /= (variance + eps).sqrt());
+                    for (((shift, scale), mean), beta) in shifts.iter_mut().zip(&*scales).zip(mean).zip(beta)
+                    {
+                        *shift = (*shift - mean) * scale + beta;
+                    }
+                },
+            );
         }
         Ok(folded)
     }

@@ -48,7 +48,7 @@ impl<'a, T: Real> Packed<'a, T> {
             });
         };
         let len = rows.saturating_mul(columns.next_multiple_of(lanes::<T>()));
-        // No other kind of copy has 0 in the second place.
+        // The 0 tells it from the copies of a convolution.
         let variant = [
             matrix.data.as_ptr().addr(),
             0,

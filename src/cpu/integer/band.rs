@@ -21,7 +21,8 @@ pub struct Task<'a, 'output> {
     /// Counts the positions along the depth through all images.
     pub plane: usize,
     pub lines: Range<usize>,
-    pub slab: usize,
+    pub slabs: Range<usize>,
+    /// Within each.
     pub panels: Range<usize>,
 }
 
@@ -58,30 +59,32 @@ impl Kernel for (Task<'_, '_>, &mut [f32]) {
         let (band, extra) = band.split_at_mut(band_len);
         let (runs, pixels) = bytemuck::cast_slice_mut::<f32, usize>(lists).split_at_mut(runs / 2);
         let (band, runs) = (bytemuck::cast_slice_mut::<f32, u8>(band), &mut runs[..plan.runs]);
-        task.copy::<V, METHOD>(band);
         let count = task.list(runs, pixels);
         let reach = pixels[count - 1]
             + runs[plan.runs - 1]
             + if METHOD == LANEWISE { plan.pixel_bytes() } else { 4 * plan.steps };
         let (half, is_split) = (band.len() / 2, matches!(METHOD, SPLIT_QUADS | SIGNED_QUADS));
         assert!(reach <= if is_split { half } else { band.len() });
-        let terms = if METHOD == SIGNED_QUADS { count.next_multiple_of(TILE_ROWS) } else { 0 };
-        let (terms, mut extra) = bytemuck::cast_slice_mut::<f32, u32>(extra).split_at_mut(terms);
-        excess::offset_terms(band, (runs, plan.steps), pixels, terms);
-        if is_split {
-            let (own, excess) = band.split_at_mut(half);
-            match excess::split(&mut own[..reach], excess, METHOD == SIGNED_QUADS) {
-                true => excess::list(excess, half, (runs, plan.steps), pixels, count, extra),
-                false => extra = &mut [],
+        for slab in task.slabs.clone() {
+            task.copy::<V, METHOD>(slab, band);
+            let terms = if METHOD == SIGNED_QUADS { count.next_multiple_of(TILE_ROWS) } else { 0 };
+            let (terms, mut extra) = bytemuck::cast_slice_mut::<f32, u32>(extra).split_at_mut(terms);
+            excess::offset_terms(band, (runs, plan.steps), pixels, terms);
+            if is_split {
+                let (own, excess) = band.split_at_mut(half);
+                match excess::split(&mut own[..reach], excess, METHOD == SIGNED_QUADS) {
+                    true => excess::list(excess, half, (runs, plan.steps), pixels, count, extra),
+                    false => extra = &mut [],
+                }
             }
-        }
-        let first = (task.plane * plan.axes[1].output + task.lines.start) * plan.axes[2].output;
-        for panel in task.panels.clone() {
-            // SAFETY: the offsets rise, and the last was found to be in the band. The outputs are the task's own.
-            unsafe {
-                Tiles::new(&task, band, runs, Extra { terms, steps: extra }, panel)
-                    .compute::<V, METHOD>(pixels, first, count)
-            };
+            let first = (task.plane * plan.axes[1].output + task.lines.start) * plan.axes[2].output;
+            for panel in task.panels.clone().map(|panel| slab * plan.panels + panel) {
+                // SAFETY: the offsets rise, and the last was found to be in the band. The outputs are the task's own.
+                unsafe {
+                    Tiles::new(&task, band, runs, Extra { terms, steps: extra }, panel)
+                        .compute::<V, METHOD>(pixels, first, count)
+                };
+            }
         }
     }
 }
@@ -104,10 +107,12 @@ impl Task<'_, '_> {
         }
         let (count, down, across) =
             (self.lines.len() * width.output, spacing(height).1 * row, spacing(width).1 * pixel);
-        let (mut start, mut x) = (0, 0);
-        for offset in &mut pixels[..count] {
-            *offset = start + x * across;
-            (start, x) = if x + 1 == width.output { (start + down, 0) } else { (start, x + 1) };
+        if width.output == 1 {
+            pixels[..count].iter_mut().enumerate().for_each(|(y, offset)| *offset = y * down);
+        } else {
+            for (y, line) in pixels[..count].chunks_mut(width.output).enumerate() {
+                line.iter_mut().enumerate().for_each(|(x, offset)| *offset = y * down + x * across);
+            }
         }
         let last = pixels[count - 1];
         pixels[count..count + TILE_ROWS].fill(last);
@@ -115,10 +120,9 @@ impl Task<'_, '_> {
     }
 
     #[inline(always)]
-    fn copy<V: Words, const METHOD: u8>(&self, band: &mut [u8]) {
+    fn copy<V: Words, const METHOD: u8>(&self, slab: usize, band: &mut [u8]) {
         let (plan, [depth, height, width]) = (self.plan, self.plan.axes);
-        let (pixel, channels, first) =
-            (plan.pixel_bytes(), plan.input_channels, self.slab * plan.slab_channels);
+        let (pixel, channels, first) = (plan.pixel_bytes(), plan.input_channels, slab * plan.slab_channels);
         let (rows, columns) = (extent(height, self.lines.len()), extent(width, width.output));
         let (image, z) = (self.plane / depth.output, self.plane % depth.output);
         let (row_step, column_step) = (spacing(height).0, spacing(width).0);

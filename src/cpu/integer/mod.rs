@@ -87,7 +87,9 @@ struct Plan {
     runs: usize,
     steps: usize,
     bands: usize,
+    /// A task has some of the panels of one slab, or else several whole slabs.
     column_blocks: usize,
+    slab_blocks: usize,
     work: usize,
 }
 
@@ -137,6 +139,7 @@ impl Plan {
             steps,
             bands: 1,
             column_blocks: 1,
+            slab_blocks: slabs.div_ceil(if is_depthwise { 64 / width } else { 1 }),
             work,
         };
         plan.cut();
@@ -153,7 +156,7 @@ impl Plan {
         let lines = fitting.min(MAX_PIXELS / width.output).max(least);
         // Several tasks for each thread let the others make up for one that is slowed down.
         let wanted = if threads == 1 { 1 } else { threads * ((self.work / threads) >> 15).clamp(1, 4) };
-        let others = self.images * depth.output * self.slabs;
+        let others = self.images * depth.output * self.slab_blocks;
         self.bands = height.output.div_ceil(lines);
         if self.filters * self.depth < height.output * width.output * self.input_channels {
             self.bands = self.bands.max(wanted.div_ceil(others).min(height.output / least));
@@ -244,19 +247,16 @@ fn run(plan: &Plan, input: Elements, weights: Weights, epilogue: &Epilogue, outp
         }
     };
     let ([depth, height, _], output) = (plan.axes, &Disjoint::new(output));
-    let columns = plan.slabs * plan.column_blocks;
+    let columns = plan.slab_blocks * plan.column_blocks;
     scratch.run(plan.images * depth.output * plan.bands * columns, &|task, scratch| {
         let (band, column) = (task / columns, task % columns);
-        let (slab, own) = (
-            column / plan.column_blocks,
+        let (slabs, panels) = (
+            share(plan.slabs, plan.slab_blocks, column / plan.column_blocks),
             share(plan.panels, plan.column_blocks, column % plan.column_blocks),
         );
-        let (lines, panels) = (
-            share(height.output, plan.bands, band % plan.bands),
-            slab * plan.panels + own.start..slab * plan.panels + own.end,
-        );
+        let lines = share(height.output, plan.bands, band % plan.bands);
         let task =
-            Task { plan, input, packed, epilogue, output, plane: band / plan.bands, lines, slab, panels };
+            Task { plan, input, packed, epilogue, output, plane: band / plan.bands, lines, slabs, panels };
         dispatch(plan.method, (task, scratch));
     });
     Ok(())

@@ -2,8 +2,7 @@
 //!
 //! A tile of 4x4 outputs takes 36 multiplications for each pair of channels instead of 144, and one of 2x2 takes 16
 //! instead of 36. All three transforms put channels in the vector lanes, so that small maps waste none. Filters are
-//! transformed a cache-sized block at a time and never kept: they would be four times the weights, and slower to
-//! fetch than to make.
+//! transformed a cache-sized block at a time, and only those of small layers are [`kept`].
 //!
 //! The rounding error of an output is about 1e-5 of the greatest in its tile, so float64 never comes here. Nor do
 //! sparse filters. An output is summed directly if its window is far weaker than its tile, if its terms are exact,
@@ -20,6 +19,7 @@ macro_rules! for_tile {
 
 mod direct;
 mod exactness;
+mod kept;
 mod lines;
 mod peaks;
 mod tiles;
@@ -33,7 +33,7 @@ use self::tiles::{
     Band, FilterSource, ImageBatch, store_pixels, transform_filters, transform_input, transform_output,
 };
 use super::Convolution;
-use crate::cpu::channels_last::{Filters, Weights};
+use crate::cpu::channels_last::Weights;
 use crate::cpu::disjoint::Disjoint;
 use crate::cpu::epilogue::{Epilogue, Place};
 use crate::cpu::gemm::Finish;
@@ -46,7 +46,6 @@ use crate::cpu::window::{Axis, Window};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::memory::Scratch;
-use crate::memory::derived::Derived;
 
 /// The input channels whose filters are transformed at a time.
 const DEPTH: usize = 64;
@@ -258,7 +257,8 @@ impl Winograd {
         let (work, [sums_len, filters_len, staged]) = self.task_sizes::<T>();
         let sums_stride = sums_len / self.points();
         let mut worker_scratch = WorkerScratch::new(work, sums_len + filters_len + staged)?;
-        let kept = self.packed(weights);
+        let ready = self.kept_transforms(weights, &mut worker_scratch);
+        let kept = if ready.is_none() { self.packed(weights) } else { None };
         let weights = FilterSource { values: weights.values, packed: kept.as_deref() };
         let output = Disjoint::new(output);
         for round in 0..rounds {
@@ -291,7 +291,14 @@ impl Winograd {
                 let channels = first..self.output_channels.min(first + breadth);
                 let needs_tiles = !own.clone().all(|index| Mark::DIRECT.are_all(marks_of(index)));
                 if needs_tiles {
-                    self.multiply(&transformed, &own, weights, &channels, [sums, spare, staged]);
+                    self.multiply(
+                        &transformed,
+                        &own,
+                        weights,
+                        ready.as_deref(),
+                        &channels,
+                        [sums, spare, staged],
+                    );
                 }
                 for (place, index) in own.enumerate() {
                     let (strip, marks) = (strips.start + index, marks_of(index));
@@ -321,6 +328,7 @@ impl Winograd {
         transformed: &Transformed<T>,
         strips: &Range<usize>,
         weights: FilterSource<T>,
+        ready: Option<&[T]>,
         channels: &Range<usize>,
         [sums, filters, staged]: [&mut [T]; 3],
     ) {
@@ -328,7 +336,17 @@ impl Winograd {
         let (breadth, sums_stride) = (VECTORS * lanes, sums.len() / points);
         for stage in 0..transformed.blocks {
             let depth = stage * DEPTH..self.input_channels.min((stage + 1) * DEPTH);
-            dispatch!(transform_filters::<T>(self, weights, channels, &depth, staged, filters));
+            let filters = match ready {
+                Some(all) => {
+                    &all[(channels.start / breadth * transformed.blocks + stage)
+                        * points
+                        * filter_stride(lanes)..]
+                }
+                None => {
+                    dispatch!(transform_filters::<T>(self, weights, channels, &depth, staged, filters));
+                    &*filters
+                }
+            };
             // The next stage's weights arrive meanwhile, a little before each product.
             let (source, together) = weights.packed.map_or((weights.values, 1), |packed| (packed, lanes));
             let mut upcoming = channels.clone().step_by(together).flat_map(|filter| {
@@ -336,8 +354,11 @@ impl Winograd {
                 (start..start + DEPTH * together * 9).step_by(16)
             });
             for point in 0..points {
-                let lines =
-                    upcoming.by_ref().take(if self.turned { 0 } else { DEPTH * breadth * 9 / 16 / points });
+                let lines = upcoming.by_ref().take(if self.turned || ready.is_some() {
+                    0
+                } else {
+                    DEPTH * breadth * 9 / 16 / points
+                });
                 lines.for_each(|at| prefetch_far(source.as_ptr().wrapping_add(at)));
                 let strip = Strip {
                     rows: strips.len() * across,
@@ -347,7 +368,10 @@ impl Winograd {
                     left_step: 1,
                     left_stride: DEPTH,
                     panel: &filters[point * filter_stride(lanes)..],
-                    upcoming: &[],
+                    upcoming: filters
+                        .get((point + 2) * filter_stride(lanes)..)
+                        .filter(|_| ready.is_some())
+                        .unwrap_or_default(),
                     output: sums[point * sums_stride..][..strips.len() * across * breadth].as_mut_ptr(),
                     output_stride: breadth,
                     accumulate: stage > 0,
@@ -356,13 +380,6 @@ impl Winograd {
                 unsafe { strip.multiply() };
             }
         }
-    }
-
-    /// The weights as `[vector of filters][input channel][tap]`, if there is room to keep them so.
-    fn packed<'a, T: Real>(&self, weights: Weights<'a, T>) -> Option<Derived<'a, T>> {
-        let (lanes, channels) = (lanes::<T>(), 9 * self.input_channels);
-        Filters { groups: 1, each: self.output_channels, channels, taps: 1, width: lanes, lanes }
-            .kept(weights)
     }
 
     /// Moves a strip from `staged`, which has a vector of channels at each position, to the output.
