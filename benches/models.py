@@ -16,7 +16,7 @@ from mxnet.gluon.model_zoo import vision
 from table import NETWORKS
 
 
-class EncoderLayer(gluon.HybridBlock):  # type: ignore[misc]
+class EncoderLayer(gluon.HybridBlock):
     """A layer of BERT-base, on `(length, batch, 768)`, with the operators that gluonnlp uses."""
 
     def __init__(self) -> None:
