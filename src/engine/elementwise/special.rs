@@ -97,19 +97,12 @@ fn erfinv_in_steps(y: f64, steps: usize) -> f64 {
     }
     // Winitzki's approximation is good to 0.2%, and each of Halley's steps triples the digits.
     const SHAPE: f64 = 0.147;
-    // For one step, the guess and the slope need no more than float32.
-    let log = if steps == 1 {
-        crate::cpu::math::log((1.0 - size * size) as f32).into()
-    } else {
-        (-size * size).ln_1p()
-    };
-    let bell =
-        |x: f64| if steps == 1 { crate::cpu::math::exp((-x * x) as f32).into() } else { (-x * x).exp() };
+    let log = (-size * size).ln_1p();
     let middle = 2.0 / (PI * SHAPE) + log / 2.0;
     let mut x = ((middle * middle - log / SHAPE).sqrt() - middle).max(0.0).sqrt();
     for _ in 0..steps {
         let error = if size < 0.5 { libm::erf(x) - size } else { (1.0 - size) - libm::erfc(x) };
-        x -= error / (FRAC_2_SQRT_PI * bell(x) + x * error);
+        x -= error / (FRAC_2_SQRT_PI * (-x * x).exp() + x * error);
     }
     x.copysign(y)
 }
