@@ -100,6 +100,16 @@ fn images(ir: &Ir, node: &Node) -> Option<ValueList> {
     (applies && shape.rank() == 4).then(|| node.inputs.iter().copied().filter(is_image).collect())
 }
 
+/// The steps at which a node reads its first input, if it is a convolution whose result is read at `own`.
+#[inline(never)]
+fn steps_of_data(ir: &Ir, node: &Node, own: Steps) -> Steps {
+    let Some(Convolution { window, .. }) = planar(ir, node) else { return ALL };
+    if !has_one_tap(window) {
+        return ALL;
+    }
+    [0, 1].map(|axis| own[axis].saturating_mul(window.0[axis + 1].stride).min(window.0[axis + 1].input))
+}
+
 /// For each value, the steps at which all its readers read it.
 fn wanted_steps(ir: &Ir) -> Result<Vec<Steps>> {
     const UNREAD: Steps = [0, 0];
@@ -111,13 +121,10 @@ fn wanted_steps(ir: &Ir) -> Result<Vec<Steps>> {
         }
         let (own, images) =
             (wanted[node.outputs.start].map(|step| step.max(1)), images(ir, node).unwrap_or_default());
-        let window = planar(ir, node).map(|geometry| geometry.window).filter(|&window| has_one_tap(window));
         for (position, &input) in node.inputs.iter().enumerate() {
-            let steps = match window {
-                Some(window) if position == 0 => [0, 1].map(|axis| {
-                    own[axis].saturating_mul(window.0[axis + 1].stride).min(window.0[axis + 1].input)
-                }),
+            let steps = match position {
                 _ if images.contains(&input) => own,
+                0 => steps_of_data(ir, node, own),
                 _ => ALL,
             };
             wanted[input] = if [UNREAD, steps].contains(&wanted[input]) { steps } else { ALL };
