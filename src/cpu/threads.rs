@@ -77,7 +77,7 @@ pub fn set_count(count: usize) {
 /// tasks that run at once have the same. A job started from inside a task runs on that thread alone.
 #[inline]
 pub fn for_each(tasks: usize, task: impl Fn(usize, usize) + Sync) {
-    if tasks == 1 { task(0, 0) } else { spread(tasks, &task) }
+    if tasks == 1 { task(0, 0) } else { for_each_among(MAX_THREADS, tasks, &task) }
 }
 
 /// Calls `task(index, chunk)` for each chunk of `data`. The last chunk may be shorter.
@@ -106,6 +106,21 @@ where
             task(item, worker);
         }
     });
+}
+
+/// Likewise, but ends with the error of the first item that failed.
+pub fn try_for_each_item<I>(items: I, task: impl Fn(I::Item) -> Result<()> + Sync) -> Result<()>
+where
+    I: ExactSizeIterator + Send,
+{
+    let first = Lock::new(None::<(usize, Error)>);
+    for_each_item(items.enumerate(), |(index, item), _| {
+        if let Err(error) = task(item) {
+            let mut first = first.lock();
+            *first = first.take().filter(|first| first.0 < index).or(Some((index, error)));
+        }
+    });
+    first.replace(None).map_or(Ok(()), |(_, error)| Err(error))
 }
 
 /// A scratch buffer for each worker of a job.
@@ -184,8 +199,9 @@ static JOB_SLOT: JobSlot = JobSlot {
     workers: Lock::new((0, Vec::new())),
 };
 
-fn spread(tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
-    let threads = count().min(tasks);
+/// As [`for_each`], on at most this many workers.
+pub fn for_each_among(workers: usize, tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
+    let threads = count().min(workers).min(tasks);
     let taken = std::array::from_fn(|_| Taken(AtomicUsize::new(0)));
     let job = Job { task, tasks, threads, taken, panic: Lock::new(None), shortage: 0.into() };
     if threads <= 1 || JOB_SLOT.taken.swap(true, Acquire) {

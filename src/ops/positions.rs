@@ -3,7 +3,6 @@
 use crate::cpu::threads;
 use crate::device::Device;
 use crate::engine::prelude::*;
-use crate::sync::Lock;
 
 /// The elements in a task.
 const PIECE: usize = 1 << 13;
@@ -29,21 +28,16 @@ pub fn positions(
     tensor: Tensor,
     resolve: impl Fn(usize, i64) -> Result<usize> + Sync,
 ) -> Result<Scratch<usize>> {
-    let (numbers, first_failure) = (whole_numbers(tensor)?, Lock::new(None::<(usize, Error)>));
+    let numbers = whole_numbers(tensor)?;
     let mut positions = Scratch::new(numbers.len())?;
-    threads::for_each_item(
-        positions.chunks_mut(PIECE).zip(numbers.chunks(PIECE)).enumerate(),
-        |(piece, (positions, numbers)), _| {
-            let mut places = positions.iter_mut().zip(numbers).zip(piece * PIECE..);
-            if let Err(error) = places.try_for_each(|((position, &number), place)| {
-                resolve(place, number).map(|found| *position = found)
-            }) {
-                let mut first = first_failure.lock();
-                *first = first.take().filter(|first| first.0 < piece).or(Some((piece, error)));
-            }
-        },
-    );
-    first_failure.replace(None).map_or(Ok(positions), |(_, error)| Err(error))
+    let pieces = positions.chunks_mut(PIECE).zip(numbers.chunks(PIECE)).enumerate();
+    threads::try_for_each_item(pieces, |(piece, (positions, numbers))| {
+        let mut places = positions.iter_mut().zip(numbers).zip(piece * PIECE..);
+        places.try_for_each(|((position, &number), place)| {
+            resolve(place, number).map(|found| *position = found)
+        })
+    })?;
+    Ok(positions)
 }
 
 /// A value of the input `name`, which must lie in `least..end`. Otherwise the failure is deferred.

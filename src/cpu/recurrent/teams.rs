@@ -9,7 +9,6 @@ use crate::cpu::threads;
 use crate::cpu::vector::Real;
 use crate::error::Result;
 use crate::memory::heap;
-use crate::sync::Lock;
 
 /// With fewer sequences, a thread would wait for the weights. All the threads then share each step instead.
 const LEAST_SEQUENCES: usize = 12;
@@ -40,12 +39,6 @@ impl<T: Real> Network<'_, T> {
                 }
             }
         }
-        let outcome = Lock::new(Ok(()));
-        threads::for_each_item(teams.into_iter(), |(sequences, parts), _| {
-            if let Err(error) = work(sequences, parts) {
-                *outcome.lock() = Err(error);
-            }
-        });
-        outcome.replace(Ok(()))
+        threads::try_for_each_item(teams.into_iter(), |(sequences, parts)| work(sequences, parts))
     }
 }
