@@ -198,3 +198,29 @@ def test_a_large_factorization_asks_no_more_of_the_heap_than_a_small_one():
         """,
         environment={"OMP_NUM_THREADS": "1"},
     )
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+def test_a_large_cholesky_factor_reads_one_half_and_knows_a_bad_matrix(dtype):
+    roots = np.random.default_rng(0).normal(size=(2, 401, 401))
+    a = (roots @ transposed(roots) + 401 * np.eye(401)).astype(dtype)
+    lower = np.where(np.tri(401, dtype=bool), a, np.nan).astype(dtype)
+    expected = np.linalg.cholesky(a.astype("float64"))
+    np.testing.assert_allclose(call("potrf", lower), expected, atol=TOLERANCES[dtype])
+    a[1, 300, 300] = -1
+    with pytest.raises(mx.MXNetError, match="matrix 1 of the input is not positive definite"):
+        call("potrf", a)
+
+
+@pytest.mark.parametrize("kind", range(8))
+def test_large_float32_triangles(kind):
+    transpose, rightside, lower = (bool(kind & bit) for bit in (1, 2, 4))
+    random = np.random.default_rng(kind)
+    a, x = random.normal(size=(2, 130, 130)) + 30 * np.eye(130), random.normal(size=(2, 130, 141))
+    triangle = np.tril(a) if lower else np.triu(a)
+    triangle = transposed(triangle) if transpose else triangle
+    x = transposed(x) if rightside else x
+    b = x @ triangle if rightside else triangle @ x
+    options = {"transpose": transpose, "rightside": rightside, "lower": lower, "alpha": 2}
+    found = mx.nd.linalg.trsm(mx.nd.array(a), mx.nd.array(b), **options)
+    np.testing.assert_allclose(found.asnumpy(), 2 * x, atol=2e-5)

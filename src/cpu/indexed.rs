@@ -60,7 +60,17 @@ impl Selection {
 
     /// Writes the selected rows into `whole`. Of several for one position, the last stays.
     pub fn scatter(&self, size: usize, selected: &[u8], whole: &mut [u8]) {
-        self.for_each_pair(self.inner * size, selected, whole, <[u8]>::copy_from_slice);
+        // Single numbers need no call for each.
+        match (self.inner * size, selected.len() == 4 * self.positions.len()) {
+            (4, true) => {
+                let whole = whole.as_chunks_mut::<4>().0;
+                self.positions
+                    .iter()
+                    .zip(selected.as_chunks().0)
+                    .for_each(|(&position, row)| whole[position] = *row);
+            }
+            (width, _) => self.for_each_pair(width, selected, whole, <[u8]>::copy_from_slice),
+        }
     }
 
     /// Adds the selected rows to `whole`, in their order.

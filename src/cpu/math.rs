@@ -2,8 +2,9 @@
 //! [`vectorize`](super::simd::vectorize) turns them into SIMD code.
 //!
 //! Each states its largest error in units in the last place (ulp), subnormal results included, and follows IEEE 754
-//! for NaN, infinities and signed zeros. None but [`decay`] fuses a multiply with an add, so every instruction set gives the same
-//! bits. The polynomials are minimax fits on the reduced ranges, highest power first.
+//! for NaN, infinities and signed zeros. Those that are generic over `FUSED` fuse multiplies with adds if it is set,
+//! which is only for instruction sets that can. The others, but for [`decay`], give the same bits on every one. The
+//! polynomials are minimax fits on the reduced ranges, highest power first.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
@@ -12,12 +13,22 @@ const LN_2_HIGH: f32 = 355.0 / 512.0;
 const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
 
 #[inline(always)]
-fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
+fn mul_add<const FUSED: bool>(a: f32, b: f32, c: f32) -> f32 {
+    if FUSED { a.mul_add(b, c) } else { a * b + c }
+}
+
+#[inline(always)]
+fn horner<const FUSED: bool, const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
     let mut sum = coefficients[0];
-    for coefficient in &coefficients[1..] {
-        sum = sum * x + coefficient;
+    for &coefficient in &coefficients[1..] {
+        sum = mul_add::<FUSED>(sum, x, coefficient);
     }
     sum
+}
+
+#[inline(always)]
+fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
+    horner::<false, N>(x, coefficients)
 }
 
 #[inline(always)]
@@ -37,17 +48,22 @@ fn whole_part(x: f32) -> (f32, i32) {
 
 /// `(n, y)`, where e to the power `x` is `(1 + y)` times 2 to the power `n`.
 #[inline(always)]
-fn exp_in_parts(x: f32) -> (i32, f32) {
+fn exp_in_parts<const FUSED: bool>(x: f32) -> (i32, f32) {
     let (whole, exponent) = whole_part(x * LOG2_E);
-    let rest = x - whole * LN_2_HIGH - whole * LN_2_LOW;
-    let curve = polynomial(rest, [1.3950522e-3, 8.368908e-3, 4.1666206e-2, 1.6666518e-1, 0.5]);
-    (exponent, curve * (rest * rest) + rest)
+    let rest = mul_add::<FUSED>(whole, -LN_2_LOW, mul_add::<FUSED>(whole, -LN_2_HIGH, x));
+    let curve = horner::<FUSED, _>(rest, [1.3950522e-3, 8.368908e-3, 4.1666206e-2, 1.6666518e-1, 0.5]);
+    (exponent, mul_add::<FUSED>(curve, rest * rest, rest))
 }
 
 /// e to the power `x`, within 1.5 ulp.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
-    let (exponent, excess) = exp_in_parts(x.clamp(-104.0, 89.0));
+    exp_by::<false>(x)
+}
+
+#[inline(always)]
+pub fn exp_by<const FUSED: bool>(x: f32) -> f32 {
+    let (exponent, excess) = exp_in_parts::<FUSED>(x.clamp(-104.0, 89.0));
     // Scaling in two steps lets the result overflow or become subnormal by itself.
     let half = exponent >> 1;
     (excess + 1.0) * power_of_two(half) * power_of_two(exponent.wrapping_sub(half))
@@ -55,40 +71,41 @@ pub fn exp(x: f32) -> f32 {
 
 /// `exp(x) - 1` for `x` of at most 0, within 2 ulp.
 #[inline(always)]
-pub fn expm1_of_negative(x: f32) -> f32 {
-    let (exponent, excess) = exp_in_parts(x.clamp(-20.0, 0.0));
+pub fn expm1_of_negative<const FUSED: bool>(x: f32) -> f32 {
+    let (exponent, excess) = exp_in_parts::<FUSED>(x.clamp(-20.0, 0.0));
     let scale = power_of_two(exponent);
-    (excess * scale + (scale - 1.0)).copysign(x)
+    mul_add::<FUSED>(excess, scale, scale - 1.0).copysign(x)
 }
 
 /// `log(1 + exp(x))`, within 4 ulp.
 #[inline(always)]
-pub fn softplus(x: f32) -> f32 {
+pub fn softplus<const FUSED: bool>(x: f32) -> f32 {
     // log(1 + e) = 2 atanh(r / 2) with r = e / (1 + e / 2).
-    let small = exp(-x.abs());
+    let small = exp_by::<FUSED>(-x.abs());
     let ratio = small / (1.0 + 0.5 * small);
     let square = 0.25 * ratio * ratio;
-    let curve = polynomial(square, [1.4012232e-1, 1.399957e-1, 2.001085e-1, 3.3333206e-1]);
+    let curve = horner::<FUSED, _>(square, [1.4012232e-1, 1.399957e-1, 2.001085e-1, 3.3333206e-1]);
     curve * (square * ratio) + ratio + if x > 0.0 { x } else { 0.0 }
 }
 
 /// The chance that a standard normal value is below `x`, within 2e-7. It is 0 or 1 beyond six deviations.
 #[inline(always)]
-pub fn normal_share(x: f32) -> f32 {
+pub fn normal_share<const FUSED: bool>(x: f32) -> f32 {
     // The logarithm of the tail, in two halves that don't wait for each other.
     const EVEN: [f32; 5] = [1.5771819e-7, 3.8898877e-5, -2.1367322e-4, -5.2571304e-2, -1.1511073];
     const ODD: [f32; 4] = [-3.9445654e-6, -1.631686e-4, 7.1735936e-3, -4.5918593e-1];
     let (size, square) = (x.abs(), x * x);
-    let power = polynomial(square, EVEN) * size + polynomial(square, ODD) * square;
+    let power =
+        mul_add::<FUSED>(horner::<FUSED, _>(square, EVEN), size, horner::<FUSED, _>(square, ODD) * square);
     let (whole, exponent) = whole_part(power);
     let rest = power - whole;
-    let curve = polynomial(rest, [1.3265172e-3, 9.671526e-3, 5.550733e-2, 2.4022242e-1, LN_2]);
-    let tail = if size > 6.0 { 0.0 } else { (curve * rest + 1.0) * power_of_two(exponent.wrapping_sub(1)) };
+    let curve = horner::<FUSED, _>(rest, [1.3265172e-3, 9.671526e-3, 5.550733e-2, 2.4022242e-1, LN_2, 1.0]);
+    let tail = if size > 6.0 { 0.0 } else { curve * power_of_two(exponent.wrapping_sub(1)) };
     if x > 0.0 { 1.0 - tail } else { tail }
 }
 
-/// e to the power `x`, for `x` of at most 0, within 2e-7 and with results below 1e-38 flushed to 0. Unlike the rest
-/// it fuses multiplies with adds, so it is only for instruction sets that can.
+/// e to the power `x`, for `x` of at most 0, within 2e-7 and with results below 1e-38 flushed to 0. It always
+/// fuses multiplies with adds, so it is only for instruction sets that can.
 #[inline(always)]
 pub fn decay(x: f32) -> f32 {
     /// Adding this rounds to a whole number, and leaves that number's biased exponent in the low bits.
@@ -153,6 +170,45 @@ pub fn erf(x: f32) -> f32 {
     (if size < 1.0 { near_zero } else { far }).copysign(x)
 }
 
+/// The inverse of [`erf`], within 5e-7 of its value.
+#[inline(always)]
+pub fn erfinv(y: f32) -> f32 {
+    // The result over `y` is a smooth function of this depth, and further out of its root.
+    const MIDDLE: [f32; 10] = [
+        -8.941414e-9,
+        2.32648e-8,
+        4.6826697e-7,
+        -3.463093e-6,
+        -4.97307e-6,
+        2.1834589e-4,
+        -1.2527252e-3,
+        -4.1773885e-3,
+        2.4664028e-1,
+        1.5014094,
+    ];
+    const TAIL: [f32; 10] = [
+        1.2815058e-4,
+        -1.765394e-4,
+        -3.2221097e-4,
+        1.3145775e-3,
+        -2.5209817e-3,
+        3.7799757e-3,
+        -5.3011554e-3,
+        7.049273e-3,
+        1.0037187,
+        2.95832,
+    ];
+    let depth = -log((1.0 - y) * (1.0 + y));
+    let (middle, tail) = (polynomial(depth - 2.5, MIDDLE), polynomial(depth.sqrt() - 3.125, TAIL));
+    y * if depth < 5.0 {
+        middle
+    } else if depth == f32::INFINITY {
+        depth
+    } else {
+        tail
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -187,21 +243,28 @@ mod tests {
         check(tanh, f64::tanh, 2.0);
         check(sigmoid, |x| 1.0 / (1.0 + (-x).exp()), 3.0);
         check(erf, libm::erf, 2.0);
-        check(|x| expm1_of_negative(-x.abs()), |x| (-x.abs()).exp_m1(), 2.0);
-        check(softplus, |x| x.max(0.0) + (-x.abs()).exp().ln_1p(), 4.0);
+        check(exp_by::<true>, f64::exp, 1.5);
+        for function in [expm1_of_negative::<false>, expm1_of_negative::<true>] {
+            check(|x| function(-x.abs()), |x| (-x.abs()).exp_m1(), 2.0);
+        }
+        for function in [softplus::<false>, softplus::<true>] {
+            check(function, |x| x.max(0.0) + (-x.abs()).exp().ln_1p(), 4.0);
+        }
     }
 
     #[test]
     fn normal_share_is_within_its_error() {
-        for x in (-800_000..800_000).map(|step| step as f32 * 1e-5) {
-            let exact = libm::erfc(f64::from(-x) / 2f64.sqrt()) / 2.0;
-            assert!((f64::from(normal_share(x)) - exact).abs() < 2e-7, "{x}");
+        for normal_share in [normal_share::<false>, normal_share::<true>] {
+            for x in (-800_000..800_000).map(|step| step as f32 * 1e-5) {
+                let exact = libm::erfc(f64::from(-x) / 2f64.sqrt()) / 2.0;
+                assert!((f64::from(normal_share(x)) - exact).abs() < 2e-7, "{x}");
+            }
+            assert_eq!(
+                [f32::NEG_INFINITY, -1e30, 0.0, 1e30, f32::INFINITY].map(normal_share),
+                [0.0, 0.0, 0.5, 1.0, 1.0]
+            );
+            assert!(normal_share(f32::NAN).is_nan());
         }
-        assert_eq!(
-            [f32::NEG_INFINITY, -1e30, 0.0, 1e30, f32::INFINITY].map(normal_share),
-            [0.0, 0.0, 0.5, 1.0, 1.0]
-        );
-        assert!(normal_share(f32::NAN).is_nan());
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Compute primitives for the host. They work on slices and know nothing of operators or arrays.
 
 pub mod channels_last;
+pub mod cholesky;
 pub mod columns;
 pub mod convolution;
 mod disjoint;

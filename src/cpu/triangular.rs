@@ -1,4 +1,4 @@
-//! Solving with triangular matrices, in float64.
+//! Solving with triangular matrices.
 //!
 //! The right-hand sides don't meet, so a task packs a few of them as panels and takes those through every row. Nearly
 //! all the work is then the product of a tile of rows with what has been solved.
@@ -10,7 +10,7 @@ use super::tasks::{self, pieces};
 use super::vector::{Real, Vector, dispatch, lanes};
 
 /// The right-hand sides in a task. It is a whole number of panels with any instruction set.
-const SIDES: usize = 32;
+const SIDES: usize = 64;
 
 /// One half of a square matrix. The other is not read.
 #[derive(Clone, Copy)]
@@ -27,26 +27,26 @@ fn is_copied(sides: usize, any_column_major: bool) -> bool {
 }
 
 /// The room that [`solve`] needs for this many sides of `n` elements.
-pub fn room(n: usize, sides: usize, any_column_major: bool) -> usize {
+pub fn room<T: Real>(n: usize, sides: usize, any_column_major: bool) -> usize {
     n.saturating_mul(
-        sides.next_multiple_of(lanes::<f64>()) + if is_copied(sides, any_column_major) { n } else { 0 },
+        sides.next_multiple_of(lanes::<T>()) + if is_copied(sides, any_column_major) { n } else { 0 },
     )
 }
 
 /// Divides the sides in `x` by each triangle of the `n` by `n` matrix in turn. They are the columns of `x`, or else its
 /// rows.
-pub fn solve(
-    matrix: &[f64],
+pub fn solve<T: Real>(
+    matrix: &[T],
     n: usize,
     triangles: &[Triangular],
-    x: &mut [f64],
+    x: &mut [T],
     sides_are_rows: bool,
-    room: &mut [f64],
+    room: &mut [T],
 ) {
     if x.is_empty() {
         return;
     }
-    let (count, width, lanes) = (x.len() / n, tile_columns::<f64>(), lanes::<f64>());
+    let (count, width, lanes) = (x.len() / n, tile_columns::<T>(), lanes::<T>());
     let is_copied = is_copied(count, triangles.iter().any(|triangle| triangle.is_column_major));
     let (by_rows, room) = room.split_at_mut(if is_copied { n * n } else { 0 });
     transpose_each(&matrix[..by_rows.len()], by_rows, n, n);
@@ -59,7 +59,7 @@ pub fn solve(
             let panels = room.part(own.start * n, own.len().next_multiple_of(lanes) * n);
             for (sides, panel) in pieces(own.clone(), width).zip(panels.chunks_mut(width * n)) {
                 let (len, stride) = (sides.len(), panel.len() / n);
-                panel.fill(0.0);
+                panel.fill(T::ZERO);
                 if sides_are_rows {
                     let block = Block { rows: len, columns: n, source_stride: n, target_stride: stride };
                     transpose(x.part(sides.start * n, len * n), panel, block);
@@ -74,7 +74,7 @@ pub fn solve(
                     true => (by_rows, Triangular { is_column_major: false, ..triangle }),
                     false => (matrix, triangle),
                 };
-                dispatch!(substitute::<f64>(matrix, n, triangle, panels));
+                dispatch!(substitute::<T>(matrix, n, triangle, panels));
             }
             for (sides, panel) in pieces(own, width).zip(panels.chunks(width * n)) {
                 let (len, stride) = (sides.len(), panel.len() / n);
@@ -174,7 +174,7 @@ mod tests {
                     &[triangle],
                     &mut x,
                     are_rows,
-                    &mut vec![f64::NAN; room(n, count, is_column_major)],
+                    &mut vec![f64::NAN; room::<f64>(n, count, is_column_major)],
                 );
                 let x = if are_rows { transposed(&x, count, n) } else { x };
                 assert_close(&x, &expected, 1e-13, &(n, count, kind));

@@ -1,11 +1,14 @@
 //! Operators that sum up whole arrays by comparing their elements: `_histogram` and `allclose`.
 //! They compare in float64.
 
+use crate::cpu::lanewise::per_task;
+use crate::cpu::threads;
 use crate::cuda::{Grid, Kernel};
 use crate::device::Device;
 use crate::engine::elementwise::GpuElements;
 use crate::engine::prelude::*;
 use crate::memory::heap;
+use crate::sync::Lock;
 
 pub fn definitions() -> Vec<Definition> {
     vec![
@@ -118,12 +121,22 @@ impl Operator for Histogram {
                 &[&GpuElements::from(data), &arrays, &[low, high]],
             );
         }
-        let counts = call.outputs[0].data_mut::<i64>();
-        with_type!(any data.dtype, T => {
-            let inside = data.data::<T>().iter().map(|x| x.to_f64()).filter(|x| (low..=high).contains(x));
-            inside.for_each(|x| counts[inner.partition_point(|&edge| edge <= x)] += 1);
-        });
-        Ok(())
+        let (counts, density) = (call.outputs[0].data_mut::<i64>(), (inner.len() + 1) as f64 / (high - low));
+        // Equal bins spare all but a few elements the search.
+        let bin_of = |x: f64| {
+            let guess = (((x - low) * density) as i32 as usize).min(inner.len());
+            let is_right = (edges[guess] <= x) & (x < edges[guess + 1]);
+            if is_right { guess } else { inner.partition_point(|&edge| edge <= x) }
+        };
+        let parts = (data.size() / per_task(1).max(4 * counts.len())).clamp(1, threads::count());
+        let (each, bins, counts) = (data.size().div_ceil(parts).max(1), counts.len(), Lock::new(counts));
+        with_type!(any data.dtype, T => threads::try_for_each_item(data.data::<T>().chunks(each), |part| {
+            let mut own = Scratch::<i64>::zeroed(bins)?;
+            let (inside, own) = (part.iter().map(|x| x.to_f64()).filter(|x| (low..=high).contains(x)), &mut own[..]);
+            inside.for_each(|x| own[bin_of(x)] += 1);
+            counts.lock().iter_mut().zip(own).for_each(|(count, own)| *count += *own);
+            Ok(())
+        }))
     }
 
     fn gpu(&self, call: &mut Call) -> Result<()> {

@@ -24,14 +24,22 @@ pub fn sorted_keys(positions: impl Iterator<Item = usize> + Clone) -> Result<Key
     collect_keys(positions.chunk_by(usize::eq).map(|run| run[0]))
 }
 
-/// The keys that are in either list.
-pub fn merged_keys(left: &[usize], right: &[usize]) -> Result<Keys> {
-    let (mut merged, mut len, mut a, mut b) = (Scratch::new(left.len() + right.len())?, 0, 0, 0);
+/// The keys that are in either list, and where those of each list are among them.
+pub fn merged_keys(left: &[usize], right: &[usize]) -> Result<(Keys, [Scratch<usize>; 2])> {
+    let (mut places, mut merged) =
+        ([Scratch::new(left.len())?, Scratch::new(right.len())?], Scratch::new(left.len() + right.len())?);
+    let ([of_left, of_right], keys) = (places.each_mut().map(|places| &mut places[..]), &mut merged[..]);
+    let (mut len, mut a, mut b) = (0, 0, 0);
     while let (Some(&one), Some(&other)) = (left.get(a), right.get(b)) {
-        merged[len] = one.min(other);
+        (keys[len], of_left[a], of_right[b]) = (one.min(other), len, len);
         (len, a, b) = (len + 1, a + usize::from(one <= other), b + usize::from(other <= one));
     }
-    collect_keys(merged[..len].iter().chain(&left[a..]).chain(&right[b..]).copied())
+    for (place, &key) in
+        of_left[a..].iter_mut().zip(&left[a..]).chain(of_right[b..].iter_mut().zip(&right[b..]))
+    {
+        (*place, keys[len], len) = (len, key, len + 1);
+    }
+    Ok((collect_keys(keys[..len].iter().copied())?, places))
 }
 
 /// A cell is a row in the format `row_sparse`, and a single element in `csr`.

@@ -135,7 +135,7 @@ pub fn multiply<T: Real>(left: Matrix<T>, right: Matrix<T>, output: Output<T>) -
     if depth == 1 && rows.min(columns) == 1 && rows.max(columns) >= 64 && output.finish.is_none() {
         let (number, vector) = if rows == 1 { (left, right) } else { (right, left.transposed()) };
         if !vector.column_major || vector.stride == 1 {
-            thin::by_scaled_rows(number, Matrix::new(vector.data, 1, vector.columns), output);
+            thin::scale(number.data[0], vector.data, output);
             return Ok(());
         }
     }

@@ -6,7 +6,10 @@ use std::ops::Range;
 use super::kernel::{TILE_ROWS, inner_products};
 use super::{Matrix, Output};
 use crate::cpu::disjoint::Disjoint;
+use crate::cpu::lanewise::per_task;
+use crate::cpu::simd::vectorize;
 use crate::cpu::tasks::{self, pieces};
+use crate::cpu::threads;
 use crate::cpu::vector::{Real, Vector, dispatch};
 
 /// For a left operand whose rows, and a right one whose columns, are contiguous and these strides apart.
@@ -50,6 +53,17 @@ pub fn by_scaled_rows<T: Real>(left: Matrix<T>, right: Matrix<T>, output: Output
                 dispatch!(add_scaled_rows::<T>(&factors[..steps.len()], lines, right.stride, sums));
             }
         }
+    });
+}
+
+/// The product of a number and a vector.
+pub fn scale<T: Real>(number: T, vector: &[T], Output { data, accumulate, .. }: Output<T>) {
+    threads::for_each_chunk(data, per_task(1), |task, sums| {
+        let pairs = sums.iter_mut().zip(&vector[task * per_task(1)..]);
+        vectorize(
+            #[inline(always)]
+            move || pairs.for_each(|(sum, &x)| *sum = number * x + if accumulate { *sum } else { T::ZERO }),
+        );
     });
 }
 

@@ -50,7 +50,11 @@ impl<'a> Elements<'a> {
     }
 
     /// One element, for code that reads few.
+    #[inline]
     pub fn get(self, at: usize) -> f64 {
+        if let Some(values) = self.native::<f32>() {
+            return values[at].into();
+        }
         let mut value = [0.0];
         self.load(at, &mut value);
         value[0]

@@ -5,6 +5,7 @@
 //!
 //! - `exact`: it vectorises, and has a loop for integers;
 //! - `vector`: it vectorises;
+//! - `fused`: likewise, and `FUSED` says whether the instruction set fuses multiplies with adds;
 //! - `scalar`: it calls a library, so one copy of its loop serves every instruction set;
 //! - `whole`: it is for integers alone.
 
@@ -12,11 +13,11 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E, LOG10_E, PI}
 use std::hint::select_unpredictable;
 
 use super::special::{
-    digamma, erf, erfinv, exp, expm1_of_negative, is_nan, lcm, log, modulo, normal_share, sigmoid, softplus,
-    tanh, truth, whole, whole_power, wide,
+    digamma, erf, erfinv, exp, exp_by, expm1_of_negative, is_nan, lcm, log, modulo, normal_share, sigmoid,
+    softplus, tanh, truth, whole, whole_power, wide,
 };
-use super::{Function, Term};
-use crate::cpu::simd::vectorize;
+use super::{Function, Loop, Term};
+use crate::cpu::simd::{InstructionSet, instruction_set, vectorize};
 use crate::dtype::{Element, Number};
 
 /// The density of the standard normal distribution at zero.
@@ -42,12 +43,23 @@ macro_rules! functions {
     )+};
     (@single scalar $($row:tt)+) => { functions!(@loop f32, plainly, $($row)+) };
     (@single whole $($row:tt)+) => { functions!(@loop f32, plainly, $($row)+) };
+    (@single fused $($row:tt)+) => {
+        |results, operands| {
+            let loops: [Loop<f32>; 2] = [functions!(@loop f32, plainly, $($row)+), functions!(@fill f32, vectorize, true, $($row)+)];
+            loops[usize::from(instruction_set() != InstructionSet::Portable)](results, operands);
+        }
+    };
     (@single $kind:ident $($row:tt)+) => { functions!(@loop f32, vectorize, $($row)+) };
     (@integer exact $($row:tt)+) => { Some(functions!(@loop i64, plainly, $($row)+)) };
     (@integer whole $($row:tt)+) => { functions!(@integer exact $($row)+) };
     (@integer $($row:tt)+) => { None };
-    (@loop $type:ty, $compiled:ident, ($($operand:ident),+) $formula:expr) => {{
+    (@loop $type:ty, $compiled:ident, $operands:tt $formula:expr) => {
+        functions!(@fill $type, $compiled, false, $operands $formula)
+    };
+    (@fill $type:ty, $compiled:ident, $fused:expr, ($($operand:ident),+) $formula:expr) => {{
         type T = $type;
+        #[allow(dead_code)]
+        const FUSED: bool = $fused;
         #[inline(always)]
         fn fill(results: &mut [T], $($operand: &[T]),+) {
             $(let $operand = &$operand[..results.len()];)+
@@ -127,7 +139,7 @@ functions! { |h, y|
     vector RADIANS(x) = x.to_radians() => [h * (PI / 180.0)];
 
     vector ERF(x) = erf(x) => [h * FRAC_2_SQRT_PI * (-x * x).map(&EXP)];
-    scalar ERFINV(x) = erfinv(x) => [h / FRAC_2_SQRT_PI * (y * y).map(&EXP)];
+    vector ERFINV(x) = erfinv(x) => [h / FRAC_2_SQRT_PI * (y * y).map(&EXP)];
     scalar GAMMA(x) = wide(x, libm::tgamma) => [h * y * x.map(&DIGAMMA)];
     scalar GAMMALN(x) = wide(x, libm::lgamma) => [h * x.map(&DIGAMMA)];
     scalar DIGAMMA(x) = wide(x, digamma) => [h.missing("the second derivative of gamma and gammaln")];
@@ -180,15 +192,15 @@ functions! { |h, y|
     /// Only the compiler makes it, where nothing is recorded.
     vector SWISH(x) = x * sigmoid(x);
     vector SOFTSIGN(x) = x / (1.0 + x.abs()) => [h / (x.map(&ABS) + 1.0).map(&SQUARE)];
-    vector SOFTRELU(x) = softplus(x) => [h * x.map(&SIGMOID)];
+    fused SOFTRELU(x) = softplus::<FUSED, T>(x) => [h * x.map(&SIGMOID)];
     vector QUADRATIC(x, a, b, c) = x * (a * x + b) + c => [h * (x * (a * 2.0) + b)];
     vector HARD_SIGMOID(x, alpha, beta) = (alpha * x + beta).clamp(0.0, 1.0)
         => [h * alpha * (y * (1.0 - y)).map(&SIGN)];
     vector LEAKY(x, slope) = if x > 0.0 { x } else { x * slope }
         => [h.with(&LEAKY_BACKWARD, &[x, slope]), h * x.with(&MINIMUM, &[x.constant(0.0)])];
-    vector ELU(x, alpha, scale) = scale * select_unpredictable(x > 0.0, x, alpha * expm1_of_negative(x))
+    fused ELU(x, alpha, scale) = scale * select_unpredictable(x > 0.0, x, alpha * expm1_of_negative::<FUSED, T>(x))
         => [h * scale.with(&SELECT, &[y + alpha * scale, x.with(&GREATER, &[x.constant(0.0)])])];
-    vector GELU(x) = x * normal_share(x) => [h * x.map(&GELU_SLOPE)];
+    fused GELU(x) = x * normal_share::<FUSED, T>(x) => [h * x.map(&GELU_SLOPE)];
 
     // Gradients that are common enough to deserve one pass over memory. `g` is their head gradient.
     exact RELU_BACKWARD(g, r) = g.times(if is_nan(r) { r } else { truth(r > T::ZERO) })
@@ -200,6 +212,6 @@ functions! { |h, y|
         => [h.with(&CLIP_BACKWARD, &[x, low, high])];
     vector LEAKY_BACKWARD(g, x, slope) = if x > 0.0 { g } else { g * slope }
         => [h.with(&LEAKY_BACKWARD, &[x, slope]), h * 0.0, h * g * x.with(&LESSER_EQUAL, &[x.constant(0.0)])];
-    vector GELU_SLOPE(x) = normal_share(x) + x * NORMAL_PEAK as T * exp(-0.5 * x * x)
+    fused GELU_SLOPE(x) = normal_share::<FUSED, T>(x) + x * NORMAL_PEAK as T * exp_by::<FUSED, T>(-0.5 * x * x)
         => [h * NORMAL_PEAK * (2.0 - x * x) * (x * x * -0.5).map(&EXP)];
 }

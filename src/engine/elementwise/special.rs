@@ -7,23 +7,25 @@ use crate::dtype::{DType, Element, Float, Number};
 
 /// Defines functions that vectorise in float32, and call a library in float64.
 macro_rules! by_precision {
-    ($($name:ident: $double:expr;)+) => {$(
+    ($($name:ident $(<$fused:ident>)?: $double:expr;)+) => {$(
         #[inline(always)]
-        pub fn $name<T: Float>(x: T) -> T {
-            if matches!(T::DTYPE, DType::Float32) { math::$name(x.cast()).cast() } else { wide(x, $double) }
+        pub fn $name<$(const $fused: bool,)? T: Float>(x: T) -> T {
+            if matches!(T::DTYPE, DType::Float32) { math::$name$(::<$fused>)?(x.cast()).cast() } else { wide(x, $double) }
         }
     )+};
 }
 
 by_precision! {
     exp: f64::exp;
+    exp_by<FUSED>: f64::exp;
+    erfinv: precise_erfinv;
     log: f64::ln;
     tanh: f64::tanh;
     erf: libm::erf;
     sigmoid: |x| 1.0 / (1.0 + (-x).exp());
-    expm1_of_negative: f64::exp_m1;
-    softplus: |x| x.max(0.0) + (-x.abs()).exp().ln_1p();
-    normal_share: |x| libm::erfc(-x * FRAC_1_SQRT_2) / 2.0;
+    expm1_of_negative<FUSED>: f64::exp_m1;
+    softplus<FUSED>: |x| x.max(0.0) + (-x.abs()).exp().ln_1p();
+    normal_share<FUSED>: |x| libm::erfc(-x * FRAC_1_SQRT_2) / 2.0;
 }
 
 /// Computes in float64, whatever the type.
@@ -80,11 +82,7 @@ pub fn modulo<T: Number>(a: T, b: T) -> T {
     if rest != T::ZERO && (rest < T::ZERO) != (b < T::ZERO) { rest.plus(b) } else { rest }
 }
 
-pub fn erfinv<T: Float>(y: T) -> T {
-    wide(y, |y| erfinv_in_steps(y, if T::DTYPE == DType::Float32 { 1 } else { 3 }))
-}
-
-fn erfinv_in_steps(y: f64, steps: usize) -> f64 {
+fn precise_erfinv(y: f64) -> f64 {
     let size = y.abs();
     if size >= 1.0 || y == 0.0 {
         return if size == 1.0 {
@@ -100,7 +98,7 @@ fn erfinv_in_steps(y: f64, steps: usize) -> f64 {
     let log = (-size * size).ln_1p();
     let middle = 2.0 / (PI * SHAPE) + log / 2.0;
     let mut x = ((middle * middle - log / SHAPE).sqrt() - middle).max(0.0).sqrt();
-    for _ in 0..steps {
+    for _ in 0..3 {
         let error = if size < 0.5 { libm::erf(x) - size } else { (1.0 - size) - libm::erfc(x) };
         x -= error / (FRAC_2_SQRT_PI * (-x * x).exp() + x * error);
     }

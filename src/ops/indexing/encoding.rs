@@ -2,6 +2,7 @@
 
 use super::{NUMERIC_TYPES, greatest_exact, store};
 use crate::cpu::lanewise::per_task;
+use crate::cpu::simd::vectorize;
 use crate::cpu::threads;
 use crate::cuda::{self, Divisor, Kernel};
 use crate::engine::elementwise::GpuElements;
@@ -235,6 +236,18 @@ impl Unravel {
     }
 }
 
+fn coordinates_along<T: Element>(positions: &[T], [stride, len]: [f64; 2], coordinates: &mut [T]) {
+    vectorize(
+        #[inline(always)]
+        move || {
+            for (coordinate, position) in coordinates.iter_mut().zip(positions) {
+                let steps = (position.to_f64().floor() / stride).floor();
+                *coordinate = (steps - (steps / len).floor() * len).cast();
+            }
+        },
+    );
+}
+
 impl Operator for Unravel {
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
         if let Some([_, rest @ ..]) = shapes.output(0).dims() {
@@ -246,16 +259,21 @@ impl Operator for Unravel {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        let (grid, output) = (&self.0.0, &mut call.outputs[0]);
-        let flat = self.positions(call.inputs[0])?;
-        let each = per_task(1);
+        let (grid, data, output) = (&self.0.0, call.inputs[0], &mut call.outputs[0]);
+        let (each, end) = (per_task(1), if grid.size() < 1 << 32 { grid.size() as f64 } else { 0.0 });
         with_type!(any output.dtype, T => {
-            for (coordinates, (&len, stride)) in output.data_mut::<T>().chunks_mut(flat.len().max(1)).zip(grid.iter().zip(grid.strides())) {
-                threads::for_each_chunk(coordinates, each, |task, coordinates| {
-                    for (coordinate, &position) in coordinates.iter_mut().zip(&flat[task * each..]) {
-                        let steps = if stride == 1 { position } else { position / stride };
-                        *coordinate = (if steps < len { steps } else { steps % len } as i64).cast();
-                    }
+            // Such quotients are exact in float64, where they can be had in vectors.
+            let (values, mut is_plain) = (data.data::<T>(), true);
+            vectorize(#[inline(always)] || for value in values {
+                is_plain &= (0.0..end).contains(&value.to_f64());
+            });
+            let flat = (!is_plain).then(|| self.positions(data)).transpose()?;
+            for (coordinates, (&len, stride)) in output.data_mut::<T>().chunks_mut(values.len().max(1)).zip(grid.iter().zip(grid.strides())) {
+                threads::for_each_chunk(coordinates, each, |task, coordinates| match &flat {
+                    Some(flat) => for (coordinate, position) in coordinates.iter_mut().zip(&flat[task * each..]) {
+                        *coordinate = ((position / stride % len) as i64).cast();
+                    },
+                    None => coordinates_along(&values[task * each..], [stride, len].map(|count| count as f64), coordinates),
                 });
             }
         });

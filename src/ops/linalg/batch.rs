@@ -44,7 +44,7 @@ impl Batch {
 
     /// With the room to solve for this many unknowns in all.
     pub fn solving_for(self, unknowns: usize, any_column_major: bool) -> Self {
-        let room = triangular::room(
+        let room = triangular::room::<f64>(
             self.rows,
             unknowns.checked_div(self.count * self.rows).unwrap_or(0),
             any_column_major,

@@ -6,7 +6,8 @@ use super::batch::{Batch, own_room};
 use super::formulas::Factor::{Plain, Transposed};
 use super::formulas::{divide, mirror_lower, plus_transpose, product, transpose};
 use super::parts::Half;
-use super::{Matrices, squares_alike, unary};
+use super::{Matrices, layout, squares_alike, unary};
+use crate::cpu::cholesky;
 use crate::cpu::triangular::{self, Triangular};
 use crate::engine::formula::{Formula, Steps, Values, expanded, only};
 use crate::engine::prelude::*;
@@ -140,6 +141,9 @@ pub fn set_triangle_gradient(
     g.set(0, gradient)
 }
 
+/// With this many rows and sides, one system has work for several threads, and float32 is not worth widening.
+const LARGE: usize = 128;
+
 pub struct Division {
     pub triangle: Triangle,
     pub alpha: f64,
@@ -158,6 +162,20 @@ impl Operator for Division {
         // As in BLAS, the triangle is then not read, and may be singular.
         if self.alpha == 0.0 {
             return call.outputs[0].fill(0);
+        }
+        let [count, n, _] = layout(call.inputs[0].shape);
+        if call.outputs[0].dtype == DType::Float32
+            && n >= LARGE
+            && call.outputs[0].size() >= count.max(1) * n * LARGE
+        {
+            let (results, each) = (call.outputs[0].data_mut::<f32>(), call.inputs[1].size() / count);
+            let mut room = Scratch::new(triangular::room::<f32>(n, each / n, self.triangle.is_flipped()))?;
+            let operands = call.inputs[0].data().chunks(n * n).zip(call.inputs[1].data::<f32>().chunks(each));
+            for (x, (a, b)) in results.chunks_mut(each).zip(operands) {
+                x.iter_mut().zip(b).for_each(|(x, b)| *x = self.alpha as f32 * b);
+                triangular::solve(a, n, &[self.triangle.divisor()], x, self.triangle.on_right, &mut room);
+            }
+            return Ok(());
         }
         let batch = Batch::of(call, None).solving_for(call.outputs[0].size(), self.triangle.is_flipped());
         batch.run(call, &|inputs, outputs, mut workspace| {
@@ -199,6 +217,17 @@ impl Operator for Cholesky {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
+        let [_, n, _] = layout(call.inputs[0].shape);
+        if n >= cholesky::LEAST_ROWS {
+            let factored = call.widened(|call| with_type!(float call.inputs[0].dtype, T => {
+                let mut pairs = call.inputs[0].data::<T>().chunks(n * n).zip(call.outputs[0].data_mut().chunks_mut(n * n));
+                pairs.try_for_each(|(a, l)| cholesky::factor(a, n, l))
+            }));
+            // The general way says what is wrong with a matrix.
+            if !factored.as_ref().is_err_and(Error::is_deferred) {
+                return factored;
+            }
+        }
         let batch = Batch::of(call, Some(Method::Cholesky));
         batch.run(call, &|inputs, outputs, workspace| {
             let outcome = factorize::cholesky(inputs[0], batch.rows, outputs[0], workspace);

@@ -127,6 +127,10 @@ impl Law {
 
 /// With a scale of 1. A shape of 0, infinity or NaN is its own value, and never reaches the rejection loop.
 fn gamma(shape: f64, words: &mut Words) -> f64 {
+    if 0.0 < shape && shape < 1.0 {
+        let boost: f64 = Exp1.sample(words);
+        return gamma(shape + 1.0, words) * (-boost / shape).exp();
+    }
     Gamma::new(shape, 1.0).ok().filter(|_| shape.is_finite()).map_or(shape, |gamma| gamma.sample(words))
 }
 
@@ -135,6 +139,15 @@ fn poisson(mean: f64, words: &mut Words) -> f64 {
     if mean > 1e15 && mean.is_finite() {
         let deviations: f64 = StandardNormal.sample(words);
         return (mean + mean.sqrt() * deviations).round();
+    }
+    if 0.0 < mean && mean < 16.0 {
+        // Counting up to one draw is quicker here than rejection. The terms vanish, so it ends however they round.
+        let (mut rest, mut term, mut count): (f64, _, _) = (Open01.sample(words), (-mean).exp(), 0.0);
+        while rest > term && term > 1e-18 {
+            (rest, count) = (rest - term, count + 1.0);
+            term *= mean / count;
+        }
+        return count;
     }
     Poisson::new(mean).map_or(mean, |poisson| poisson.sample(words))
 }

@@ -68,6 +68,12 @@ fn map(kernel: &OpKernel, inputs: &[Array], format: Format, keys: Keys) -> Resul
         let positions = keys.iter().map(|key| key / width % rows * columns + key % width % columns);
         Rows::new(positions)?.take(input.clone().dense()?.reshaped(Shape::new([shape.size()])?)?)
     }))?;
+    apply(kernel, operands, format, keys)
+}
+
+/// The same, given those cells of each input.
+fn apply(kernel: &OpKernel, operands: Vec<Array>, format: Format, keys: Keys) -> Result<Array> {
+    let output = &kernel.outputs[0];
     let spec = Spec::new(operands[0].shape().clone(), output.dtype);
     let values = kernel.op.run_to(operands, spec)?;
     Array::from_entries(output.clone(), format, Entries { keys, values })
@@ -83,12 +89,26 @@ pub fn map_first(kernel: &OpKernel, inputs: &[Array]) -> Result<Array> {
 fn union(arrays: &[Array]) -> Result<Keys> {
     match arrays.split_at(arrays.len() / 2) {
         ([], only) => Ok(only[0].entries()?.keys),
-        (first, rest) => merged_keys(&union(first)?, &union(rest)?),
+        (first, rest) => Ok(merged_keys(&union(first)?, &union(rest)?)?.0),
     }
 }
 
 pub fn map_union(kernel: &OpKernel, inputs: &[Array]) -> Result<Array> {
-    map(kernel, inputs, inputs[0].format(), union(inputs)?)
+    let (format, output) = (inputs[0].format(), &kernel.outputs[0]);
+    let is_alike = |input: &Array| input.format() == format && *input.shape() == output.shape;
+    let ([left, right], true) = (inputs, inputs.iter().all(is_alike)) else {
+        return map(kernel, inputs, format, union(inputs)?);
+    };
+    let (left, right) = (left.entries()?, right.entries()?);
+    let (keys, [first, second]) = merged_keys(&left.keys, &right.keys)?;
+    let spread = |values, places: Scratch<usize>| {
+        if places.len() == keys.len() {
+            Ok(values)
+        } else {
+            Rows(Keys::new(places)).place(values, keys.len())
+        }
+    };
+    apply(kernel, vec![spread(left.values, first)?, spread(right.values, second)?], format, keys)
 }
 
 /// The sum of sparse arrays of one format. It goes by halves, so that each is not spread over the keys of all.

@@ -2,7 +2,7 @@
 
 use super::cells::cells_at;
 use crate::array::Array;
-use crate::array::sparse::{Entries, Format, collect_keys, sorted_keys};
+use crate::array::sparse::{Entries, Format, Keys, collect_keys, sorted_keys};
 use crate::cpu::lanewise::per_task;
 use crate::cpu::simd::vectorize;
 use crate::cpu::threads;
@@ -30,6 +30,19 @@ pub fn multiply(inputs: &[Array], [flip_lhs, flip_rhs]: [bool; 2], output: &Spec
 /// The rows of the product that can be other than zero.
 fn product(matrix: &Array, flips: bool, mut other: Array) -> Result<Entries> {
     let (Entries { keys, values }, width) = (matrix.entries()?, matrix.shape()[1]);
+    if !flips && !other.is_sparse() && !other.device().is_gpu() {
+        let next = |start: usize| {
+            let end = (keys.get(start)? / width + 1) * width;
+            // A row is short beside the matrix, so the search begins near.
+            let near = (4..)
+                .map(|power| keys.len().min(start + (1 << power)))
+                .find(|&at| keys.get(at).is_none_or(|&key| key >= end))?;
+            Some(start + keys[start..near].partition_point(|&key| key < end))
+        };
+        let ends = Scratch::collect(std::iter::successors(next(0), |&start| next(start)))?;
+        let rows = collect_keys(ends.iter().map(|end| keys[end - 1] / width))?;
+        return Product { terms: Terms::Stored { keys, width }, ends }.apply(rows, values, other);
+    }
     let mut terms = sorted_terms(&keys, width, flips)?;
     if other.is_sparse() {
         let stored = other.entries()?.keys;
@@ -45,10 +58,7 @@ fn product(matrix: &Array, flips: bool, mut other: Array) -> Result<Entries> {
         (0..=terms.len()).map(|at| at > 0 && terms.get(at).is_none_or(|next| next[0] != terms[at - 1][0])),
     )?;
     let rows = collect_keys(ends.iter().map(|end| terms[end - 1][0]))?;
-    let spec = Spec::new(Format::RowSparse.values_shape(other.shape(), rows.len())?, other.dtype());
-    let values =
-        Op::unregistered("_sparse_product", Product { terms, ends }).run_to([values, other], spec)?;
-    Ok(Entries { keys: rows, values })
+    Product { terms: Terms::Listed(terms), ends }.apply(rows, values, other)
 }
 
 /// The row, the column and the place of each stored element of a matrix or of its transpose, in row-major order.
@@ -79,39 +89,73 @@ fn sorted_terms(keys: &[usize], width: usize, flips: bool) -> Result<Scratch<[us
     Ok(terms)
 }
 
-struct Product {
+enum Terms {
     /// A row of the result, the row of the other matrix that is added to it, and the value that it is scaled by.
-    terms: Scratch<[usize; 3]>,
+    Listed(Scratch<[usize; 3]>),
+    /// All the elements of a matrix that is this wide, as they lie.
+    Stored { keys: Keys, width: usize },
+}
+
+struct Product {
+    terms: Terms,
     /// Where the terms of each row end.
     ends: Scratch<usize>,
 }
 
 impl Product {
+    fn apply(self, rows: Keys, values: Array, other: Array) -> Result<Entries> {
+        let spec = Spec::new(Format::RowSparse.values_shape(other.shape(), rows.len())?, other.dtype());
+        Ok(Entries {
+            keys: rows,
+            values: Op::unregistered("_sparse_product", self).run_to([values, other], spec)?,
+        })
+    }
+
     fn run<T: Float>(&self, values: &[T], other: &[T], output: &mut [T]) {
         let width = output.len() / self.ends.len();
-        let each = per_task(width * self.terms.len() / self.ends.len());
+        let each = per_task(width * self.ends[self.ends.len() - 1] / self.ends.len());
         threads::for_each_chunk(output, each * width, |task, rows| {
             vectorize(
                 #[inline(always)]
                 || {
-                    rows.fill(T::from_f64(0.0));
                     for (row, sums) in (task * each..).zip(rows.chunks_exact_mut(width)) {
-                        let start = row.checked_sub(1).map_or(0, |previous| self.ends[previous]);
-                        let terms = &self.terms[start..self.ends[row]];
-                        if let [sum] = sums {
-                            *sum = terms
-                                .iter()
-                                .fold(*sum, |sum, &[_, source, value]| sum + values[value] * other[source]);
-                            continue;
-                        }
-                        for &[_, source, value] in terms {
-                            let pairs = sums.iter_mut().zip(&other[source * width..][..width]);
-                            pairs.for_each(|(sum, &term)| *sum += values[value] * term);
+                        let own =
+                            row.checked_sub(1).map_or(0, |previous| self.ends[previous])..self.ends[row];
+                        match &self.terms {
+                            Terms::Listed(terms) => {
+                                sum_rows(
+                                    terms[own].iter().map(|&[_, source, at]| (source, values[at])),
+                                    other,
+                                    sums,
+                                );
+                            }
+                            Terms::Stored { keys, width } => {
+                                let (keys, values) = (&keys[own.clone()], &values[own]);
+                                let first = keys[0] - keys[0] % width;
+                                sum_rows(
+                                    keys.iter().zip(values).map(|(key, &value)| (key - first, value)),
+                                    other,
+                                    sums,
+                                );
+                            }
                         }
                     }
                 },
             )
         });
+    }
+}
+
+/// Each term is a row of `other` and its factor.
+#[inline(always)]
+fn sum_rows<T: Float>(terms: impl Iterator<Item = (usize, T)>, other: &[T], sums: &mut [T]) {
+    if let [sum] = sums {
+        return *sum = terms.fold(T::ZERO, |sum, (source, factor)| sum + factor * other[source]);
+    }
+    sums.fill(T::ZERO);
+    for (source, factor) in terms {
+        let row = &other[source * sums.len()..];
+        sums.iter_mut().zip(row).for_each(|(sum, &term)| *sum += factor * term);
     }
 }
 
