@@ -1,4 +1,4 @@
-"""A fast 3x3 convolution is as accurate for each output as the sum of that output's own window."""
+"""A fast convolution is as accurate for each output as the sum of that output's own window."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,8 +9,17 @@ import pytest
 from harness import library
 from test_convolution import by_definition
 
-# The batch, the channels, the filters, the height, the width and the padding: both sizes of tile.
-SHAPES = [(2, 18, 17, 14, 21, 1), (20, 16, 16, 4, 2, 1), (1, 16, 19, 11, 13, 2)]
+# The batch, the channels, the filters, the height, the width, the padding and the kernel.
+SHAPES = [
+    (2, 18, 17, 14, 21, (1, 1), (3, 3)),
+    (20, 16, 16, 4, 2, (1, 1), (3, 3)),
+    (1, 16, 19, 11, 13, (2, 2), (3, 3)),
+    (1, 16, 17, 14, 13, (2, 2), (5, 5)),
+    (1, 48, 49, 12, 13, (0, 3), (1, 7)),
+    (1, 49, 48, 13, 12, (3, 0), (7, 1)),
+    (1, 48, 48, 9, 12, (0, 1), (1, 3)),
+    (1, 48, 48, 12, 9, (1, 0), (3, 1)),
+]
 
 
 def noise(random, shape):
@@ -53,16 +62,29 @@ def spoiled(value, kind=noise):
     return make
 
 
+def fitted(kernel, shape):
+    """A 3x3 kernel, repeated or cut about its middle."""
+    kernel = np.broadcast_to(np.transpose(kernel) if shape[3] == 1 else kernel, (3, 3))
+    return kernel[np.ix_(*((np.arange(side) - side // 2 + 1) % 3 for side in shape[2:]))]
+
+
 def constant(kernel):
-    return lambda _, shape: np.broadcast_to(kernel, shape)
+    return lambda _, shape: np.broadcast_to(fitted(kernel, shape), shape)
 
 
 def diagonal(kernel):
-    return lambda _, shape: np.eye(*shape[:2])[..., None, None] * kernel
+    return lambda _, shape: np.eye(*shape[:2])[..., None, None] * fitted(kernel, shape)
+
+
+def identity(_, shape):
+    weight = np.zeros(shape)
+    weight[..., shape[2] // 2, shape[3] // 2] = np.eye(*shape[:2])
+    return weight
 
 
 def causal(random, shape):
-    return noise(random, shape) * (np.arange(9) < 4).reshape(3, 3)
+    taps = shape[2] * shape[3]
+    return noise(random, shape) * (np.arange(taps) < taps // 2).reshape(shape[2:])
 
 
 def in_two_groups(random, shape):
@@ -92,7 +114,7 @@ KINDS = {
     "quarters": (whole, constant(np.outer([1, 2, 1], [1, 2, 1]) / 16), whole),
     "holes": (holed, noise, holed),
     "one pixel": (holed, noise, one_pixel),
-    "identity": (noise, diagonal(np.pad([[1]], 1)), noise),
+    "identity": (noise, identity, noise),
     "Sobel": (whole, diagonal(SOBEL), holed),
     "causal": (one_pixel, causal, one_pixel),
     "groups": (half_holed, in_two_groups, half_holed),
@@ -109,15 +131,15 @@ KINDS = {
 
 
 def operands(kind, shape):
-    batch, channels, filters, height, width, pad = shape
+    batch, channels, filters, height, width, pad, kernel = shape
     shapes = [
         (batch, channels, height, width),
-        (filters, channels, 3, 3),
-        (batch, filters, height + 2 * pad - 2, width + 2 * pad - 2),
+        (filters, channels, *kernel),
+        (batch, filters, *np.array([height, width]) + 2 * np.array(pad) - kernel + 1),
     ]
     random = np.random.default_rng(0)
     arrays = [np.array(make(random, own), "f4") for make, own in zip(kind, shapes, strict=True)]
-    return arrays, {"kernel": (3, 3), "pad": (pad, pad), "no_bias": True}
+    return arrays, {"kernel": kernel, "pad": pad, "no_bias": True}
 
 
 def magnitude(array):

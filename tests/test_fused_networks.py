@@ -7,13 +7,8 @@ from mxnet.gluon.model_zoo.vision import densenet, mobilenet, resnet
 
 from harness import models
 from harness.compare import assert_same
+from harness.models import sequence
 from test_compiler import steps
-
-
-def sequence(*layers):
-    net = nn.HybridSequential()
-    net.add(*layers)
-    return net
 
 
 def separable(kernel, stride, pad, dilation=1):
@@ -28,6 +23,25 @@ class Residual(HybridBlock):
 
     def hybrid_forward(self, F, x):
         return x + self.second(self.first(x))
+
+
+class Products(HybridBlock):
+    """With a weight on the right, stored either way, and with data there."""
+
+    def __init__(self):
+        super().__init__()
+        self.up = self.params.get("up_weight", shape=(33, 70))
+        self.down = self.params.get("down_weight", shape=(33, 70))
+
+    def hybrid_forward(self, F, x, up, down):
+        x = x + F.dot(F.relu(F.dot(x, up)), down, transpose_b=True)
+        rows = x.reshape((-1, 33))
+        return F.dot(F.dot(rows, rows, transpose_b=True), rows)
+
+
+def pooled_branch(counts_padding):
+    average = nn.AvgPool2D(3, 1, 1, count_include_pad=counts_padding)
+    return sequence(nn.Conv2D(24, 3), average, nn.Conv2D(8, 1, use_bias=False), nn.BatchNorm())
 
 
 def stages():
@@ -52,6 +66,10 @@ NETWORKS = {
     "stages": (stages, (2, 8, 15, 14), "subsample"),
     "dense blocks": (dense_blocks, (2, 3, 13, 12), "-Concat"),
     "dense layers": (Residual, (7, 3, 33), "-elemwise_add"),
+    "products": (Products, (7, 3, 33), "-elemwise_add"),
+    "pooled branch": (lambda: pooled_branch(True), (2, 3, 9, 8), "BatchNorm"),
+    "not counting its padding": (lambda: pooled_branch(False), (2, 3, 9, 8), "BatchNorm"),
+    "small map": (lambda: mobilenet.LinearBottleneck(16, 16, 6, 1), (1, 16, 14, 14), BANDS),
     "lstm": (lambda: sequence(rnn.LSTM(80, 2)), (5, 1, 9), "-_rnn_param_concat"),
     "projected": (
         lambda: sequence(rnn.LSTM(24, 2, projection_size=7)),

@@ -17,6 +17,7 @@ const ALL: Steps = [1, 1];
 
 pub fn run(ir: &mut Ir) -> Result<()> {
     average_first(ir)?;
+    average_last(ir)?;
     move_strides_up(ir)
 }
 
@@ -86,6 +87,34 @@ fn average_first(ir: &mut Ir) -> Result<()> {
     ir.prune()
 }
 
+/// The opposite, for an average that keeps the positions, and a convolution that has no bias and drops channels.
+fn average_last(ir: &mut Ir) -> Result<()> {
+    let (reads, mut current) = (ir.reads()?, heap::collect(0..ir.values.len())?);
+    for mut node in ir.take_nodes() {
+        let narrows = planar(ir, &node).is_some_and(|geometry| {
+            geometry.window.is_pointwise() && geometry.output_channels < geometry.input_channels
+        });
+        let is_only_reader = narrows && node.inputs.len() == 2 && reads[node.inputs[0]] == 1;
+        node.inputs.iter_mut().for_each(|value| *value = current[*value]);
+        let before = is_only_reader.then(|| ir.producer(node.inputs[0])).flatten().and_then(|(_, before)| {
+            let Some(Primitive::Pooling { geometry, .. }) = &before.primitive else { return None };
+            let keeps = matches!(geometry.pool, Pool::Average { .. })
+                && ir.spec(before.inputs[0]) == ir.result(before);
+            keeps.then(|| (before.op.clone(), before.inputs[0], before.site))
+        });
+        let Some((average, data, site)) = before else {
+            ir.push(node)?;
+            continue;
+        };
+        let result = ir.result(&node).clone();
+        node.inputs[0] = data;
+        let narrowed = add(ir, node.op, node.inputs, result.clone(), node.site)?;
+        current[node.outputs.start] = add(ir, average, ValueList::from_slice(&[narrowed]), result, site)?;
+    }
+    ir.results.iter_mut().for_each(|value| *value = current[*value]);
+    ir.prune()
+}
+
 /// The inputs that have the positions of the result, if each result depends on those at its own position alone.
 fn images(ir: &Ir, node: &Node) -> Option<ValueList> {
     let shape = &ir.result(node).shape;
@@ -100,7 +129,8 @@ fn images(ir: &Ir, node: &Node) -> Option<ValueList> {
     (applies && shape.rank() == 4).then(|| node.inputs.iter().copied().filter(is_image).collect())
 }
 
-/// The steps at which a node reads its first input, if it is a convolution whose result is read at `own`.
+/// The steps at which a node reads its first input, if it is a convolution whose result is read at `own`. Inlined, it
+/// branches on the bytes of an absent geometry, which is harmless but which Valgrind reports.
 #[inline(never)]
 fn steps_of_data(ir: &Ir, node: &Node, own: Steps) -> Steps {
     let Some(Convolution { window, .. }) = planar(ir, node) else { return ALL };

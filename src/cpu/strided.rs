@@ -70,6 +70,16 @@ pub(super) unsafe fn transpose_to_shared<T: Real>(
 #[inline(always)]
 unsafe fn transpose_block<T: Real, V: Vector<T>>(source: &[T], target: *mut T, block: Block) {
     let Block { rows, columns, source_stride, target_stride } = block;
+    if (rows, target_stride) == (3, 3) {
+        // The planes of a colour image would leave most of each square empty.
+        let [red, green, blue] = [0, 1, 2].map(|row| &source[row * source_stride..][..columns]);
+        // SAFETY: the transposed block has no gaps.
+        let pixels = unsafe { std::slice::from_raw_parts_mut(target.cast::<[T; 3]>(), columns) };
+        for (at, pixel) in pixels.iter_mut().enumerate() {
+            *pixel = [red[at], green[at], blue[at]];
+        }
+        return;
+    }
     for row in (0..rows).step_by(V::LANES) {
         let height = V::LANES.min(rows - row);
         for column in (0..columns).step_by(V::LANES) {

@@ -29,6 +29,12 @@ pub enum Primitive {
     Convolution(Convolution),
     /// The same over rows of features, as a pointwise convolution whose channels come last.
     Dense(Convolution),
+    /// Likewise without a bias, for a second input that may be a weight, or may be data.
+    Product {
+        geometry: Convolution,
+        /// Whether that input has a row for each feature, where a dense layer's weight has a column.
+        is_transposed: bool,
+    },
     /// From float32 to whole numbers. Its other inputs are the ends of their range.
     Quantize,
     Dequantize,

@@ -19,7 +19,11 @@ use crate::engine::elementwise::functions::ADD;
 use crate::engine::prelude::*;
 use crate::engine::{Normalization, Op, Preference};
 
-const NORMALIZED: Pattern = Optional(&Node("norm", is_norm, &[Node("layer", is_linear, &[])]));
+const NORMALIZED: Pattern = Optional(&Node(
+    "norm",
+    is_norm,
+    &[Node("layer", |ir, node| is_linear(ir, node) || is_product_with_weights(ir, node), &[])],
+));
 const SUMMED: Pattern =
     Optional(&Commutative("sum", |ir, node| applies(ir, node, &ADD), &[NORMALIZED, Any("residual")]));
 
@@ -31,13 +35,22 @@ pub(super) fn is_linear(ir: &Ir, node: &ir::Node) -> bool {
         && ir.result(node).dtype == DType::Float32
 }
 
+/// Packing pays only for what lasts from run to run: a variable, or a view of one.
+fn is_product_with_weights(ir: &Ir, node: &ir::Node) -> bool {
+    let sources =
+        |value| std::iter::successors(ir.producer(value), |(_, node)| ir.producer(*node.inputs.first()?));
+    matches!(node.primitive, Some(Primitive::Product { .. }))
+        && ir.result(node).dtype == DType::Float32
+        && sources(node.inputs[1]).all(|(_, source)| source.op.writes(source.site.mode) == Writes::View)
+}
+
 /// The geometry of a match's layer, and whether its channels come last.
 pub(super) fn geometry_of(found: &Match) -> Option<(Convolution, bool)> {
     let layer = found.node("layer")?;
     match layer.primitive {
         Some(Primitive::Convolution(geometry)) => Some((geometry, false)),
         // A normalisation goes along axis 1.
-        Some(Primitive::Dense(geometry))
+        Some(Primitive::Dense(geometry) | Primitive::Product { geometry, .. })
             if found.node("norm").is_none() || found.ir.result(layer).shape.rank() == 2 =>
         {
             Some((geometry, true))
@@ -57,6 +70,7 @@ fn build(found: &Match) -> Option<(Op, ValueList)> {
     let fused = FusedConvolution {
         geometry,
         is_channels_last,
+        is_transposed: matches!(layer.primitive, Some(Primitive::Product { is_transposed: true, .. })),
         has_residual: found.value("residual").is_some(),
         affine: Affine { has_bias: layer.inputs.len() == 3, norm: norm.and_then(norm_of) },
         clamp: found.node("clamp").and_then(|clamp| clamp_of(found.ir, clamp)),
@@ -119,6 +133,8 @@ pub(super) struct FusedConvolution {
     pub geometry: Convolution,
     /// Of all but the weight.
     pub is_channels_last: bool,
+    /// Of the weight.
+    is_transposed: bool,
     pub has_residual: bool,
     affine: Affine,
     clamp: Option<(f32, f32)>,
@@ -186,10 +202,11 @@ impl FusedConvolution {
 
 impl LayerOperands<'_> {
     pub fn stage(&self) -> Stage<'_> {
-        let FusedConvolution { geometry, affine: Affine { has_bias, norm }, clamp, .. } = self.layer;
+        let FusedConvolution { geometry, affine: Affine { has_bias, norm }, clamp, is_transposed, .. } =
+            self.layer;
         let (scale, shift) = self.folded.split_at(geometry.output_channels);
         let (scale, shift) = (norm.map(|_| scale), (has_bias || norm.is_some()).then_some(shift));
-        let weights = Weights { values: self.weight.data(), cache_key: self.weight.cache_key };
+        let weights = Weights { values: self.weight.data(), cache_key: self.weight.cache_key, is_transposed };
         Stage {
             geometry,
             weights,

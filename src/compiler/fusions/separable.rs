@@ -3,7 +3,7 @@
 use super::Fusion;
 use super::convolution::FusedConvolution;
 use crate::compiler::Target;
-use crate::compiler::ir::{self, ValueList};
+use crate::compiler::ir::{self, Ir, ValueList};
 use crate::compiler::pattern::Match;
 use crate::compiler::pattern::Pattern::{Any, Node, Optional};
 use crate::cpu::convolution::separable::Separable;
@@ -18,17 +18,7 @@ pub(super) const FUSION: Fusion = Fusion {
         &[Node(
             "depthwise",
             |_, node| layer(node).is_some_and(|layer| layer.geometry.suits_bands() && !layer.has_residual),
-            &[Optional(&Node(
-                "expand",
-                |_, node| {
-                    layer(node).is_some_and(|layer| {
-                        layer.is_pointwise()
-                            && !layer.has_residual
-                            && layer.geometry.output_channels > 2 * layer.geometry.input_channels
-                    })
-                },
-                &[Any("x")],
-            ))],
+            &[Optional(&Node("expand", expands, &[Any("x")]))],
         )],
     ),
     build,
@@ -36,6 +26,17 @@ pub(super) const FUSION: Fusion = Fusion {
 
 fn layer(node: &ir::Node) -> Option<FusedConvolution> {
     node.op.downcast::<FusedConvolution>().copied().filter(|layer| layer.is_channels_last)
+}
+
+/// One that doesn't widen is the end of the block before, unless it follows the network's first layer.
+fn expands(ir: &Ir, node: &ir::Node) -> bool {
+    let before = || ir.producer(node.inputs[0]).and_then(|(_, before)| layer(before));
+    layer(node).is_some_and(|layer @ FusedConvolution { geometry, .. }| {
+        layer.is_pointwise()
+            && !layer.has_residual
+            && (geometry.output_channels > 2 * geometry.input_channels
+                || before().is_some_and(|before| before.geometry.input_channels < 16))
+    })
 }
 
 fn build(found: &Match) -> Option<(Op, ValueList)> {

@@ -14,11 +14,17 @@ pub struct Weights<'a, T> {
     pub values: &'a [T],
     /// Where a packed copy can be kept until they are written. Without one, tasks pack what they need as they go.
     pub cache_key: Option<&'a CacheKey>,
+    /// Whether they are `(channels, filters)` instead, as only those of a dense layer may be.
+    pub is_transposed: bool,
 }
 
 impl<'a, T: Real> Weights<'a, T> {
     pub fn plain(values: &'a [T]) -> Self {
-        Self { values, cache_key: None }
+        Self::kept(values, None)
+    }
+
+    pub fn kept(values: &'a [T], cache_key: Option<&'a CacheKey>) -> Self {
+        Self { values, cache_key, is_transposed: false }
     }
 }
 
@@ -79,14 +85,20 @@ impl Filters {
     /// A packed copy of all the weights, if there is room to keep one. Ask for it after any scratch, so that it never
     /// takes the memory that a call needs.
     pub fn kept<'a, T: Real>(&self, weights: Weights<'a, T>) -> Option<Derived<'a, T>> {
-        let key =
-            [weights.values.as_ptr().addr(), self.groups, self.each, self.channels, self.taps, self.width];
+        let key = [
+            weights.values.as_ptr().addr(),
+            self.groups,
+            self.each,
+            self.channels,
+            self.taps,
+            self.width + usize::from(weights.is_transposed),
+        ];
         weights.cache_key?.derive(key, self.len(), |all| {
             let all = Disjoint::new(all);
             tasks::for_each(self.panels(), self.len() / 4, &|index| {
                 let panel = self.panel(index);
                 // SAFETY: each task has a panel of its own.
-                self.pack(&panel, weights.values, unsafe { all.part(panel.place.start, panel.place.len()) });
+                self.pack(&panel, weights, unsafe { all.part(panel.place.start, panel.place.len()) });
             });
         })
     }
@@ -95,7 +107,7 @@ impl Filters {
     pub fn packed<'a, T: Real>(
         &self,
         panels: &[Panel],
-        weights: &'a [T],
+        weights: Weights<'a, T>,
         kept: Option<&'a [T]>,
         room: &'a mut [T],
     ) -> (&'a [T], &'a [T]) {
@@ -106,21 +118,27 @@ impl Filters {
         for panel in panels.iter().filter(|panel| !panel.place.is_empty()) {
             self.pack(panel, weights, &mut room[panel.place.start - start..][..panel.place.len()]);
         }
-        (&room[..last.place.end - start], &weights[last.filters.end * self.depth()..])
+        let upcoming =
+            if weights.is_transposed { &[] } else { &weights.values[last.filters.end * self.depth()..] };
+        (&room[..last.place.end - start], upcoming)
     }
 
-    fn pack<T: Real>(&self, panel: &Panel, weights: &[T], target: &mut [T]) {
+    fn pack<T: Real>(&self, panel: &Panel, weights: Weights<T>, target: &mut [T]) {
         /// How many of each filter's weights are transposed at a time on their way to another order.
         const STRETCH: usize = 64;
         let (Self { channels, taps, .. }, depth) = (*self, self.depth());
         let (rows, width) = (panel.filters.len(), target.len() / depth);
-        let source = &weights[panel.filters.start * depth..];
+        if rows < width && (channels == 1 || taps == 1) {
+            // The idle lanes are never stored, but stray subnormals in them would be slow.
+            target.fill(T::ZERO);
+        }
+        if weights.is_transposed {
+            let block = Block { rows: depth, columns: rows, source_stride: self.each, target_stride: width };
+            return dispatch!(gather::<T>(&weights.values[panel.filters.start..], 1, target, block));
+        }
+        let source = &weights.values[panel.filters.start * depth..];
         let block = Block { rows, columns: depth, source_stride: depth, target_stride: width };
         if channels == 1 || taps == 1 {
-            if rows < width {
-                // The idle lanes are never stored, but stray subnormals in them would be slow.
-                target.fill(T::ZERO);
-            }
             return transpose(source, target, block);
         }
         let mut staged = [T::ZERO; STRETCH * 4 * MAX_LANES];

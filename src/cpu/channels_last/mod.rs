@@ -4,6 +4,7 @@
 //! padding or size of the map. A task lists the address of each tap of its pixels, then runs register tiles of a few
 //! pixels and a panel of channels. Each result is one sum in a fixed order, however the work is cut up.
 
+mod depthwise;
 mod filters;
 mod tile;
 
@@ -11,6 +12,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use self::depthwise::Depthwise;
 pub(super) use self::filters::Filters;
 use self::filters::Panel;
 pub use self::filters::Weights;
@@ -208,6 +210,9 @@ impl<T: Real> Prepared<T> {
         plan.pad(input, padded);
         let input = if padded.is_empty() { input } else { padded };
         let kept = filters.kept(weights);
+        if let Some(packed) = kept.as_deref().filter(|_| Depthwise::<T>::applies(&plan)) {
+            return Depthwise { plan, input, padding, packed, epilogue }.run(blocking.work, output);
+        }
         let output = Disjoint::new(output);
         worker_scratch.run(row_blocks * column_blocks, &|task, scratch| {
             let own = share(tiles, row_blocks, task / column_blocks);
@@ -219,7 +224,7 @@ impl<T: Real> Prepared<T> {
             plan.list_taps(&window, input, padding.len(), own_pixels.clone(), list);
             for panels in pieces(share(filters.panels(), column_blocks, task % column_blocks), bunch) {
                 let panels: SmallVec<[Panel; MAX_BUNCHED]> = panels.map(|at| filters.panel(at)).collect();
-                let (packed, upcoming) = filters.packed(&panels, weights.values, kept.as_deref(), room);
+                let (packed, upcoming) = filters.packed(&panels, weights, kept.as_deref(), room);
                 let tiles = Tiles {
                     kind: plan.kind,
                     pixels: own_pixels.clone(),

@@ -112,7 +112,7 @@ impl Convolution {
             let correlate = |images: &mut [T]| planes.correlate(input, output_gradient, images);
             return sum_of_parts(self.batch, weight_gradient, &correlate);
         }
-        if let Some(winograd) = Winograd::forward::<T>(self)
+        if let Some(winograd) = Winograd::for_weight_gradient::<T>(self)
             && winograd.weight_gradient(input, output_gradient, weight_gradient)?
         {
             return Ok(());

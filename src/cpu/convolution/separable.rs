@@ -12,7 +12,6 @@ use crate::cpu::threads;
 use crate::cpu::window::{Axis, Window};
 use crate::error::Result;
 use crate::memory::Scratch;
-use crate::sync::Lock;
 
 /// About how large the two wide bands are together.
 const BAND_BYTES: usize = 192 << 10;
@@ -41,7 +40,6 @@ impl Convolution {
             && depth == Axis::pointwise(1)
             && height.pad < height.span()
             && height.output * width.output >= 2 * MIN_PIXELS
-            && self.batch * self.window.outputs() >= 8 * MIN_PIXELS
     }
 }
 
@@ -67,7 +65,7 @@ impl Separable<'_> {
             self.depthwise.geometry;
         let (threads, lines) = (threads::count(), batch * height.output);
         // More strips let a thread make up for one that is slowed down, but each expands its first rows again.
-        let strips = if threads == 1 { 1 } else { threads * (lines / threads / 7).clamp(1, 4) };
+        let strips = if threads == 1 { 1 } else { threads * (lines / threads / 28).clamp(1, 4) };
         if lines / threads * width.output < MIN_PIXELS {
             // There are too few for each thread to have its own, so all share each convolution.
             let (output, len) = (Disjoint::new(output), height.output);
@@ -76,23 +74,17 @@ impl Separable<'_> {
                 .try_for_each(|image| unsafe { self.strip(input, image, 0..len, len, &output) });
         }
         let line_bytes = (height.stride * width.input + width.output) * wide * size_of::<f32>();
-        let (band, output, outcome) = (
-            (BAND_BYTES / line_bytes).max(MIN_PIXELS.div_ceil(width.output)),
-            Disjoint::new(output),
-            Lock::new(Ok(())),
-        );
-        threads::for_each(strips, |strip, _| {
+        let (band, output) =
+            ((BAND_BYTES / line_bytes).max(MIN_PIXELS.div_ceil(width.output)), Disjoint::new(output));
+        threads::try_for_each_item(0..strips, |strip| {
             let own = share(lines, strips, strip);
-            for image in own.start / height.output..own.end.div_ceil(height.output) {
+            (own.start / height.output..own.end.div_ceil(height.output)).try_for_each(|image| {
                 let first = image * height.output;
                 let rows = own.start.max(first) - first..height.output.min(own.end - first);
                 // SAFETY: each task has lines of its own.
-                if let Err(error) = unsafe { self.strip(input, image, rows, band, &output) } {
-                    *outcome.lock() = Err(error);
-                }
-            }
-        });
-        outcome.replace(Ok(()))
+                unsafe { self.strip(input, image, rows, band, &output) }
+            })
+        })
     }
 
     /// Computes some rows of one image, about `band` at a time.

@@ -19,6 +19,17 @@ const CASES: &[([usize; 4], &[[usize; 5]])] = &[
     ([2, 1, 17, 18], &[[9, 3, 1, 1, 0], [22, 3, 1, 1, 2]]),
     ([2, 1, 16, 16], &[[90, 3, 1, 1, 1]; 2]),
     ([7, 1, 200, 130], &[[4, 3, 1, 1, 1], [5, 3, 1, 1, 1]]),
+    // Its other forms, with the threads on strips of their own and not, and in several stages.
+    ([2, 1, 17, 18], &[[23, 5, 1, 1, 2], [20, 5, 1, 1, 4]]),
+    ([1, 1, 150, 50], &[[17, 1, 1, 1, 0], [17, 7, 1, 1, 3]]),
+    ([2, 1, 49, 70], &[[17, 7, 1, 1, 6], [19, 1, 1, 1, 0]]),
+    ([1, 1, 50, 48], &[[30, 1, 1, 1, 0], [31, 3, 1, 1, 0]]),
+    ([1, 1, 48, 200], &[[9, 3, 1, 1, 1], [8, 1, 1, 1, 0]]),
+    // Depthwise with whole vectors of channels, in each shape that has a kernel of its own.
+    ([2, 48, 48, 48], &[[9, 3, 1, 1, 1], [16, 3, 1, 1, 2]]),
+    ([1, 16, 16, 16], &[[9, 3, 3, 2, 4], [30, 3, 2, 1, 1]]),
+    ([2, 40, 40, 40], &[[4, 5, 1, 1, 2], [7, 5, 1, 1, 2]]),
+    ([1, 32, 32, 32], &[[11, 5, 2, 1, 0], [19, 5, 2, 1, 1]]),
     // Depthwise, and depthwise with two filters for each channel.
     ([2, 19, 19, 19], &[[7, 3, 1, 1, 1]; 2]),
     ([1, 5, 5, 5], &[[70, 3, 2, 1, 1], [50, 5, 1, 2, 9]]),
@@ -153,7 +164,7 @@ fn channels_last_match_the_definition_however_the_weights_are_packed() {
         assert_close(&first, &expected(&case)[2], 2e-5, &case);
         for (count, cache_key) in [(1, Some(&cache_key)), (3, Some(&cache_key)), (8, None)] {
             threads::set_count(count);
-            assert!(output_with_channels_last(&case, Weights { values, cache_key }) == first, "{case:?}");
+            assert!(output_with_channels_last(&case, Weights::kept(values, cache_key)) == first, "{case:?}");
         }
     }
 }

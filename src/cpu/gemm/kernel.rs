@@ -43,8 +43,19 @@ impl<T: Real> Strip<'_, T> {
     /// `output` must point to `rows` rows of `columns` elements that nothing else is using.
     #[inline(never)]
     pub unsafe fn multiply(&self) {
-        // SAFETY: the caller's promise is passed on.
-        unsafe { dispatch!(multiply_strip::<T>(self)) }
+        /// A step that is a constant leaves the loops with a third of the instructions.
+        #[inline(always)]
+        unsafe fn along_rows<T: Real, V: Vector<T>>(strip: &Strip<T>) {
+            // SAFETY: the caller's promise is passed on.
+            unsafe { multiply_strip::<T, V>(&Strip { left_step: 1, ..*strip }) }
+        }
+        // SAFETY: likewise.
+        unsafe {
+            match self.left_step {
+                1 => dispatch!(along_rows::<T>(self)),
+                _ => dispatch!(multiply_strip::<T>(self)),
+            }
+        }
     }
 }
 
@@ -97,6 +108,7 @@ unsafe fn tiles<T: Real, V: Vector<T>, const VECTORS: usize>(strip: &Strip<T>, a
             match strip.rows - row {
                 1 | 2 => tile::<T, V, 2, VECTORS>(strip, row, Some(ahead)),
                 3 | 4 | 7 | 8 => tile::<T, V, 4, VECTORS>(strip, row, Some(ahead)),
+                5 | 9 | 10 | 13..=15 | 19 | 20 | 25 => tile::<T, V, 5, VECTORS>(strip, row, Some(ahead)),
                 _ => tile::<T, V, TILE_ROWS, VECTORS>(strip, row, Some(ahead)),
             }
         };

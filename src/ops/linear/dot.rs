@@ -3,7 +3,9 @@
 use std::fmt::Display;
 
 use crate::array::sparse::Format;
+use crate::cpu::convolution::Convolution;
 use crate::cpu::gemm::{self, Matrix, Output};
+use crate::cpu::window::{Axis, Window};
 use crate::cuda::{self, Gemm};
 use crate::engine::prelude::*;
 use crate::ops::on_gpu::launch_gemm;
@@ -85,6 +87,17 @@ impl Dot {
 }
 
 impl Operator for Dot {
+    fn primitive(&self, used: Use) -> Option<Primitive> {
+        let [[count, rows, input_channels], [_, high, wide]] =
+            [0, 1].map(|input| self.matrices(input, &used.inputs[input].shape));
+        let (is_transposed, window) = (!self.transposed[1], Window::new(&[Axis::pointwise(rows)]));
+        let output_channels = if is_transposed { wide } else { high };
+        let geometry = Convolution { batch: 1, groups: 1, input_channels, output_channels, window };
+        let is_layer =
+            count == 1 && !self.transposed[0] && (self.batched || used.inputs[1].shape.rank() == 2);
+        is_layer.then_some(Primitive::Product { geometry, is_transposed })
+    }
+
     fn sparse(&self, inputs: Operands) -> Option<Sparse<'_>> {
         use Format::{Csr, Dense, RowSparse};
         let format = match (inputs.formats, self.transposed) {

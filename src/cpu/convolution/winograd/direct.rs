@@ -27,8 +27,12 @@ pub struct Correction<'a, T> {
 impl Winograd {
     /// The lengths of a correction's list of outputs, its padded inputs and its filters.
     pub(super) fn correction_lens<T>(&self, lanes: usize) -> [usize; 3] {
-        let list = self.tile * self.width.output * size_of::<usize>() / size_of::<T>();
-        [list.next_multiple_of(lanes), (self.tile + 2) * self.width.padded() * lanes, 9 * lanes * lanes]
+        let list = self.tile[0] * self.width.output * size_of::<usize>() / size_of::<T>();
+        [
+            list.next_multiple_of(lanes),
+            self.band_rows() * self.width.padded() * lanes,
+            self.taps() * lanes * lanes,
+        ]
     }
 }
 
@@ -96,15 +100,19 @@ fn add_windows<T: Real, V: Vector<T>>(
 ) {
     let (width, stride) = (plan.width.output, plan.width.padded());
     let (mut sums, mut windows) = ([V::zero(); TOGETHER], [padded; TOGETHER]);
-    let extent = (2 * stride + 3) * V::LANES;
+    let (count, across) = (plan.taps(), plan.width.kernel);
+    let extent = ((plan.height.kernel - 1) * stride + across) * V::LANES;
     for index in 0..TOGETHER {
         let output = outputs[index.min(outputs.len() - 1)];
         sums[index] = results[output];
         windows[index] = &padded[(output / width * stride + output % width) * V::LANES..][..extent];
     }
-    for tap in 0..9 {
-        let (start, own) = ((tap / 3 * stride + tap % 3) * V::LANES, if plan.turned { 8 - tap } else { tap });
-        for (channel, kernel) in taps.as_chunks::<9>().0.iter().enumerate() {
+    for tap in 0..count {
+        let (start, own) = (
+            (tap / across * stride + tap % across) * V::LANES,
+            if plan.turned { count - 1 - tap } else { tap },
+        );
+        for (channel, kernel) in taps.chunks_exact(count).enumerate() {
             for index in 0..TOGETHER {
                 sums[index] = V::splat(windows[index][start + channel]).mul_add(kernel[own], sums[index]);
             }

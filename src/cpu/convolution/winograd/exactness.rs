@@ -82,7 +82,14 @@ impl Winograd {
     /// filter is sparse.
     pub(super) fn spare_digits<T: Real>(&self, weights: Weights<T>) -> Option<u32> {
         const SPARSE: u32 = u32::MAX;
-        let key = [weights.values.as_ptr().addr(), 0, self.output_channels, self.input_channels, 0, 0];
+        let key = [
+            weights.values.as_ptr().addr(),
+            0,
+            self.output_channels,
+            self.input_channels,
+            self.taps(),
+            usize::from(self.turned),
+        ];
         let inspect = || self.inspect(weights.values).unwrap_or(SPARSE);
         let kept = weights.cache_key.and_then(|origin| origin.derive(key, 1, |kept| kept[0] = inspect()));
         Some(kept.map_or_else(inspect, |kept| kept[0])).filter(|&digits| digits != SPARSE)
@@ -90,19 +97,19 @@ impl Winograd {
 
     /// An ordinary filter shows in its first few channels that it is neither sparse nor short of digits.
     fn inspect<T: Real>(&self, weights: &[T]) -> Option<u32> {
-        let (kernels, mut fewest) = (weights.as_chunks::<9>().0, MAX_BITS + 1);
+        let (taps, mut fewest) = (self.taps(), MAX_BITS + 1);
         let (filter_step, channel_step) =
             if self.turned { (1, self.output_channels) } else { (self.input_channels, 1) };
         for filter in 0..self.output_channels {
-            let mut own =
-                kernels[filter * filter_step..].iter().step_by(channel_step).take(self.input_channels);
-            match density(own.clone()) {
+            let mut own = (0..self.input_channels)
+                .map(|channel| &weights[(filter * filter_step + channel * channel_step) * taps..][..taps]);
+            match density(own.clone(), taps) {
                 Density::Zero => continue,
                 Density::Sparse => return None,
                 Density::Dense => {}
             }
             let mut digits = Digits::NONE;
-            let mut is_shorter = |kernel: &[T; 9]| {
+            let mut is_shorter = |kernel: &[T]| {
                 digits = digits.with(kernel);
                 digits.count() < fewest
             };
@@ -124,15 +131,16 @@ enum Density {
 
 /// A filter that reads its last channel and most of its first few is taken to be dense, without reading the rest.
 fn density<'a, T: Real>(
-    kernels: impl DoubleEndedIterator<Item = &'a [T; 9]> + ExactSizeIterator + Clone,
+    kernels: impl DoubleEndedIterator<Item = &'a [T]> + ExactSizeIterator + Clone,
+    len: usize,
 ) -> Density {
     let taps_of =
-        |kernel: &[T; 9]| (0..9).fold(0u32, |taps, tap| taps | u32::from(kernel[tap] != T::ZERO) << tap);
+        |kernel: &[T]| (0..len).fold(0u32, |taps, tap| taps | u32::from(kernel[tap] != T::ZERO) << tap);
     let reads_last = kernels.clone().next_back().is_some_and(|last| taps_of(last) != 0);
     let (mut taps, mut read, count) = (0, 0, kernels.len());
     for (channel, own) in kernels.map(taps_of).enumerate() {
         (taps, read) = (taps | own, read + usize::from(own != 0));
-        if taps == (1 << 9) - 1
+        if taps == (1 << len) - 1
             && read > FEW_CHANNELS
             && 2 * read > if reads_last { channel + 1 } else { count }
         {

@@ -1,66 +1,111 @@
-//! The transforms of one line of a tile, for the interpolation points 0, 1, -1, then 2, -2 if `TILE` is 4, then
-//! infinity. With a `TILE` of 2, the last two entries on each side are unused.
+//! The transforms of one line of a tile. With `tile` outputs it has `tile + taps - 1` points: 0, the
+//! first few pairs of ±1, ±2 and ±1/2, and infinity. Entries beyond those are unused. The counts are constants once
+//! the functions are inlined.
 
 use crate::cpu::vector::{Real, Vector};
+
+pub const MAX_POINTS: usize = 8;
+pub type Line<V> = [V; MAX_POINTS];
+
+const PAIRS: [f64; 3] = [1.0, 2.0, 0.5];
 
 /// `value * factor + addend`.
 #[inline(always)]
 fn scaled<T: Real, V: Vector<T>>(factor: f64, value: V, addend: V) -> V {
-    value.mul_add(V::splat(T::from_f64(factor)), addend)
+    if factor == 1.0 { value.add(addend) } else { value.mul_add(V::splat(T::from_f64(factor)), addend) }
 }
 
 #[inline(always)]
-pub fn input_line<T: Real, V: Vector<T>, const TILE: usize>(d: [V; 6]) -> [V; 6] {
-    if TILE == 2 {
-        return [d[0].sub(d[2]), d[1].add(d[2]), d[2].sub(d[1]), d[1].sub(d[3]), V::zero(), V::zero()];
-    }
-    let (even, odd) = (scaled(-4.0, d[2], d[4]), scaled(-4.0, d[1], d[3]));
-    let (even_gap, odd_gap) = (d[4].sub(d[2]), d[3].sub(d[1]));
-    [
-        scaled(4.0, d[0], scaled(-5.0, d[2], d[4])),
-        even.add(odd),
-        even.sub(odd),
-        scaled(2.0, odd_gap, even_gap),
-        scaled(-2.0, odd_gap, even_gap),
-        scaled(4.0, d[1], scaled(-5.0, d[3], d[5])),
-    ]
-}
-
-/// The constant factor of each result is left to [`output_line`], which runs far less often.
-#[inline(always)]
-pub fn filter_line<T: Real, V: Vector<T>, const TILE: usize>(g: [V; 3]) -> [V; 6] {
-    let ends = g[0].add(g[2]);
-    if TILE == 2 {
-        return [g[0], ends.add(g[1]), ends.sub(g[1]), g[2], V::zero(), V::zero()];
-    }
-    let at_two = scaled(4.0, g[2], g[0]);
-    [g[0], ends.add(g[1]), ends.sub(g[1]), scaled(2.0, g[1], at_two), scaled(-2.0, g[1], at_two), g[2]]
+fn times<T: Real, V: Vector<T>>(factor: f64, value: V) -> V {
+    value.mul(V::splat(T::from_f64(factor)))
 }
 
 #[inline(always)]
-pub fn output_line<T: Real, V: Vector<T>, const TILE: usize>(m: [V; 6]) -> [V; 4] {
-    let (sum, difference) = (m[1].add(m[2]), m[1].sub(m[2]));
-    if TILE == 2 {
-        return [scaled(0.5, sum, m[0]), scaled(0.5, difference, V::zero().sub(m[3])), V::zero(), V::zero()];
+pub fn input_line<T: Real, V: Vector<T>>(d: Line<V>, points: usize) -> Line<V> {
+    let zero = V::zero();
+    match points {
+        1 => d,
+        4 => [d[0].sub(d[2]), d[1].add(d[2]), d[2].sub(d[1]), d[3].sub(d[1]), zero, zero, zero, zero],
+        6 => {
+            let (even, odd) = (scaled(-4.0, d[2], d[4]), scaled(-4.0, d[1], d[3]));
+            let (even_gap, odd_gap) = (d[4].sub(d[2]), d[3].sub(d[1]));
+            [
+                scaled(4.0, d[0], scaled(-5.0, d[2], d[4])),
+                even.add(odd),
+                even.sub(odd),
+                scaled(2.0, odd_gap, even_gap),
+                scaled(-2.0, odd_gap, even_gap),
+                scaled(4.0, d[1], scaled(-5.0, d[3], d[5])),
+                zero,
+                zero,
+            ]
+        }
+        _ => {
+            let (even_1, odd_1) = (scaled(-4.25, d[4], d[2].add(d[6])), scaled(-4.25, d[3], d[1].add(d[5])));
+            let even_2 = scaled(0.25, d[2], scaled(-1.25, d[4], d[6]));
+            let odd_2 = scaled(0.25, d[1], scaled(-1.25, d[3], d[5]));
+            let even_half = scaled(4.0, d[2], scaled(-5.0, d[4], d[6]));
+            let odd_half = scaled(4.0, d[1], scaled(-5.0, d[3], d[5]));
+            [
+                scaled(5.25, d[4].sub(d[2]), d[0].sub(d[6])),
+                even_1.add(odd_1),
+                even_1.sub(odd_1),
+                scaled(2.0, odd_2, even_2),
+                scaled(-2.0, odd_2, even_2),
+                scaled(0.5, odd_half, even_half),
+                scaled(-0.5, odd_half, even_half),
+                scaled(5.25, d[3].sub(d[5]), d[7].sub(d[1])),
+            ]
+        }
     }
-    let factor = V::splat(T::from_f64(-1.0 / 6.0));
-    let (sum, difference) = (sum.mul(factor), difference.mul(factor));
-    let (far_sum, far_difference) = (m[3].add(m[4]), m[3].sub(m[4]));
-    [
-        scaled(0.25, m[0], scaled(1.0 / 24.0, far_sum, sum)),
-        scaled(1.0 / 12.0, far_difference, difference),
-        scaled(1.0 / 6.0, far_sum, sum),
-        scaled(1.0 / 3.0, far_difference, difference).add(m[5]),
-    ]
 }
 
-/// The transpose of [`output_line`].
+/// The filter's values as a polynomial. The constant factor of each is left to [`output_line`].
+#[inline(always)]
+pub fn filter_line<T: Real, V: Vector<T>>(g: Line<V>, tile: usize, taps: usize) -> Line<V> {
+    let (mut line, points) = (g, tile + taps - 1);
+    for pair in 0..(points - 1) / 2 {
+        let (point, mut halves) = (PAIRS[pair], [g[0], g[1]]);
+        for tap in 2..taps {
+            halves[tap % 2] = scaled(point.powi((tap - tap % 2) as i32), g[tap], halves[tap % 2]);
+        }
+        line[2 * pair + 1] = scaled(point, halves[1], halves[0]);
+        line[2 * pair + 2] =
+            if pair == 0 { halves[0].sub(halves[1]) } else { scaled(-point, halves[1], halves[0]) };
+    }
+    line[points - 1] = g[taps - 1];
+    line
+}
+
+#[inline(always)]
+pub fn output_line<T: Real, V: Vector<T>>(m: Line<V>, tile: usize, taps: usize) -> Line<V> {
+    let (mut line, points) = (m, tile + taps - 1);
+    // What the polynomial of `input_line` for 0, and for each pair, is at its own point.
+    let divisors = match points {
+        1 => return m,
+        4 => [1.0, 2.0, 0.0, 0.0],
+        6 => [4.0, -6.0, 24.0, 0.0],
+        _ => [1.0, -4.5, 90.0, 45.0 / 32.0],
+    };
+    (line[0], line[tile - 1]) = (times(1.0 / divisors[0], m[0]), m[points - 1]);
+    for pair in 0..(points - 1) / 2 {
+        let both = [m[2 * pair + 1].add(m[2 * pair + 2]), m[2 * pair + 1].sub(m[2 * pair + 2])];
+        for at in 0..tile {
+            let (factor, term) = (PAIRS[pair].powi(at as i32) / divisors[pair + 1], both[at % 2]);
+            let is_first = pair == 0 && at != 0 && at != tile - 1;
+            line[at] = if is_first { times(factor, term) } else { scaled(factor, term, line[at]) };
+        }
+    }
+    line
+}
+
+/// The transpose of [`output_line`] for three taps.
 #[inline(always)]
 pub fn output_gradient_line<T: Real, V: Vector<T>, const TILE: usize>(y: [V; 4]) -> [V; 6] {
     let zero = V::zero();
     if TILE == 2 {
         let half = scaled(0.5, y[0], zero);
-        return [y[0], scaled(0.5, y[1], half), scaled(-0.5, y[1], half), zero.sub(y[1]), zero, zero];
+        return [y[0], scaled(0.5, y[1], half), scaled(-0.5, y[1], half), y[1], zero, zero];
     }
     let (even, odd) = (scaled(-1.0 / 6.0, y[0].add(y[2]), zero), scaled(-1.0 / 6.0, y[1].add(y[3]), zero));
     let far_even = scaled(1.0 / 24.0, y[0], scaled(1.0 / 6.0, y[2], zero));
@@ -75,7 +120,7 @@ pub fn output_gradient_line<T: Real, V: Vector<T>, const TILE: usize>(y: [V; 4])
     ]
 }
 
-/// The transpose of [`filter_line`].
+/// The transpose of [`filter_line`] for three taps.
 #[inline(always)]
 pub fn filter_gradient_line<T: Real, V: Vector<T>, const TILE: usize>(u: [V; 6]) -> [V; 3] {
     let (sum, difference) = (u[1].add(u[2]), u[1].sub(u[2]));

@@ -30,11 +30,11 @@ impl Mark {
 impl Winograd {
     /// The peaks of a band lie in a grid with the padding, and with rows of this length.
     fn grid_stride(&self) -> usize {
-        self.tiles_across() * self.tile + 2
+        self.tiles_across() * self.tile[1] + self.width.kernel - 1
     }
 
     fn grid_len(&self) -> usize {
-        (self.tile + 2) * self.grid_stride().max(self.width.input) + 2 * MAX_LANES
+        self.band_rows() * self.grid_stride().max(self.width.input) + 2 * MAX_LANES
     }
 
     /// The scratch that the functions here take.
@@ -78,11 +78,13 @@ pub fn mark_outputs<T: Real, V: Vector<T>>(
     if spare_digits > 0 && peak > 0.0 && has_few_digits(input, &band, least_above_zero(grid), spare_digits) {
         return marks.fill(Mark::DIRECT);
     }
-    for at in (0..plan.tile * stride).step_by(V::LANES) {
+    let [tall, broad] = plan.tile;
+    for at in (0..tall * stride).step_by(V::LANES) {
         let mut window = V::zero();
-        for row in 0..3 {
-            let row = &grid[at + row * stride..][..V::LANES + 2];
-            window = window.max(V::load(row)).max(V::load(&row[1..]).max(V::load(&row[2..])));
+        for row in 0..plan.height.kernel {
+            for column in 0..plan.width.kernel {
+                window = window.max(V::load(&grid[at + row * stride + column..]));
+            }
         }
         window.store(&mut windows[at..]);
     }
@@ -91,8 +93,8 @@ pub fn mark_outputs<T: Real, V: Vector<T>>(
     if windows.chunks(stride).take(marks.len() / width).all(is_even) {
         return;
     }
-    for left in (0..width).step_by(plan.tile) {
-        let tile = windows[left..].chunks(stride).take(plan.tile).map(|row| &row[..plan.tile]);
+    for left in (0..width).step_by(broad) {
+        let tile = windows[left..].chunks(stride).take(tall).map(|row| &row[..broad]);
         let floor = tile.clone().map(|row| greatest(row).to_f64()).fold(0.0, f64::max) / MAX_CONTRAST;
         for (windows, marks) in tile.zip(marks.chunks_mut(width)) {
             for (window, mark) in windows.iter().map(|window| window.to_f64()).zip(&mut marks[left..]) {
@@ -164,13 +166,14 @@ pub fn greatest_terms<T: Real, V: Vector<T>>(
     if !bound.swamp_a_tap() {
         return bound;
     }
+    let [side, _] = plan.tile;
     let tile = |left: usize| {
-        let inputs = grid[left..].chunks(stride).take(plan.tile + 2).map(|row| &row[..plan.tile + 2]);
-        let gradients = gradients.chunks(width).map(|row| &row[left..width.min(left + plan.tile)]);
+        let inputs = grid[left..].chunks(stride).take(side + 2).map(|row| &row[..side + 2]);
+        let gradients = gradients.chunks(width).map(|row| &row[left..width.min(left + side)]);
         let peak = |peak: f32, row: &[T]| peak.max(single(greatest(row)));
         inputs.fold(0.0, peak) * gradients.fold(0.0, peak)
     };
-    Terms { tiles: (0..width).step_by(plan.tile).map(tile).fold(0.0, f32::max), taps }
+    Terms { tiles: (0..width).step_by(side).map(tile).fold(0.0, f32::max), taps }
 }
 
 /// Peaks are in the same order as their bits, which the compiler can compare in vectors.

@@ -2,12 +2,17 @@
 
 use std::ops::Range;
 
-use super::lines::{filter_line, input_line, output_line};
-use super::{DEPTH, VECTORS, Winograd, filter_stride};
+use super::forms::{Form, for_form};
+use super::lines::{MAX_POINTS, filter_line, input_line, output_line};
+use super::{MAX_DEPTH, VECTORS, Winograd};
 use crate::cpu::disjoint::Disjoint;
 use crate::cpu::epilogue::{Epilogue, Place};
 use crate::cpu::strided::{Block, gather, holds, transpose};
+use crate::cpu::tasks::pieces;
 use crate::cpu::vector::{Real, Vector};
+
+/// The planes that are transposed at a time: a cache line of channels.
+pub const STAGED_CHANNELS: usize = 16;
 
 /// A batch of images.
 #[derive(Clone, Copy)]
@@ -62,13 +67,15 @@ impl<'a, T: Real> FilterSource<'a, T> {
         staged: &'a mut [T],
     ) -> &'a [V] {
         let taps = match self.packed {
-            Some(packed) => &packed[(filters.start * plan.input_channels + depth.start * V::LANES) * 9..],
+            Some(packed) => {
+                &packed[(filters.start * plan.input_channels + depth.start * V::LANES) * plan.taps()..]
+            }
             None => {
                 stage_filters(plan, self.values, filters, depth, V::LANES, staged);
                 staged
             }
         };
-        bytemuck::cast_slice(&taps[..9 * depth.len() * V::LANES])
+        bytemuck::cast_slice(&taps[..plan.taps() * depth.len() * V::LANES])
     }
 }
 
@@ -86,74 +93,77 @@ pub unsafe fn transform_input<T: Real, V: Vector<T>>(
     target: *mut T,
     point_stride: usize,
 ) {
-    let band = plan.band(strip);
-    for channel in (stage * DEPTH..plan.input_channels).take(DEPTH).step_by(V::LANES) {
-        let (channels, positions) = (V::LANES.min(plan.input_channels - channel), band.pixels.len());
-        let (source, mut stride): (&[T], _);
-        stride = V::LANES;
-        if input.has_channels_last {
-            let pixels = input.from(&band, channel);
-            if channels == V::LANES {
-                (source, stride) = (pixels, plan.input_channels);
-            } else {
-                let source_stride = plan.input_channels;
-                let block =
-                    Block { rows: positions, columns: channels, source_stride, target_stride: stride };
-                gather::<T, V>(pixels, 1, staged, block);
-                source = staged;
-            }
+    let (band, depth) = (plan.band(strip), plan.channels_of(stage));
+    let (mut channel, positions) = (depth.start, band.pixels.len());
+    while channel < depth.end {
+        let (left, pixels) = (depth.end - channel, input.from(&band, channel));
+        let (source, stride, vectors) = if input.has_channels_last && left >= V::LANES {
+            (pixels, plan.input_channels, left / V::LANES)
+        } else if input.has_channels_last {
+            let source_stride = plan.input_channels;
+            let block = Block { rows: positions, columns: left, source_stride, target_stride: V::LANES };
+            gather::<T, V>(pixels, 1, staged, block);
+            (&*staged, V::LANES, 1)
         } else {
-            let block = Block {
-                rows: channels,
-                columns: positions,
-                source_stride: input.plane_len,
-                target_stride: stride,
-            };
-            transpose(input.from(&band, channel), staged, block);
-            source = staged;
-        }
-        let target = target.wrapping_add(channel % DEPTH);
+            let (rows, source_stride) = (left.min(STAGED_CHANNELS), input.plane_len);
+            let block = Block { rows, columns: positions, source_stride, target_stride: STAGED_CHANNELS };
+            transpose(pixels, staged, block);
+            (&*staged, STAGED_CHANNELS, rows.div_ceil(V::LANES))
+        };
+        let (source, target) = ((source, stride, vectors), target.wrapping_add(channel - depth.start));
         // SAFETY: the caller's promise is passed on.
-        unsafe { for_tile!(plan, input_tiles(plan, source, stride, &band.rows, target, point_stride)) };
+        unsafe { for_form!(plan, input_tiles(plan, source, &band.rows, target, point_stride)) };
+        channel += vectors * V::LANES;
     }
 }
 
+/// The pixels of `source` are `stride` apart, and each has this many `vectors`.
 #[inline(always)]
-unsafe fn input_tiles<T: Real, V: Vector<T>, const TILE: usize>(
+unsafe fn input_tiles<T: Real, V: Vector<T>, F: Form>(
     plan: &Winograd,
-    source: &[T],
-    stride: usize,
+    (source, stride, vectors): (&[T], usize, usize),
     rows: &Range<usize>,
     target: *mut T,
     point_stride: usize,
 ) {
-    let width = plan.width.input;
-    assert!(holds(source.len(), rows.len() * width, stride, V::LANES));
+    static PADDING: [u64; MAX_DEPTH] = [0; _];
+    let ([high, wide], width) = (F::POINTS, plan.width.input);
+    assert!(
+        holds(source.len(), rows.len() * width, stride, vectors * V::LANES)
+            && vectors * V::LANES <= MAX_DEPTH
+    );
     for tile in 0..plan.tiles_across() {
-        let mut columns = [[V::zero(); 6]; 6];
-        for y in 0..TILE + 2 {
-            if rows.contains(&y) {
-                let mut line = [V::zero(); 6];
-                for x in 0..TILE + 2 {
-                    let column = (tile * TILE + x).wrapping_sub(plan.width.pad);
-                    if column < width {
-                        // SAFETY: the source was found to have a vector at each position of these rows.
-                        line[x] = unsafe {
-                            *source.as_ptr().add(((y - rows.start) * width + column) * stride).cast()
-                        };
-                    }
-                }
-                line = input_line::<T, V, TILE>(line);
-                for x in 0..TILE + 2 {
-                    columns[x][y] = line[x];
+        let mut pixels = [[PADDING.as_ptr().cast::<V>(); MAX_POINTS]; MAX_POINTS];
+        for y in rows.clone() {
+            for x in 0..wide {
+                let column = (tile * F::TILE[1] + x).wrapping_sub(plan.width.pad);
+                if column < width {
+                    pixels[y][x] =
+                        source.as_ptr().wrapping_add(((y - rows.start) * width + column) * stride).cast();
                 }
             }
         }
-        for x in 0..TILE + 2 {
-            let line = input_line::<T, V, TILE>(columns[x]);
-            for y in 0..TILE + 2 {
-                // SAFETY: this is one vector of one of the strip's tiles, at one of the points.
-                unsafe { *target.add((x * (TILE + 2) + y) * point_stride + tile * DEPTH).cast() = line[y] };
+        for vector in 0..vectors {
+            let mut columns = [[V::zero(); MAX_POINTS]; MAX_POINTS];
+            for y in 0..high {
+                let mut line = [V::zero(); MAX_POINTS];
+                for x in 0..wide {
+                    // SAFETY: the source and the padding were found to have these vectors.
+                    line[x] = unsafe { *pixels[y][x].add(vector) };
+                }
+                line = input_line::<T, V>(line, wide);
+                for x in 0..wide {
+                    columns[x][y] = line[x];
+                }
+            }
+            let mut target = target.wrapping_add(tile * plan.depth + vector * V::LANES);
+            for x in 0..wide {
+                let line = input_line::<T, V>(columns[x], high);
+                for y in 0..high {
+                    // SAFETY: this is one vector of one of the strip's tiles, at one of the points.
+                    unsafe { *target.cast() = line[y] };
+                    target = target.wrapping_add(point_stride);
+                }
             }
         }
     }
@@ -171,11 +181,12 @@ pub fn transform_filters<T: Real, V: Vector<T>>(
 ) {
     let vectors = channels.len().div_ceil(V::LANES);
     for (vector, first) in channels.clone().step_by(V::LANES).enumerate() {
-        let taps = weights.taps::<V>(plan, first..channels.end.min(first + V::LANES), depth, staged);
-        for_tile!(
-            plan,
-            filter_tiles(taps, plan.turned, &mut bytemuck::cast_slice_mut(filters)[vector..], vectors)
-        );
+        for piece in pieces(depth.clone(), STAGED_CHANNELS) {
+            let taps = weights.taps::<V>(plan, first..channels.end.min(first + V::LANES), &piece, staged);
+            let filters =
+                &mut bytemuck::cast_slice_mut(filters)[(piece.start - depth.start) * vectors + vector..];
+            for_form!(plan, filter_tiles(plan, taps, filters, vectors));
+        }
     }
 }
 
@@ -191,41 +202,46 @@ fn stage_filters<T: Real>(
         // The idle lanes are never stored, but stray subnormals in them would be slow.
         staged.fill(T::ZERO);
     }
-    let block = Block { rows: filters.len(), columns: 9, source_stride: 9, target_stride: lanes };
+    let taps = plan.taps();
+    let block = Block { rows: filters.len(), columns: taps, source_stride: taps, target_stride: lanes };
     if plan.turned {
         for (index, channel) in depth.clone().enumerate() {
-            let source = &weight[(channel * plan.output_channels + filters.start) * 9..];
-            transpose(source, &mut staged[index * 9 * lanes..], block);
+            let source = &weight[(channel * plan.output_channels + filters.start) * taps..];
+            transpose(source, &mut staged[index * taps * lanes..], block);
         }
     } else {
-        let block = Block { columns: 9 * depth.len(), source_stride: 9 * plan.input_channels, ..block };
-        transpose(&weight[(filters.start * plan.input_channels + depth.start) * 9..], staged, block);
+        let block = Block { columns: taps * depth.len(), source_stride: taps * plan.input_channels, ..block };
+        transpose(&weight[(filters.start * plan.input_channels + depth.start) * taps..], staged, block);
     }
 }
 
 #[inline(always)]
-fn filter_tiles<T: Real, V: Vector<T>, const TILE: usize>(
+fn filter_tiles<T: Real, V: Vector<T>, F: Form>(
+    plan: &Winograd,
     taps: &[V],
-    turned: bool,
     filters: &mut [V],
     stride: usize,
 ) {
-    let point_stride = filter_stride(V::LANES) / V::LANES;
-    for (index, g) in taps.chunks_exact(9).enumerate() {
-        let [top, middle, bottom] = match turned {
-            true => [[g[8], g[7], g[6]], [g[5], g[4], g[3]], [g[2], g[1], g[0]]],
-            false => [[g[0], g[1], g[2]], [g[3], g[4], g[5]], [g[6], g[7], g[8]]],
-        };
-        let [top, middle, bottom] = [
-            filter_line::<T, V, TILE>(top),
-            filter_line::<T, V, TILE>(middle),
-            filter_line::<T, V, TILE>(bottom),
-        ];
-        let filters = &mut filters[index * stride..][..=((TILE + 2).pow(2) - 1) * point_stride];
-        for x in 0..TILE + 2 {
-            let line = filter_line::<T, V, TILE>([top[x], middle[x], bottom[x]]);
-            for y in 0..TILE + 2 {
-                filters[(x * (TILE + 2) + y) * point_stride] = line[y];
+    let ([high, wide], count) = (F::POINTS, F::TAPS[0] * F::TAPS[1]);
+    let point_stride = plan.filter_stride(V::LANES) / V::LANES;
+    for (index, g) in taps.chunks_exact(count).enumerate() {
+        let mut columns = [[V::zero(); MAX_POINTS]; MAX_POINTS];
+        for y in 0..F::TAPS[0] {
+            let mut line = [V::zero(); MAX_POINTS];
+            for x in 0..F::TAPS[1] {
+                let tap = y * F::TAPS[1] + x;
+                line[x] = g[if plan.turned { count - 1 - tap } else { tap }];
+            }
+            line = filter_line::<T, V>(line, F::TILE[1], F::TAPS[1]);
+            for x in 0..wide {
+                columns[x][y] = line[x];
+            }
+        }
+        let filters = &mut filters[index * stride..][..=(high * wide - 1) * point_stride];
+        for x in 0..wide {
+            let line = filter_line::<T, V>(columns[x], F::TILE[0], F::TAPS[0]);
+            for y in 0..high {
+                filters[(x * high + y) * point_stride] = line[y];
             }
         }
     }
@@ -240,37 +256,42 @@ pub fn transform_output<T: Real, V: Vector<T>>(
     staged: &mut [T],
 ) -> bool {
     let (sums, staged) = (bytemuck::cast_slice::<T, V>(sums), bytemuck::cast_slice_mut(staged));
-    for_tile!(plan, output_tiles(plan, sums, point_stride / V::LANES, staged))
+    for_form!(plan, output_tiles(plan, sums, point_stride / V::LANES, staged))
 }
 
 #[inline(always)]
-fn output_tiles<T: Real, V: Vector<T>, const TILE: usize>(
+fn output_tiles<T: Real, V: Vector<T>, F: Form>(
     plan: &Winograd,
     sums: &[V],
     point_stride: usize,
     staged: &mut [V],
 ) -> bool {
-    let (width, mut zeros) = (plan.width.output, V::zero());
-    for tile in 0..plan.tiles_across() {
-        let mut rows = [[V::zero(); 6]; 4];
-        for x in 0..TILE + 2 {
-            let mut line = [V::zero(); 6];
-            for y in 0..TILE + 2 {
-                line[y] = sums[(x * (TILE + 2) + y) * point_stride + tile * VECTORS];
+    let ([high, wide], [tall, broad]) = (F::POINTS, F::TILE);
+    let (width, across, mut zeros) = (plan.width.output, plan.tiles_across(), V::zero());
+    assert!(holds(sums.len(), high * wide, point_stride, (across - 1) * VECTORS + 1));
+    for tile in 0..across {
+        let (mut rows, mut next) =
+            ([[V::zero(); MAX_POINTS]; MAX_POINTS], sums.as_ptr().wrapping_add(tile * VECTORS));
+        for x in 0..wide {
+            let mut line = [V::zero(); MAX_POINTS];
+            for y in 0..high {
+                // SAFETY: the sums were found to have each tile at each point.
+                (line[y], next) = (unsafe { *next }, next.wrapping_add(point_stride));
             }
-            let line = output_line::<T, V, TILE>(line);
-            for y in 0..TILE {
+            let line = output_line::<T, V>(line, tall, F::TAPS[0]);
+            for y in 0..tall {
                 rows[y][x] = line[y];
             }
         }
-        for y in 0..TILE {
-            let (line, row) = (output_line::<T, V, TILE>(rows[y]), &mut staged[y * width..][..width]);
+        for y in 0..tall {
+            let (line, row) =
+                (output_line::<T, V>(rows[y], broad, F::TAPS[1]), &mut staged[y * width..][..width]);
             // Each sum reaches a corner, and nothing overflows on the way to another output alone.
-            if y == 0 || y == TILE - 1 {
-                zeros = line[0].add(line[TILE - 1]).mul_add(V::zero(), zeros);
+            if y == 0 || y == tall - 1 {
+                zeros = line[0].add(line[broad - 1]).mul_add(V::zero(), zeros);
             }
-            for x in 0..TILE {
-                if let Some(slot) = row.get_mut(tile * TILE + x) {
+            for x in 0..broad {
+                if let Some(slot) = row.get_mut(tile * broad + x) {
                     *slot = line[x];
                 }
             }

@@ -1,4 +1,4 @@
-//! The gradient of the weights: the forward pass's output and filter transforms, each transposed.
+//! The gradient of the weights: the forward pass's output and filter transforms, each transposed. It is for 3x3 filters.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -7,6 +7,7 @@ use super::lines::{filter_gradient_line, output_gradient_line};
 use super::peaks::{Terms, greatest_terms};
 use super::tiles::ImageBatch;
 use super::{DEPTH, VECTORS, Winograd};
+use crate::cpu::convolution::Convolution;
 use crate::cpu::disjoint::Disjoint;
 use crate::cpu::gemm::kernel::Strip;
 use crate::cpu::strided::{Block, transpose, transpose_to_shared};
@@ -18,8 +19,21 @@ use crate::memory::Scratch;
 /// The tiles that are summed at a time, so that both operands stay in the first-level cache.
 const STRETCH: usize = 128;
 
+/// Calls a kernel that is also generic over the tile's side.
+macro_rules! for_tile {
+    ($plan:expr, $kernel:ident($($argument:expr),*)) => {
+        if $plan.tile[0] == 2 { $kernel::<T, V, 2>($($argument),*) } else { $kernel::<T, V, 4>($($argument),*) }
+    };
+}
+
 impl Winograd {
-    /// Overwrites `target`. The plan is the forward pass's. Returns false if the values call for direct sums, and
+    pub fn for_weight_gradient<T: Real>(convolution: &Convolution) -> Option<Self> {
+        let plan = Self::forward::<T>(convolution)
+            .filter(|plan| [plan.height.kernel, plan.width.kernel] == [3, 3])?;
+        Some(Self { depth: DEPTH, ..plan })
+    }
+
+    /// Overwrites `target`. Returns false if the values call for direct sums, and
     /// `target` is then arbitrary.
     pub fn weight_gradient<T: Real>(&self, input: &[T], gradient: &[T], target: &mut [T]) -> Result<bool> {
         if have_exact_products([input, gradient]) {
@@ -29,8 +43,9 @@ impl Winograd {
         let heads = ImageBatch { values: gradient, channels: self.output_channels, plane_len, ..input };
         let (lanes, points, breadth) = (lanes::<T>(), self.points(), VECTORS * lanes::<T>());
         let rounds = self.rounds(self.input_channels.max(self.output_channels));
-        let mut inputs = self.transformed(rounds, self.input_channels, DEPTH)?;
-        let mut gradients = self.transformed(rounds, self.output_channels, breadth)?;
+        let mut inputs = self.transformed(self.strips().div_ceil(rounds), self.input_channels, DEPTH)?;
+        let mut gradients =
+            self.transformed(self.strips().div_ceil(rounds), self.output_channels, breadth)?;
         // A task has this many input channels. Both choices divide `DEPTH`.
         let height = if inputs.blocks * gradients.blocks < 16 { DEPTH / 4 } else { DEPTH / 2 };
         let (sums_stride, taps_len) = (height * breadth + lanes, 9 * height * lanes);
@@ -38,7 +53,7 @@ impl Winograd {
             (self.strips() * self.tiles_across() * points).saturating_mul(target.len() / 9 / lanes) / rounds;
         let mut worker_scratch = WorkerScratch::new(
             work,
-            self.staged_len::<T>().max(points * sums_stride + 2 * taps_len).max(self.peaks_len()),
+            self.staged_len().max(points * sums_stride + 2 * taps_len).max(self.peaks_len()),
         )?;
         let (mut terms, is_finite) = (Scratch::<Terms>::new(self.strips())?, AtomicBool::new(true));
         let (target, row_len) = (Disjoint::new(target), 9 * self.input_channels);
@@ -134,7 +149,7 @@ unsafe fn transform_gradient<T: Real, V: Vector<T>>(
     point_stride: usize,
 ) {
     let ((image, top), width) = (plan.place(strip), plan.width.output);
-    let (len, plane_len) = (plan.tile.min(plan.height.output - top) * width, plan.height.output * width);
+    let (len, plane_len) = (plan.tile[0].min(plan.height.output - top) * width, plan.height.output * width);
     let staged = &mut staged[..len * V::LANES];
     for vector in 0..VECTORS {
         let first = (block * VECTORS + vector) * V::LANES;

@@ -342,7 +342,7 @@ impl ConvolutionStep {
         let cache_key =
             call.inputs[1].cache_key.filter(|_| !call.mode.train && self.channels == Channels::First);
         self.channels.write(&mut call.outputs[0], &|result| match self.result {
-            Role::Map => self.geometry.forward(&first, Weights { values: &second, cache_key }, result, &bias),
+            Role::Map => self.geometry.forward(&first, Weights::kept(&second, cache_key), result, &bias),
             Role::Weight => self.geometry.weight_gradient(&first, &second, result),
             Role::Image => {
                 self.geometry.data_gradient(&first, &second, result)?;
