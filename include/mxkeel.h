@@ -123,7 +123,8 @@ int MXKeelSetMemoryLimit(int dev_type, int dev_id, const char *limit);
 
 /**
  * Gives one figure by name. For the device's pool: `live_bytes`, `cached_bytes`, `peak_bytes`, `limit_bytes`
- * (0 for none), `allocations` and `failed_allocations`. For the process: `live_handles`, and
+ * (0 for none), `allocations`, `failed_allocations`, and the totals of what the tape has done to save memory:
+ * `evicted_bytes`, `recomputed_bytes`, and `moved_bytes` from a GPU to the host. For the process: `live_handles`, and
  * `host_round_trips`, the number of operators on a GPU that ran on the host for want of a kernel.
  * The difference between two readings of `heap_blocks` is the growth in the library's own small allocations.
  */

@@ -87,7 +87,8 @@ impl fmt::Display for Activity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.node.as_str() {
             "" => f.write_str(self.operation),
-            node => write!(f, "{} in '{node}'", self.operation),
+            node if self.is_operator => write!(f, "{} in '{node}'", self.operation),
+            node => write!(f, "{} '{node}'", self.operation),
         }
     }
 }

@@ -176,10 +176,11 @@ def test_the_history_says_who_holds_the_memory():
     """
     settings = {"MXKEEL_MEMORY_HISTORY": "4", "MXKEEL_CPU_MEMORY_LIMIT": "16MiB"}
     message, snapshot = json.loads(run_snippet(code, environment=settings))
-    assert "by repeat in '<wide>' (4.0 MiB in 1 block) and _ones (3.0 MiB in 3 blocks)." in message
+    holders = "repeat in '<wide>' (4.0 MiB in 1 block), _ones (2.0 MiB in 2 blocks)"
+    assert f"by {holders} and variable 'x' (1.0 MiB in 1 block)." in message
     assert [(block["operator"], block["shape"]) for block in snapshot["blocks"]] == [
-        ("_ones", [1 << 18])
-    ] * 3
+        (operator, [1 << 18]) for operator in ("variable", "_ones", "_ones")
+    ]
     failure = snapshot["failure"]
     assert (failure["request"]["node"], failure["request"]["bytes"]) == ("joined", 12 << 20)
     assert (failure["pool"]["live"], failure["pool"]["limit"]) == (7 << 20, 16 << 20)

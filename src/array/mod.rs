@@ -14,15 +14,16 @@ use std::sync::Arc;
 
 pub use access::{Access, Tensors, TensorsMut};
 pub use overlap::Disjoint;
-pub use saved::Saved;
+pub use saved::{Saved, Watched};
 use smallvec::SmallVec;
 pub use tensor::{Buffer, Tensor, TensorMut};
 
+use crate::activity::Watcher;
 use crate::cuda;
 use crate::device::{Device, DeviceKind};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::memory::{Block, heap};
+use crate::memory::{Block, heap, history};
 use crate::shape::{Shape, Spec};
 use crate::storage::{Contents, Id, Intent, Provenance, Role, Status, Storage};
 
@@ -336,6 +337,14 @@ impl Array {
         let values = gradient.values();
         values.storage.write().status.note_written(values.marked(), &provenance, Intent::Replace);
         Ok(gradient)
+    }
+
+    /// Gives its memory a name in the history, if one is kept.
+    #[inline]
+    pub fn name_in_history(&self, role: &'static str, name: &str) {
+        if Watcher::History.is_on() {
+            history::name(self.values().storage.read().block(), role, name);
+        }
     }
 
     /// A part of a storage has no role of its own, since the rest may hold anything.

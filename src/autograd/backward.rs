@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-use super::failed_gradients;
 use super::tape::{
     Keep, Node, Origin, Request, Traced, Traceds, Variable, Visited, apply, reachable, record,
 };
+use super::{failed_gradients, recompute};
 use crate::array::sparse::Format;
 use crate::array::{Array, Saved};
 use crate::device::Device;
@@ -313,7 +313,7 @@ impl BackwardPass {
     ) -> Result<SmallVec<[(usize, Traced); 2]>> {
         let restore = |saved: &[(usize, Saved)]| {
             let needed = saved.iter().filter(|_| !heads.is_empty());
-            heap::try_collect(needed.map(|(argument, saved)| Ok((*argument, saved.restore()?))))
+            heap::try_collect(needed.map(|(argument, saved)| Ok((*argument, recompute::restore(saved)?))))
         };
         let body = if self.options.retain_graph {
             node.body.lock().as_ref().map(|body| (body.recipe.clone(), restore(&body.saved)))
@@ -328,6 +328,8 @@ impl BackwardPass {
         };
         let during = |error: Error| error.during(format_args!("the gradient of {}", node.op.name()));
         let ((program, owners), saved) = (recipe.compiled()?, saved.map_err(during)?);
+        let kept =
+            saved.iter().filter(|_| self.options.retain_graph).map(|(_, array)| array.spec().bytes()).sum();
         let (mut saved, first_head) = (saved.into_iter(), inputs.len() + node.outputs.len());
         let run = program.start(|argument| {
             if let Some(output) = argument.checked_sub(first_head) {
@@ -345,6 +347,7 @@ impl BackwardPass {
                 program.finish(run, |step, inputs| apply(&step.kernel, inputs, node.device, self.keep()))
             })
             .map_err(during)?;
+        recompute::after_step(kept);
         heap::collect_small(owners.iter().copied().zip(gradients))
     }
 

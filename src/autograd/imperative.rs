@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::NDArray;
+use super::recompute::Step;
 use super::tape::{Inputs, Keep, Traceds, record_into};
 use crate::array::{Array, Arrays};
 use crate::device::Device;
@@ -58,6 +59,7 @@ pub fn invoke(
         }
         existing => kernel.run_into(inputs, existing, device),
     };
+    let run = |inputs: &mut [Array], is_recorded| Step::around(&kernel, inputs, device, is_recorded, run);
     record_into(&kernel, inputs, device, keep, run, results).map_err(Error::changed_nothing)?;
     if targets.is_empty() {
         results.truncate(outputs.visible);

@@ -4,6 +4,7 @@ mod backward;
 mod failed_gradients;
 mod imperative;
 mod ndarray;
+pub mod recompute;
 mod tape;
 mod trace;
 pub mod views;

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 
+use super::recompute::{self, Step};
 use crate::array::{Array, Arrays, Saved};
 use crate::device::Device;
 use crate::engine::{MovingAverage, Op, OpKernel, Recipe, Specs};
@@ -161,6 +162,8 @@ pub(super) struct Body {
     /// The inputs and outputs that the recipe names, each with its number as an argument of the recipe.
     pub saved: Vec<(usize, Saved)>,
     pub averages: Vec<MovingAverage>,
+    /// While this lasts, its results can be given up.
+    _step: Option<Arc<Step>>,
 }
 
 /// A tape may be a million nodes deep, so dropping it must neither recurse nor allocate.
@@ -226,10 +229,12 @@ impl Inputs {
 
 /// Runs a kernel, on the tape if `keep` says how.
 pub fn apply(kernel: &OpKernel, inputs: Traceds, device: Device, keep: Option<Keep>) -> Result<Traceds> {
-    record(kernel, inputs, device, keep, |inputs| kernel.run_reusing(inputs, device))
+    let (mut outputs, run) = (Traceds::new(), |inputs: &mut [Array]| kernel.run_reusing(inputs, device));
+    let run = |inputs: &mut [Array], is_recorded| Step::around(kernel, inputs, device, is_recorded, run);
+    record_into(kernel, &mut Inputs::of(inputs)?, device, keep, run, &mut outputs).map(|()| outputs)
 }
 
-/// Gets all of a kernel's outputs from `run`, and puts the step on the tape if `keep` says how.
+/// Likewise, but gets all the outputs from `run`, which is never repeated.
 pub fn record(
     kernel: &OpKernel,
     inputs: Traceds,
@@ -237,25 +242,25 @@ pub fn record(
     keep: Option<Keep>,
     run: impl FnOnce(&mut [Array]) -> Result<Arrays>,
 ) -> Result<Traceds> {
-    let mut outputs = Traceds::new();
+    let (mut outputs, run) = (Traceds::new(), |inputs: &mut [Array], _| Ok((run(inputs)?, None)));
     record_into(kernel, &mut Inputs::of(inputs)?, device, keep, run, &mut outputs).map(|()| outputs)
 }
 
-/// As [`record`], with lists that are lent.
+/// As [`record`], with lists that are lent. `run` is told whether the call is recorded, and may then give its step.
 #[inline]
 pub(super) fn record_into(
     kernel: &OpKernel,
     Inputs { arrays, origins }: &mut Inputs,
     device: Device,
     keep: Option<Keep>,
-    run: impl FnOnce(&mut [Array]) -> Result<Arrays>,
+    run: impl FnOnce(&mut [Array], bool) -> Result<(Arrays, Option<Arc<Step>>)>,
     outputs: &mut Traceds,
 ) -> Result<()> {
     if kernel.outputs.len() > outputs.capacity() {
         *outputs = heap::small_with_capacity(kernel.outputs.len())?;
     }
     let Some(keep) = keep.filter(|_| !arrays.is_empty()) else {
-        for array in run(arrays)? {
+        for array in run(arrays, false)?.0 {
             outputs.push(array.into());
         }
         return Ok(());
@@ -281,7 +286,7 @@ pub(super) fn record_into(
         heap::check()?;
     }
     let specs = heap::collect_small(kernel.outputs.iter().cloned())?;
-    let results = run(arrays)?;
+    let (results, _step) = run(arrays, true)?;
     for argument in named_outputs {
         saved.push((argument, Saved::value(&results[argument - arrays.len()])?));
     }
@@ -289,17 +294,19 @@ pub(super) fn record_into(
     let averages =
         if recipe.is_some() { kernel.op.moving_averages(arrays, &results, kernel.mode)? } else { Vec::new() };
 
+    let saved_bytes = saved.iter().map(|(_, saved)| saved.bytes()).sum();
     let node = Arc::new(Node {
         op: kernel.op.clone(),
         device,
         outputs: specs,
         sequence: CLOCK.fetch_add(1, Relaxed),
         needs_gradient: recipe.is_some(),
-        body: Lock::new(Some(Body { inputs: origins, recipe, saved, averages })),
+        body: Lock::new(Some(Body { inputs: origins, recipe, saved, averages, _step })),
         next_orphan: None,
     });
     let traced = |(output, array)| Traced { array, origin: Origin::Output(node.clone(), output) };
     outputs.extend(results.into_iter().enumerate().map(traced));
+    recompute::after_step(saved_bytes);
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{CString, c_char, c_int};
 
+use crate::autograd::recompute;
 use crate::cpu::{simd, threads};
 use crate::error::{Error, Kind, Result};
 use crate::memory::{PerThread, heap, history};
@@ -49,7 +50,7 @@ pub fn boundary(body: impl FnOnce() -> Result<()>) -> c_int {
 fn check_settings() -> Result<()> {
     static OUTCOME: Once<Result<()>> = Once::new();
     let check = || {
-        threads::is_naive().and(simd::check_setting())?;
+        threads::is_naive().and(simd::check_setting()).and(recompute::start_as_environment_says())?;
         history::keep_as_environment_says().and_then(|()| profiler::start_if_environment_says())
     };
     OUTCOME.get_or_init(check).clone()

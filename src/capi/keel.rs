@@ -12,6 +12,7 @@ use crate::device::DeviceKind;
 use crate::engine::{Derivative, HOST_ROUND_TRIPS, registry};
 use crate::error::{Kind, quoted};
 use crate::fault;
+use crate::memory::shortage::Effort;
 use crate::memory::{self, Limit, history};
 use crate::ops::check_cudnn;
 use crate::runners::{describe_plan, estimate};
@@ -97,7 +98,8 @@ pub unsafe extern "C" fn MXKeelSetMemoryLimit(dev_type: c_int, dev_id: c_int, li
 }
 
 /// Gives one figure by name. For the device's pool: `live_bytes`, `cached_bytes`, `peak_bytes`, `limit_bytes`
-/// (0 for none), `allocations` and `failed_allocations`. For the process: `live_handles`, and
+/// (0 for none), `allocations`, `failed_allocations`, and the totals of what the tape has done to save memory:
+/// `evicted_bytes`, `recomputed_bytes`, and `moved_bytes` from a GPU to the host. For the process: `live_handles`, and
 /// `host_round_trips`, the number of operators on a GPU that ran on the host for want of a kernel.
 /// The difference between two readings of `heap_blocks` is the growth in the library's own small allocations.
 #[unsafe(no_mangle)]
@@ -116,6 +118,9 @@ pub unsafe extern "C" fn MXKeelGetStatistic(
             "limit_bytes" => pool.limit.unwrap_or(0) as u64,
             "allocations" => pool.allocations,
             "failed_allocations" => pool.failures,
+            "evicted_bytes" => pool.efforts[Effort::Evicted as usize],
+            "recomputed_bytes" => pool.efforts[Effort::Recomputed as usize],
+            "moved_bytes" => pool.efforts[Effort::Moved as usize],
             "live_handles" => handles::live() as u64,
             "heap_blocks" => heap::live_blocks() as u64,
             "host_round_trips" => HOST_ROUND_TRIPS.load(Relaxed),

@@ -12,6 +12,7 @@ mod plan;
 mod print;
 mod shrink;
 mod simplify;
+mod sink;
 
 pub use plan::{Plan, PlanCache, Purpose};
 
@@ -58,15 +59,21 @@ const PASSES: &[Pass] = &[
     Pass { name: "bands", targets: Target::CPU_ONLY, run: fusions::run_late },
 ];
 
+/// The tape needs each node as it is.
+const RECORDED_PASSES: &[Pass] = &[Pass { name: "sink", targets: Target::ALL, run: sink::run }];
+
 /// `specs` is for each entry. Without a target, each vertex that an output needs stays one node.
 fn optimize<'a>(graph: &'a Graph, specs: &[Spec], mode: Mode, target: Option<Target>) -> Result<Ir<'a>> {
     let target = match target {
-        Some(target) if !mode.recording && can_be_rearranged(graph, specs, mode, target)? => target,
+        Some(target) if can_be_rearranged(graph, specs, mode, target)? => target,
         _ => return Ir::new(graph, specs, mode, None),
     };
     let mut ir = Ir::new(graph, specs, mode, Some(target))?;
     print::trace(&ir, "import")?;
-    for pass in PASSES.iter().filter(|pass| pass.targets.contains(&target)) {
+    for pass in (if mode.recording { RECORDED_PASSES } else { PASSES })
+        .iter()
+        .filter(|pass| pass.targets.contains(&target))
+    {
         (pass.run)(&mut ir)?;
         print::trace(&ir, pass.name)?;
     }

@@ -156,6 +156,15 @@ impl<F: Formula> Operator for Expanded<F> {
         self.formula.infer_types(types)
     }
 
+    fn is_repeatable(&self, _: Mode) -> bool {
+        true
+    }
+
+    /// Those of its last call, which is usually alike.
+    fn multiplications(&self, _: &[&Spec], _: &Spec) -> f64 {
+        self.latest.lock().as_ref().map_or(0.0, |latest| latest.program.multiplications())
+    }
+
     fn expansion(&self, inputs: &[Spec], outputs: &[Spec]) -> Option<Result<Program>> {
         Some(self.compile(inputs, outputs))
     }

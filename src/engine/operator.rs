@@ -161,6 +161,22 @@ pub trait Operator: Any + Send + Sync {
         0
     }
 
+    /// About how many multiplications it does, if that is many for each element of its arrays. The output is the first.
+    fn multiplications(&self, _inputs: &[&Spec], _output: &Spec) -> f64 {
+        0.0
+    }
+
+    /// Whether the tape may run it again for a value that it has given up. It must then give the same bits for the same
+    /// inputs and random streams, and never call the program.
+    fn is_repeatable(&self, mode: Mode) -> bool {
+        !matches!(self.writes(mode), Writes::View | Writes::Composite)
+    }
+
+    /// Whether its results are the same for any values of this input, such as a state that it only updates.
+    fn ignores(&self, _input: usize, _mode: Mode) -> bool {
+        self.reads_only_shapes()
+    }
+
     /// Whether its results are the same for any values of its inputs.
     fn reads_only_shapes(&self) -> bool {
         false

@@ -186,6 +186,15 @@ impl Program {
         heap::try_collect(self.results.iter().map(|used| run.fetch(used)))
     }
 
+    pub fn multiplications(&self) -> f64 {
+        let of = |step: &Step| {
+            let inputs: SmallVec<[&Spec; 8]> =
+                step.inputs().take(8).map(|Value(input)| &self.specs[input]).collect();
+            step.kernel.outputs.first().map_or(0.0, |output| step.op().multiplications(&inputs, output))
+        };
+        self.steps.iter().map(of).sum()
+    }
+
     /// The most bytes that the steps' outputs and scratch take at once on the CPU, if nothing is recorded.
     pub fn peak_bytes(&self) -> Result<usize> {
         // For each value, the one whose memory it uses, and for each of those, how many values use it.

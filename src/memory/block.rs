@@ -37,12 +37,16 @@ impl Block {
         Self { address, len, owner, cache_key: CacheKey::default() }
     }
 
+    pub fn empty() -> Self {
+        Self::at(ALIGNMENT, 0, Owner::Nobody)
+    }
+
     pub fn new(device: Device, len: usize) -> Result<Self> {
         let pool = super::pool(device)?;
         if device.kind == DeviceKind::CpuShared {
             Ok(Self::mapped(Mapping::create(pool, len)?, len))
         } else if len == 0 {
-            Ok(Self::at(ALIGNMENT, len, Owner::Nobody))
+            Ok(Self::empty())
         } else if device.kind == DeviceKind::CpuPinned && cuda::any_in_use() {
             // Pinned memory is only faster, so ordinary memory will do when there is none.
             Self::pooled(pinned::pool()?, len).or_else(|_| Self::new(Device::CPU, len))
@@ -71,6 +75,15 @@ impl Block {
             history::allocated(pool.device(), address, len, pool.statistics().live);
         }
         Self::at(address, len, Owner::Pool(pool))
+    }
+
+    pub fn is_pooled(&self) -> bool {
+        matches!(self.owner, Owner::Pool(_))
+    }
+
+    /// Whether dropping it only frees memory.
+    pub fn is_plain(&self) -> bool {
+        matches!(self.owner, Owner::Pool(_) | Owner::Nobody)
     }
 
     pub(super) fn pool_device(&self) -> Option<Device> {

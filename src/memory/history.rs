@@ -10,7 +10,7 @@ use std::time::Instant;
 use super::heap::{self, Text};
 use super::pool::Statistics;
 use super::{Block, pool};
-use crate::activity::{Activity, Watcher};
+use crate::activity::{Activity, Name, Watcher};
 use crate::device::Device;
 use crate::error::{ByteCount, Result, listed, quoted};
 use crate::fork;
@@ -137,16 +137,30 @@ pub(super) fn freed(device: Device, address: usize, bytes: usize, live: usize) {
     history.note(&record, -(bytes as i64), live);
 }
 
-/// Notes that a block holds an array.
 #[inline]
-pub fn describe(block: &Block, spec: &Spec) {
+fn amend(block: &Block, change: impl FnOnce(&mut Record)) {
     if Watcher::History.is_on()
         && let Some(device) = block.pool_device()
         && let Some(record) =
             HISTORY.lock().as_mut().and_then(|history| history.live.get_mut(&(device, block.address())))
     {
-        record.spec = Some(spec.clone());
+        change(record);
     }
+}
+
+/// Notes that a block holds an array.
+#[inline]
+pub fn describe(block: &Block, spec: &Spec) {
+    amend(block, |record| record.spec = Some(spec.clone()));
+}
+
+/// Notes what a graph calls a block, unless a node of a graph made it.
+pub fn name(block: &Block, role: &'static str, name: &str) {
+    amend(block, |record| {
+        if record.activity.node.as_str().is_empty() {
+            record.activity = Activity { node: Name::new(name), ..Activity::call(role) };
+        }
+    });
 }
 
 /// Notes a request that could not be met, and returns a sentence about who holds the memory.
@@ -249,8 +263,9 @@ impl fmt::Display for Record {
 
 impl fmt::Display for Statistics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { live, reserved, peak, limit, .. } = self;
+        let Self { live, reserved, peak, limit, efforts: [_, recomputed, moved], .. } = self;
         let limit = limit.map_or("null".into(), |limit| limit.to_string());
-        write!(f, r#"{{"live": {live}, "cached": {}, "peak": {peak}, "limit": {limit}}}"#, reserved - live)
+        write!(f, r#"{{"live": {live}, "cached": {}, "peak": {peak}, "limit": {limit}, "#, reserved - live)?;
+        write!(f, r#""recomputed": {recomputed}, "moved": {moved}}}"#)
     }
 }

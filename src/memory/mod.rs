@@ -13,6 +13,7 @@ mod per_thread;
 mod pinned;
 mod pool;
 mod shared;
+pub mod shortage;
 mod staging;
 
 pub use block::{Block, Scratch};

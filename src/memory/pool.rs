@@ -6,6 +6,7 @@ use super::arena::Arena;
 use super::derived::{Copies, Name};
 use super::history;
 use super::limit::Limit;
+use super::shortage::{self, Effort};
 use crate::device::Device;
 use crate::error::{ByteCount, Error, Result};
 use crate::fault;
@@ -60,6 +61,8 @@ pub struct Statistics {
     pub limit: Option<usize>,
     pub allocations: u64,
     pub failures: u64,
+    /// The bytes of each [`Effort`] so far.
+    pub efforts: [u64; 3],
 }
 
 impl Statistics {
@@ -134,6 +137,13 @@ impl Pool {
 
     pub fn statistics(&self) -> Statistics {
         self.state.lock().statistics
+    }
+
+    /// Returns the total.
+    pub fn note(&self, effort: Effort, bytes: usize) -> u64 {
+        let total = &mut self.state.lock().statistics.efforts[effort as usize];
+        *total += bytes as u64;
+        *total
     }
 
     pub fn reset_peak(&self) {
@@ -233,24 +243,32 @@ impl Pool {
         statistics.reserved -= bytes;
     }
 
-    /// Runs `attempt`, and once more with the cache emptied if memory is short.
+    /// Runs `attempt`. If memory is short it tries again: without the cache, and then without some of the tape.
     fn request<T>(
         &self,
         bytes: usize,
         size: usize,
         attempt: impl Fn(&mut State, bool) -> Result<T, Refusal>,
     ) -> Result<T> {
-        let state = &mut *self.state.lock();
+        let (mut state, mut given_up) = (self.state.lock(), 0);
         let outcome = if fault::POOL_ALLOCATION.fires() {
             Err(Refusal::Shortage("The failure was injected.".into()))
         } else {
-            attempt(state, true).or_else(|refusal| match refusal {
-                Refusal::Shortage(_) => {
-                    state.give_up_everything();
-                    attempt(state, false)
+            let (mut outcome, mut may_relieve) = (attempt(&mut state, true), true);
+            loop {
+                let excess = state.excess(size);
+                if matches!(outcome, Err(Refusal::Shortage(_))) && (excess == 0 || !may_relieve) {
+                    outcome = state.without_cache(size, &attempt);
                 }
-                failure => Err(failure),
-            })
+                if !may_relieve || !matches!(outcome, Err(Refusal::Shortage(_))) {
+                    break outcome;
+                }
+                let least = if state.statistics.limit.is_some() { excess } else { state.unmet(size) };
+                drop(state);
+                let relief = shortage::relieve(self.device, least.max(1));
+                (state, given_up, may_relieve) = (self.state.lock(), relief.given_up, relief.freed > 0);
+                outcome = attempt(&mut state, true);
+            }
         };
         let statistics = &mut state.statistics;
         match outcome {
@@ -266,7 +284,12 @@ impl Pool {
                 let [live, cached] =
                     [statistics.live, statistics.reserved - statistics.live].map(ByteCount::from);
                 let holders = history::failed(self.device, bytes, *statistics).unwrap_or_default();
-                let state = format!("Limit {limit}, live {live}, cached {cached}.{holders} {reason}");
+                let tape = (given_up > 0)
+                    .then(|| format!(" The tape had already given up {}.", ByteCount::from(given_up)));
+                let state = format!(
+                    "Limit {limit}, live {live}, cached {cached}.{}{holders} {reason}",
+                    tape.unwrap_or_default()
+                );
                 Err(Error::out_of_memory(self.device, bytes as u128, state))
             }
         }
@@ -293,7 +316,9 @@ impl State {
             return Ok(address);
         }
         let wanted = match class {
-            _ if !first_try => size,
+            _ if !first_try => {
+                Some(self.at_the_limit(size)).filter(|&ample| self.within_limit(ample)).unwrap_or(size)
+            }
             Some(_) => SMALL_SEGMENT,
             None => self.with_room_to_grow(size),
         };
@@ -303,6 +328,13 @@ impl State {
         self.arena(class).grow(start, segment);
         let address = self.arena(class).take(size, usize::MAX);
         address.ok_or_else(|| Refusal::Failure(Error::internal("a new segment is too small")))
+    }
+
+    /// At a limit, segments come and go all the time. Whole huge pages are far quicker to fault in than small ones.
+    fn at_the_limit(&self, size: usize) -> usize {
+        let ample = size.checked_next_multiple_of(SMALL_SEGMENT).unwrap_or(size).max(2 * SMALL_SEGMENT);
+        let has_room = self.statistics.limit.is_some() && self.excess(ample) == 0;
+        if has_room && self.source.releases_parts() { ample } else { size }
     }
 
     /// A request that just misses a cached segment probably belongs to a shape that grows, so its segment gets
@@ -345,6 +377,37 @@ impl State {
         if class.is_some() { &mut self.small } else { &mut self.large }
     }
 
+    /// How far the live bytes would be past the limit with `more`, whatever became of the cache.
+    fn excess(&self, more: usize) -> usize {
+        self.statistics
+            .limit
+            .map_or(0, |limit| self.statistics.live.saturating_add(more).saturating_sub(limit))
+    }
+
+    /// Likewise for the size of the device.
+    fn unmet(&self, more: usize) -> usize {
+        self.source.capacity().map_or(0, |all| self.statistics.live.saturating_add(more).saturating_sub(all))
+    }
+
+    #[cold]
+    fn without_cache<T>(
+        &mut self,
+        size: usize,
+        attempt: impl Fn(&mut State, bool) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        // Pages that go back must be faulted in again, so at a limit only as many go as must.
+        if let Some(limit) = self.statistics.limit.filter(|_| self.excess(size) == 0) {
+            let needed = self.at_the_limit(size).next_multiple_of(self.source.granule());
+            self.release_cache(self.statistics.reserved.saturating_add(needed).saturating_sub(limit));
+            match attempt(self, false) {
+                Err(Refusal::Shortage(_)) => {}
+                outcome => return outcome,
+            }
+        }
+        self.give_up_everything();
+        attempt(self, false)
+    }
+
     fn within_limit(&self, more: usize) -> bool {
         self.statistics.limit.is_none_or(|limit| self.statistics.reserved.saturating_add(more) <= limit)
     }
@@ -368,15 +431,23 @@ impl State {
         self.empty_cache();
     }
 
-    /// Returns the free ranges to the system.
     fn empty_cache(&mut self) {
+        self.release_cache(usize::MAX);
+    }
+
+    /// Returns free ranges to the system, until they come to `bytes`.
+    fn release_cache(&mut self, mut bytes: usize) {
         for (size, addresses) in &mut self.classes {
             addresses.drain(..).for_each(|address| self.small.give_back(address, *size));
         }
         self.bytes_in_classes = 0;
         let page = self.source.releases_parts().then(|| self.source.granule());
-        for arena in [&mut self.small, &mut self.large] {
-            self.statistics.reserved -= arena.shrink(page, |range| self.source.release(range));
+        for arena in [&mut self.large, &mut self.small] {
+            self.statistics.reserved -= arena.shrink(page, |range| {
+                let is_released = bytes > 0 && self.source.release(range.clone());
+                bytes = bytes.saturating_sub(if is_released { range.len() } else { 0 });
+                is_released
+            });
         }
     }
 }

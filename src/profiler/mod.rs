@@ -144,6 +144,13 @@ pub fn summary(style: Style, order: Order, is_ascending: bool, resets: bool) -> 
     Ok(text)
 }
 
+/// Records a total of the tape's work to save memory.
+pub fn count_memory(name: &'static str, total: u64) {
+    if Watcher::Profiler.is_on() {
+        PROFILER.lock().record(Label::Fixed("Recomputation"), Label::Fixed(name), Mark::Count(total as i64));
+    }
+}
+
 /// What a program makes to put marks of its own in the trace.
 pub enum Probe {
     Domain(Label),

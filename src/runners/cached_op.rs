@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::Monitor;
-use super::run::Runner;
+use super::run::{Runner, name_variables};
 use crate::array::Array;
-use crate::autograd::{Keep, NDArray, Traced};
+use crate::autograd::{Keep, NDArray, Traced, recompute};
 use crate::compiler::{PlanCache, Purpose, Target};
 use crate::device::Device;
 use crate::engine::Op;
@@ -61,6 +61,7 @@ fn stateful(graph: &Graph) -> impl Iterator<Item = &Op> {
 impl CachedOp {
     pub fn new(symbol: &Symbol, flags: Pairs) -> Result<Self> {
         let flags = Flags::parse(flags).map_err(|error| error.during("CachedOp"))?;
+        recompute::read_mirror_setting();
         let graph = Arc::new(Graph::new(symbol)?);
         let mut ops = graph.vertices.iter().flat_map(|vertex| &vertex.op);
         let is_dynamic = flags.is_dynamic || ops.any(|op| op.is_data_dependent() && op.subgraph_count() == 0);
@@ -134,6 +135,7 @@ impl CachedOp {
         if mode.recording {
             targets.iter().try_for_each(|target| target.check_recordable())?;
         }
+        name_variables(graph, inputs);
         let (keep, monitor) = (mode.recording.then_some(Keep::Value), self.monitor.lock().clone());
         monitor.iter().for_each(|monitor| monitor.begin_pass(self.is_static_alloc));
         let purpose = Purpose { mode, target: monitor.is_none().then(|| Target::of(&[device])) };

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::outputs::Outputs;
 use super::results::{Recording, Results};
-use super::run::Runner;
+use super::run::{Runner, name_variables};
 use super::{Monitor, Placement};
 use crate::array::Array;
-use crate::autograd::{Backward, End, Keep, Lender, Origin, Request, Traced, Variable};
+use crate::autograd::{Backward, End, Keep, Lender, Origin, Request, Traced, Variable, recompute};
 use crate::compiler::{Plan, PlanCache, Purpose, Target};
 use crate::device::Device;
 use crate::engine::Op;
@@ -69,6 +69,7 @@ impl Executor {
         bindings: Vec<Binding>,
         shared: Option<&Self>,
     ) -> Result<Self> {
+        recompute::read_mirror_setting();
         let devices = placement.devices(&graph)?;
         let inputs = heap::try_collect(graph.variables.iter().zip(&bindings).map(|(&vertex, binding)| {
             let (name, device) = (&graph.vertices[vertex].node.name, binding.value.device());
@@ -84,6 +85,7 @@ impl Executor {
                 origin: variable.map_or_else(Origin::constant, Origin::Variable),
             })
         }))?;
+        name_variables(&graph, &inputs);
         let recording = bindings.iter().any(|binding| binding.gradient.is_some());
         let mode = Mode { train: recording, recording, numpy: Mode::current().numpy };
         let (graph, plans) = (Arc::new(graph.with_own_state()), PlanCache::default());
@@ -128,6 +130,7 @@ impl Executor {
 
     fn forward_under(&self, monitor: Option<Arc<Monitor>>, train: bool) -> Result<()> {
         self.results.begin_pass()?;
+        name_variables(&self.graph, &self.inputs);
         monitor.iter().for_each(|monitor| monitor.begin_pass(true));
         let plan = self.plan(train, monitor.is_some())?;
         let (device, keep) =
@@ -154,6 +157,13 @@ impl Executor {
         if !self.purpose.mode.recording {
             return Ok(());
         }
+        let outcome = self.differentiate(head_gradients, train);
+        // The tape outlives the pass, and would otherwise make the update copy the weights.
+        self.inputs.iter().for_each(|input| input.array.excuse_from_recomputation());
+        outcome
+    }
+
+    fn differentiate(&self, head_gradients: Vec<Option<Traced>>, train: bool) -> Result<()> {
         // MXNet needs no forward pass for a gradient that reads only arguments. Here the tape has to be there.
         if !self.results.has_run() {
             self.forward_under(None, train)?;

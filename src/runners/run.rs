@@ -2,13 +2,27 @@
 
 use super::Monitor;
 use super::control::Control;
+use crate::activity::Watcher;
 use crate::array::Array;
-use crate::autograd::{self, Keep, Traced, Traceds};
+use crate::autograd::{self, Keep, Origin, Traced, Traceds};
 use crate::compiler::Plan;
 use crate::device::Device;
 use crate::engine::Step;
 use crate::error::Result;
+use crate::graph::{Graph, Inputs};
 use crate::profiler::Watch;
+
+/// Tells the memory history what the graph calls its inputs and their gradients.
+pub fn name_variables(graph: &Graph, inputs: &[Traced]) {
+    for ((_, variable), input) in
+        graph.inputs(Inputs::All).zip(inputs).take_while(|_| Watcher::History.is_on())
+    {
+        input.array.name_in_history("variable", &variable.node.name);
+        if let Origin::Variable(marked) = &input.origin {
+            marked.gradient.name_in_history("gradient", &variable.node.name);
+        }
+    }
+}
 
 pub struct Runner<'a> {
     pub plan: &'a Plan,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
 
-use super::Status;
+use super::{Lease, Status};
 use crate::error::Result;
 use crate::memory::{Block, heap};
 use crate::sync::Lock;
@@ -16,17 +16,9 @@ pub struct Contents {
     pub status: Status,
     /// Someone outside knows the address, so the block is never replaced or shared.
     pub is_exposed: bool,
-    /// Those of the present block. Readers add to the list, hence the lock.
+    /// Those of the present block. Unlike a snapshot, one is known here, so a writer can move just its bytes aside, or
+    /// revoke it if there is no memory for them. Readers add to the list, hence the lock.
     leases: Lock<SmallVec<[Weak<Lease>; 1]>>,
-}
-
-/// A claim on the present value of some bytes of a block. Unlike a snapshot it is known to the block's storage, so a
-/// writer can move just those bytes aside, or revoke it if there is no memory for them.
-pub struct Lease {
-    /// Within the block that it was taken on.
-    pub range: Range<usize>,
-    /// The block that holds the bytes and where they start, or why they were given up.
-    pub place: Lock<Result<(Arc<Block>, usize)>>,
 }
 
 impl Contents {
@@ -40,10 +32,33 @@ impl Contents {
         &self.block
     }
 
-    /// The block, if nothing shares it.
+    /// The block, if nothing shares it. Leases that only watch it lose their values.
     #[inline]
     pub fn own_block(&mut self) -> Option<&mut Block> {
+        if Arc::weak_count(&self.block) > 0 && Arc::strong_count(&self.block) == 1 {
+            self.lose_watchers();
+        }
         Arc::get_mut(&mut self.block)
+    }
+
+    #[inline(never)]
+    fn lose_watchers(&mut self) {
+        match Arc::try_unwrap(std::mem::replace(&mut self.block, Arc::new(Block::empty()))) {
+            Ok(block) => {
+                *Arc::get_mut(&mut self.block).expect("it is new") = block;
+                self.forget_leases();
+            }
+            Err(shared) => self.block = shared,
+        }
+    }
+
+    pub fn is_watched(&self) -> bool {
+        Arc::weak_count(&self.block) > 0 || Arc::strong_count(&self.block) > 1
+    }
+
+    /// Lets the next write revoke the leases that no gradient reads.
+    pub fn make_leases_expendable(&self) {
+        self.leases.lock().iter().filter_map(Weak::upgrade).for_each(|lease| lease.make_expendable());
     }
 
     /// Whatever shares the old block keeps it.
@@ -54,7 +69,9 @@ impl Contents {
 
     pub fn lease(&self, range: Range<usize>) -> Result<Arc<Lease>> {
         let mut leases = self.leases.lock();
-        if let Some(same) = leases.last().and_then(Weak::upgrade).filter(|last| last.range == range) {
+        if let Some(same) =
+            leases.iter().rev().take(4).filter_map(Weak::upgrade).find(|recent| recent.range == range)
+        {
             return Ok(same);
         }
         if leases.len() == leases.capacity() {
@@ -62,15 +79,20 @@ impl Contents {
             let more = leases.len();
             heap::attempt(more * size_of::<usize>(), || leases.try_reserve(more))?;
         }
-        let place = Lock::new(Ok((self.block.clone(), range.start)));
-        let lease = Arc::new(Lease { range, place });
+        let lease = Arc::new(Lease::on(&self.block, range));
         heap::push_small(&mut leases, Arc::downgrade(&lease))?;
         Ok(lease)
     }
 
-    /// The leases, if it is only they that share the block.
+    /// The leases that hold the block, if it is only they that share it.
     pub fn only_leases(&mut self) -> Result<Option<Vec<Arc<Lease>>>> {
-        let leases = heap::collect(self.leases.get_mut().iter().filter_map(Weak::upgrade))?;
+        let leases = heap::collect(
+            self.leases
+                .get_mut()
+                .iter()
+                .filter_map(Weak::upgrade)
+                .filter(|lease| lease.holds_block(&self.block)),
+        )?;
         Ok((Arc::strong_count(&self.block) == 1 + leases.len()).then_some(leases))
     }
 

@@ -5,14 +5,16 @@
 
 mod contents;
 mod failure;
+mod lease;
 mod lineage;
 mod locks;
 mod mark;
 mod skips;
 mod status;
 
-pub use contents::{Contents, Lease};
+pub use contents::Contents;
 pub use failure::{ThreadFailures, wait_all};
+pub use lease::{Found, Hold, Lease, Presence, Route};
 pub use lineage::Id;
 pub use locks::{Locks, Storage};
 pub use skips::begin_backward_pass;

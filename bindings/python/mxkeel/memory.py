@@ -16,6 +16,11 @@ class MemoryStatistics(NamedTuple):
     """0 if there is none."""
     allocations: int
     failed_allocations: int
+    evicted_bytes: int
+    """Saved values that tapes have given up so far, to compute them again."""
+    recomputed_bytes: int
+    moved_bytes: int
+    """Saved values that have gone from a GPU to the host instead."""
 
 
 def memory_statistics(device: Device = CPU) -> MemoryStatistics:

@@ -34,9 +34,9 @@ svg { width: 100%; font-size: 13px } svg text { fill: var(--soft) } .grid { stro
 
 
 def _maker(record: Any) -> str:
-    return (
-        f"{record['operator']} in {record['node']}" if record["node"] else str(record["operator"])
-    )
+    operator, node = record["operator"], record["node"]
+    link = {"variable": " ", "gradient": " of "}.get(operator, " in ")
+    return f"{operator}{link}{node}" if node else str(operator)
 
 
 def _table(titles: list[str], rows: Iterable[Iterable[object]]) -> str:
@@ -136,7 +136,8 @@ def _sections(snapshot: Any) -> Iterator[str]:
     for device, pool in snapshot["pools"].items():
         events = [event for event in snapshot["events"] if event["device"] == device]
         own = failure if failure and failure["request"]["device"] == device else None
-        figures = ", ".join(f"{size(pool[key])} {key}" for key in ("live", "cached", "peak"))
+        keys = ["live", "cached", "peak", *filter(pool.get, ("recomputed", "moved"))]
+        figures = ", ".join(f"{size(pool[key])} {key}" for key in keys)
         yield f'<h2>Live memory on {escape(device)} <span class="soft">({figures})</span></h2>'
         yield from _chart(events, snapshot["seconds"], (own["pool"] if own else pool)["limit"], own)
     if snapshot["forgotten"]:

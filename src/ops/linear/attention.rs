@@ -146,6 +146,11 @@ fn pack(g: &mut Gradient, gradients: &[(Part, Value)]) -> Result<()> {
 }
 
 impl Operator for Attention {
+    fn multiplications(&self, inputs: &[&Spec], output: &Spec) -> f64 {
+        let [keys, _, depth] = self.extent(self.memory, &inputs[self.memory.input].shape);
+        output.shape.size() as f64 * if self.queries.is_some() { depth } else { keys } as f64
+    }
+
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
         let [keys, batch, depth] = self.infer(shapes, self.memory)?;
         let (count, width) =

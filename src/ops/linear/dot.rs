@@ -87,6 +87,10 @@ impl Dot {
 }
 
 impl Operator for Dot {
+    fn multiplications(&self, inputs: &[&Spec], output: &Spec) -> f64 {
+        output.shape.size() as f64 * self.operand(0, &inputs[0].shape).summed as f64
+    }
+
     fn primitive(&self, used: Use) -> Option<Primitive> {
         let [[count, rows, input_channels], [_, high, wide]] =
             [0, 1].map(|input| self.matrices(input, &used.inputs[input].shape));

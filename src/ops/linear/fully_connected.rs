@@ -48,6 +48,10 @@ impl FullyConnected {
 }
 
 impl Operator for FullyConnected {
+    fn multiplications(&self, inputs: &[&Spec], _: &Spec) -> f64 {
+        inputs[0].shape.size() as f64 * f64::from(self.num_hidden)
+    }
+
     fn primitive(&self, used: Use) -> Option<Primitive> {
         let [samples, input_channels, output_channels] = self.extents(&used.inputs[0].shape);
         let window = Window::new(&[Axis::pointwise(samples)]);

@@ -41,6 +41,14 @@ impl Operator for Rectified {
         Writes::Composite
     }
 
+    fn is_repeatable(&self, _: Mode) -> bool {
+        true
+    }
+
+    fn ignores(&self, input: usize, mode: Mode) -> bool {
+        self.norm.ignores(input, mode)
+    }
+
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
         self.norm.infer_shapes(shapes)
     }

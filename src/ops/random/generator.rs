@@ -9,7 +9,7 @@ use std::f64::consts::TAU;
 use rand_core::RngCore;
 use rand_distr::{Distribution, StandardNormal};
 
-use super::gpu;
+use super::{draws, gpu};
 use crate::array::TensorMut;
 use crate::cpu::simd::vectorize;
 use crate::cpu::{math, threads};
@@ -130,8 +130,12 @@ impl Stream {
     }
 
     pub fn next(device: Device) -> Result<Self> {
+        if let Some(stream) = draws::repeated() {
+            return Ok(stream);
+        }
         let mut generators = GENERATORS.lock();
         let next = generators.of(device)?;
+        draws::note(*next);
         Ok(std::mem::replace(next, Self { number: next.number.wrapping_add(1), ..*next }))
     }
 

@@ -3,6 +3,7 @@
 mod density;
 mod discrete;
 mod distributions;
+mod draws;
 mod dropout;
 mod generator;
 mod gpu;
@@ -10,6 +11,7 @@ mod laws;
 mod numpy;
 mod selection;
 
+pub use draws::Draws;
 pub use generator::{Stream, Words, seed};
 
 use crate::engine::Definition;

@@ -226,6 +226,11 @@ impl Convolution {
 }
 
 impl Operator for Convolution {
+    fn multiplications(&self, inputs: &[&Spec], output: &Spec) -> f64 {
+        let geometry = self.pass(&inputs[0].shape, &output.shape).geometry;
+        (geometry.batch * geometry.window.outputs()) as f64 * inputs[1].shape.size() as f64
+    }
+
     fn can_be_quantized(&self) -> bool {
         self.channels == Channels::First && self.sliding.rank() == 2
     }

@@ -198,6 +198,10 @@ fn padded<const N: usize, S: Default>(mut slices: impl Iterator<Item = S>) -> [S
 }
 
 impl Operator for Recurrent {
+    fn multiplications(&self, inputs: &[&Spec], _: &Spec) -> f64 {
+        (inputs[0].shape[0] * inputs[0].shape[1]) as f64 * inputs[1].shape.size() as f64
+    }
+
     fn primitive(&self, used: Use) -> Option<Primitive> {
         let (stack, features) = (self.stack, used.inputs[0].shape[2]);
         let passes = (0..stack.passes())

@@ -142,6 +142,10 @@ impl BatchNorm {
 }
 
 impl Operator for BatchNorm {
+    fn ignores(&self, input: usize, mode: Mode) -> bool {
+        self.is_auxiliary(input) && self.uses_batch(mode)
+    }
+
     fn can_be_quantized(&self) -> bool {
         self.axis == 1 && !self.output_mean_var
     }

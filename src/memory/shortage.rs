@@ -1,0 +1,31 @@
+//! What a pool asks of the tape before it refuses a request.
+
+use crate::device::Device;
+use crate::sync::Once;
+
+#[derive(Clone, Copy, Default)]
+pub struct Relief {
+    pub freed: usize,
+    /// The saved bytes that are absent now, these included.
+    pub given_up: usize,
+}
+
+/// The ways in which the tape spends time to save memory.
+#[derive(Clone, Copy)]
+pub enum Effort {
+    Evicted,
+    Recomputed,
+    /// From a GPU to the host.
+    Moved,
+}
+
+static RELIEVE: Once<fn(Device, usize) -> Relief> = Once::new();
+
+/// `relieve` frees at least so many bytes of a device, if it can. It is called with any locks held but that pool's.
+pub fn on_shortage(relieve: fn(Device, usize) -> Relief) {
+    RELIEVE.get_or_init(|| relieve);
+}
+
+pub(super) fn relieve(device: Device, bytes: usize) -> Relief {
+    RELIEVE.get().map(|relieve| relieve(device, bytes)).unwrap_or_default()
+}
