@@ -75,6 +75,6 @@ def test_a_setting_prints_the_graph_after_each_pass():
     passes = re.findall(r"^after (\w+):", text, re.MULTILINE)
     assert (
         " ".join(passes)
-        == "import inline simplify constants shrink fusions chains layout parts bands"
+        == "import inline simplify constants shrink fusions chains layout parts bands residuals"
     )
     assert ["swish(x)" in part for part in text.split("after fusions")] == [False, True]

@@ -3,6 +3,7 @@
 mod chains;
 mod constants;
 mod fusions;
+mod in_place;
 mod inline;
 mod ir;
 mod layout;
@@ -57,6 +58,7 @@ const PASSES: &[Pass] = &[
     Pass { name: "layout", targets: Target::CPU_ONLY, run: layout::run },
     Pass { name: "parts", targets: Target::CPU_ONLY, run: parts::run },
     Pass { name: "bands", targets: Target::CPU_ONLY, run: fusions::run_late },
+    Pass { name: "residuals", targets: Target::CPU_ONLY, run: in_place::run },
 ];
 
 /// The tape needs each node as it is.

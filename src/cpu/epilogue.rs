@@ -13,6 +13,8 @@ pub struct Epilogue<'a, T> {
     pub shift: Option<&'a [T]>,
     /// Shaped like the output.
     pub residual: Option<&'a [T]>,
+    /// Whether the output's old elements are the residual instead. Only with the channels last, and without groups.
+    pub accumulates: bool,
     /// The least and greatest result. NaN stays NaN.
     pub clamp: Option<(T, T)>,
 }
@@ -68,6 +70,7 @@ impl<T: Real> Epilogue<'_, T> {
         let (first, extent) = (pixel * stride + channel, (pixels - 1) * stride + channels);
         let target = output.pointer(first, extent);
         let residual = self.residual.map(|residual| residual[first..][..extent].as_ptr());
+        let residual = if self.accumulates { Some(target.cast_const()) } else { residual };
         let (low, high) = self.clamp.unwrap_or((T::LOWEST, T::HIGHEST));
         for vector in 0..VECTORS {
             let own = vector * V::LANES..channels.min((vector + 1) * V::LANES);

@@ -170,6 +170,32 @@ impl Operator for FusedConvolution {
     }
 }
 
+/// A [`FusedConvolution`] whose residual comes first, and is what its output starts with.
+struct Accumulating(FusedConvolution);
+
+pub fn accumulating(op: &Op) -> Option<impl Operator + use<>> {
+    let layer = op.downcast::<FusedConvolution>()?;
+    (layer.has_residual && layer.is_channels_last && layer.geometry.groups == 1)
+        .then_some(Accumulating(FusedConvolution { has_residual: false, ..*layer }))
+}
+
+impl Operator for Accumulating {
+    fn writes(&self, _: Mode) -> Writes {
+        Writes::Update { stride: 1 }
+    }
+
+    fn scratch_bytes(&self, inputs: &[&Spec], outputs: &[Spec]) -> usize {
+        self.0.scratch_bytes(inputs, outputs)
+    }
+
+    fn cpu(&self, call: &mut Call) -> Result<()> {
+        let operands = self.0.take_operands(&mut call.inputs[2..].iter().copied())?;
+        let Stage { geometry, weights, epilogue } = operands.stage();
+        let epilogue = Epilogue { accumulates: true, ..epilogue };
+        geometry.forward_channels_last(call.inputs[1].data(), weights, call.outputs[0].data_mut(), &epilogue)
+    }
+}
+
 /// The inputs of a [`FusedConvolution`] after the data.
 pub(super) struct LayerOperands<'a> {
     layer: FusedConvolution,
@@ -210,7 +236,13 @@ impl LayerOperands<'_> {
         Stage {
             geometry,
             weights,
-            epilogue: Epilogue { scale, shift, residual: self.residual.map(Tensor::data), clamp },
+            epilogue: Epilogue {
+                scale,
+                shift,
+                residual: self.residual.map(Tensor::data),
+                accumulates: false,
+                clamp,
+            },
         }
     }
 }

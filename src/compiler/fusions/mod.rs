@@ -6,7 +6,7 @@ mod integer_pooling;
 mod normalization;
 mod separable;
 
-pub use self::convolution::bare_convolution;
+pub use self::convolution::{accumulating, bare_convolution};
 use super::Target;
 use super::ir::{Ir, Node, ValueList};
 use super::pattern::Match;

@@ -99,7 +99,13 @@ fn results<T: Real>(case: &Convolution) -> [Vec<T>; 3] {
     let [input, weight, gradient] = operands::<T>(case);
     let (scale, shift) = (noise(case.output_channels, 4), noise(case.output_channels, 5));
     let clamp = Some((-T::ONE, T::from_f64(30.0)));
-    let epilogue = Epilogue { scale: Some(&scale), shift: Some(&shift), residual: Some(&gradient), clamp };
+    let epilogue = Epilogue {
+        scale: Some(&scale),
+        shift: Some(&shift),
+        residual: Some(&gradient),
+        accumulates: false,
+        clamp,
+    };
     let mut results = [&input, &weight, &gradient].map(|like| vec![T::from_f64(f64::NAN); like.len()]);
     case.data_gradient(&gradient, &weight, &mut results[0]).unwrap();
     case.weight_gradient(&input, &gradient, &mut results[1]).unwrap();
@@ -150,7 +156,13 @@ fn output_with_channels_last(case: &Convolution, weights: Weights<f32>) -> Vec<f
     let input = transposed(&input, case.input_channels, case.window.inputs());
     let residual = transposed(&residual, channels, case.window.outputs());
     let (scale, shift, clamp) = (noise(channels, 4), noise(channels, 5), Some((-1.0, 30.0)));
-    let epilogue = Epilogue { scale: Some(&scale), shift: Some(&shift), residual: Some(&residual), clamp };
+    let epilogue = Epilogue {
+        scale: Some(&scale),
+        shift: Some(&shift),
+        residual: Some(&residual),
+        accumulates: false,
+        clamp,
+    };
     let mut output = vec![f32::NAN; residual.len()];
     case.forward_channels_last(&input, weights, &mut output, &epilogue).unwrap();
     transposed(&output, case.window.outputs(), channels)
