@@ -46,6 +46,39 @@ def gradient(x, output):
     return x.grad.asnumpy()
 
 
+LINKS = {
+    "astype": lambda y: y.astype("float16").astype("float32"),
+    "copy": lambda y: y.copy(),
+    "shapes": lambda y: y.expand_dims(0).flatten().squeeze(),
+    "stop_gradient": lambda y: y + nd.stop_gradient(y),
+    "noise": lambda y: y + nd.random.normal(shape=y.shape),
+    "constant": lambda y: y + nd.ones(1),
+}
+
+
+@pytest.mark.parametrize("link", LINKS.values(), ids=LINKS)
+def test_copies_and_fresh_constants_are_computed_again_too(link):
+    x = variable()
+
+    def step():
+        mx.random.seed(1)
+        return gradient(x, chain(x, 40, lambda y: nd.tanh(link(y))))
+
+    expected = step()
+    with keel.headroom(14 * MIB):
+        np.testing.assert_array_equal(step(), expected)
+
+
+def test_a_retained_graph_goes_backward_any_number_of_times():
+    x = variable()
+    expected = gradient(x, chain(x, 48))
+    with keel.headroom(16 * MIB):
+        output = chain(x, 48)
+        for _ in range(20):
+            output.backward(retain_graph=True)
+            np.testing.assert_array_equal(x.grad.asnumpy(), expected)
+
+
 def test_watching_keeps_nothing_alive():
     x = variable()
     with keel.peak() as growth:
@@ -147,10 +180,21 @@ def test_an_executor_updates_its_weights_in_place():
         training.step()
         allocations = keel.statistic("allocations")
         for name, own in training.gradients.items():
-            if name.endswith("bias") or name.endswith("weight"):
-                weight = training.executor.arg_dict[name]
-                nd.sgd_update(weight, own, lr=1e-4, out=weight)
+            weight = training.executor.arg_dict[name]
+            nd.sgd_update(weight, own, lr=1e-4, out=weight)
         assert keel.statistic("allocations") == allocations
+        with pytest.raises(mx.MXNetError, match="call forward again"):
+            training.executor.backward()
+        training.step()
+
+
+def test_an_executors_used_tape_gives_way():
+    training = Training("resnet", "executor", mx.cpu())
+    with keel.headroom(9 * MIB):
+        training.step()
+        for name in training.gradients:
+            training.executor.arg_dict[name][:] *= 0.5
+        nd.ones(2 * MIB).wait_to_read()
         with pytest.raises(mx.MXNetError, match="call forward again"):
             training.executor.backward()
         training.step()

@@ -118,6 +118,10 @@ impl Saved {
         }
     }
 
+    pub fn lease(&self) -> Option<&Lease> {
+        if let Form::Leased(leased) = &self.0 { Some(leased.hold.lease()) } else { None }
+    }
+
     /// The array, or else the value that must first be brought back.
     pub fn restore(&self) -> Result<Array, &Watched> {
         let Leased { value, hold, status } = match &self.0 {
@@ -154,10 +158,10 @@ fn copy_of(block: &Arc<Block>, range: &Range<usize>, device: Device) -> Result<A
 pub(super) fn unshare(contents: &mut Contents, device: Device) -> Result<()> {
     let whole = 0..contents.block().len();
     if let Some(mut leases) = contents.only_leases()? {
-        for lease in leases.extract_if(.., |lease| lease.is_expendable()) {
+        for lease in leases.extract_if(.., |lease| lease.is_expendable() && !lease.is_read()) {
             let text = "an argument has changed since the last backward pass, and the values that were given up \
                         need the old one; call forward again";
-            lease.move_aside(Err(Error::invalid(text)));
+            lease.revoke(Error::invalid(text));
         }
         let mut refusal = None;
         if !leases.is_empty()

@@ -107,9 +107,12 @@ impl Backward {
                 variable.is_used_up.store(true, Relaxed);
             }
         }
+        let retained =
+            heap::collect(pass.nodes.iter().take_while(|_| self.retain_graph).map(|(node, _)| node.clone()))?;
         storage::begin_backward_pass();
         let mode = Mode { train: self.train, recording: false, ..Mode::current() };
         let outcome = mode.during(|| pass.run(heads, observer));
+        retained.iter().for_each(|node| node.await_next_pass());
         if !self.retain_graph {
             pass.nodes.iter().for_each(|(node, _)| drop(node.body.replace(None)));
         }
@@ -119,7 +122,7 @@ impl Backward {
 
 /// Records a gradient that is a constant as a flat function of its variable, so that it can be differentiated.
 fn on_tape(gradient: Traced, variable: &Arc<Variable>) -> Result<Traced> {
-    let Traced { array, origin: Origin::Constant(_) } = gradient else { return Ok(gradient) };
+    let Traced { array, origin: Origin::Constant(..) } = gradient else { return Ok(gradient) };
     let flat = registry::find("BlockGrad")?.instantiate(&[], None)?;
     let (kernel, device) =
         (OpKernel::new(flat, Specs::from_iter([array.spec().clone()]), Mode::current()), array.device());
@@ -219,7 +222,7 @@ impl BackwardPass {
     /// Whether a gradient that arrives here can reach a wanted variable.
     fn matters(&self, origin: &Origin) -> bool {
         match origin {
-            Origin::Constant(_) => false,
+            Origin::Constant(..) => false,
             Origin::Variable(variable) => self.variables.contains_key(&key(variable)),
             Origin::Output(node, _) => {
                 self.position(node).is_some_and(|position| self.heads[position].is_some())
@@ -289,7 +292,7 @@ impl BackwardPass {
                 first = first.min(match input {
                     Origin::Variable(variable) => *variables.entry(key(variable)).or_insert(next),
                     Origin::Output(node, _) => self.position(node).map_or(usize::MAX, |at| firsts[at]),
-                    Origin::Constant(_) => usize::MAX,
+                    Origin::Constant(..) => usize::MAX,
                 });
             }
             firsts.push(first);
@@ -355,7 +358,7 @@ impl BackwardPass {
     fn contribute(&mut self, origin: &Origin, gradient: Option<Traced>) -> Result<()> {
         let (add, keep) = (&self.add, self.keep());
         match origin {
-            Origin::Constant(_) => Ok(()),
+            Origin::Constant(..) => Ok(()),
             Origin::Output(node, output) => {
                 let heads = self.position(node).and_then(|position| self.heads[position].as_mut());
                 let Some((heads, gradient)) = heads.zip(gradient) else { return Ok(()) };

@@ -48,18 +48,10 @@ pub fn invoke(
         (None, None) => kernel.op.device().unwrap_or(Device::CPU),
     };
     let run = |inputs: &mut [Array]| match &existing[..] {
-        [] => {
-            let mut results = kernel.run(inputs, device)?;
-            for result in
-                results.iter_mut().filter(|result| inputs.iter().any(|input| input.shares_storage(result)))
-            {
-                *result = result.copy_to(device).map_err(|error| error.during(name))?;
-            }
-            Ok(results)
-        }
+        [] => kernel.run_apart(inputs, device),
         existing => kernel.run_into(inputs, existing, device),
     };
-    let run = |inputs: &mut [Array], is_recorded| Step::around(&kernel, inputs, device, is_recorded, run);
+    let run = |inputs: &mut [Array]| Step::around(&kernel, inputs, device, mode.recording, run);
     record_into(&kernel, inputs, device, keep, run, results).map_err(Error::changed_nothing)?;
     if targets.is_empty() {
         results.truncate(outputs.visible);

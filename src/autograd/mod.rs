@@ -12,5 +12,7 @@ pub mod views;
 pub use backward::{Backward, End, Head};
 pub use imperative::invoke;
 pub use ndarray::{Lender, NDArray};
-pub use tape::{Inputs, Keep, Origin, Request, Traced, Traceds, Variable, apply, record, tape_bytes};
+pub use tape::{
+    Inputs, Keep, Origin, Request, Traced, Traceds, Variable, apply, record, set_expendable, tape_bytes,
+};
 pub use trace::to_symbol;

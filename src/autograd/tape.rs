@@ -72,21 +72,22 @@ impl Variable {
 /// Where an array's value came from.
 #[derive(Clone)]
 pub enum Origin {
-    /// From nothing on the tape. The number tells constants apart in a traced symbol.
-    Constant(u64),
+    /// From nothing on the tape. The number tells constants apart in a traced symbol. One that was made from
+    /// nothing while recording, such as noise, keeps the step that can make it again.
+    Constant(u64, #[allow(dead_code)] Option<Arc<Step>>),
     Variable(Arc<Variable>),
     Output(Arc<Node>, usize),
 }
 
 impl Origin {
     pub fn constant() -> Self {
-        Self::Constant(CLOCK.fetch_add(1, Relaxed))
+        Self::Constant(CLOCK.fetch_add(1, Relaxed), None)
     }
 
     /// Whether it is a variable, or an output of a node that no backward pass has used up.
     pub fn is_on_tape(&self) -> bool {
         match self {
-            Self::Constant(_) => false,
+            Self::Constant(..) => false,
             Self::Variable(variable) => variable.request != Request::Null,
             Self::Output(node, _) => node.body.lock().is_some(),
         }
@@ -149,6 +150,14 @@ pub struct Node {
 }
 
 impl Node {
+    /// After a backward pass that has retained it.
+    pub(super) fn await_next_pass(&self) {
+        if let Some(Body { saved, step, .. }) = &*self.body.lock() {
+            saved.iter().filter_map(|(_, saved)| saved.lease()).for_each(|lease| lease.forget_reads());
+            step.iter().for_each(|step| step.forget_repeats());
+        }
+    }
+
     pub(super) fn reads_head(&self, output: usize) -> bool {
         self.body.lock().as_ref().is_some_and(|Body { inputs, recipe, .. }| {
             recipe.as_ref().is_some_and(|recipe| recipe.needs(inputs.len() + self.outputs.len() + output))
@@ -163,7 +172,7 @@ pub(super) struct Body {
     pub saved: Vec<(usize, Saved)>,
     pub averages: Vec<MovingAverage>,
     /// While this lasts, its results can be given up.
-    _step: Option<Arc<Step>>,
+    pub step: Option<Arc<Step>>,
 }
 
 /// A tape may be a million nodes deep, so dropping it must neither recurse nor allocate.
@@ -230,7 +239,7 @@ impl Inputs {
 /// Runs a kernel, on the tape if `keep` says how.
 pub fn apply(kernel: &OpKernel, inputs: Traceds, device: Device, keep: Option<Keep>) -> Result<Traceds> {
     let (mut outputs, run) = (Traceds::new(), |inputs: &mut [Array]| kernel.run_reusing(inputs, device));
-    let run = |inputs: &mut [Array], is_recorded| Step::around(kernel, inputs, device, is_recorded, run);
+    let run = |inputs: &mut [Array]| Step::around(kernel, inputs, device, keep.is_some(), run);
     record_into(kernel, &mut Inputs::of(inputs)?, device, keep, run, &mut outputs).map(|()| outputs)
 }
 
@@ -242,26 +251,28 @@ pub fn record(
     keep: Option<Keep>,
     run: impl FnOnce(&mut [Array]) -> Result<Arrays>,
 ) -> Result<Traceds> {
-    let (mut outputs, run) = (Traceds::new(), |inputs: &mut [Array], _| Ok((run(inputs)?, None)));
+    let (mut outputs, run) = (Traceds::new(), |inputs: &mut [Array]| Ok((run(inputs)?, None)));
     record_into(kernel, &mut Inputs::of(inputs)?, device, keep, run, &mut outputs).map(|()| outputs)
 }
 
-/// As [`record`], with lists that are lent. `run` is told whether the call is recorded, and may then give its step.
+/// As [`record`], with lists that are lent. `run` may also give a step that repeats it.
 #[inline]
 pub(super) fn record_into(
     kernel: &OpKernel,
     Inputs { arrays, origins }: &mut Inputs,
     device: Device,
     keep: Option<Keep>,
-    run: impl FnOnce(&mut [Array], bool) -> Result<(Arrays, Option<Arc<Step>>)>,
+    run: impl FnOnce(&mut [Array]) -> Result<(Arrays, Option<Arc<Step>>)>,
     outputs: &mut Traceds,
 ) -> Result<()> {
     if kernel.outputs.len() > outputs.capacity() {
         *outputs = heap::small_with_capacity(kernel.outputs.len())?;
     }
     let Some(keep) = keep.filter(|_| !arrays.is_empty()) else {
-        for array in run(arrays, false)?.0 {
-            outputs.push(array.into());
+        let (results, step) = run(arrays)?;
+        for array in results {
+            outputs
+                .push(Traced { array, origin: Origin::Constant(CLOCK.fetch_add(1, Relaxed), step.clone()) });
         }
         return Ok(());
     };
@@ -286,7 +297,7 @@ pub(super) fn record_into(
         heap::check()?;
     }
     let specs = heap::collect_small(kernel.outputs.iter().cloned())?;
-    let (results, _step) = run(arrays, true)?;
+    let (results, step) = run(arrays)?;
     for argument in named_outputs {
         saved.push((argument, Saved::value(&results[argument - arrays.len()])?));
     }
@@ -301,7 +312,7 @@ pub(super) fn record_into(
         outputs: specs,
         sequence: CLOCK.fetch_add(1, Relaxed),
         needs_gradient: recipe.is_some(),
-        body: Lock::new(Some(Body { inputs: origins, recipe, saved, averages, _step })),
+        body: Lock::new(Some(Body { inputs: origins, recipe, saved, averages, step })),
         next_orphan: None,
     });
     let traced = |(output, array)| Traced { array, origin: Origin::Output(node.clone(), output) };
@@ -335,6 +346,16 @@ pub(super) fn reachable<'a>(roots: impl Iterator<Item = &'a Origin>) -> Result<V
     }
     found.sort_unstable_by_key(|(node, _)| node.sequence);
     Ok(found)
+}
+
+/// Says whether the tape behind `roots` may lose values that it could not compute again, when memory is short.
+pub fn set_expendable(roots: &[Origin], is_expendable: bool) -> Result<()> {
+    for (node, _) in reachable(roots.iter())? {
+        let body = node.body.lock();
+        let leases = body.iter().flat_map(|body| &body.saved).filter_map(|(_, saved)| saved.lease());
+        leases.for_each(|lease| lease.set_expendable(is_expendable));
+    }
+    Ok(())
 }
 
 /// About how much memory the tape behind `roots` keeps alive, besides variables and constants.

@@ -37,7 +37,7 @@ pub fn to_symbol(origin: &Origin) -> Result<Symbol> {
 
 fn entry(nodes: &mut HashMap<Identity, Arc<Node>>, origin: &Origin) -> Result<Entry> {
     let (identity, prefix, output) = match origin {
-        &Origin::Constant(number) => (Identity::Constant(number), "null", 0),
+        &Origin::Constant(number, _) => (Identity::Constant(number), "null", 0),
         Origin::Variable(variable) => (Identity::Variable(Arc::as_ptr(variable).addr()), "var", 0),
         Origin::Output(node, output) => (Identity::Node(node.sequence), "node", *output),
     };

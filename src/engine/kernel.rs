@@ -97,7 +97,19 @@ impl OpKernel {
         self.run_with(inputs, Spare::Keep, device)
     }
 
-    /// Likewise, but an input that nothing else refers to may be overwritten, to become the result.
+    /// Likewise, but a view of an input is copied.
+    #[inline]
+    pub fn run_apart(&self, inputs: &[Array], device: Device) -> Result<Arrays> {
+        let mut results = self.run(inputs, device)?;
+        for result in
+            results.iter_mut().filter(|result| inputs.iter().any(|input| input.shares_storage(result)))
+        {
+            *result = result.copy_to(device).map_err(|error| error.during(self.op.name()))?;
+        }
+        Ok(results)
+    }
+
+    /// As [`OpKernel::run`], but an input that nothing else refers to may be overwritten, to become the result.
     pub fn run_reusing(&self, inputs: &mut [Array], device: Device) -> Result<Arrays> {
         self.run_with(inputs, Spare::Reuse, device)
     }

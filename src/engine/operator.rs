@@ -169,7 +169,7 @@ pub trait Operator: Any + Send + Sync {
     /// Whether the tape may run it again for a value that it has given up. It must then give the same bits for the same
     /// inputs and random streams, and never call the program.
     fn is_repeatable(&self, mode: Mode) -> bool {
-        !matches!(self.writes(mode), Writes::View | Writes::Composite)
+        self.writes(mode) != Writes::Composite
     }
 
     /// Whether its results are the same for any values of this input, such as a state that it only updates.

@@ -56,6 +56,10 @@ impl Operator for CopyTo {
         Writes::Composite
     }
 
+    fn is_repeatable(&self, _: Mode) -> bool {
+        true
+    }
+
     fn infer_types(&self, types: &mut Types) -> Result<()> {
         if types.output(0).is_none() { types.set_output(0, types.input(0)) } else { Ok(()) }
     }

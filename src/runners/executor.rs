@@ -7,7 +7,9 @@ use super::results::{Recording, Results};
 use super::run::{Runner, name_variables};
 use super::{Monitor, Placement};
 use crate::array::Array;
-use crate::autograd::{Backward, End, Keep, Lender, Origin, Request, Traced, Variable, recompute};
+use crate::autograd::{
+    Backward, End, Keep, Lender, Origin, Request, Traced, Variable, recompute, set_expendable,
+};
 use crate::compiler::{Plan, PlanCache, Purpose, Target};
 use crate::device::Device;
 use crate::engine::Op;
@@ -157,18 +159,26 @@ impl Executor {
         if !self.purpose.mode.recording {
             return Ok(());
         }
-        let outcome = self.differentiate(head_gradients, train);
-        // The tape outlives the pass, and would otherwise make the update copy the weights.
-        self.inputs.iter().for_each(|input| input.array.excuse_from_recomputation());
-        outcome
-    }
-
-    fn differentiate(&self, head_gradients: Vec<Option<Traced>>, train: bool) -> Result<()> {
         // MXNet needs no forward pass for a gradient that reads only arguments. Here the tape has to be there.
         if !self.results.has_run() {
             self.forward_under(None, train)?;
         }
         let recording = self.results.recording()?;
+        set_expendable(&recording.origins, false)?;
+        self.differentiate(&recording, head_gradients, train)?;
+        // The tape outlives the pass, but must not make the update copy the weights, or anything else fail. The
+        // gradients are written by now, so it is too late to fail for want of heap.
+        self.inputs.iter().for_each(|input| input.array.excuse_from_recomputation());
+        _ = set_expendable(&recording.origins, true);
+        Ok(())
+    }
+
+    fn differentiate(
+        &self,
+        recording: &Recording,
+        head_gradients: Vec<Option<Traced>>,
+        train: bool,
+    ) -> Result<()> {
         let gradients = head_gradients.into_iter().chain(std::iter::repeat(None));
         let heads = self
             .outputs()

@@ -58,7 +58,12 @@ impl Contents {
 
     /// Lets the next write revoke the leases that no gradient reads.
     pub fn make_leases_expendable(&self) {
-        self.leases.lock().iter().filter_map(Weak::upgrade).for_each(|lease| lease.make_expendable());
+        self.leases
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .filter(|lease| !lease.is_read())
+            .for_each(|lease| lease.set_expendable(true));
     }
 
     /// Whatever shares the old block keeps it.

@@ -2,7 +2,8 @@
 //!
 //! A lease stands for the present value of some bytes of a block. By itself it only watches them, and the value is
 //! gone once they are freed or overwritten. While anyone has a [`Hold`] on it, the value can always be had: it is in
-//! memory, or on the host, or has a [`Route`] by which to compute it again. Only a write can revoke that.
+//! memory, or on the host, or has a [`Route`] by which to compute it again. Only a write revokes that, or a
+//! shortage once the value is expendable.
 
 use std::any::Any;
 use std::ops::Range;
@@ -27,10 +28,10 @@ struct State {
     place: Place,
     holds: usize,
     used_at: u64,
-    /// How many gradients read it, and how many times one has.
+    /// How many gradients read it, and how many of them have in this backward pass.
     readers: usize,
     reads: usize,
-    /// Whether a write may revoke it, and so save the copy.
+    /// Whether it has served its purpose, so that it may be revoked to save memory or a copy.
     is_expendable: bool,
 }
 
@@ -92,10 +93,13 @@ impl Lease {
         self.state.lock().reads += 1;
     }
 
+    pub fn forget_reads(&self) {
+        self.state.lock().reads = 0;
+    }
+
     /// It stays so until its next use.
-    pub(super) fn make_expendable(&self) {
-        let mut state = self.state.lock();
-        state.is_expendable = state.readers == 0;
+    pub fn set_expendable(&self, is_expendable: bool) {
+        self.state.lock().is_expendable = is_expendable;
     }
 
     pub fn is_expendable(&self) -> bool {
@@ -115,7 +119,7 @@ impl Lease {
             Place::Evicted(_) => Presence::Evicted,
             Place::Watched(..) | Place::Revoked(_) => Presence::Gone,
         };
-        let is_spent = state.reads > 0 && state.reads.is_multiple_of(state.readers);
+        let is_spent = state.is_expendable || (state.reads > 0 && state.reads >= state.readers);
         (
             presence,
             if is_spent {
@@ -173,6 +177,10 @@ impl Lease {
             Place::Evicted(route),
             |old| matches!(old, Place::Held(block, _) if Arc::strong_count(block) == 1),
         )
+    }
+
+    pub fn revoke(&self, reason: Error) -> bool {
+        self.relocate(Place::Revoked(reason), |old| matches!(old, Place::Held(..)))
     }
 
     pub fn move_to_host(&self, copy: Block) -> bool {

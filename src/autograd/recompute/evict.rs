@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::step::{self, Step};
 use crate::array::Watched;
 use crate::device::Device;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::memory::shortage::{Effort, Relief};
 use crate::memory::{self, heap};
 use crate::profiler;
@@ -39,7 +39,7 @@ pub fn run(device: Option<Device>, goal: Goal) -> Relief {
     let mut relief = Relief::default();
     let Ok(mut steps) = step::all() else { return relief };
     steps.retain(|step| device.is_none_or(|device| step.device.shares_memory_with(device)));
-    _ = Tape::new(&steps).and_then(|mut tape| tape.give_up(goal, &mut relief));
+    _ = Tape::new(&steps, goal).and_then(|mut tape| tape.give_up(&mut relief));
     relief
 }
 
@@ -65,18 +65,21 @@ struct Node<'a> {
 struct Tape<'a> {
     values: Vec<Value<'a>>,
     nodes: Vec<Node<'a>>,
+    goal: Goal,
 }
 
 enum Way {
     /// With the values that are gone and would be needed, each after those that it needs. The value itself is last.
     Recompute(Vec<usize>),
     Move,
+    /// For good.
+    Drop,
 }
 
 impl<'a> Tape<'a> {
-    fn new(steps: &'a [Arc<Step>]) -> Result<Self> {
+    fn new(steps: &'a [Arc<Step>], goal: Goal) -> Result<Self> {
         let (mut tape, mut known) =
-            (Self { values: Vec::new(), nodes: heap::with_capacity(steps.len())? }, HashMap::new());
+            (Self { values: Vec::new(), nodes: heap::with_capacity(steps.len())?, goal }, HashMap::new());
         for (node, step) in steps.iter().enumerate() {
             let mut inputs = SmallVec::new();
             for (position, array) in step.inputs.iter().chain(&step.outputs).enumerate() {
@@ -192,10 +195,13 @@ impl<'a> Tape<'a> {
             let cost = counted.iter().map(|&node| self.nodes[node].cost).sum();
             best = best.filter(|(_, moving)| *moving < cost).or(Some((Way::Recompute(needed), cost)));
         }
+        if best.is_none() && matches!(self.goal, Goal::Free(_)) && self.values[value].lease.is_expendable() {
+            best = Some((Way::Drop, 0.0));
+        }
         Ok(best.map(|(way, cost)| (way, cost / bytes as f64 / age)))
     }
 
-    fn give_up(&mut self, goal: Goal, relief: &mut Relief) -> Result<()> {
+    fn give_up(&mut self, relief: &mut Relief) -> Result<()> {
         // Scores are not negative, so they are in the order of their bits.
         let (mut candidates, mut spare) = (Vec::new(), 0);
         for value in 0..self.values.len() {
@@ -210,7 +216,7 @@ impl<'a> Tape<'a> {
                 _ => {}
             }
         }
-        let wanted = match goal {
+        let wanted = match self.goal {
             Goal::Free(bytes) if bytes > spare => 0,
             // Each round looks at the whole tape, so it makes room for the next few requests too.
             Goal::Free(bytes) => bytes.max(spare / 16),
@@ -222,7 +228,7 @@ impl<'a> Tape<'a> {
             heap::check()?;
             let Some((way, score)) = self.assess(value)? else { continue };
             // Its neighbours may have gone since it was assessed.
-            if score > 1.1 * f64::from_bits(old) && !matches!(goal, Goal::Everything) {
+            if score > 1.1 * f64::from_bits(old) && !matches!(self.goal, Goal::Everything) {
                 candidates.push(Reverse((score.to_bits(), value, bytes)));
             } else if self.take(value, &way)? {
                 (relief.freed, relief.given_up) = (relief.freed + bytes, relief.given_up + bytes);
@@ -238,13 +244,22 @@ impl<'a> Tape<'a> {
     fn take(&mut self, value: usize, way: &Way) -> Result<bool> {
         let (Value { array, lease, .. }, bytes) = (&self.values[value], self.values[value].lease.range.len());
         let (array, lease, pool) = (*array, *lease, memory::pool(array.device)?);
-        let Way::Recompute(needed) = way else {
-            let is_moved = array.move_to_host()?;
-            if is_moved {
-                self.values[value].presence = Presence::OnHost;
-                profiler::count_memory("moved bytes", pool.note(Effort::Moved, bytes));
+        let needed = match way {
+            Way::Recompute(needed) => needed,
+            Way::Move => {
+                let is_moved = array.move_to_host()?;
+                if is_moved {
+                    self.values[value].presence = Presence::OnHost;
+                    profiler::count_memory("moved bytes", pool.note(Effort::Moved, bytes));
+                }
+                return Ok(is_moved);
             }
-            return Ok(is_moved);
+            Way::Drop => {
+                self.values[value].presence = Presence::Gone;
+                let text =
+                    "memory was short, and took what the last backward pass had left; call forward again";
+                return Ok(lease.revoke(Error::invalid(text)));
+            }
         };
         // Each is held here until the routes of later ones hold it.
         let mut holds = Vec::new();

@@ -15,7 +15,7 @@ use crate::profiler::Watch;
 use crate::shape::Spec;
 use crate::sync::Lock;
 
-/// After this many repeats a step's results stay, which bounds the extra work.
+/// After this many repeats in one backward pass a step's results stay, which bounds the extra work.
 const MAX_REPEATS: u32 = 16;
 /// About how many multiplications take as long as a byte of an array does, and how many bytes as long as a call.
 const MULTIPLICATIONS_PER_BYTE: f64 = 8.0;
@@ -111,13 +111,14 @@ impl Step {
         }
         let mut outputs: Vec<Watched> = heap::with_capacity(results.len()).ok()?;
         for result in results {
-            outputs.push(if result.is_unwatched() {
+            outputs.push(if result.is_unwatched() && result.device().shares_memory_with(device) {
                 Watched::new(result).ok()?
             } else {
                 Watched::unknown(result)
             });
             heap::check().ok()?;
         }
+        outputs.iter().find(|output| output.lease.is_some())?;
         let (op, mode, steps) = (kernel.op.clone(), kernel.mode, &mut *STEPS.lock());
         let slot = steps.first_free;
         if slot == steps.slots.len() {
@@ -130,6 +131,10 @@ impl Step {
             (steps.first_free, steps.count) = (next, steps.count + 1);
         }
         Some(step)
+    }
+
+    pub fn forget_repeats(&self) {
+        self.repeats.store(0, Relaxed);
     }
 
     pub fn may_repeat(&self) -> bool {
@@ -150,7 +155,7 @@ impl Step {
         self.repeats.fetch_add(1, Relaxed);
         let specs = heap::collect_small(self.outputs.iter().map(|output| output.spec.clone()))?;
         let (kernel, _watch) = (OpKernel::new(self.op.clone(), specs, self.mode), Watch::node("recomputed"));
-        self.mode.during(|| self.draws.repeating(|| kernel.run(inputs, self.device)))
+        self.mode.during(|| self.draws.repeating(|| kernel.run_apart(inputs, self.device)))
     }
 }
 
