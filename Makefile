@@ -24,7 +24,7 @@ KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
 .PHONY: ptx check-ptx disassemble check-cuda-headers release debug demo test test-models sweep acceptance soak fuzz bench lint format headers docs
 .PHONY: install wheel test-install test-simulated-gpu test-gpu gpu-bundle test-gpu-bundle
-.PHONY: test-wide-vectors test-avx512 test-neon test-ecosystem ecosystem-packages bench-packages bench-accuracy
+.PHONY: test-wide-vectors test-avx512 test-neon test-ecosystem ecosystem-packages bench-packages bench-accuracy bench-recomputation
 .DELETE_ON_ERROR:
 
 release:
@@ -76,7 +76,8 @@ ecosystem-packages: $(VENV)/.gluonnlp $(VENV)/sockeye-1.18.106 $(VENV)/sockeye-2
 
 # The long forms of the checks in docs/robustness.md.
 sweep: debug $(VENV)/.test build/exhaustion
-	$(BIN)/pytest -q --thorough $(PYTEST_ARGS) $(patsubst %,tests/test_%.py,allocation arguments functions mutations threads training_faults)
+	$(BIN)/pytest -q --thorough $(PYTEST_ARGS) $(patsubst %,tests/test_%.py,allocation arguments functions mutations threads training_faults recomputation)
+	MXKEEL_RECOMPUTE=always $(BIN)/pytest -q $(PARALLEL) $(PYTEST_ARGS) $(patsubst %,tests/test_%.py,allocation threads training_faults autograd)
 	build/exhaustion --thorough
 	SCHEDULES=200000 cargo test --locked --package interleavings
 
@@ -143,6 +144,9 @@ bench-accuracy: $(if $(filter $(RELEASE),$(LIBRARY)),release)
 	$(MAKE) --no-print-directory $(BENCH_VENV)/.accuracy VENV=$(BENCH_VENV)
 	test -f $(DEMO)/resnet18.params || $(BENCH_VENV)/bin/python examples/convert_resnet18.py $(DEMO)
 	$(BENCH_VENV)/bin/python benches/accuracy.py $(DEMO) $(LIBRARY)
+
+bench-recomputation: $(if $(filter $(RELEASE),$(LIBRARY)),release) $(VENV)/.frontend
+	MXNET_LIBRARY_PATH=$(LIBRARY) MXKEEL_LIBRARY=$(LIBRARY) PYTHONPATH=bindings/python $(BIN)/python benches/recompute.py $(BENCH_ARGS)
 
 bench-packages: $(VENV)/.bench $(VENV)/.openvino
 

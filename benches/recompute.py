@@ -117,6 +117,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=2)
     parser.add_argument("--chart", type=Path, help="where to write an SVG chart")
     options = parser.parse_args()
+    mxkeel.activate()
     shares = sorted(options.shares)
     print("| step | resting | peak | time |", " | ".join(f"{s:.0%}" for s in shares), "|")
     print("|---" + "|--:" * (3 + len(shares)) + "|")

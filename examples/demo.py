@@ -1,4 +1,5 @@
 """An ordinary Gluon program: classifies a photograph, runs out of memory by mistake, and goes on.
+Then it trains on a batch that is too large for its limit.
 
 mxkeel run --memory-limit 1GiB examples/demo.py FOLDER
 
@@ -11,7 +12,9 @@ from pathlib import Path
 import mxnet as mx
 import numpy as np
 import skimage
-from mxnet import gluon, nd
+from mxnet import autograd, gluon, nd
+
+import mxkeel
 
 
 def photograph() -> nd.NDArray:
@@ -25,6 +28,16 @@ def classify(net: gluon.Block, classes: list[str]) -> None:
     chances = net(photograph()).softmax()[0].asnumpy()
     for index in np.argsort(-chances)[:3]:
         print(f"  {chances[index]:6.1%}  {classes[index]}")
+
+
+def train(net: gluon.Block, batch: int) -> None:
+    with autograd.record():
+        scores = net(photograph().tile((batch, 1, 1, 1)))
+        loss = gluon.loss.SoftmaxCELoss()(scores, nd.zeros(batch))
+    loss.backward()
+    memory = mxkeel.memory_statistics()
+    print(f"  It finished with a peak of {memory.peak_bytes >> 20} MiB,", end=" ")
+    print(f"by computing {memory.recomputed_bytes >> 20} MiB of saved values again.")
 
 
 def main(folder: Path) -> None:
@@ -50,6 +63,9 @@ def main(folder: Path) -> None:
 
     print("\nThe same network, in the same process:")
     classify(net, classes)
+
+    print("\nA training step on 64 photographs, which is too much for the limit:")
+    train(net, 64)
 
 
 if __name__ == "__main__":

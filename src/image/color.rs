@@ -84,12 +84,13 @@ fn to_hue([red, green, blue]: Rgb) -> (f64, f64, f64) {
         range if high == green => 2.0 + (blue - red) / range,
         range => 4.0 + (red - green) / range,
     };
-    ((sixths / 6.0).rem_euclid(1.0), low, high)
+    ((if sixths < 0.0 { sixths + 6.0 } else { sixths }) / 6.0, low, high)
 }
 
 fn from_hue(hue: f64, low: f64, high: f64) -> Rgb {
-    [0.0, 2.0, 4.0].map(|own| {
-        let distance = ((6.0 * hue - own + 3.0).rem_euclid(6.0) - 3.0).abs();
+    let sixths = 6.0 * (hue - hue.floor());
+    [0.0, 2.0, 4.0].map(|own: f64| {
+        let distance = (sixths - own).abs().min(6.0 + own - sixths).min(6.0 - own + sixths);
         low + (high - low) * (2.0 - distance).clamp(0.0, 1.0)
     })
 }

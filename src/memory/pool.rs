@@ -255,6 +255,12 @@ impl Pool {
             Err(Refusal::Shortage("The failure was injected.".into()))
         } else {
             let (mut outcome, mut may_relieve) = (attempt(&mut state, true), true);
+            if matches!(outcome, Err(Refusal::Shortage(_))) && state.needs_its_cache(size) {
+                drop(state);
+                shortage::relieve(self.device, 0);
+                state = self.state.lock();
+                outcome = attempt(&mut state, true);
+            }
             loop {
                 let excess = state.excess(size);
                 if matches!(outcome, Err(Refusal::Shortage(_))) && (excess == 0 || !may_relieve) {
@@ -384,7 +390,15 @@ impl State {
             .map_or(0, |limit| self.statistics.live.saturating_add(more).saturating_sub(limit))
     }
 
-    /// Likewise for the size of the device.
+    /// Whether a tape that is already giving values up should give more, so that the little cache that is left can
+    /// stay. It would otherwise be given back and faulted in again all the time.
+    fn needs_its_cache(&self, more: usize) -> bool {
+        let Statistics { live, reserved, limit, efforts, .. } = self.statistics;
+        let is_little = |limit: usize| reserved - live < (limit / 8).min(4 * SMALL_SEGMENT);
+        efforts != [0; _] && self.excess(more) == 0 && limit.is_some_and(is_little)
+    }
+
+    /// As [`State::excess`], for the size of the device.
     fn unmet(&self, more: usize) -> usize {
         self.source.capacity().map_or(0, |all| self.statistics.live.saturating_add(more).saturating_sub(all))
     }

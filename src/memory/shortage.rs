@@ -21,7 +21,8 @@ pub enum Effort {
 
 static RELIEVE: Once<fn(Device, usize) -> Relief> = Once::new();
 
-/// `relieve` frees at least so many bytes of a device, if it can. It is called with any locks held but that pool's.
+/// `relieve` frees at least so many bytes of a device, if it can. For 0, it frees some only if it has given some up
+/// already. It is called with any locks held but that pool's.
 pub fn on_shortage(relieve: fn(Device, usize) -> Relief) {
     RELIEVE.get_or_init(|| relieve);
 }

@@ -217,9 +217,9 @@ impl<'a> Tape<'a> {
             }
         }
         let wanted = match self.goal {
-            Goal::Free(bytes) if bytes > spare => 0,
+            Goal::Free(bytes) if bytes > spare || (bytes, relief.given_up) == (0, 0) => 0,
             // Each round looks at the whole tape, so it makes room for the next few requests too.
-            Goal::Free(bytes) => bytes.max(spare / 16),
+            Goal::Free(bytes) => bytes.max(spare / 8),
             Goal::KeepAThird => spare.saturating_sub((spare + relief.given_up) / 3),
             Goal::Everything => spare,
         };

@@ -260,7 +260,7 @@ impl Operator for Unravel {
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
         let (grid, data, output) = (&self.0.0, call.inputs[0], &mut call.outputs[0]);
-        let (each, end) = (per_task(1), if grid.size() < 1 << 32 { grid.size() as f64 } else { 0.0 });
+        let (each, end) = (per_task(1), f64::from(u32::MAX));
         with_type!(any output.dtype, T => {
             // Such quotients are exact in float64, where they can be had in vectors.
             let (values, mut is_plain) = (data.data::<T>(), true);
