@@ -145,15 +145,20 @@ pub fn add(inputs: &[Tensor], output: &TensorMut) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    /// The kind and name of each row, which both files write before its first parenthesis or comma.
-    fn rows(text: &str) -> Vec<(String, &str)> {
+    /// The types and the name of each row, from the words before its first parenthesis or comma. Whether a
+    /// function of floats vectorises is up to each device.
+    fn rows(text: &str) -> Vec<(&str, &str)> {
         let rows = text.lines().filter(|line| line.starts_with(' ')).filter_map(|line| {
             let mut words = line.split([' ', '(', ',']).filter(|word| !word.is_empty());
-            Some((words.next()?.to_lowercase(), words.next()?))
+            let types = match &*words.next()?.to_lowercase() {
+                "exact" => "all",
+                "whole" => "integers",
+                "vector" | "fused" | "scalar" => "floats",
+                _ => return None,
+            };
+            Some((types, words.next()?))
         });
-        let is_name = |name: &str| name.starts_with(|first: char| first.is_ascii_uppercase());
-        rows.filter(|(kind, name)| ["exact", "vector", "scalar", "whole"].contains(&&**kind) && is_name(name))
-            .collect()
+        rows.filter(|(_, name)| name.starts_with(|first: char| first.is_ascii_uppercase())).collect()
     }
 
     #[test]
