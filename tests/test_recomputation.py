@@ -278,7 +278,7 @@ def test_the_setting_turns_it_off_and_a_misspelt_one_is_named():
     assert "MXKEEL_RECOMPUTE: 'often' is not on, off or always" in finished.stderr
 
 
-def test_a_long_tape_that_is_all_given_up_needs_only_a_small_stack(thorough):
+def test_a_long_tape_that_is_given_up_needs_only_a_small_stack(thorough):
     code = f"""
         import threading
         from harness import keel
@@ -303,7 +303,9 @@ def test_a_long_tape_that_is_all_given_up_needs_only_a_small_stack(thorough):
         threading.stack_size(256 << 10)
         threading.Thread(target=work).start()
     """
-    assert run_snippet(code, environment=ALWAYS) == "1.0 1.0 True\n"
+    # Giving up everything at every chance would take many minutes with a million nodes.
+    environment = {"MXKEEL_CPU_MEMORY_LIMIT": "24MiB"} if thorough else ALWAYS
+    assert run_snippet(code, environment=environment) == "1.0 1.0 True\n"
 
 
 @pytest.mark.parametrize(
