@@ -8,14 +8,15 @@ import re
 from collections import Counter
 from ctypes import byref, c_char_p, c_int, c_int64, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .errors import MXNetError
 from .library import Handle, call, get, get_json, named_shapes, text
 from .memory import memory_statistics, set_memory_limit
 from .units import size
 
-Shapes = dict[str, tuple[int, ...]]
+if TYPE_CHECKING:
+    Shapes = dict[str, tuple[int, ...]]
 
 MARGIN = 1.1
 """A batch fits if this multiple of its peak does, since the prediction may be that far off."""

@@ -1,0 +1,165 @@
+"""A symbol file's nodes as plain data, with the shapes and types that the library infers."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .array import DTYPES, dtype_code
+from .library import Handle, c_array, call, get, get_json, named_shapes, text, texts
+
+if TYPE_CHECKING:
+    Entry = tuple[int, int]
+    """A node's position, and which of its outputs."""
+    Shape = tuple[int, ...]
+else:
+    Entry = Shape = tuple
+
+_NUMPY = re.compile(rb'"is_np_shape"\s*:\s*\[\s*"int"\s*,\s*1|"op"\s*:\s*"_np')
+
+
+class Node(NamedTuple):
+    op: str
+    """`null` for a variable."""
+    name: str
+    attrs: dict[str, str]
+    inputs: Sequence[Entry] = ()
+    subgraphs: Sequence[Any] = ()
+
+    def number(self, key: str, default: float) -> float:
+        value = self.attrs.get(key, "None")
+        return default if value == "None" else float(value)
+
+    def numbers(self, key: str) -> list[int]:
+        return [int(digits) for digits in re.findall(r"-?\d+", self.attrs.get(key, ""))]
+
+    def flag(self, key: str) -> bool:
+        return self.attrs.get(key, "").lower() in ("true", "1")
+
+
+class Graph(NamedTuple):
+    nodes: Sequence[Node]
+    """Each comes after those that it reads."""
+    heads: Sequence[Entry]
+    is_numpy: bool = False
+    """Whether it was saved with numpy's meaning of shapes."""
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Graph:
+        """The library reads the file, so an old one comes back in today's spelling."""
+        is_numpy = bool(_NUMPY.search(Path(path).read_bytes()))
+        with _shape_mode(is_numpy):
+            symbol = get(c_void_p, "MXSymbolCreateFromFile", text(os.fspath(path)))
+            saved = get_json("MXSymbolSaveToJSON", Handle(symbol, "MXSymbolFree"))
+        nodes = [
+            Node(
+                *(node["op"], node["name"], node.get("attrs", {})),
+                *([(entry[0], entry[1]) for entry in node["inputs"]], node.get("subgraphs", ())),
+            )
+            for node in saved["nodes"]
+        ]
+        return cls(nodes, [(entry[0], entry[1]) for entry in saved["heads"]], is_numpy)
+
+    def ancestors(self, entries: Sequence[Entry]) -> set[int]:
+        """The nodes that give these entries, and all that they depend on."""
+        found = {at for at, _ in entries}
+        for at in reversed(range(max(found, default=-1) + 1)):
+            if at in found:
+                found.update(source for source, _ in self.nodes[at].inputs)
+        return found
+
+    def json(self) -> str:
+        """The text of a symbol file, without the nodes that no head needs."""
+        moved = {at: position for position, at in enumerate(sorted(self.ancestors(self.heads)))}
+        nodes = []
+        for node in map(self.nodes.__getitem__, moved):
+            inputs = [[moved[at], index, 0] for at, index in node.inputs]
+            nodes.append({"op": node.op, "name": node.name, "attrs": node.attrs, "inputs": inputs})
+            if node.subgraphs:
+                nodes[-1]["subgraphs"] = node.subgraphs
+        mode = {"is_np_shape": ["int", 1]} if self.is_numpy else {}
+        return json.dumps(
+            {
+                "nodes": nodes,
+                "arg_nodes": [at for at, node in enumerate(nodes) if node["op"] == "null"],
+                "heads": [[moved[at], index, 0] for at, index in self.heads],
+                "attrs": {"mxnet_version": ["int", 10901], **mode},
+            },
+            ensure_ascii=False,
+        )
+
+    def variables(self) -> dict[str, int]:
+        return {node.name: at for at, node in enumerate(self.nodes) if node.op == "null"}
+
+    def readers(self) -> dict[int, list[tuple[int, int]]]:
+        """For each node, those that read it, and as which of their inputs."""
+        readers: dict[int, list[tuple[int, int]]] = {at: [] for at in range(len(self.nodes))}
+        for at, node in enumerate(self.nodes):
+            for position, (source, _) in enumerate(node.inputs):
+                readers[source].append((at, position))
+        return readers
+
+    def entries(self) -> list[Entry]:
+        """All that a node reads, or that are heads."""
+        return sorted({*self.heads, *(entry for node in self.nodes for entry in node.inputs)})
+
+    def names(self, kind: str) -> list[str]:
+        """The library's list of `Outputs`, `Arguments` or `AuxiliaryStates`."""
+        count, names = c_uint32(), POINTER(c_char_p)()
+        with _shape_mode(self.is_numpy):
+            symbol = self._symbol()
+            call(f"MXSymbolList{kind}", symbol, byref(count), byref(names))
+            return [name.decode() for name in names[: count.value]]
+
+    def shapes(self, known: Mapping[str, Shape]) -> dict[Entry, Shape]:
+        """The shape of each entry that follows from those of some variables."""
+        entries, unknown = self.entries(), -1 if self.is_numpy else 0
+        lists = [(c_size_t(), POINTER(c_int)(), POINTER(POINTER(c_int64))()) for _ in range(3)]
+        with _shape_mode(self.is_numpy):
+            symbol = self._replace(heads=entries)._symbol()
+            given = named_shapes(dict(known), c_int64)
+            starts = c_array(c_int64, given[2])
+            results = [byref(each) for three in lists for each in three]
+            call(
+                "MXSymbolInferShapePartialEx64",
+                *(symbol, given[0], given[1], starts, given[3], *results, byref(c_int())),
+            )
+        _, ranks, dims = lists[1]
+        found = {
+            entry: tuple(dims[at][: ranks[at]])
+            for at, entry in enumerate(entries)
+            if ranks[at] > unknown
+        }
+        return {entry: shape for entry, shape in found.items() if unknown not in shape}
+
+    def types(self, known: Mapping[str, Any]) -> dict[Entry, Any]:
+        """The numpy type of each entry. It is float32 where nothing says otherwise."""
+        entries = self.entries()
+        lists = [(c_uint32(), POINTER(c_int)()) for _ in range(3)]
+        with _shape_mode(self.is_numpy):
+            symbol = self._replace(heads=entries)._symbol()
+            codes = c_array(c_int, map(dtype_code, known.values()))
+            results = [byref(each) for two in lists for each in two]
+            call(
+                "MXSymbolInferTypePartial",
+                *(symbol, len(known), texts(known), codes, *results, byref(c_int())),
+            )
+        return {entry: DTYPES[max(lists[1][1][at], 0)] for at, entry in enumerate(entries)}
+
+    def _symbol(self) -> Handle:
+        return Handle(get(c_void_p, "MXSymbolCreateFromJSON", text(self.json())), "MXSymbolFree")
+
+
+@contextmanager
+def _shape_mode(is_numpy: bool) -> Iterator[None]:
+    previous = get(c_int, "MXSetIsNumpyShape", int(is_numpy))
+    try:
+        yield
+    finally:
+        get(c_int, "MXSetIsNumpyShape", previous)

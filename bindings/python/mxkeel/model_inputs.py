@@ -1,0 +1,264 @@
+"""Values for all of a model's variables: the user's own, or random ones that suit the graph.
+
+graph = Graph.load("model-symbol.json")
+values = example(graph, read_weights("model-0000.params"), [parse_input("data=1,3,224,224")])
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .array import DTYPES, load
+from .check import named_shape
+from .model_graph import Entry, Graph, Node, Shape
+from .model_weights import generator, random_weights
+
+_MOVERS = re.compile(
+    r"(_np[ix]?_)?(reshape|cast|amp_cast|transpose|swapaxis|expand_dims|squeeze|flatten|slice"
+    r"|slice_axis|slicechannel|_?split(_v2)?|blockgrad|_copy|repeat|tile|broadcast_(to|axis)"
+    r"|concat|stack|reverse)",
+    re.IGNORECASE,
+)
+"""Operators that only move their input's elements."""
+_LOSSES = re.compile(r".*Output|Softmax|softmax_cross_entropy|CTCLoss|_contrib_MultiBoxTarget")
+_OPTIONAL = re.compile(r"(.*(labels?|states?|state_cell|init_[ch])[\d_]*|h0|c0|hx|cx)")
+"""The names that a predictor takes for labels and begin states."""
+
+
+class Input(NamedTuple):
+    name: str
+    shape: Shape
+    dtype: Any = None
+    """With None, it is what the graph asks for."""
+    values: Any = None
+    """With None, they are random."""
+
+
+class Example(NamedTuple):
+    """Between them, the first three have a numpy array for each variable."""
+
+    inputs: dict[str, Any]
+    weights: dict[str, Any]
+    defaults: dict[str, Any]
+    """The labels and begin states that were not named."""
+    discrete: set[str]
+    """The inputs and defaults that are indices, lengths, labels or boxes."""
+
+
+def parse_input(argument: str) -> Input:
+    """An argparse type for `NAME=DIMS`, `NAME=DIMS:TYPE` and `NAME=FILE.npy`."""
+    name, _, path = argument.partition("=")
+    if name and path.endswith(".npy"):
+        try:
+            with open(os.path.expanduser(path), "rb") as file:
+                values = np.lib.format.read_array(file, allow_pickle=False)
+        except (OSError, ValueError, EOFError, MemoryError) as error:
+            raise argparse.ArgumentTypeError(f"can't read an array from {path}: {error}") from None
+        if values.dtype.kind not in "biuf":
+            raise argparse.ArgumentTypeError(f"{path} holds {values.dtype}, not real numbers")
+        # numpy's own defaults say nothing of what the model takes.
+        dtype = values.dtype.newbyteorder("=")
+        is_chosen = dtype.name in ("float32", "float16")
+        return Input(name, values.shape, dtype if is_chosen else None, values)
+    dims, dtype = argument, None
+    if match := re.fullmatch(r"(.+=.*):\s*(\w+)\s*", argument):
+        dims, dtype = match[1], {str(each): each for each in DTYPES}.get(match[2])
+        if dtype is None:
+            kinds = ", ".join(map(str, DTYPES))
+            raise argparse.ArgumentTypeError(f"the type {match[2]} is not one of {kinds}")
+    return Input(*named_shape(dims), dtype)
+
+
+def read_weights(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A .params file's arrays, by their variables' names."""
+    return {re.sub("^(arg|aux):", "", name): array.numpy() for name, array in load(path).items()}
+
+
+def _uses(graph: Graph, variable: int) -> Iterator[tuple[Node, int]]:
+    """The nodes that compute with a variable's elements, and as which of their inputs."""
+    readers, pending, seen = graph.readers(), [variable], set()
+    while pending:
+        for at, position in readers[pending.pop()]:
+            if not _MOVERS.fullmatch(graph.nodes[at].op):
+                yield graph.nodes[at], position
+            elif at not in seen:
+                seen.add(at)
+                pending.append(at)
+
+
+def _span(node: Node, position: int, shapes: list[Shape]) -> tuple[int, int] | None:
+    """The least and the greatest whole number that this input may hold, if it is discrete."""
+    op, data = re.sub("^_(contrib|np[ix]?)_", "", node.op), shapes[0] or (2,)
+
+    def extent(default_axis: int) -> int:
+        return data[int(node.number("axis", default_axis)) % len(data)]
+
+    if position == 0 and op in ("Embedding", "SparseEmbedding", "one_hot"):
+        return 0, int(node.number("depth", node.number("input_dim", 1))) - 1
+    if (op, position) in (("where", 0), ("boolean_mask", 1), ("LogisticRegressionOutput", 1)):
+        return 0, 1
+    if op == "CTCLoss" and position:
+        has_lengths = node.flag("use_data_lengths") and position == 2
+        longest = data[0] if has_lengths else (shapes[1] or (1,))[-1]
+        return (1, max(data[-1] - 2, 1)) if position == 1 else (longest, longest)
+    if op == "RNN" and node.flag("use_sequence_length") and position == len(shapes) - 1:
+        return (data[0] + 1) // 2, data[0]
+    if position != 1:
+        return None
+    if op.startswith("Sequence") or op == "softmax":
+        length = extent(-1 if op == "softmax" else 0)
+        return (length + 1) // 2, length
+    counts = {
+        "take": lambda: extent(0),
+        "pick": lambda: extent(-1),
+        "batch_take": lambda: data[-1],
+        "gather_nd": lambda: min(data[: (shapes[1] or (1,))[0]]),
+        "SoftmaxOutput": lambda: data[1 if node.flag("multi_output") else -1],
+        "SVMOutput": lambda: data[-1],
+        "softmax_cross_entropy": lambda: data[-1],
+    }
+    return (0, counts[op]() - 1) if op in counts else None
+
+
+def _corners(random: Any, rows: Shape, height: float, width: float) -> Any:
+    low = random.uniform(0, 0.5, (*rows, 2))
+    corners = np.concatenate([low, low + random.uniform(0.2, 0.5, (*rows, 2))], -1)
+    return corners * [width - 1, height - 1, width - 1, height - 1]
+
+
+def _discrete(
+    graph: Graph, at: int, shapes: Mapping[Entry, Shape], image: Shape, random: Any
+) -> Any:
+    """Valid values for a variable that is no plain signal, or else None."""
+    name, shape, spans = graph.nodes[at].name, shapes[at, 0], []
+    for node, position in _uses(graph, at):
+        read = [shapes.get(entry, ()) for entry in node.inputs]
+        if node.op.endswith("Proposal") and position == 2:
+            name = "im_info"
+        elif "ROI" in node.op and position == 1 and shape[-1:] == (5,):
+            images = random.integers(0, (read[0] or (1,))[0], (*shape[:-1], 1))
+            return np.concatenate([images, _corners(random, shape[:-1], *image[-2:])], -1)
+        elif node.op.endswith("MultiBoxTarget") and position == 1 and shape[-1] >= 5:
+            boxes = np.zeros(shape)
+            boxes[..., 0] = random.integers(0, max((read[2] or (2, 2))[1] - 1, 1), shape[:-1])
+            boxes[..., 1:5] = _corners(random, shape[:-1], 2, 2)
+            return boxes
+        elif re.search("lesser|greater|less", node.op) and len(read) == 2:
+            # A length is compared with the positions, to make a mask.
+            other = node.inputs[1 - position]
+            if any("arange" in graph.nodes[each].op for each in graph.ancestors([other])):
+                length = max(read[1 - position], default=1)
+                spans.append(((length + 1) // 2, length))
+        elif span := _span(node, position, read):
+            spans.append(span)
+    if name == "im_info" and shape[-1:] == (3,):
+        return np.broadcast_to([*image[-2:], 1], shape)
+    if not spans and re.search(r"(mask|labels?)[\d_]*$", name):
+        spans.append((0, 1))
+    if not spans:
+        return None
+    high = min(high for _, high in spans)
+    return random.integers(min(high, max(low for low, _ in spans)), high + 1, shape)
+
+
+def _signal(graph: Graph, at: int, shape: Shape, dtype: Any, random: Any) -> Any:
+    """Pixels if the graph scales them down itself, and otherwise values of about 1."""
+    takes_pixels = any(
+        (node.op in ("_minus_scalar", "_div_scalar") and node.number("scalar", 0) > 50)
+        or (node.op == "_mul_scalar" and 0 < node.number("scalar", 0) < 0.02)
+        for node, _ in _uses(graph, at)
+    )
+    if takes_pixels or dtype == np.uint8:
+        return random.integers(0, 128 if dtype == np.int8 else 256, shape)
+    if dtype.kind != "f":
+        return random.integers(0, 2 if dtype.kind == "b" else 10, shape)
+    return random.standard_normal(shape)
+
+
+def _is_optional(graph: Graph, at: int) -> bool:
+    node = graph.nodes[at]
+    if "__lr_mult__" in node.attrs and "__shape__" in node.attrs:
+        return False
+    return bool(_OPTIONAL.fullmatch(node.name)) or all(
+        (position == 1 and _LOSSES.fullmatch(reader.op)) or (position > 1 and reader.op == "RNN")
+        for reader, position in list(_uses(graph, at)) or [(node, 0)]
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def example(
+    graph: Graph,
+    weights: Mapping[str, Any] | None,
+    inputs: Sequence[Input],
+    seed: int = 0,
+    random_labels: bool = False,
+) -> Example:
+    """With None for `weights`, they are made up.
+
+    As in a predictor, labels and begin states that are not named are zeros, and an input takes the
+    place of a weight of its name. Any other variable without a value is a ValueError.
+    """
+    variables, named = graph.variables(), {each.name: each for each in inputs}
+    if len(named) < len(inputs):
+        raise ValueError("an input is named twice")
+    unnamed = variables.keys() - named
+    loaded = {name: x for name, x in (weights or {}).items() if name in unnamed}
+    absent = [name for name in variables if name not in loaded and name not in named]
+    # The label of a trimmed model is passed over.
+    if strangers := [name for name in named if name not in variables and "label" not in name]:
+        raise ValueError(
+            f"the model has no input {_listed(strangers)}; "
+            f"its variables without a value are: {_listed(absent) or 'none'}"
+        )
+    named = {name: each for name, each in named.items() if name in variables}
+    optional = [name for name in absent if _is_optional(graph, variables[name])]
+    needed = [name for name in absent if name not in optional]
+    if needed and weights is not None:
+        raise ValueError(
+            f"the weights have no {_listed(needed)}: give each input with --input, "
+            "and check that the two files belong together"
+        )
+    known = {**loaded, **named}
+    shapes = graph.shapes({name: each.shape for name, each in known.items()})
+    shapes.update({(variables[name], 0): each.shape for name, each in known.items()})
+    for name in optional:
+        # A label that is only reshaped may have any shape of the right size.
+        for node, position in _uses(graph, variables[name]):
+            if node.inputs[position] in shapes:
+                shapes.setdefault((variables[name], 0), shapes[node.inputs[position]])
+    if unknown := [name for name in absent if (variables[name], 0) not in shapes]:
+        raise ValueError(
+            f"the shape of {_listed(unknown)} is unknown: give each input's with --input"
+        )
+    types = graph.types({name: x.dtype for name, x in known.items() if x.dtype is not None})
+    image = next((each.shape for each in named.values() if len(each.shape) == 4), (224, 224))
+
+    result = Example({}, loaded, {}, set())
+    for name in [*named, *optional]:
+        at, random = variables[name], generator(name, seed)
+        dtype, values = types[at, 0], _discrete(graph, at, shapes, image, random)
+        if values is not None:
+            result.discrete.add(name)
+        if name in named and named[name].values is not None:
+            values = named[name].values
+        elif name not in named and not random_labels:
+            values = np.zeros(shapes[at, 0])
+        elif values is None:
+            values = _signal(graph, at, shapes[at, 0], dtype, random)
+        (result.inputs if name in named else result.defaults)[name] = np.array(
+            values, dtype, order="C"
+        )
+    if weights is None:
+        made_up = random_weights(graph, shapes, {**result.inputs, **result.defaults}, seed)
+        for name, values in made_up.items():
+            result.weights[name] = np.asarray(values, types[variables[name], 0])
+    return result
