@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -112,7 +112,7 @@ class Graph(NamedTuple):
     def names(self, kind: str) -> list[str]:
         """The library's list of `Outputs`, `Arguments` or `AuxiliaryStates`."""
         count, names = c_uint32(), POINTER(c_char_p)()
-        with _shape_mode(self.is_numpy):
+        with self.shape_mode():
             symbol = self._symbol()
             call(f"MXSymbolList{kind}", symbol, byref(count), byref(names))
             return [name.decode() for name in names[: count.value]]
@@ -121,7 +121,7 @@ class Graph(NamedTuple):
         """The shape of each entry that follows from those of some variables."""
         entries, unknown = self.entries(), -1 if self.is_numpy else 0
         lists = [(c_size_t(), POINTER(c_int)(), POINTER(POINTER(c_int64))()) for _ in range(3)]
-        with _shape_mode(self.is_numpy):
+        with self.shape_mode():
             symbol = self._replace(heads=entries)._symbol()
             given = named_shapes(dict(known), c_int64)
             starts = c_array(c_int64, given[2])
@@ -142,7 +142,7 @@ class Graph(NamedTuple):
         """The numpy type of each entry. It is float32 where nothing says otherwise."""
         entries = self.entries()
         lists = [(c_uint32(), POINTER(c_int)()) for _ in range(3)]
-        with _shape_mode(self.is_numpy):
+        with self.shape_mode():
             symbol = self._replace(heads=entries)._symbol()
             codes = c_array(c_int, map(dtype_code, known.values()))
             results = [byref(each) for two in lists for each in two]
@@ -151,6 +151,10 @@ class Graph(NamedTuple):
                 *(symbol, len(known), texts(known), codes, *results, byref(c_int())),
             )
         return {entry: DTYPES[max(lists[1][1][at], 0)] for at, entry in enumerate(entries)}
+
+    def shape_mode(self) -> AbstractContextManager[None]:
+        """Within it, the library reads shapes as the graph does."""
+        return _shape_mode(self.is_numpy)
 
     def _symbol(self) -> Handle:
         return Handle(get(c_void_p, "MXSymbolCreateFromJSON", text(self.json())), "MXSymbolFree")

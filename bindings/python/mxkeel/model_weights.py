@@ -63,7 +63,7 @@ def _through(node: Node, samples: list[Any], shapes: list[Shape]) -> Any:
     if node.op == "add_n":
         return sum(samples)
     if node.op == "Concat":
-        return np.choose(np.arange(_SAMPLE) % min(len(samples), 32), samples[:32])
+        return np.stack(samples)[np.arange(_SAMPLE) % len(samples), np.arange(_SAMPLE)]
     if node.op == "Pooling" and node.attrs.get("pool_type", "max") == "max":
         # Neighbours are alike, so a window gains no more than the larger of two would.
         return np.maximum(x, np.roll(x, 1))

@@ -1,0 +1,1 @@
+"""`mxkeel compare`: whether a model gives the same answers here as on the stock library."""

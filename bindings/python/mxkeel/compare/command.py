@@ -1,0 +1,157 @@
+"""The options of `mxkeel compare`, and the tasks that they ask for."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import math
+import tempfile
+from collections.abc import Callable
+from ctypes import c_int
+from pathlib import Path
+from typing import Any
+
+from ..array import Array, save
+from ..library import get, gpu
+from ..model_graph import Graph
+from ..model_inputs import Example, example, parse_input, read_weights
+from ..paths import library_path
+from .process import Library, Task, find_stock
+from .rewrite import without_dropout
+from .verdict import Attempt, Comparison, Verdict, say
+
+_NO_PASSES = {"MXNET_SUBGRAPH_BACKEND": "NONE"}
+_PLAIN = {**_NO_PASSES, "MXNET_MKLDNN_ENABLED": "0", "MXNET_ENGINE_TYPE": "NaiveEngine"}
+
+
+def _between(kind: type[Any], low: float, high: float) -> Callable[[str], Any]:
+    def number(argument: str) -> Any:
+        if not low <= (value := kind(argument)) < high:
+            raise argparse.ArgumentTypeError(f"{argument} is not from {low} to below {high}")
+        return value
+
+    return number
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("symbol", type=Path, help="the model's -symbol.json")
+    add("params", type=Path, nargs="?", help="its .params; without them, the weights are made up")
+    add(
+        "--input",
+        metavar="NAME=DIMS[:TYPE]|NAME=FILE.npy",
+        type=parse_input,
+        action="append",
+        default=[],
+        help="such as data=1,3,224,224 for random values; once for each input",
+    )
+    add("--gradients", action="store_true", help="compare a training step's gradients too")
+    other = parser.add_mutually_exclusive_group().add_argument
+    other(
+        "--gpu",
+        metavar="N",
+        type=_between(int, 0, 2**31),
+        nargs="?",
+        const=0,
+        help="compare this GPU, by default the first, with the CPU, both on mxkeel",
+    )
+    other("--stock-library", metavar="FILE", type=Path, help="by default, the mxnet package's")
+    add("--strict", action="store_true", help="fail even for ties, rounding or a needed setting")
+    add(
+        "--tolerance",
+        type=_between(float, 1e-16, 1),
+        help="by default 1e-4 for float32, 1e-2 for float16 and 1e-9 for float64",
+    )
+    add("--seed", type=_between(int, 0, 2**31), default=0, help="for all that is random")
+    add(
+        "--seconds",
+        type=_between(float, 0, 10**6),
+        default=1.0,
+        help="for how long each side is timed; by default 1",
+    )
+    add(
+        "--timeout",
+        metavar="SECONDS",
+        type=_between(float, 0.001, 10**6),
+        help="after which a run has hung; by default, 100 times mxkeel's time and at least 120",
+    )
+
+
+def _attempts(options: argparse.Namespace) -> list[Attempt]:
+    if options.gpu is not None:
+        count = get(c_int, "MXGetGPUCount")
+        if options.gpu >= count:
+            raise ValueError(f"there is no {gpu(options.gpu)}; `mxkeel doctor` lists the GPUs")
+        device = Library(str(gpu(options.gpu)), library_path(), True, gpu(options.gpu))
+        host = Library("the CPU", library_path(), True)
+        exact = device.with_settings({"MXNET_CUDA_ALLOW_TENSOR_CORE": "0"})
+        reason = "MXNET_CUDA_ALLOW_TENSOR_CORE=0, since tensor cores round float32 to TF32"
+        return [Attempt(device, host), Attempt(exact, host, reason)]
+    path = find_stock() if options.stock_library is None else options.stock_library.resolve()
+    ours, stock = Library("mxkeel", library_path(), True), Library("stock MXNet", path, False)
+    reason = "MXNET_SUBGRAPH_BACKEND=NONE, since 1.9.1's oneDNN graph passes have documented faults"
+    plain = " ".join(f"{name}={value}" for name, value in _PLAIN.items())
+    return [
+        Attempt(ours, stock),
+        Attempt(ours, stock.with_settings(_NO_PASSES), reason),
+        Attempt(ours, stock.with_settings(_PLAIN), plain, only_after_failure=True),
+    ]
+
+
+def _training(task: Task, values: Example) -> Task:
+    arrays = {**values.weights, **values.inputs}
+    wrt = [
+        name
+        for name in task.graph.names("Arguments")
+        if name in arrays and name not in values.discrete and arrays[name].dtype.kind == "f"
+    ]
+    if not wrt:
+        raise ValueError("the model has no floating-point weight or input to differentiate by")
+    return task._replace(graph=without_dropout(task.graph), wrt=wrt, is_training=True, source=None)
+
+
+def _describe(options: argparse.Namespace, values: Example) -> None:
+    own = {each.name for each in options.input if each.values is not None}
+    for name, x in values.inputs.items():
+        say("input", f"{name} {x.shape}: {x.dtype}, {'yours' if name in own else 'random'}")
+    if values.defaults:
+        say(
+            "not given",
+            f"{', '.join(values.defaults)}: {'random' if options.gradients else 'zeros'}",
+        )
+    count = sum(math.prod(x.shape) for x in values.weights.values())
+    say("weights", f"{count:,}, {'made up' if options.params is None else 'from the file'}")
+
+
+def run(options: argparse.Namespace) -> int:
+    """The status is 0 if the two sides agree, and 1 if they differ or nothing is proven."""
+    graph = Graph.load(options.symbol)
+    weights = None if options.params is None else read_weights(options.params)
+    values = example(graph, weights, options.input, options.seed, options.gradients)
+    attempts, verdicts = _attempts(options), []
+    with contextlib.ExitStack() as resources:
+        for attempt in attempts:
+            resources.callback(attempt.subject.stop)
+            resources.callback(attempt.reference.stop)
+        for side in attempts[0][:2]:
+            side.start()
+            say(side.name, side.path if side.is_mxkeel else f"{side.path} ({side.version})")
+        _describe(options, values)
+        params = options.params
+        if params is None and values.weights:
+            # Both sides read a file, as they would in service, so that their peaks are true.
+            params = Path(resources.enter_context(tempfile.TemporaryDirectory()), "made-up.params")
+            with graph.shape_mode():
+                save(params, {name: Array(x) for name, x in values.weights.items()})
+        given, source = {**values.inputs, **values.defaults}, options.symbol.read_bytes()
+        tasks = {"prediction": Task(graph, given, params, seed=options.seed, source=source)}
+        if options.gradients:
+            tasks["training step"] = _training(tasks["prediction"], values)
+        for title, task in tasks.items():
+            print(f"\n{title}")
+            limits = options.tolerance, options.seconds, options.timeout
+            verdicts.append(Comparison(task, values, *limits).decide(attempts))
+    verdict = max(verdicts, key=lambda each: each.rank)
+    print()
+    say("verdict", verdict.value)
+    return int(verdict.rank > (Verdict.SAME if options.strict else Verdict.SETTING).rank)
