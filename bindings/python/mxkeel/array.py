@@ -7,12 +7,14 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .library import CPU, Device, Handle, c_array, call, get, text, texts
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 DTYPES = [
     np.dtype(name)
@@ -79,14 +81,18 @@ class Array:
         return f"<Array {self.dtype} {self.shape} on {self.device}>"
 
 
+def _as_arrays(values: Iterable[Array | ArrayLike]) -> list[Array]:
+    return [each if isinstance(each, Array) else Array(each) for each in values]
+
+
 def _handles(arrays: Iterable[Array]) -> ctypes.Array[Any]:
     return c_array(c_void_p, (array._handle._as_parameter_ for array in arrays))
 
 
 def _spelled(value: object) -> object:
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return f"({','.join(map(str, value))})"
-    return np.dtype(value).name if isinstance(value, type | np.dtype) else value
+    return np.dtype(value).name if isinstance(value, (type, np.dtype)) else value
 
 
 def invoke(
@@ -97,7 +103,7 @@ def invoke(
     **parameters: object,
 ) -> list[Array]:
     """Runs an operator, and returns its outputs. They are written to `out`, if that is given."""
-    arrays = [each if isinstance(each, Array) else Array(each) for each in inputs]
+    arrays = _as_arrays(inputs)
     targets = [out] if isinstance(out, Array) else list(out)
     count, outputs = c_int(len(targets)), ctypes.POINTER(c_void_p)()
     if targets:
@@ -134,17 +140,10 @@ def load(path: str | os.PathLike[str]) -> dict[str, Array]:
     named, names = c_uint32(), ctypes.POINTER(c_char_p)()
     call("MXNDArrayLoad", text(os.fspath(path)), *map(byref, (count, handles, named, names)))
     keys = [name.decode() for name in names[: named.value]] or map(str, range(count.value))
-    return dict(
-        zip(keys, [Array._owning(handle) for handle in handles[: count.value]], strict=True)
-    )
+    return dict(zip(keys, [Array._owning(handle) for handle in handles[: count.value]]))
 
 
-def save(path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> None:
-    """Writes a .params file."""
-    call(
-        "MXNDArraySave",
-        text(os.fspath(path)),
-        len(arrays),
-        _handles(arrays.values()),
-        texts(arrays),
-    )
+def save(path: str | os.PathLike[str], arrays: Mapping[str, Array | ArrayLike]) -> None:
+    """Writes a .params file. A numpy array keeps its type, and a list is float32."""
+    held = _as_arrays(arrays.values())
+    call("MXNDArraySave", text(os.fspath(path)), len(held), _handles(held), texts(arrays))
