@@ -1,0 +1,1 @@
+"""`mxkeel export`: a model as ONNX, or its weights alone."""

@@ -1,0 +1,141 @@
+"""Applies the rules to a graph's nodes."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import MXNetError
+from ..model_graph import Entry, Graph
+from ..model_inputs import Example
+from . import rules as rules
+from .batch import Batch
+from .nodes import RULES, Node, Unsupported, describe
+from .values import INT64, NeedsFixedBatch, Value, cast, constant, filled, op, take
+
+
+class Translation(NamedTuple):
+    inputs: list[Value]
+    outputs: list[tuple[str, Value]]
+    jumps: dict[Entry, Value]
+    """The computed inputs of the operators that can turn a rounding error into a large one."""
+    batch: Batch | None
+
+
+class Refusals:
+    """Collects what can't be exported, so that one message names all of it."""
+
+    def __init__(self, operators: Iterable[tuple[str, str]] = ()) -> None:
+        """Starts with those of the operators that have no rule. Each comes with a node's name."""
+        self._nodes: dict[str, list[str]] = defaultdict(list)
+        for operator, name in operators:
+            if operator != "null" and not _has_rule(operator):
+                self.add(operator, name)
+
+    def add(self, what: str, node: str) -> None:
+        self._nodes[what].append(node)
+
+    def raise_any(self) -> None:
+        listed = [
+            f"{what} (in {nodes[0]}{f' and {len(nodes) - 1} more' if nodes[1:] else ''})"
+            for what, nodes in sorted(self._nodes.items())
+        ]
+        if listed:
+            raise NotImplementedError(f"unsupported in ONNX export: {'; '.join(listed)}")
+
+
+def _has_rule(operator: str) -> bool:
+    try:
+        return describe(operator)[0] in RULES
+    except MXNetError:
+        return False
+
+
+def refuse_operators_of_file(path: Path) -> None:
+    """For a file that the library won't load: it names only the first operator that it lacks."""
+    try:
+        named = []
+        for node in json.loads(path.read_bytes())["nodes"]:
+            attrs = node.get("attrs") or node.get("attr") or node.get("param") or {}
+            custom = f"({attrs['op_type']})" if "op_type" in attrs else ""
+            named.append((node["op"] + custom, node["name"]))
+        refusals = Refusals(named)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return
+    refusals.raise_any()
+
+
+def _claim(value: Value, scope: str) -> None:
+    """Names the calls that a rule has made after its node."""
+    pending = [value]
+    while pending:
+        call = pending.pop().call
+        if call and call.scope is None:
+            call.scope = scope
+            pending += filter(None, call.inputs)
+
+
+def _apply(node: Node, inputs: list[Value], count: int) -> list[Value]:
+    rule = RULES[node.op]
+    result = rule.convert(node, *inputs)
+    node.require_read(rule.settled)
+    outputs = result if isinstance(result, list) else [result]
+    if len(outputs) < count:
+        raise Unsupported(f"a use of output {count - 1}")
+    return outputs
+
+
+def translate(graph: Graph, example: Example, batch: Batch | None) -> Translation:
+    """Raises NotImplementedError for all that has no rule, or else NeedsFixedBatch."""
+    known = {**example.weights, **example.inputs}
+    shapes: dict[Entry, Any] = graph.shapes({name: x.shape for name, x in known.items()})
+    types = graph.types({name: x.dtype for name, x in known.items()})
+    variables = {name: constant(x, name=name) for name, x in example.weights.items()}
+    variables.update({name: Value(x.dtype, name=name) for name, x in example.inputs.items()})
+    if batch:
+        name, axis = next(iter(batch.axes.items()))
+        unit = take(op("Shape", variables[name], dtype=INT64), axis, 0)
+        unit = unit if batch.step == 1 else unit / batch.step
+        _claim(unit, "batch_size")
+        shapes = {entry: batch.follow(entry, shape, unit) for entry, shape in shapes.items()}
+
+    used: Mapping[int, list[Entry]] = defaultdict(list)
+    for entry in graph.entries():
+        used[entry[0]].append(entry)
+    refusals = Refusals((node.op, node.name) for node in graph.nodes)
+    values: dict[Entry, Value] = {}
+    jumps, unsettled = {}, []
+    for at, source in enumerate(graph.nodes):
+        entries = used[at]
+        # Stand-ins let the nodes after a refused one be tried too.
+        values.update({x: Value(types[x], shape=shapes.get(x)) for x in entries})
+        if not all(entry in shapes for entry in [*entries, *source.inputs]):
+            unsettled.append(source.name)
+        elif source.op == "null":
+            zeros = filled(0, shapes[at, 0], types[at, 0])
+            values[at, 0] = variables.setdefault(source.name, zeros)
+            values[at, 0].shape = shapes[at, 0]
+        elif _has_rule(source.op):
+            node = Node(source.op, source.attrs, shapes[entries[0]], types[entries[0]])
+            try:
+                with graph.shape_mode():
+                    outputs = _apply(node, [values[x] for x in source.inputs], entries[-1][1] + 1)
+            except Unsupported as reason:
+                refusals.add(f"{source.op} with {reason}", source.name)
+                continue
+            except NeedsFixedBatch:
+                raise NeedsFixedBatch(f"{source.op} in {source.name} needs its length") from None
+            for entry in entries:
+                value = values[entry] = cast(outputs[entry[1]], types[entry])
+                value.shape, value.name = shapes[entry], value.name or source.name
+                _claim(value, source.name)
+            if RULES[node.op].jumps:
+                jumps.update({x: values[x] for x in source.inputs if values[x].call})
+    refusals.raise_any()
+    if unsettled:
+        raise ValueError(f"the shapes in {unsettled[0]} don't follow from those of the inputs")
+    named = zip(graph.names("Outputs"), (values[head] for head in graph.heads))
+    return Translation([variables[name] for name in example.inputs], list(named), jumps, batch)
