@@ -9,7 +9,7 @@ import numpy as np
 TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
 NOISE = 1e-2
 """An array that rounding changes by more has no digits to compare."""
-_CHUNK = 1 << 20
+_CHUNK = 1 << 16
 
 
 class Gap(NamedTuple):
@@ -46,25 +46,34 @@ def is_whole(x: Any) -> bool:
 def _typical(ours: Any, theirs: Any) -> float:
     """The 90th percentile of the elements that differ at all. Padding and masks are the same on
     both sides, so they can't make it large, and nor can a few outliers."""
-    differing = np.flatnonzero((ours != theirs) & np.isfinite(ours) & np.isfinite(theirs))
-    picked = differing[:: differing.size // 50_000 | 1]
-    sizes = np.maximum(np.abs(ours[picked]), np.abs(theirs[picked])).astype(float)
-    return float(np.sort(sizes)[sizes.size * 9 // 10]) if sizes.size else 0.0
+    for step in ours.size // 50_000 | 1, 1:
+        a, b = ours[::step], theirs[::step]
+        if (differs := (a != b) & np.isfinite(a)).sum() > 1000:
+            break
+    sizes = np.maximum(np.abs(a[differs].astype(float)), np.abs(b[differs].astype(float)))
+    at = sizes.size * 9 // 10
+    return float(np.partition(sizes, at)[at]) if sizes.size else 0.0
 
 
 def _flat_gap(ours: Any, theirs: Any, tolerance: float) -> Gap:
-    # Kernels may flush what is too small for a normal number to zero.
-    floor = float(np.finfo(ours.dtype).tiny) / tolerance if tolerance else 1.0
+    floor = float(np.finfo(ours.dtype).tiny) if tolerance else 1.0
+    if tolerance and ours.dtype != np.float16:
+        # Kernels may flush what is too small for a normal number to zero.
+        floor /= tolerance
     typical, gaps = max(_typical(ours, theirs), floor), []
+    wide = np.promote_types(ours.dtype, np.float32)
     for start in range(0, ours.size, _CHUNK):
-        a, b = ours[start : start + _CHUNK], theirs[start : start + _CHUNK]
-        if not (differs := (a != b) & np.isfinite(a)).any():
-            continue
-        a, b = a[differs].astype(float), b[differs].astype(float)
-        distances = np.abs(a - b)
-        errors = distances / np.maximum(np.abs(b), typical)
-        beyond = int((errors > tolerance).sum()) if tolerance else errors.size
-        gaps.append(Gap(float(errors.max()), float(distances.max()), beyond))
+        part = slice(start, start + _CHUNK)
+        a, b = (x[part].astype(wide, copy=False) for x in (ours, theirs))
+        # What is not finite is the same on both sides, and gives NaN, which `fmax` passes over.
+        with np.errstate(all="ignore"):
+            distances = np.abs(a - b)
+            errors = distances / np.maximum(np.abs(b), typical)
+            beyond = np.count_nonzero(
+                errors > tolerance if tolerance else ours[part] != theirs[part]
+            )
+        error, distance = (float(np.fmax.reduce(x, initial=0)) for x in (errors, distances))
+        gaps.append(Gap(error, distance, beyond))
     return _joined(gaps, ours.size)
 
 
@@ -107,7 +116,7 @@ def emptiness(x: Any) -> str | None:
     low, high = finite.min(), finite.max()
     if x.size == 1 and low not in (-1, 0, 1):
         return None
-    is_flat = high - low <= TOLERANCES.get(x.dtype.name, 0) * max(abs(low), abs(high))
+    is_flat = high - low <= 10 * TOLERANCES.get(x.dtype.name, 0) * max(abs(low), abs(high))
     return f"it is {low:.4g} throughout" if is_flat else None
 
 

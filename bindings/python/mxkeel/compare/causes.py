@@ -56,21 +56,25 @@ def _is_other_order(node: Node, keys: Any, ours: Any, theirs: Any) -> bool:
     lines = [-1 if each == along % keys.ndim else size for each, size in enumerate(keys.shape)]
     a, b = ours.reshape(lines), theirs.reshape(lines)
     if node.attrs.get("ret_typ") == "mask":
-        picked = [np.sort(np.where(mask != 0, keys, np.inf), along) for mask in (a, b)]
+        one, other = [np.sort(np.where(mask != 0, keys, np.inf), along) for mask in (a, b)]
         return bool(
-            np.array_equal(*picked) and np.array_equal(np.sort(a, along), np.sort(b, along))
+            np.array_equal(one, other) and np.array_equal(np.sort(a, along), np.sort(b, along))
         )
     if not all(np.all((x == np.rint(x)) & (x >= 0) & (x < keys.shape[along])) for x in (a, b)):
         return False
-    picked = [np.take_along_axis(keys, x.astype(np.int64), along) for x in (a, b)]
-    return bool(np.array_equal(*picked) and np.all(np.diff(np.sort(a, along), axis=along)))
+    one, other = [np.take_along_axis(keys, x.astype(np.int64), along) for x in (a, b)]
+    return bool(np.array_equal(one, other) and np.all(np.diff(np.sort(a, along), axis=along)))
+
+
+def leaves_stray_memory(node: Node, inputs: Sequence[Any]) -> bool:
+    """Whether 1.9.1's output depends on what its memory held, so that alone it may seem right."""
+    return node.op == "_contrib_ROIAlign" and bool((inputs[1][:, 0] < 0).any())
 
 
 def _is_padded_region(inputs: Sequence[Any], ours: Any, rerun: Callable[..., Any]) -> bool:
     """Whether ours is the other side's result on valid regions, and zeros on the rest."""
     data, regions = inputs
-    if not (is_padding := regions[:, 0] < 0).any():
-        return False
+    is_padding = regions[:, 0] < 0
     valid = regions.copy()
     valid[is_padding, 0] = 0
     expected = rerun([data, valid]).copy()
@@ -90,6 +94,16 @@ def _is_single_precision(
         return False
     own, other = (gap(x, exact.astype(x.dtype)) for x in (ours, theirs))
     return not own or own.distance <= other.distance / 2
+
+
+def _quantized(ours: Any, theirs: Any, is_stock: bool) -> Cause:
+    found, is_levels = gap(ours, theirs), ours.dtype.itemsize == 1
+    if is_levels and found.distance <= 1 and found.beyond < 0.001 * found.size:
+        return Cause(TIE, "values halfway between two levels go to either")
+    # A layer's weights move by a level too, and its sums by a few.
+    if is_stock and found.distance <= 0.02 * (255 if is_levels else np.abs(theirs).max()):
+        return Cause(DOCUMENTED, "1.9.1 ends some ranges at 127.5 or 255.5, not at 127 or 255")
+    return Cause(UNEXPLAINED, "docs/quantization.md lists where 1.9.1 saturates or wraps round")
 
 
 def _is_set(node: Node, key: str, default: float = 0) -> bool:
@@ -170,9 +184,8 @@ def cause(
     if not is_gradient:
         if re.search("arg(max|min|sort)|topk", node.op) and _is_other_order(node, inputs[0], *pair):
             return Cause(TIE, "equal keys come in another order")
-        is_quantized = re.search("quantize|_sg_mkldnn", node.op) and ours.dtype.itemsize == 1
-        if is_quantized and gap(ours, theirs).distance <= 1 and np.mean(ours != theirs) < 0.01:
-            return Cause(TIE, "values halfway between two levels go to either")
+        if re.search("quantize", node.op) or node.flag("quantized"):
+            return _quantized(*pair, is_stock)
     if _is_single_precision(inputs, ours, theirs, rerun):
         kind = ROUNDING if gap(ours, theirs).error <= NOISE else LOST_DIGITS
         return Cause(kind, "the other side's own result in float64 bears mxkeel's out")
@@ -183,7 +196,7 @@ def cause(
     if not is_stock:
         return Cause(UNEXPLAINED)
     if (
-        node.op == "_contrib_ROIAlign"
+        leaves_stray_memory(node, inputs)
         and not is_gradient
         and _is_padded_region(inputs, ours, rerun)
     ):
@@ -193,7 +206,9 @@ def cause(
         )
     finite = np.isfinite(ours) & np.isfinite(theirs)
     if not all(np.isfinite(x).all() for x in inputs) and not gap(ours[finite], theirs[finite]):
-        return Cause(DOCUMENTED, "an input is NaN or infinite, which the libraries pass on unlike")
+        return Cause(
+            DOCUMENTED, "an input is NaN or infinite, and the libraries treat those differently"
+        )
     rows = [(*row, "1.9.1's is not the true derivative") for row in _GRADIENTS.items()]
     for pattern, applies, reason in rows if is_gradient else _OUTPUTS:
         if re.fullmatch(pattern, node.op) and (applies is None or applies(node, inputs)):

@@ -16,6 +16,7 @@ from ..library import get, gpu
 from ..model_graph import Graph
 from ..model_inputs import Example, example, parse_input, read_weights
 from ..paths import library_path
+from .agreement import TOLERANCES
 from .process import Library, Task, find_stock
 from .rewrite import without_dropout
 from .verdict import Attempt, Comparison, Verdict, say
@@ -60,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--tolerance",
         type=_between(float, 1e-16, 1),
-        help="by default 1e-4 for float32, 1e-2 for float16 and 1e-9 for float64",
+        help="by default 1e-4, or 1e-2 if the model uses float16, or 1e-9 if only float64",
     )
     add("--seed", type=_between(int, 0, 2**31), default=0, help="for all that is random")
     add(
@@ -110,6 +111,12 @@ def _training(task: Task, values: Example) -> Task:
     return task._replace(graph=without_dropout(task.graph), wrt=wrt, is_training=True, source=None)
 
 
+def _tolerance(graph: Graph, values: Example) -> float:
+    """That of the coarsest type, since its rounding reaches all that comes after."""
+    types = graph.types({name: x.dtype for name, x in {**values.weights, **values.inputs}.items()})
+    return max(TOLERANCES.get(dtype.name, 0) for dtype in types.values()) or TOLERANCES["float32"]
+
+
 def _describe(options: argparse.Namespace, values: Example) -> None:
     own = {each.name for each in options.input if each.values is not None}
     for name, x in values.inputs.items():
@@ -137,6 +144,8 @@ def run(options: argparse.Namespace) -> int:
             side.start()
             say(side.name, side.path if side.is_mxkeel else f"{side.path} ({side.version})")
         _describe(options, values)
+        tolerance = options.tolerance or _tolerance(graph, values)
+        say("tolerance", f"{tolerance:g}")
         params = options.params
         if params is None and values.weights:
             # Both sides read a file, as they would in service, so that their peaks are true.
@@ -149,8 +158,13 @@ def run(options: argparse.Namespace) -> int:
             tasks["training step"] = _training(tasks["prediction"], values)
         for title, task in tasks.items():
             print(f"\n{title}")
-            limits = options.tolerance, options.seconds, options.timeout
-            verdicts.append(Comparison(task, values, *limits).decide(attempts))
+            limits = options.seconds, options.timeout
+            verdicts.append(Comparison(task, values, tolerance, *limits).decide(attempts))
+            if options.gpu is not None and verdicts[-1] is Verdict.SETTING:
+                # The setting must not hide a fault. TF32 has as many digits as float16.
+                coarse = max(tolerance, TOLERANCES["float16"])
+                print(f"\n{title} with TF32, at a tolerance of {coarse:g}")
+                verdicts.append(Comparison(task, values, coarse, *limits).decide(attempts[:1]))
     verdict = max(verdicts, key=lambda each: each.rank)
     print()
     say("verdict", verdict.value)

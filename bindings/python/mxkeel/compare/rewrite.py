@@ -30,7 +30,8 @@ def tapped(task: Task, taps: Sequence[Entry], pins: Mapping[Entry, Any] | None =
     flows back to the entry. A tap shows what the entry was before it was pinned.
     """
     nodes: list[Node] = []
-    values, moved = dict(task.values), {}
+    values = dict(task.values)
+    moved: dict[int, int] = {}
     replaced: dict[Entry, Entry] = {}
 
     def add(op: str, *inputs: Entry) -> Entry:

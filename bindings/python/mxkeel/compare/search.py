@@ -16,8 +16,8 @@ import numpy as np
 from ..model_graph import Entry
 from ..model_inputs import Example
 from ..model_weights import generator
-from .agreement import NOISE, TOLERANCES, Gap, gap, is_whole
-from .causes import TIE, UNEXPLAINED, Cause, cause, chooses, jumps
+from .agreement import NOISE, Gap, gap, is_whole
+from .causes import TIE, UNEXPLAINED, Cause, cause, chooses, jumps, leaves_stray_memory
 from .process import Failure, Library, Result, Task
 from .rewrite import alone, tapped
 
@@ -55,7 +55,7 @@ class Search:
         task: Task,
         values: Example,
         results: tuple[Result, Result],
-        tolerance: float | None,
+        tolerance: float,
     ) -> None:
         (self.subject, self.reference), self.task, self.results = sides, task, results
         self.nodes, self.tolerance, self.discrete = task.graph.nodes, tolerance, values.discrete
@@ -103,6 +103,11 @@ class Search:
         if taps:
             seen = self.subject.run(tapped(task, taps)).outputs[count:]
             pins = {entry: seen[position] for position, entry in enumerate(taps)}
+            uncut = [at for at in self.jumping if at not in cut]
+            if stray := [
+                at for at in uncut if leaves_stray_memory(self.nodes[at], self._inputs(at, pins))
+            ]:
+                return self.replay([*explained, *stray])
             task = tapped(task, taps, pins)
             theirs = self.reference.run(task)
         # The outputs and gradients to match are those of the subject's first, untouched run.
@@ -181,15 +186,15 @@ class Search:
         if position < first or (move.error <= NOISE and replay.theirs[position].any()):
             return False
         usual = np.median([np.abs(x).max(initial=0) for x in replay.theirs[first:]])
-        tolerance = self.tolerance or TOLERANCES[replay.ours[position].dtype.name]
-        return bool(replay.gaps[position].distance <= tolerance * usual)
+        return bool(replay.gaps[position].distance <= self.tolerance * usual)
 
     def walk(self) -> tuple[list[Finding], float]:
         """Runs each node alone on both sides, up to the first that differs for no known reason.
 
         Returns those that differ, and the largest error among the others.
         """
-        graph, findings, error = self.task.graph, [], 0.0
+        graph, error = self.task.graph, 0.0
+        findings: list[Finding] = []
         shapes = graph.shapes({name: x.shape for name, x in self.arrays.items()})
         readers = Counter(entry for at in self.live for entry in self.nodes[at].inputs)
         has_gradient = {at for name, at in graph.variables().items() if name in self.task.wrt}

@@ -56,7 +56,7 @@ class Comparison:
         self,
         task: Task,
         values: Example,
-        tolerance: float | None,
+        tolerance: float,
         seconds: float,
         timeout: float | None,
     ) -> None:
@@ -72,7 +72,7 @@ class Comparison:
         for attempt in attempts:
             if attempt.only_after_failure and not has_failed:
                 break
-            if attempt.setting:
+            if has_failed:
                 say("again with", attempt.setting)
             try:
                 ours = self._result(attempt.subject, self.timeout)
@@ -82,14 +82,15 @@ class Comparison:
                 limit = self.timeout or max(120, 100 * ours.seconds)
                 theirs = self._result(attempt.reference, limit)
             except Failure as failure:
-                say("finding", failure)
+                say("finding", f"with {attempt.setting}: {failure}" if pending else failure)
                 has_failed = True
                 continue
             if pending is None:
                 self._show_costs(attempt)
             elif self._are_alike(pending[1].results, (ours, theirs)):
-                say("", "that changes nothing")
                 break
+            elif not has_failed:
+                say("again with", attempt.setting)
             has_failed, replay = False, None
             search = Search(attempt[:2], self.task, self.values, (ours, theirs), self.tolerance)
             try:
@@ -203,11 +204,11 @@ class Comparison:
         if UNEXPLAINED in kinds:
             return Verdict.DIFFERENT
         if replay.pins:
-            where = f"{search.subject.name}'s values at {len(replay.pins)} places"
+            where = f"{search.subject.name}'s values at {len(replay.pins)} of the nodes"
             rest = "all but the following" if moves else "everything"
             say("replay", f"given {where}, {rest} is {Gap(replay.error)}")
         if not findings and not moves:
-            say(ROUNDING, "it adds up from each of those places to the next")
+            say(ROUNDING, "it adds up from each of those nodes to the next")
         noise = [at for at, move in moves.items() if move.error > NOISE or not move.distance]
         if len(moves) > len(noise):
             errors = [(replay.gaps[at].error, moves[at].error) for at in moves if at not in noise]
