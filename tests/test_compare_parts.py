@@ -144,6 +144,12 @@ def test_a_file_of_the_user_takes_the_type_that_the_graph_wants(values_for, tmp_
     np.save(tmp_path / "a=b.npy", np.arange(6.0).reshape(2, 3).T)
     y = values_for(S.exp(Y), f"y={tmp_path}/a=b.npy").inputs["y"]
     assert (y.dtype, y.tolist()) == ("float32", [[0, 3], [1, 4], [2, 5]])
+    weights = {"weight": np.ones((4, 2), "float16")}
+    dense = S.FullyConnected(Y, S.var("weight"), num_hidden=4, no_bias=True)
+    assert (
+        values_for(dense, f"y={tmp_path}/a=b.npy", weights=weights).inputs["y"].dtype == "float16"
+    )
+    assert values_for(S.exp(Y), f"y={tmp_path}/a=b.npy:float64").inputs["y"].dtype == "float64"
 
 
 @pytest.mark.parametrize("argument", ["y", "y=0,3", "y=2:float", "y=/no/such.npy", "y={}/bad.npy"])

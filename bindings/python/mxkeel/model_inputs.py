@@ -52,27 +52,24 @@ class Example(NamedTuple):
 
 
 def parse_input(argument: str) -> Input:
-    """An argparse type for `NAME=DIMS`, `NAME=DIMS:TYPE` and `NAME=FILE.npy`."""
-    name, _, path = argument.partition("=")
-    if name and path.endswith(".npy"):
-        try:
-            with open(os.path.expanduser(path), "rb") as file:
-                values = np.lib.format.read_array(file, allow_pickle=False)
-        except (OSError, ValueError, EOFError, MemoryError) as error:
-            raise argparse.ArgumentTypeError(f"can't read an array from {path}: {error}") from None
-        if values.dtype.kind not in "biuf":
-            raise argparse.ArgumentTypeError(f"{path} holds {values.dtype}, not real numbers")
-        # numpy's own defaults say nothing of what the model takes.
-        dtype = values.dtype.newbyteorder("=")
-        is_chosen = dtype.name in ("float32", "float16")
-        return Input(name, values.shape, dtype if is_chosen else None, values)
-    dims, dtype = argument, None
+    """An argparse type for `NAME=DIMS` and `NAME=FILE.npy`, either with an optional `:TYPE`."""
+    dtype = None
     if match := re.fullmatch(r"(.+=.*):\s*(\w+)\s*", argument):
-        dims, dtype = match[1], {str(each): each for each in DTYPES}.get(match[2])
+        argument, dtype = match[1], {str(each): each for each in DTYPES}.get(match[2])
         if dtype is None:
             kinds = ", ".join(map(str, DTYPES))
             raise argparse.ArgumentTypeError(f"the type {match[2]} is not one of {kinds}")
-    return Input(*named_shape(dims), dtype)
+    name, _, path = argument.partition("=")
+    if not name or not path.endswith(".npy"):
+        return Input(*named_shape(argument), dtype)
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            values = np.lib.format.read_array(file, allow_pickle=False)
+    except (OSError, ValueError, EOFError, MemoryError) as error:
+        raise argparse.ArgumentTypeError(f"can't read an array from {path}: {error}") from None
+    if values.dtype.kind not in "biuf":
+        raise argparse.ArgumentTypeError(f"{path} holds {values.dtype}, not real numbers")
+    return Input(name, values.shape, dtype, values)
 
 
 def read_weights(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import math
+import re
 import tempfile
 from collections.abc import Callable
 from ctypes import c_int
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..array import Array, save
+from ..errors import MXNetError
 from ..library import get, gpu
 from ..model_graph import Graph
 from ..model_inputs import Example, example, parse_input, read_weights
@@ -40,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("params", type=Path, nargs="?", help="its .params; without them, the weights are made up")
     add(
         "--input",
-        metavar="NAME=DIMS[:TYPE]|NAME=FILE.npy",
+        metavar="NAME=DIMS|FILE.npy[:TYPE]",
         type=parse_input,
         action="append",
         default=[],
@@ -132,6 +134,22 @@ def _describe(options: argparse.Namespace, values: Example) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """The status is 0 if the two sides agree, and 1 if they differ or nothing is proven."""
+    try:
+        verdict = _compare(options)
+    except MemoryError as error:
+        raise MXNetError(f"out of memory: {error}") from None
+    print()
+    say("verdict", verdict.value)
+    return int(verdict.rank > (Verdict.SAME if options.strict else Verdict.SETTING).rank)
+
+
+def _compare(options: argparse.Namespace) -> Verdict:
+    source = options.symbol.read_bytes()
+    if re.search(rb'"op"\s*:\s*"Custom"', source):
+        raise NotImplementedError(
+            "the model has a custom operator, which only its own program can run; "
+            "save the part of the graph before that operator, and compare that"
+        )
     graph = Graph.load(options.symbol)
     weights = None if options.params is None else read_weights(options.params)
     values = example(graph, weights, options.input, options.seed, options.gradients)
@@ -152,7 +170,7 @@ def run(options: argparse.Namespace) -> int:
             params = Path(resources.enter_context(tempfile.TemporaryDirectory()), "made-up.params")
             with graph.shape_mode():
                 save(params, {name: Array(x) for name, x in values.weights.items()})
-        given, source = {**values.inputs, **values.defaults}, options.symbol.read_bytes()
+        given = {**values.inputs, **values.defaults}
         tasks = {"prediction": Task(graph, given, params, seed=options.seed, source=source)}
         if options.gradients:
             tasks["training step"] = _training(tasks["prediction"], values)
@@ -165,7 +183,4 @@ def run(options: argparse.Namespace) -> int:
                 coarse = max(tolerance, TOLERANCES["float16"])
                 print(f"\n{title} with TF32, at a tolerance of {coarse:g}")
                 verdicts.append(Comparison(task, values, coarse, *limits).decide(attempts[:1]))
-    verdict = max(verdicts, key=lambda each: each.rank)
-    print()
-    say("verdict", verdict.value)
-    return int(verdict.rank > (Verdict.SAME if options.strict else Verdict.SETTING).rank)
+    return max(verdicts, key=lambda each: each.rank)

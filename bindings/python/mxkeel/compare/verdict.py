@@ -6,6 +6,8 @@ import enum
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..errors import MXNetError
 from ..model_inputs import Example
 from ..units import size
@@ -49,6 +51,11 @@ def _duration(result: Result) -> str:
     seconds = result.seconds
     amount = f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
     return amount if result.runs else f"{amount} (first run)"
+
+
+def _odd(arrays: Sequence[Any]) -> str:
+    count = sum(np.count_nonzero(~np.isfinite(x)) for x in arrays)
+    return f"; {count:,} values are NaN or infinite" if count else ""
 
 
 class Comparison:
@@ -154,12 +161,12 @@ class Comparison:
         shown = sorted(sorted(range(count), key=lambda at: not gaps[at])[:_SHOWN])
         for at in shown:
             reason = None if gaps[at] else emptiness(ours.outputs[at])
-            note = f", but {reason}, which proves nothing" if reason else ""
+            note = f", but {reason}, which proves nothing" if reason else _odd([ours.outputs[at]])
             say("output", f"{self.names[at]} {ours.outputs[at].shape}: {gaps[at]}{note}")
         if rest := [gaps[at] for at in range(count) if at not in shown]:
             say("output", f"of {len(rest)} more, {sum(map(bool, rest))} differ")
         if gradients := gaps[count:]:
-            say("gradients", self._summary(gradients))
+            say("gradients", self._summary(gradients) + _odd(ours.gradients))
         return any(gaps)
 
     def _summary(self, gaps: list[Gap]) -> str:
