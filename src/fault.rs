@@ -7,6 +7,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::error::{Error, Result};
+use crate::speculation::is_speculative;
 
 thread_local! {
     /// Where this thread last panicked, which the payload doesn't say: as much of `file:line` as fits.
@@ -82,7 +83,7 @@ impl Trigger {
     /// Counts one pass, and says whether it must fail.
     #[inline]
     pub fn fires(&self) -> bool {
-        self.countdown.load(Relaxed) != 0 && self.count_down()
+        self.countdown.load(Relaxed) != 0 && !is_speculative() && self.count_down()
     }
 
     #[cold]

@@ -32,6 +32,11 @@ pub fn count() -> u32 {
     COUNT.load(SeqCst)
 }
 
+/// Whether another thread is in a call, for a caller that is in one itself.
+pub fn has_company() -> bool {
+    CALLS_INSIDE.load(SeqCst) > 1
+}
+
 /// Runs `work` while no fork can happen.
 #[inline]
 pub fn inside<T>(work: impl FnOnce() -> T) -> T {

@@ -32,6 +32,7 @@ mod ops;
 mod profiler;
 mod runners;
 mod shape;
+mod speculation;
 mod storage;
 mod sync;
 mod sys;

@@ -97,6 +97,40 @@ def test_a_file_that_is_something_else_is_named(tmp_path, load, contents, messag
     assert keel.last_kind() == "bad file"
 
 
+def npz_arrays():
+    types = "f4", "f8", "f2", "u1", "i4", "i1", "i8", "?"
+    arrays = {f"arg:{code}": np.arange(6).reshape(2, 3).astype(code) for code in types}
+    return arrays | {"aux:é": np.arange(24.0).reshape(2, 3, 4).T, "big": np.arange(3, dtype=">f4")}
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_the_npz_files_of_mxnet_2_load(tmp_path, save):
+    with open(tmp_path / "model.params", "wb") as file:
+        save(file, **npz_arrays())
+    expected = npz_arrays() | {"big": np.arange(3, dtype="f4")}
+    assert_same(mx.nd.load(str(tmp_path / "model.params")), expected, 0)
+    assert_same(mx.nd.load_frombuffer((tmp_path / "model.params").read_bytes()), expected, 0)
+    save(tmp_path / "list.npz", np.ones(2), np.zeros(3))
+    assert_same(mx.nd.load(str(tmp_path / "list.npz")), [np.ones(2), np.zeros(3)], 0)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_damaged_npz_file_is_an_error_or_whole(tmp_path, save):
+    save(tmp_path / "x.npz", weight=np.arange(5.0))
+    whole, refusals = (tmp_path / "x.npz").read_bytes(), 0
+    for at in range(len(whole)):
+        for damaged in whole[:at], whole[:at] + bytes([whole[at] ^ 0x41]) + whole[at + 1 :]:
+            try:
+                assert_same(list(mx.nd.load_frombuffer(damaged).values()), [np.arange(5.0)], 0)
+            except mx.MXNetError:
+                assert keel.last_kind() == "bad file"
+                refusals += 1
+    assert refusals > len(whole)
+    save(tmp_path / "x.npz", words=np.array(["a"]))
+    with pytest.raises(mx.MXNetError, match="'words': its type is '<U1'"):
+        mx.nd.load(str(tmp_path / "x.npz"))
+
+
 def test_swapped_files_are_noticed(tmp_path):
     weights, symbol = str(tmp_path / "m.params"), str(tmp_path / "m.json")
     mx.nd.save(weights, [mx.nd.ones(2)])

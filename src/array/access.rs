@@ -39,11 +39,15 @@ impl<'a> Access<'a> {
             .into_iter()
             .map(|array| (array, false))
             .chain(writes.into_iter().map(|array| (array, true)));
-        let mut sparse = None;
+        let (mut sparse, mut waited) = (None, Ok(()));
         self.0.take(requests.map(|(array, writes)| {
             sparse = sparse.or(array.is_sparse().then_some(array));
+            if waited.is_ok() {
+                waited = array.await_turn(writes);
+            }
             (&*array.storage, writes)
         }))?;
+        waited?;
         sparse.map_or(Ok(()), Array::require_dense)
     }
 

@@ -10,7 +10,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use super::sparse::{Format, Parts};
-use super::{Array, Buffer};
+use super::{Array, Buffer, npz};
 use crate::device::{Device, DeviceKind};
 use crate::dtype::DType;
 use crate::error::{Error, Kind, Result};
@@ -158,10 +158,23 @@ impl<R: Read> Reader<R> {
         Ok(value)
     }
 
+    /// Adds all that is left to `bytes`.
+    fn rest(&mut self, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
+        const PIECE: usize = 1 << 16;
+        heap::reserve(&mut bytes, PIECE.saturating_add(self.left.unwrap_or(0) as usize))?;
+        while self.source.by_ref().take(PIECE as u64).read_to_end(&mut bytes).map_err(unreadable)? == PIECE {
+            heap::reserve(&mut bytes, PIECE)?;
+        }
+        Ok(bytes)
+    }
+
     fn list(&mut self) -> Result<ArrayList> {
         let mut start = Vec::with_capacity(64);
         self.source.by_ref().take(24).read_to_end(&mut start).map_err(unreadable)?;
         self.left = self.left.map(|left| left.saturating_sub(24));
+        if start.starts_with(npz::MAGIC) {
+            return npz::read(&self.rest(start)?).map_err(Error::in_file);
+        }
         if start.is_empty() || !start.iter().zip(LIST_MAGIC.to_le_bytes()).all(|(&ours, magic)| ours == magic)
         {
             let what = files::recognize(&start).unwrap_or("not in MXNet's .params format");

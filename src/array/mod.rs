@@ -2,10 +2,13 @@
 
 mod access;
 pub mod format;
+mod npz;
 mod overlap;
+pub mod pending;
 mod saved;
 pub mod sparse;
 mod tensor;
+mod transfer;
 
 use std::any::Any;
 use std::ops::{Deref, Range};
@@ -17,6 +20,7 @@ pub use overlap::Disjoint;
 pub use saved::{Saved, Watched};
 use smallvec::SmallVec;
 pub use tensor::{Buffer, Tensor, TensorMut};
+pub use transfer::Transfers;
 
 use crate::activity::Watcher;
 use crate::cuda;
@@ -243,6 +247,9 @@ impl Array {
         if contents.is_exposed {
             drop(contents);
             return self.copy_to(self.device().for_results());
+        } else if self.is_pending() {
+            drop(contents);
+            return self.snapshot_later();
         }
         let status = contents.status.of_copy(self.marked(), self.marked());
         Ok(Self::sharing(contents.block().clone(), self.offset, self.spec.clone(), self.device(), status))
@@ -289,6 +296,10 @@ impl Array {
             return self.write_sparse(source, intent);
         }
         let source = source.dense()?;
+        if pending::is_blocked([&source], [self]) {
+            let write = move |from: &[Self], to: &[Self]| to[0].write(from[0].clone(), intent);
+            return pending::later(&[source], std::slice::from_ref(self), write);
+        }
         let mut access = Access::lock([&source], [self])?;
         let mut provenance = access.provenance(std::slice::from_ref(&source))?;
         access.status(self).check_step(&mut provenance, intent);
@@ -319,10 +330,10 @@ impl Array {
         }
     }
 
-    /// Whether any of the elements stand in for a result that has failed.
+    /// Whether any of the elements are known to stand in for a result that has failed.
     pub fn is_lost(&self) -> bool {
         let values = self.values();
-        values.storage.read().status.is_lost(&values.marked())
+        !values.is_pending() && values.storage.read().status.is_lost(&values.marked())
     }
 
     /// What provenance knows the array by.
@@ -333,9 +344,14 @@ impl Array {
     /// The same elements, as the gradient of the array that has this id.
     pub fn into_gradient(self, variable: Id) -> Result<Self> {
         let gradient = if self.is_only_view() && !self.is_sparse() { self } else { self.snapshot()? };
-        let provenance = Self::provenance(std::slice::from_ref(&gradient))?.into_gradient(variable)?;
-        let values = gradient.values();
-        values.storage.write().status.note_written(values.marked(), &provenance, Intent::Replace);
+        let mark = move |_: &[Self], values: &[Self]| {
+            let (provenance, values) = (Self::provenance(values)?.into_gradient(variable)?, &values[0]);
+            values.storage.write().status.note_written(values.marked(), &provenance, Intent::Replace);
+            Ok(())
+        };
+        let values = [gradient.values()];
+        if values[0].is_pending() { pending::later(&[], &values, mark) } else { mark(&[], &values) }?;
+        drop(values);
         Ok(gradient)
     }
 
@@ -357,6 +373,7 @@ impl Array {
     /// Raises the array's failure, however often that has been done. For an array that is about to leave the process.
     pub fn require_sound(&self) -> Result<()> {
         let values = self.values();
+        values.await_turn(false)?;
         values.storage.read().status.require_sound(&values.marked())?;
         self.wait()
     }
@@ -374,6 +391,7 @@ impl Array {
             return self.values().wait();
         }
         let device = self.device();
+        self.await_turn(false)?;
         self.storage.read().status.report(&self.marked())?;
         if device.is_gpu() { cuda::synchronize(device.id) } else { Ok(()) }
     }

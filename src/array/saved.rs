@@ -20,10 +20,11 @@ pub struct Watched {
 }
 
 impl Watched {
-    /// It has no lease if the array is sparse, is an object, or may change unseen.
+    /// It has no lease if the array is sparse, pending or an object, or may change unseen.
     pub fn new(array: &Array) -> Result<Self> {
         let contents = array.storage.read();
-        let can_lease = !array.is_sparse() && !contents.is_exposed && contents.block().is_plain();
+        let can_lease =
+            !(array.is_sparse() || array.is_pending() || contents.is_exposed) && contents.block().is_plain();
         let lease = can_lease.then(|| contents.lease(array.range())).transpose()?;
         Ok(Self { lease: lease.inspect(|lease| lease.touch()), ..Self::unknown(array) })
     }
@@ -100,7 +101,7 @@ impl Saved {
     /// never fails for their sake: they are given up, and restoring them fails.
     pub fn value(array: &Array) -> Result<Self> {
         let contents = array.storage.read();
-        if array.is_sparse() || contents.is_exposed {
+        if array.is_sparse() || array.is_pending() || contents.is_exposed {
             drop(contents);
             return array.snapshot().map(Form::Array).map(Self);
         }

@@ -13,14 +13,14 @@ use super::tape::{
 };
 use super::{failed_gradients, recompute};
 use crate::array::sparse::Format;
-use crate::array::{Array, Saved};
+use crate::array::{Array, Saved, pending};
 use crate::device::Device;
 use crate::engine::{MovingAverage, Op, OpKernel, Specs, cast, registry};
 use crate::error::{Error, Result};
 use crate::memory::heap;
 use crate::mode::Mode;
 use crate::storage;
-use crate::storage::Role;
+use crate::storage::{Intent, Role};
 
 /// An output to differentiate, and the gradient with respect to it; ones if there is none.
 pub type Head = (Traced, Option<Traced>);
@@ -133,13 +133,24 @@ fn on_tape(gradient: Traced, variable: &Arc<Variable>) -> Result<Traced> {
 /// What the pass starts from. No gradient of an output that has failed means anything, even one that would not read it.
 fn head_gradient(output: Array, given: Option<Traced>) -> Result<Traced> {
     let (spec, device) = (output.spec().clone(), output.device().for_results());
-    match (Array::provenance(&[output])?, given) {
-        (provenance, _) if provenance.is_failed() => {
-            Array::lost(spec, Format::Dense, device, &provenance).map(Traced::from)
-        }
-        (_, Some(given)) => given.map(|array| array.snapshot()),
-        (_, None) => Array::filled(spec, device, 1.0).map(Traced::from),
+    let is_pending = output.is_pending();
+    if !is_pending
+        && let provenance = Array::provenance(std::slice::from_ref(&output))?
+        && provenance.is_failed()
+    {
+        return Array::lost(spec, Format::Dense, device, &provenance).map(Traced::from);
     }
+    let head = match given {
+        Some(given) => given.map(|array| array.snapshot()),
+        None => Array::filled(spec, device, 1.0).map(Traced::from),
+    }?;
+    if is_pending {
+        pending::later(&[output], &[head.array.values()], |outputs, heads| {
+            let provenance = Array::provenance(outputs)?;
+            if provenance.is_failed() { heads[0].write_failed(&provenance, Intent::Replace) } else { Ok(()) }
+        })?;
+    }
+    Ok(head)
 }
 
 fn key(variable: &Arc<Variable>) -> usize {
@@ -161,7 +172,7 @@ type Turn = (usize, Reverse<usize>);
 
 struct BackwardPass {
     options: Backward,
-    /// The nodes that are still to do, in the order of recording.
+    /// The nodes that are still to do, in their [order](Node::order).
     nodes: Vec<Visited>,
     /// For each of them, the gradients of its outputs so far; nothing if no wanted variable needs them.
     heads: Vec<Option<Vec<Option<Traced>>>>,
@@ -216,7 +227,7 @@ impl BackwardPass {
     }
 
     fn position(&self, node: &Node) -> Option<usize> {
-        self.nodes.binary_search_by_key(&node.sequence, |(node, _)| node.sequence).ok()
+        self.nodes.binary_search_by_key(&node.order(), |(node, _)| node.order()).ok()
     }
 
     /// Whether a gradient that arrives here can reach a wanted variable.

@@ -141,6 +141,8 @@ pub struct Node {
     pub(super) device: Device,
     pub(super) outputs: Specs,
     pub(super) sequence: u64,
+    /// The most collective operators on a path to here, this one included.
+    stage: u32,
     /// Whether a gradient can flow from here to some variable.
     pub(super) needs_gradient: bool,
     /// Taken by a backward pass that doesn't retain the graph.
@@ -150,6 +152,12 @@ pub struct Node {
 }
 
 impl Node {
+    /// An order of dependencies. A backward pass that follows it in reverse takes all the devices to one collective
+    /// operator before it goes on, and so has next to no pending results to find memory for.
+    pub(super) fn order(&self) -> (u32, u64) {
+        (self.stage, self.sequence)
+    }
+
     /// After a backward pass that has retained it.
     pub(super) fn await_next_pass(&self) {
         if let Some(Body { saved, step, .. }) = &*self.body.lock() {
@@ -306,7 +314,10 @@ pub(super) fn record_into(
         if recipe.is_some() { kernel.op.moving_averages(arrays, &results, kernel.mode)? } else { Vec::new() };
 
     let saved_bytes = saved.iter().map(|(_, saved)| saved.bytes()).sum();
+    let stages =
+        origins.iter().map(|origin| if let Origin::Output(node, _) = origin { node.stage } else { 0 });
     let node = Arc::new(Node {
+        stage: stages.max().unwrap_or(0).saturating_add(kernel.op.is_collective(kernel.mode).into()),
         op: kernel.op.clone(),
         device,
         outputs: specs,
@@ -324,7 +335,7 @@ pub(super) fn record_into(
 /// A node, with the origins of its inputs unless it has been used up.
 pub(super) type Visited = (Arc<Node>, Option<SmallVec<[Origin; 2]>>);
 
-/// The nodes that `roots` depend on, in the order of recording.
+/// The nodes that `roots` depend on, in their [order](Node::order).
 pub(super) fn reachable<'a>(roots: impl Iterator<Item = &'a Origin>) -> Result<Vec<Visited>> {
     let (mut found, mut seen) = (Vec::<Visited>::new(), std::collections::HashMap::new());
     let mut visit = |origin: &Origin, found: &mut Vec<Visited>| {
@@ -344,7 +355,7 @@ pub(super) fn reachable<'a>(roots: impl Iterator<Item = &'a Origin>) -> Result<V
         found[next].1 = inputs;
         next += 1;
     }
-    found.sort_unstable_by_key(|(node, _)| node.sequence);
+    found.sort_unstable_by_key(|(node, _)| node.order());
     Ok(found)
 }
 

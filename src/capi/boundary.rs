@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::{CString, c_char, c_int};
 
+use crate::array::pending;
 use crate::autograd::recompute;
 use crate::cpu::{simd, threads};
 use crate::error::{Error, Kind, Result};
@@ -74,6 +75,10 @@ pub fn guard(body: impl FnOnce() -> Result<()>) -> c_int {
 
 #[cold]
 fn fail(error: Error) -> c_int {
+    _ = fault::catch(|| {
+        pending::give_up_after(&error);
+        Ok(())
+    });
     if error.kind() == Kind::OutOfMemory {
         // The caller must hear of the shortage, whatever becomes of the snapshot.
         _ = fault::catch(|| super::snapshot::save_if_environment_says(false));

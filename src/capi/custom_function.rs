@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::callback::{Callbacks, MXCallbackList, callback_failed};
 use super::prelude::*;
 use crate::array::sparse::Format;
-use crate::array::{Array, Arrays, Buffer};
+use crate::array::{Array, Arrays, Buffer, pending};
 use crate::autograd::{self, Keep};
 use crate::engine::{Gradient, Op, OpKernel, Operator, Outputs, Writes};
 use crate::error::Kind;
@@ -69,15 +69,41 @@ pub unsafe extern "C" fn MXCustomFunctionRecord(
     })
 }
 
-/// Lets `callback` write to new arrays of zeros, unrecorded. If an input has failed, it is not called. Its own
-/// errors are deferred, as in 1.9.1, except for running out of memory. Results beyond `formats` are dense.
+/// Gives `callback` the inputs, and new arrays of zeros to write to, unrecorded. If an input has failed, it is not
+/// called, and if one is pending, it is called later. Its own errors are deferred, as in 1.9.1, except for running out
+/// of memory. Results beyond `formats` are dense.
 pub fn compute_by_callback(
     inputs: &[Array],
     specs: &[Spec],
     formats: &[Format],
     device: Device,
     train: bool,
-    callback: impl FnOnce(&[Array]) -> Result<()>,
+    callback: impl FnOnce(&[Array], &[Array]) -> Result<()> + Send + 'static,
+) -> Result<Arrays> {
+    let mode = Mode { train, recording: false, ..Mode::current() };
+    let is_dense =
+        !inputs.iter().any(Array::is_sparse) && formats.iter().all(|&format| format == Format::Dense);
+    if !(is_dense && pending::is_blocked(inputs, [])) {
+        return call_back(inputs, specs, formats, device, mode, callback);
+    }
+    let results: Arrays =
+        heap::try_collect_small(specs.iter().map(|spec| pending::reserve(spec.clone(), device)))?;
+    pending::later(inputs, &results, move |inputs, results| {
+        let inputs = heap::try_collect(inputs.iter().map(Array::snapshot))?;
+        let specs = heap::collect(results.iter().map(|result| result.spec().clone()))?;
+        let values = pending::out_of_turn(|| call_back(&inputs, &specs, &[], device, mode, callback))?;
+        results.iter().zip(values).try_for_each(|(result, value)| result.assign(value))
+    })?;
+    Ok(results)
+}
+
+fn call_back(
+    inputs: &[Array],
+    specs: &[Spec],
+    formats: &[Format],
+    device: Device,
+    mode: Mode,
+    callback: impl FnOnce(&[Array], &[Array]) -> Result<()>,
 ) -> Result<Arrays> {
     let mut provenance = Array::provenance(inputs)?;
     if !provenance.is_failed() {
@@ -85,7 +111,7 @@ pub fn compute_by_callback(
         let zeros =
             specs.iter().zip(formats).map(|(spec, format)| Array::zeros(spec.clone(), format, device));
         let results: Arrays = heap::try_collect_small(zeros)?;
-        match (Mode { train, recording: false, ..Mode::current() }).during(|| callback(&results)) {
+        match mode.during(|| callback(inputs, &results)) {
             Err(error) if error.kind() == Kind::OutOfMemory => return Err(error),
             Err(error) => provenance.fail(error, inputs.iter().map(Array::id))?,
             // A write that was skipped has left zeros, which are no result.
@@ -130,15 +156,15 @@ impl Operator for Backward {
     }
 
     fn compose(&self, kernel: &OpKernel, heads: &[Array], device: Device) -> Result<Arrays> {
-        let train = Mode::current().train;
-        compute_by_callback(heads, &kernel.outputs, &[], device, train, |gradients| {
+        let (train, callbacks) = (Mode::current().train, self.0.clone());
+        compute_by_callback(heads, &kernel.outputs, &[], device, train, move |heads, gradients| {
             let requests = heap::filled(1, gradients.len())?;
             let mut handles = NDArrayHandle::new_all(
                 heads.iter().chain(gradients).map(|array| Some(array.clone().into())),
             )?;
             // SAFETY: the API gives the callback this type and these arrays.
             let outcome = unsafe {
-                self.0.call_pass(
+                callbacks.call_pass(
                     CustomFunctionCallbacks::kCustomFunctionBackward as usize,
                     |backward: CustomFunctionBwdFunc, state| {
                         backward(

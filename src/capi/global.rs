@@ -68,7 +68,10 @@ pub unsafe extern "C" fn MXLibInfoFeatures(lib_features: *mut *const LibFeature,
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNotifyShutdown() -> c_int {
     super::callback::IS_SHUTTING_DOWN.store(true, std::sync::atomic::Ordering::Relaxed);
-    super::boundary::guard(|| crate::profiler::flush().and(super::snapshot::save_if_environment_says(true)))
+    super::boundary::guard(|| {
+        memory::shortage::withdraw(Device::CPU);
+        crate::profiler::flush().and(super::snapshot::save_if_environment_says(true))
+    })
 }
 
 /// Sets how many threads the operators that the calling thread starts may use. A number below 1 means 1.
@@ -91,7 +94,10 @@ pub unsafe extern "C" fn MXEngineSetBulkSize(bulk_size: c_int, prev_bulk_size: *
 /// some array still has it.
 #[unsafe(no_mangle)]
 pub extern "C" fn MXNDArrayWaitAll() -> c_int {
-    boundary(|| cuda::synchronize_all().and_then(|()| storage::wait_all()))
+    boundary(|| {
+        crate::array::pending::wait_for_partners()?;
+        cuda::synchronize_all().and_then(|()| storage::wait_all())
+    })
 }
 
 /// Gives the number of GPUs, which is 0 if there is no usable driver.

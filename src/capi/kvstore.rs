@@ -8,7 +8,7 @@ use super::callback::{UserData, c_text, call_out};
 use super::handles::get_all;
 use super::prelude::*;
 use crate::array::Array;
-use crate::kvstore::{KVStore, Key};
+use crate::kvstore::{Compression, KVStore, Key, Role};
 
 /// A key as the caller passes it.
 trait RawKey: Copy {
@@ -43,8 +43,8 @@ unsafe fn entries<K: RawKey>(
     heap::try_collect(entries.map(|(key, value)| Ok((unsafe { key.read(names[0]) }?, value.array()?))))
 }
 
-/// Makes a store. One whose type has `device` or `nccl` in it keeps each value on the device that it came from, and
-/// any other on the CPU. Distributed types are refused.
+/// Makes a store. One whose type has `device` or `nccl` in it keeps each value on one of the devices that push
+/// to it, and any other on the CPU. Distributed types are refused, except to a server or a scheduler.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXKVStoreCreate(kind: *const c_char, out: *mut KVStoreHandle) -> c_int {
     boundary(|| out!(out).set(KVStoreHandle::new(KVStore::new(text!(kind))?)?))
@@ -352,22 +352,47 @@ pub unsafe extern "C" fn MXKVStoreGetNumDeadNode(
     boundary(|| handle.get().and_then(|_| out!(number).set(0)))
 }
 
-/// Gives 1: there is no parameter server, so every process is a worker.
+/// Gives 1 unless `DMLC_ROLE` is `server` or `scheduler`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXKVStoreIsWorkerNode(ret: *mut c_int) -> c_int {
-    boundary(|| out!(ret).set(1))
+    boundary(|| out!(ret).set((Role::current() == Role::Worker).into()))
 }
 
-/// Gives 0.
+/// Gives 1 if `DMLC_ROLE` is `server`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXKVStoreIsServerNode(ret: *mut c_int) -> c_int {
-    boundary(|| out!(ret).set(0))
+    boundary(|| out!(ret).set((Role::current() == Role::Server).into()))
 }
 
-/// Gives 0.
+/// Gives 1 if `DMLC_ROLE` is `scheduler`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn MXKVStoreIsSchedulerNode(ret: *mut c_int) -> c_int {
-    boundary(|| out!(ret).set(0))
+    boundary(|| out!(ret).set((Role::current() == Role::Scheduler).into()))
+}
+
+/// Returns at once, since no worker uses a server.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXKVStoreRunServer(
+    handle: KVStoreHandle,
+    _controller: MXKVStoreServerController,
+    _controller_handle: *mut c_void,
+) -> c_int {
+    boundary(|| handle.get().map(drop))
+}
+
+/// Sets how later pushes are compressed: `type` is `2bit` or `none`, and `threshold` is 0.5 by default.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn MXKVStoreSetGradientCompression(
+    handle: KVStoreHandle,
+    num_params: u32,
+    keys: *mut *const c_char,
+    vals: *mut *const c_char,
+) -> c_int {
+    boundary(|| {
+        let (store, parsed) = (handle.get()?, Compression::parse(&pairs!(keys, vals, num_params)));
+        store.compression.replace(parsed.map_err(|error| error.during("gradient compression"))?);
+        Ok(())
+    })
 }
 
 /// Has no effect, since there are no servers.
@@ -380,10 +405,17 @@ pub extern "C" fn MXKVStoreSendCommmandToServers(
     boundary(|| handle.get().map(drop))
 }
 
-/// Has no effect, since there is no parameter server.
+/// Takes `DMLC_ROLE` in place of the environment's. The other variables have no effect.
 #[unsafe(no_mangle)]
-pub extern "C" fn MXInitPSEnv(_num_vars: u32, _keys: *mut *const c_char, _vals: *mut *const c_char) -> c_int {
-    boundary(|| Ok(()))
+pub unsafe extern "C" fn MXInitPSEnv(
+    num_vars: u32,
+    keys: *mut *const c_char,
+    vals: *mut *const c_char,
+) -> c_int {
+    boundary(|| {
+        Role::choose(&pairs!(keys, vals, num_vars));
+        Ok(())
+    })
 }
 
 /// Returns at once, since there is no other worker to wait for.

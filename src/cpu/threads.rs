@@ -17,6 +17,7 @@ use super::disjoint::Disjoint;
 use super::spawn;
 use crate::error::{Error, Result, quoted};
 use crate::memory::{Scratch, heap};
+use crate::speculation::{is_speculative, speculatively};
 use crate::sync::thread::{self, Thread};
 use crate::sync::{AtomicBool, AtomicPtr, AtomicUsize, Instant, Lock, Once, spin_loop};
 use crate::{fault, fork};
@@ -43,12 +44,17 @@ pub fn count() -> usize {
     }
 }
 
-/// `OMP_NUM_THREADS`, or else the cores that affinity and the cgroup allow.
+/// `OMP_NUM_THREADS`, or else all the cores.
 fn default_count() -> usize {
     let setting = std::env::var("OMP_NUM_THREADS").ok();
     let chosen =
         setting.and_then(|text| text.split(',').next()?.trim().parse().ok()).filter(|&count| count > 0);
-    chosen.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)).min(max_threads())
+    chosen.unwrap_or_else(cores).min(max_threads())
+}
+
+/// Those that affinity and the cgroup allow.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// Whether `MXNET_ENGINE_TYPE` asks for every operator to run on the calling thread alone.
@@ -191,32 +197,39 @@ struct JobSlot {
 const OPEN: usize = 1;
 const JOINED: usize = 2;
 
-static JOB_SLOT: JobSlot = JobSlot {
-    job: AtomicPtr::new(std::ptr::null_mut()),
-    state: AtomicUsize::new(0),
-    posted: AtomicUsize::new(0),
-    taken: AtomicBool::new(false),
-    workers: Lock::new((0, Vec::new())),
-};
+/// The second has the workers for speculation, which must not keep an operator from the others.
+static JOB_SLOTS: [JobSlot; 2] = [const {
+    JobSlot {
+        job: AtomicPtr::new(std::ptr::null_mut()),
+        state: AtomicUsize::new(0),
+        posted: AtomicUsize::new(0),
+        taken: AtomicBool::new(false),
+        workers: Lock::new((0, Vec::new())),
+    }
+}; 2];
+
+fn own_slot() -> &'static JobSlot {
+    &JOB_SLOTS[usize::from(is_speculative())]
+}
 
 /// As [`for_each`], on at most this many workers.
 pub fn for_each_among(workers: usize, tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
-    let threads = count().min(workers).min(tasks);
+    let (slot, threads) = (own_slot(), count().min(workers).min(tasks));
     let taken = std::array::from_fn(|_| Taken(AtomicUsize::new(0)));
     let job = Job { task, tasks, threads, taken, panic: Lock::new(None), shortage: 0.into() };
-    if threads <= 1 || JOB_SLOT.taken.swap(true, Acquire) {
+    if threads <= 1 || slot.taken.swap(true, Acquire) {
         job.work(0);
     } else {
-        JOB_SLOT.job.store(std::ptr::from_ref(&job).cast_mut().cast(), Relaxed);
-        JOB_SLOT.state.store(OPEN, Release);
-        JOB_SLOT.posted.fetch_add(1, Release);
+        slot.job.store(std::ptr::from_ref(&job).cast_mut().cast(), Relaxed);
+        slot.state.store(OPEN, Release);
+        slot.posted.fetch_add(1, Release);
         wake(threads - 1);
         job.work(0);
-        JOB_SLOT.state.fetch_and(!OPEN, AcqRel);
-        while !spin_until(|| JOB_SLOT.state.load(Acquire) == 0) {
+        slot.state.fetch_and(!OPEN, AcqRel);
+        while !spin_until(|| slot.state.load(Acquire) == 0) {
             thread::yield_now();
         }
-        JOB_SLOT.taken.store(false, Release);
+        slot.taken.store(false, Release);
         heap::note_shortage(job.shortage.load(Relaxed));
     }
     if let Some(error) = job.panic.replace(None) {
@@ -226,39 +239,44 @@ pub fn for_each_among(workers: usize, tasks: usize, task: &(dyn Fn(usize, usize)
 
 /// Wakes `wanted` workers, starting those that don't exist yet. One that can't start is done without.
 fn wake(wanted: usize) {
-    let (generation, workers) = &mut *JOB_SLOT.workers.lock();
+    let (generation, workers) = &mut *own_slot().workers.lock();
     if *generation != fork::generation() {
         *generation = fork::generation();
         workers.clear();
     }
     while workers.len() < wanted {
         let worker = workers.len() + 1;
-        let Some(thread) = spawn::start(format!("mxkeel-{worker}"), move || serve(worker)) else { break };
+        let started = match is_speculative() {
+            true => spawn::start(format!("mxkeel-load-{worker}"), move || speculatively(|| serve(worker))),
+            false => spawn::start(format!("mxkeel-{worker}"), move || serve(worker)),
+        };
+        let Some(thread) = started else { break };
         workers.push(thread);
     }
     workers.iter().take(wanted).for_each(Thread::unpark);
 }
 
 fn serve(worker: usize) {
+    let slot = own_slot();
     loop {
-        let seen = JOB_SLOT.posted.load(Acquire);
+        let seen = slot.posted.load(Acquire);
         let join = |state| (state & OPEN != 0).then_some(state + JOINED);
-        if JOB_SLOT.state.fetch_update(Acquire, Relaxed, join).is_ok() {
+        if slot.state.fetch_update(Acquire, Relaxed, join).is_ok() {
             // SAFETY: the job was stored before the slot opened, and its owner doesn't return
             // until the slot is closed and every worker that joined has left.
-            let job = unsafe { &*JOB_SLOT.job.load(Relaxed) };
+            let job = unsafe { &*slot.job.load(Relaxed) };
             let wanted = worker < job.threads;
             if wanted {
                 job.work(worker);
                 job.shortage.fetch_max(heap::take_shortage(), Relaxed);
             }
-            JOB_SLOT.state.fetch_sub(JOINED, Release);
+            slot.state.fetch_sub(JOINED, Release);
             if !wanted {
                 thread::park();
                 continue;
             }
         }
-        let has_news = || JOB_SLOT.posted.load(Acquire) != seen;
+        let has_news = || slot.posted.load(Acquire) != seen;
         if !spin_until(has_news) {
             while !has_news() {
                 thread::park();

@@ -14,8 +14,13 @@ pub struct Event(Option<Handle<CUevent>>);
 impl Event {
     /// Moves the point to the end of the queued work. Streams that wait already keep the old one.
     pub fn record(&mut self, gpu: &Gpu) -> Result<()> {
+        gpu.with_stream(|stream| self.record_on(gpu, stream))
+    }
+
+    /// Likewise for any stream of `gpu`.
+    pub fn record_on(&mut self, gpu: &Gpu, stream: CUstream) -> Result<()> {
         // SAFETY: the pointer is to a local, and the event is created in its stream's context.
-        gpu.with_stream(|stream| unsafe {
+        gpu.with_stream(|_| unsafe {
             let mut event = self.0.map_or(null_mut(), |handle| handle.0);
             if event.is_null() {
                 gpu.check(

@@ -13,6 +13,7 @@ use super::event::Event;
 use super::launch::Loaded;
 use super::library::Status;
 use super::optional::Optional;
+use super::peer::PeerStream;
 use super::upload::UploadStream;
 use crate::error::{Error, Kind, Result};
 use crate::fork;
@@ -105,6 +106,7 @@ pub struct Gpu {
     context: Once<Handle<CUcontext>>,
     stream: Once<Handle<CUstream>>,
     pub uploads: UploadStream,
+    pub incoming: PeerStream,
     /// Through this, other GPUs wait for the stream.
     pub event: Lock<Event>,
     /// The GPUs to which access has been asked for.
@@ -140,6 +142,7 @@ impl Gpu {
             context: Once::new(),
             stream: Once::new(),
             uploads: UploadStream::default(),
+            incoming: PeerStream::default(),
             event: Lock::default(),
             peers: Lock::default(),
             loaded: Loaded::new(),

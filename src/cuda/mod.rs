@@ -38,6 +38,7 @@ pub use gemm::{Gemm, Matrix};
 pub use gpu::{any_in_use, check, device_count, on_shortage, synchronize, synchronize_all};
 pub use launch::{Argument, Grid, Kernel};
 pub use memory::{allocate, copy, download, fill, free, memory_info};
+pub use peer::{copy_beside, follow_copies};
 pub use pinned::{pin, unpin};
 pub use settings::is_deterministic;
 pub use teams::{ChannelPacks, ChannelParts, Divisor, Lines, Teams, pack_len};

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::call::Call;
 use super::{OpKernel, Writes};
-use crate::array::{Access, Array, Arrays, Buffer, Disjoint, Tensor, TensorsMut};
+use crate::array::{Access, Array, Arrays, Buffer, Disjoint, Tensor, TensorsMut, pending};
 use crate::device::Device;
 use crate::error::{Kind, Result};
 use crate::memory::{Block, heap};
@@ -24,7 +24,7 @@ enum InputPlace {
 
 /// Computes new arrays for all the outputs. This is the commonest call, so it is compiled for having no targets.
 pub fn execute(kernel: &OpKernel, inputs: &[Array], device: Device) -> Result<Arrays> {
-    run(kernel, inputs, &[], Intent::Replace, device)
+    run(kernel, inputs, &[], 0, Intent::Replace, device)
 }
 
 /// Computes all the outputs. The first go to `targets`, and the rest are new.
@@ -35,14 +35,51 @@ pub fn execute_into(
     intent: Intent,
     device: Device,
 ) -> Result<Arrays> {
-    run(kernel, inputs, targets, intent, device)
+    run_into(kernel, inputs, targets, targets.len(), intent, device)
 }
 
+#[inline(never)]
+fn run_into(
+    kernel: &OpKernel,
+    inputs: &[Array],
+    targets: &[Array],
+    given: usize,
+    intent: Intent,
+    device: Device,
+) -> Result<Arrays> {
+    run(kernel, inputs, targets, given, intent, device)
+}
+
+/// Takes the memory for the outputs that have no target, and leaves computing them to a job.
+#[cold]
+fn queue(
+    kernel: &OpKernel,
+    inputs: &[Array],
+    targets: &[Array],
+    states: &[&Array],
+    intent: Intent,
+    device: Device,
+) -> Result<Arrays> {
+    let (given, count) = (targets.len(), kernel.outputs.len());
+    let reserved = kernel.outputs.iter().skip(given).map(|spec| pending::reserve(spec.clone(), device));
+    let outputs: Arrays = heap::try_collect_small(targets.iter().cloned().map(Ok).chain(reserved))?;
+    let written = heap::collect(outputs.iter().chain(states.iter().copied()).cloned())?;
+    let specs = heap::collect_small(kernel.outputs.iter().cloned())?;
+    let kernel = OpKernel::new(kernel.op.clone(), specs, kernel.mode);
+    pending::later(inputs, &written, move |inputs, written| {
+        let outcome = run_into(&kernel, inputs, &written[..count], given, intent, device);
+        outcome.map(drop).map_err(|error| kernel.add_context(error, inputs))
+    })?;
+    Ok(outputs)
+}
+
+/// The first targets are `given` by the caller. The rest were reserved for this call, and have no values to lose.
 #[inline(always)]
 fn run(
     kernel: &OpKernel,
     inputs: &[Array],
     targets: &[Array],
+    given: usize,
     intent: Intent,
     device: Device,
 ) -> Result<Arrays> {
@@ -53,6 +90,9 @@ fn run(
     }
     let mutated = inputs.iter().enumerate().filter(|&(input, _)| op.mutates(input, mode, device));
     let states: List<&Array> = heap::collect_small(mutated.map(|(_, array)| array))?;
+    if pending::is_blocked(inputs, targets.iter().chain(states.iter().copied())) {
+        return queue(kernel, inputs, targets, &states, intent, device);
+    }
     let mut access = Access::default();
     access.take(inputs, targets.iter().chain(states.iter().copied()))?;
 
@@ -63,9 +103,9 @@ fn run(
         let target = targets.get(output);
         let is_direct = target.is_some_and(|target| match writes {
             Writes::Direct | Writes::ElementWise => true,
-            Writes::InSteps => !device.is_gpu(),
+            Writes::InSteps if !device.is_gpu() => true,
             Writes::Update { stride } => target.coincides(&inputs[output * stride]),
-            _ => false,
+            _ => output >= given,
         });
         if !is_direct && let Some(target) = target {
             access.prepare_to_replace(target)?;

@@ -170,11 +170,7 @@ impl<F: Formula> Operator for Expanded<F> {
     }
 
     fn compose(&self, kernel: &OpKernel, inputs: &[Array], device: Device) -> Result<Arrays> {
-        let program = &self.compiled(kernel, inputs)?.program;
-        let run = program.start(|input| Ok(inputs[input].clone()))?;
-        heap::collect_small(
-            program.finish(run, |step, mut inputs| step.kernel.run_reusing(&mut inputs, device))?,
-        )
+        self.compiled(kernel, inputs)?.program.run(inputs, device)
     }
 
     fn gradient(&self, g: &mut Gradient) -> Result<()> {

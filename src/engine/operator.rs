@@ -172,6 +172,11 @@ pub trait Operator: Any + Send + Sync {
         self.writes(mode) != Writes::Composite
     }
 
+    /// Whether it and its gradient [meet](crate::array::pending::meet) the same call on other devices.
+    fn is_collective(&self, _mode: Mode) -> bool {
+        false
+    }
+
     /// Whether its results are the same for any values of this input, such as a state that it only updates.
     fn ignores(&self, _input: usize, _mode: Mode) -> bool {
         self.reads_only_shapes()

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Op, OpKernel, Specs, Writes};
-use crate::array::Array;
+use crate::array::{Array, Arrays};
+use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::memory::heap;
 use crate::shape::Spec;
@@ -184,6 +185,14 @@ impl Program {
     ) -> Result<Vec<V>> {
         while self.advance(&mut run, &mut apply)? > 0 {}
         heap::try_collect(self.results.iter().map(|used| run.fetch(used)))
+    }
+
+    /// Runs it whole, and off the tape.
+    pub fn run(&self, inputs: &[Array], device: Device) -> Result<Arrays> {
+        let run = self.start(|input| Ok(inputs[input].clone()))?;
+        heap::collect_small(
+            self.finish(run, |step, mut inputs| step.kernel.run_reusing(&mut inputs, device))?,
+        )
     }
 
     pub fn multiplications(&self) -> f64 {

@@ -80,8 +80,11 @@ impl Image {
 
     pub fn mirror(&mut self) {
         for row in self.bytes.chunks_mut(self.size[1] * self.channels) {
-            row.reverse();
-            row.chunks_mut(self.channels).for_each(<[u8]>::reverse);
+            match self.channels {
+                3 => row.as_chunks_mut::<3>().0.reverse(),
+                4 => row.as_chunks_mut::<4>().0.reverse(),
+                _ => row.reverse(),
+            }
         }
     }
 
@@ -90,9 +93,13 @@ impl Image {
         if [before, after] == [[0; 2]; 2] {
             return Ok(self);
         }
-        let frame = Frame { before, after, border: Border::Constant };
-        let mut padded = Self::new(frame.around(self.size), self.channels)?;
-        frame.draw(&self.bytes, self.size, &[fill; 4][..self.channels], &mut padded.bytes);
+        let size = Frame { before, after, border: Border::Constant }.around(self.size);
+        let mut padded = Self::new(size, self.channels)?;
+        padded.bytes.fill(fill);
+        let targets = padded.bytes.chunks_mut(size[1] * self.channels).skip(before[0]);
+        for (target, row) in targets.zip(self.bytes.chunks(self.size[1] * self.channels)) {
+            target[before[1] * self.channels..][..row.len()].copy_from_slice(row);
+        }
         Ok(padded)
     }
 }
@@ -107,6 +114,14 @@ pub fn nearest<T: Element>(value: f64) -> T {
         DType::Int64 => ((value + 0.5).floor() as i64).cast(),
         _ => value.cast(),
     }
+}
+
+/// `value as u8`, in a form that the compiler vectorises.
+#[inline(always)]
+fn cut_to_byte(value: f32) -> u8 {
+    let value = if value > 0.0 { value } else { 0.0 };
+    // The sum has the integer in its low bits.
+    (if value < 255.0 { value } else { 255.0 }.floor() + (1 << 23) as f32).to_bits() as u8
 }
 
 /// A size in the proportions of `old`, rounded down.

@@ -1,10 +1,50 @@
 //! Affine warps.
 
-use super::{Border, Image, Interpolation, nearest};
+use super::{Border, Image, Interpolation};
+use crate::cpu::simd::vectorize;
 use crate::error::Result;
 
 /// Places are rounded to this many steps a pixel, as in OpenCV, so that the weights come from a table.
-const STEPS: i64 = 32;
+const STEPS: i32 = 32;
+/// The places of this many pixels are worked out at once, with vectors.
+const RUN: usize = 64;
+
+/// The channels of a pixel, in one vector. Those that it lacks hold anything.
+#[derive(Clone, Copy)]
+struct Lanes([f32; 4]);
+
+impl Lanes {
+    const ZERO: Self = Self([0.0; 4]);
+
+    #[inline(always)]
+    fn read(bytes: &[u8]) -> Self {
+        let bytes = &bytes[..4];
+        Self([bytes[0].into(), bytes[1].into(), bytes[2].into(), bytes[3].into()])
+    }
+
+    #[inline(always)]
+    fn plus(mut self, weight: f32, other: Self) -> Self {
+        (0..4).for_each(|lane| self.0[lane] += weight * other.0[lane]);
+        self
+    }
+
+    #[inline(always)]
+    fn write(self, pixel: &mut [u8]) {
+        let mut bytes = [0; 4];
+        (0..4).for_each(|lane| bytes[lane] = super::cut_to_byte(self.0[lane] + 0.5));
+        match pixel {
+            [_, _, _] => pixel.copy_from_slice(&bytes[..3]),
+            _ => pixel.iter_mut().zip(bytes).for_each(|(value, byte)| *value = byte),
+        }
+    }
+}
+
+struct Sampler<'a> {
+    image: &'a Image,
+    interpolation: Interpolation,
+    weights: [[f32; 8]; STEPS as usize],
+    fill: u8,
+}
 
 impl Image {
     /// Applies the linear map `(x, y) -> (a x + b y, c x + d y)`, and moves the image's centre to that of a new
@@ -17,33 +57,103 @@ impl Image {
         fill: u8,
     ) -> Result<Self> {
         let mut warped = Self::new(size.map(|length| length as usize), self.channels)?;
-        let weights: [_; STEPS as usize] =
-            std::array::from_fn(|step| interpolation.weights(step as f64 / STEPS as f64));
-        let determinant = a * d - b * c;
-        let taps = |at: f64, axis: usize| {
-            let at = at + self.size[axis] as f64 / 2.0;
-            let at = if interpolation == Interpolation::Nearest { (at + 0.5).floor() } else { at };
-            let steps = (at * STEPS as f64).round() as i64;
-            let first = steps.div_euclid(STEPS) - interpolation.reach() as i64;
-            let own = &weights[steps.rem_euclid(STEPS) as usize][..interpolation.width()];
-            let length = self.size[axis];
-            own.iter()
-                .zip(first..)
-                .filter_map(move |(weight, at)| Some((Border::Constant.source(at, length)?, weight)))
-        };
-        for (place, pixel) in warped.pixels_mut() {
-            let [y, x] = [0, 1].map(|axis| (place[axis] as f64 - size[axis] / 2.0) / determinant);
-            // The weights add up to 1, so the pixels outside need not be visited.
-            let (mut sums, columns) = ([f64::from(fill); 4], taps(d * x - b * y, 1));
-            for (row, row_weight) in taps(a * y - c * x, 0) {
-                for (column, weight) in columns.clone() {
-                    for (sum, &value) in sums.iter_mut().zip(self.pixel([row, column])) {
-                        *sum += row_weight * weight * (f64::from(value) - f64::from(fill));
-                    }
+        let weights = std::array::from_fn(|step| {
+            interpolation.weights(step as f64 / f64::from(STEPS)).map(|weight| weight as f32)
+        });
+        let (sampler, determinant) = (Sampler { image: &self, interpolation, weights, fill }, a * d - b * c);
+        for (row, pixels) in warped.bytes.chunks_mut(warped.size[1] * self.channels).enumerate() {
+            for (run, pixels) in pixels.chunks_mut(RUN * self.channels).enumerate() {
+                let [y, x] = [(row as f64 - size[0] / 2.0), ((run * RUN) as f64 - size[1] / 2.0)]
+                    .map(|at| at / determinant);
+                let places = [
+                    sampler.places(0, a * y - c * x, -c / determinant),
+                    sampler.places(1, d * x - b * y, d / determinant),
+                ];
+                match interpolation.width() {
+                    1 => sampler.run::<1>(&places, pixels),
+                    2 => sampler.run::<2>(&places, pixels),
+                    4 => sampler.run::<4>(&places, pixels),
+                    _ => sampler.run::<8>(&places, pixels),
                 }
             }
-            pixel.iter_mut().zip(sums).for_each(|(value, sum)| *value = nearest(sum));
         }
         Ok(warped)
+    }
+}
+
+impl Sampler<'_> {
+    /// In steps along an axis, for pixels that are `slope` apart from `first` on, which is counted from the centre.
+    fn places(&self, axis: usize, first: f64, slope: f64) -> [i64; RUN] {
+        // A sum with this has the integer in its low bits.
+        const SHIFT: f64 = (3u64 << 51) as f64;
+        const FAR: f64 = (1u64 << 50) as f64;
+        let first = first + self.image.size[axis] as f64 / 2.0;
+        let (is_nearest, mut places) = (self.interpolation == Interpolation::Nearest, [0; RUN]);
+        vectorize(
+            #[inline(always)]
+            || {
+                for (place, pixel) in places.iter_mut().zip(0i32..) {
+                    let at = first + slope * f64::from(pixel);
+                    let steps = if is_nearest { (at + 0.5).floor() } else { at } * f64::from(STEPS);
+                    let steps = if steps.abs() < FAR { steps } else { FAR };
+                    *place = (steps + SHIFT).to_bits() as i64 - SHIFT.to_bits() as i64;
+                }
+            },
+        );
+        places
+    }
+
+    /// Each pixel is a weighted sum of `WIDTH` rows of as many.
+    fn run<const WIDTH: usize>(&self, [rows, columns]: &[[i64; RUN]; 2], pixels: &mut [u8]) {
+        let Image { size: [height, width], channels, bytes } = self.image;
+        let (bytes, channels, stride) = (&bytes[..], *channels, width * channels);
+        let taps = |place: i64| {
+            let first = place.div_euclid(STEPS.into()) - (WIDTH as i64 - 1) / 2;
+            (first, &self.weights[place.rem_euclid(STEPS.into()) as usize][..WIDTH])
+        };
+        vectorize(
+            #[inline(always)]
+            || {
+                for (pixel, (&row, &column)) in pixels.chunks_mut(channels).zip(rows.iter().zip(columns)) {
+                    let ((top, down), (left, across)) = (taps(row), taps(column));
+                    // Four bytes are read for each pixel, so three more columns must follow.
+                    let is_inside =
+                        |first: i64, length: usize| first >= 0 && first as usize + WIDTH <= length;
+                    let sum = if is_inside(top, *height) && is_inside(left, width.saturating_sub(3)) {
+                        let (corner, mut sum) =
+                            (top as usize * stride + left as usize * channels, Lanes::ZERO);
+                        for (row, &weight) in down.iter().enumerate() {
+                            let (line, mut part) = (&bytes[corner + row * stride..], Lanes::ZERO);
+                            for (column, &weight) in across.iter().enumerate() {
+                                part = part.plus(weight, Lanes::read(&line[column * channels..]));
+                            }
+                            sum = sum.plus(weight, part);
+                        }
+                        sum
+                    } else {
+                        self.at_edge((top, down), (left, across))
+                    };
+                    sum.write(pixel);
+                }
+            },
+        );
+    }
+
+    #[inline(never)]
+    fn at_edge(&self, rows: (i64, &[f32]), columns: (i64, &[f32])) -> Lanes {
+        let inside = |axis: usize, (first, weights): (i64, &'_ [f32]), tap: usize| {
+            Some((Border::Constant.source(first + tap as i64, self.image.size[axis])?, weights[tap]))
+        };
+        // The weights add up to 1, so the pixels outside need not be visited.
+        let (fill, taps) = (f32::from(self.fill), 0..rows.1.len());
+        let mut sums = [fill; 4];
+        for (row, down) in taps.clone().filter_map(|tap| inside(0, rows, tap)) {
+            for (column, across) in taps.clone().filter_map(|tap| inside(1, columns, tap)) {
+                for (sum, &value) in sums.iter_mut().zip(self.image.pixel([row, column])) {
+                    *sum += down * across * (f32::from(value) - fill);
+                }
+            }
+        }
+        Lanes(sums)
     }
 }

@@ -40,7 +40,7 @@ parameters! {
         label_width: i32 = -1,
         /// The channels (1, 3 or 4), the height and the width of an image in a batch.
         data_shape: Tuple<i64>,
-        /// A hint that changes nothing: decoding uses the threads that operators do.
+        /// How many threads decode the batches that are loaded ahead, up to the number of cores.
         preprocess_threads: i32 = 4,
         /// Changes nothing, since nothing is printed.
         verbose: bool = true,

@@ -201,7 +201,8 @@ impl DetectionAugmentation {
         }
         let factor = 1.0 + draw(self.max_random_contrast, self.random_contrast_prob);
         if factor != 1.0 {
-            image.bytes.iter_mut().for_each(|byte| *byte = nearest(f64::from(*byte) * factor));
+            let levels: [u8; 256] = std::array::from_fn(|level| nearest(level as f64 * factor));
+            image.bytes.iter_mut().for_each(|byte| *byte = levels[usize::from(*byte)]);
         }
     }
 

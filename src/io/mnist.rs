@@ -105,7 +105,7 @@ fn open(pairs: Pairs) -> Result<DataIter> {
         dtype,
     };
     let order = if given.shuffle { Order::ShuffledOnce(given.seed as u64) } else { Order::Stored };
-    DataIter::new(source, given.batch_size.into(), Remainder::Dropped, order)
+    DataIter::new(source, pairs, given.batch_size.into(), Remainder::Dropped, order)
 }
 
 impl BatchLoader for Mnist {

@@ -18,6 +18,7 @@ mod libsvm;
 mod mnist;
 mod normalize;
 mod objects;
+mod prefetch;
 mod recordio;
 mod table;
 mod text;
@@ -104,7 +105,7 @@ choices! { enum Consumer { Cpu = "cpu", Gpu = "gpu" } }
 
 parameters! {
     struct Output {
-        /// A hint that changes nothing: a batch is made when it is asked for.
+        /// How many batches are loaded ahead, up to 16.
         prefetch_buffer: i64 = 4 => "long (non-negative), optional, default=4",
         /// A hint that changes nothing.
         ctx: Consumer = Consumer::Gpu,

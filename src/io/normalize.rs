@@ -4,6 +4,7 @@ use std::path::Path;
 
 use crate::array::format::ArrayList;
 use crate::array::{Array, Buffer};
+use crate::cpu::simd::vectorize;
 use crate::device::Device;
 use crate::dtype::{DType, Element};
 use crate::error::{Error, Result};
@@ -104,9 +105,26 @@ impl Normalizer {
             let (channel, row) = (index / height, index % height);
             let [factor, shift] =
                 [contrast, light].map(|x| x as f32 * given.scale / given.deviations()[channel]);
-            let pixels = image.bytes[row * width * image.channels..].chunks_exact(image.channels);
-            for ((element, pixel), mean) in target.iter_mut().zip(pixels).zip(means) {
-                *element = nearest(((f32::from(pixel[channel]) - mean) * factor + shift).into());
+            let pixels = &image.bytes[row * width * image.channels..];
+            let centred = |value: u8, mean: f32| nearest(((f32::from(value) - mean) * factor + shift).into());
+            let elements = target.iter_mut().zip(means);
+            if const { matches!(T::DTYPE, DType::Float32) } && image.channels == 3 {
+                // Taking the channel by a shift leaves the compiler a loop that it can vectorise.
+                let value = |&[red, green, blue]: &[u8; 3]| {
+                    (u32::from_le_bytes([red, green, blue, 0]) >> (8 * channel)) as u8
+                };
+                vectorize(
+                    #[inline(always)]
+                    || {
+                        for ((element, &mean), pixel) in elements.zip(pixels.as_chunks().0) {
+                            *element = centred(value(pixel), mean);
+                        }
+                    },
+                );
+            } else {
+                for ((element, &mean), pixel) in elements.zip(pixels.chunks_exact(image.channels)) {
+                    *element = centred(pixel[channel], mean);
+                }
             }
             if is_mirrored {
                 target.reverse();

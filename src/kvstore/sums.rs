@@ -1,7 +1,7 @@
 //! Sums what the devices push. Frontends push one key at a time, and a shortage of memory between two keys would leave a
 //! step half done. So dense sums share one buffer, which is kept from push to push.
 
-use crate::array::Array;
+use crate::array::{Array, Transfers};
 use crate::device::Device;
 use crate::dtype::DType;
 use crate::engine::{OpKernel, cast, registry};
@@ -13,8 +13,17 @@ use crate::shape::{Shape, Spec};
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
     Sum,
-    /// Holds one term from another device.
+    /// Holds one term on its way between the host and a GPU.
     Transfer,
+    /// Holds the term at this position, from another GPU. Keys take turns with two sets of these.
+    Gathered {
+        set: usize,
+        position: usize,
+    },
+}
+
+fn is_from_peer(term: &Array, device: Device) -> bool {
+    device.is_gpu() && term.device().is_gpu() && term.device() != device && term.spec().bytes() > 0
 }
 
 #[derive(Default)]
@@ -48,9 +57,9 @@ impl Workspace {
         heap::push(&mut self.buffers, (purpose, buffer)).and(view)
     }
 
-    /// Takes all the memory that [`Workspace::with_sum`] will need, and returns the terms to give it. Terms of
-    /// several types are added in the stored one.
-    pub fn prepare(&mut self, mut terms: Vec<Array>, stored: &Array) -> Result<Vec<Array>> {
+    /// Takes all the memory that [`Workspace::gather`] and [`Workspace::with_sum`] will need, and returns the terms to
+    /// give them. Terms of several types are added in the stored one.
+    pub fn prepare(&mut self, mut terms: Vec<Array>, stored: &Array, turn: usize) -> Result<Vec<Array>> {
         if terms.iter().any(|term| term.dtype() != terms[0].dtype()) {
             terms = heap::try_collect(terms.into_iter().map(|term| cast(term, stored.dtype())))?;
         }
@@ -64,10 +73,30 @@ impl Workspace {
         if terms.len() > 1 || is_remote(&terms[0]) {
             self.buffer(Purpose::Sum, spec, device)?;
         }
-        if terms[1..].iter().any(is_remote) {
-            self.buffer(Purpose::Transfer, spec, device)?;
+        for (position, term) in terms.iter().enumerate() {
+            if is_from_peer(term, device) {
+                self.buffer(Purpose::Gathered { set: turn % 2, position }, spec, device)?;
+            } else if position > 0 && is_remote(term) {
+                self.buffer(Purpose::Transfer, spec, device)?;
+            }
         }
         Ok(terms)
+    }
+
+    /// Starts copying the terms that are on other GPUs to `device`, and puts the copies in their place.
+    pub fn gather(
+        &mut self,
+        terms: &mut [Array],
+        device: Device,
+        turn: usize,
+        transfers: &mut Transfers,
+    ) -> Result<()> {
+        for (position, term) in terms.iter_mut().enumerate().filter(|(_, term)| is_from_peer(term, device)) {
+            let copy = self.buffer(Purpose::Gathered { set: turn % 2, position }, term.spec(), device)?;
+            transfers.start(&copy, term)?;
+            *term = copy;
+        }
+        Ok(())
     }
 
     /// Lends `work` the sum, on `device`, of terms that have not failed.
@@ -78,7 +107,8 @@ impl Workspace {
         work: impl FnOnce(Array) -> Result<()>,
     ) -> Result<()> {
         let is_local = |term: &Array| term.device().shares_memory_with(device);
-        if terms.len() == 1 && is_local(&terms[0]) {
+        let is_own = |term: &Array| self.buffers.iter().any(|(_, buffer)| buffer.shares_storage(term));
+        if terms.len() == 1 && is_local(&terms[0]) && !is_own(&terms[0]) {
             return work(terms[0].clone());
         }
         let sum = self.buffer(Purpose::Sum, terms[0].spec(), device)?;
@@ -97,7 +127,7 @@ impl Workspace {
         }
         let outcome = work(sum);
         let count = self.buffers.len();
-        self.buffers.retain(|(_, buffer)| buffer.is_private());
+        self.buffers.retain(|(purpose, buffer)| *purpose != Purpose::Sum || buffer.is_private());
         // The traceback of an updater that has failed may hold the sum for a while.
         self.is_bypassed |= self.buffers.len() < count && outcome.is_ok();
         if self.is_bypassed {

@@ -29,6 +29,7 @@ use crate::error::Result;
 /// Returns the memory that is cached for `device` to the system.
 pub fn empty_cache(device: Device) -> Result<()> {
     if !device.is_gpu() {
+        shortage::withdraw(Device::CPU);
         pinned::empty_cache();
     }
     pool(device).map(Pool::empty_cache)

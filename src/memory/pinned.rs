@@ -54,7 +54,9 @@ impl Backend for PinnedPages {
     }
 
     fn acquire(&mut self, bytes: usize) -> Result<usize, Refusal> {
-        let block = self.host.allocate(bytes.saturating_add(PAGE)).map_err(Refusal::Failure)?;
+        // This pool is locked, so the host's must not ask for pinned batches back.
+        let block = self.host.allocate_if_room(bytes.saturating_add(PAGE)).map_err(Refusal::Failure)?;
+        let block = block.ok_or_else(|| Refusal::Shortage("The host has no room.".into()))?;
         let start = block.next_multiple_of(PAGE);
         // SAFETY: `release` unpins the pages before it frees the block.
         unsafe { cuda::pin(start..start + bytes) };

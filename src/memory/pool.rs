@@ -10,6 +10,7 @@ use super::shortage::{self, Effort};
 use crate::device::Device;
 use crate::error::{ByteCount, Error, Result};
 use crate::fault;
+use crate::speculation::is_speculative;
 use crate::sync::Lock;
 
 /// Every block starts at a multiple of this.
@@ -127,6 +128,9 @@ impl Pool {
 
     /// Blocks that are already live stay valid under a lower limit; further requests fail.
     pub fn set_limit(&self, limit: Option<Limit>) -> Result<()> {
+        if limit.is_some() {
+            shortage::withdraw(self.device);
+        }
         let mut state = self.state.lock();
         state.statistics.limit = limit.map(|limit| state.bytes_of(limit)).transpose()?;
         if !state.within_limit(0) {
@@ -243,39 +247,47 @@ impl Pool {
         statistics.reserved -= bytes;
     }
 
-    /// Runs `attempt`. If memory is short it tries again: without the cache, and then without some of the tape.
+    /// Runs `attempt`. If memory is short it tries again: without the cache, without the batches that were loaded
+    /// ahead, and then without some of the tape. Speculation gets only what is free.
     fn request<T>(
         &self,
         bytes: usize,
         size: usize,
         attempt: impl Fn(&mut State, bool) -> Result<T, Refusal>,
     ) -> Result<T> {
+        let is_short = |outcome: &Result<T, Refusal>| matches!(outcome, Err(Refusal::Shortage(_)));
         let (mut state, mut given_up) = (self.state.lock(), 0);
-        let outcome = if fault::POOL_ALLOCATION.fires() {
-            Err(Refusal::Shortage("The failure was injected.".into()))
-        } else {
-            let (mut outcome, mut may_relieve) = (attempt(&mut state, true), true);
-            if matches!(outcome, Err(Refusal::Shortage(_))) && state.needs_its_cache(size) {
-                drop(state);
-                shortage::relieve(self.device, 0);
-                state = self.state.lock();
-                outcome = attempt(&mut state, true);
-            }
-            loop {
-                let excess = state.excess(size);
-                if matches!(outcome, Err(Refusal::Shortage(_))) && (excess == 0 || !may_relieve) {
-                    outcome = state.without_cache(size, &attempt);
-                }
-                if !may_relieve || !matches!(outcome, Err(Refusal::Shortage(_))) {
-                    break outcome;
-                }
-                let least = if state.statistics.limit.is_some() { excess } else { state.unmet(size) };
-                drop(state);
-                let relief = shortage::relieve(self.device, least.max(1));
-                (state, given_up, may_relieve) = (self.state.lock(), relief.given_up, relief.freed > 0);
-                outcome = attempt(&mut state, true);
-            }
+        let is_injected = fault::POOL_ALLOCATION.fires();
+        let mut outcome = match is_injected {
+            true => Err(Refusal::Shortage("The failure was injected.".into())),
+            false => attempt(&mut state, true),
         };
+        if is_short(&outcome) && is_speculative() {
+            outcome = attempt(&mut state, false);
+            if is_short(&outcome) {
+                return Err(Error::out_of_memory(self.device, bytes as u128, "None is free."));
+            }
+        }
+        let (mut keeps_cache, mut may_relieve) = (is_short(&outcome) && state.needs_its_cache(size), true);
+        while is_short(&outcome) && !is_injected {
+            let excess = state.excess(size);
+            if !keeps_cache && (excess == 0 || !may_relieve) {
+                outcome = state.without_cache(size, &attempt);
+            }
+            if !may_relieve || !is_short(&outcome) {
+                break;
+            }
+            let least = if state.statistics.limit.is_some() { excess } else { state.unmet(size) };
+            drop(state);
+            if std::mem::take(&mut keeps_cache) {
+                shortage::relieve(self.device, 0);
+            } else if !shortage::withdraw(self.device) {
+                let relief = shortage::relieve(self.device, least.max(1));
+                (given_up, may_relieve) = (relief.given_up, relief.freed > 0);
+            }
+            state = self.state.lock();
+            outcome = attempt(&mut state, true);
+        }
         let statistics = &mut state.statistics;
         match outcome {
             Ok(value) => {

@@ -1,4 +1,4 @@
-//! What a pool asks of the tape before it refuses a request.
+//! What a pool asks of the iterators and the tape before it refuses a request.
 
 use crate::device::Device;
 use crate::sync::Once;
@@ -25,6 +25,18 @@ static RELIEVE: Once<fn(Device, usize) -> Relief> = Once::new();
 /// already. It is called with any locks held but that pool's.
 pub fn on_shortage(relieve: fn(Device, usize) -> Relief) {
     RELIEVE.get_or_init(|| relieve);
+}
+
+static WITHDRAW: Once<fn() -> bool> = Once::new();
+
+/// `withdraw` frees all the host memory that speculation has taken, and says whether there was any. It is called with
+/// any locks held but those of the host's pools.
+pub fn on_demand(withdraw: fn() -> bool) {
+    WITHDRAW.get_or_init(|| withdraw);
+}
+
+pub fn withdraw(device: Device) -> bool {
+    device == Device::CPU && WITHDRAW.get().is_some_and(|withdraw| withdraw())
 }
 
 pub(super) fn relieve(device: Device, bytes: usize) -> Relief {

@@ -35,7 +35,7 @@ impl ThreadFailures {
     }
 }
 
-pub(super) fn this_thread() -> u64 {
+pub fn this_thread() -> u64 {
     THIS_THREAD.with(|thread| thread.number).unwrap_or_else(now)
 }
 
@@ -71,10 +71,14 @@ fn unraised((_, failure): &Entry) -> Option<Arc<Failure>> {
 
 impl Failure {
     pub fn new(error: Error) -> Result<Arc<Self>> {
-        let (merged, waited) = Default::default();
-        let failure = Arc::new(Self { error, since: now(), raised: AtomicU64::new(0), merged, waited });
+        let failure = Self::uncharged(error);
         failure.charge_to_this_thread()?;
         Ok(failure)
+    }
+
+    pub fn uncharged(error: Error) -> Arc<Self> {
+        let (merged, waited) = Default::default();
+        Arc::new(Self { error, since: now(), raised: AtomicU64::new(0), merged, waited })
     }
 
     /// Makes this thread's next [`wait_all`] raise the failure, unless something else does first.

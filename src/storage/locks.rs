@@ -4,7 +4,7 @@ use std::sync::{Arc, PoisonError};
 
 use smallvec::SmallVec;
 
-use super::Contents;
+use super::{Contents, Turns};
 use crate::device::Device;
 use crate::error::Result;
 use crate::memory::heap;
@@ -16,13 +16,15 @@ pub struct Storage {
     pub len: usize,
     /// The block's address once it has been given out, and until then 0. Another storage may then be the same memory.
     pub exposed_at: std::sync::atomic::AtomicUsize,
+    pub turns: Turns,
     contents: RwLock<Contents>,
 }
 
 impl Storage {
     #[inline(always)]
     pub fn new(device: Device, len: usize, contents: Contents) -> Arc<Self> {
-        Arc::new(Self { device, len, exposed_at: 0.into(), contents: RwLock::new(contents) })
+        let (turns, contents) = (Turns::default(), RwLock::new(contents));
+        Arc::new(Self { device, len, exposed_at: 0.into(), turns, contents })
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, Contents> {
@@ -48,8 +50,8 @@ enum Guard<'a> {
 pub struct Locks<'a>(SmallVec<[(usize, Guard<'a>); 6]>);
 
 impl<'a> Locks<'a> {
-    /// Each request says whether it is for writing. The set must hold none yet; it is filled in place because moving a
-    /// full one costs as much as taking it.
+    /// Each request says whether it is for writing. All are read before any lock is taken. The set must hold none yet;
+    /// it is filled in place because moving a full one costs as much as taking it.
     #[inline]
     pub fn take(&mut self, requests: impl Iterator<Item = (&'a Storage, bool)>) -> Result<()> {
         let mut sorted = SmallVec::<[_; 6]>::new();

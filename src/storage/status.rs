@@ -111,6 +111,20 @@ impl Provenance {
         Ok(())
     }
 
+    /// Makes the value a failed one, with an error that the present call raises.
+    #[cold]
+    pub fn fail_with_call(&mut self, error: Error) {
+        let failure = Failure::uncharged(error);
+        failure.raise();
+        let cause = Cause { failure, sources: Sources::default(), is_of_gradient: false, depth: 0 };
+        self.mark = Some(Box::new((Effect::Lost, cause)));
+    }
+
+    pub fn shares_failure(&self, other: &Self) -> bool {
+        let both = self.failure().zip(other.failure());
+        both.is_some_and(|(own, other)| std::sync::Arc::ptr_eq(&own.failure, &other.failure))
+    }
+
     /// Makes the value a variable's gradient, which counts as computed from that variable and from nothing else.
     /// Otherwise all the buffers of a training loop would descend from each other.
     pub fn into_gradient(mut self, variable: Id) -> Result<Self> {

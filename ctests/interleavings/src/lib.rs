@@ -27,6 +27,8 @@ mod disjoint;
 pub mod fault;
 #[path = "../../../src/fork.rs"]
 pub mod fork;
+#[path = "../../../src/speculation.rs"]
+pub mod speculation;
 #[path = "../../../src/storage/locks.rs"]
 pub mod storage;
 #[path = "../../../src/cpu/threads.rs"]
@@ -36,6 +38,9 @@ pub mod spawn;
 pub mod sync;
 
 pub type Contents = u32;
+
+#[derive(Default)]
+pub struct Turns {}
 
 pub mod device {
     pub struct Device;

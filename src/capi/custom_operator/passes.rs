@@ -160,26 +160,29 @@ impl Operator for Custom {
     }
 
     fn compose(&self, kernel: &OpKernel, inputs: &[Array], device: Device) -> Result<Arrays> {
-        let property = &self.property;
+        let property = self.property.clone();
         let (arguments, states) = inputs.split_at(property.arguments.len());
         let formats = property.output_formats(&heap::collect(inputs.iter().map(Array::format))?)?;
         let copies = formats.is_none().then(|| dense(arguments)).transpose()?;
         let arguments = copies.as_deref().unwrap_or(arguments);
-        let instance = self.instance(arguments, device)?;
+        let (instance, states) =
+            (self.instance(arguments, device)?, Arc::new(heap::collect(states.iter().cloned())?));
+        let (own_instance, own_states) = (instance.clone(), states.clone());
         let mut outputs = compute_by_callback(
-            inputs,
+            &heap::collect(arguments.iter().chain(&*states).cloned())?,
             &kernel.outputs[..property.outputs.len()],
             formats.as_deref().unwrap_or_default(),
             device,
             kernel.mode.train,
-            |outputs| {
+            move |inputs, outputs| {
+                let arguments = tagged(0, &inputs[..property.arguments.len()]);
                 let arrays =
-                    heap::collect(tagged(0, arguments).chain(tagged(1, outputs)).chain(tagged(4, states)))?;
-                property.run(&instance, kCustomOpForward, arrays, outputs.len(), device)
+                    heap::collect(arguments.chain(tagged(1, outputs)).chain(tagged(4, &own_states)))?;
+                property.run(&own_instance, kCustomOpForward, arrays, outputs.len(), device)
             },
         )?;
         let is_sparse = arguments.iter().chain(&outputs).any(Array::is_sparse);
-        let state: State = (instance, Arc::new(heap::collect(states.iter().cloned())?), is_sparse);
+        let state: State = (instance, states, is_sparse);
         heap::push_small(&mut outputs, Array::holding(state, device))?;
         Ok(outputs)
     }
@@ -241,15 +244,24 @@ impl Operator for Backward {
             None
         };
         let copies = formats.is_none().then(|| dense(needed)).transpose()?;
-        self.dependencies
-            .iter()
-            .zip(copies.as_deref().unwrap_or(needed))
-            .for_each(|(&position, input)| arrays[position].1 = Some(input.clone()));
-        let formats = formats.unwrap_or_default();
-        compute_by_callback(inputs, &kernel.outputs, &formats, device, Mode::current().train, |gradients| {
-            let arrays =
-                heap::collect(arrays.into_iter().chain(tagged(2, gradients)).chain(tagged(4, &states)))?;
-            self.property.run(&instance, kCustomOpBackward, arrays, gradients.len(), device)
-        })
+        let (needed, formats) = (copies.as_deref().unwrap_or(needed), formats.unwrap_or_default());
+        let (property, dependencies) =
+            (self.property.clone(), heap::collect(self.dependencies.iter().copied())?);
+        compute_by_callback(
+            needed,
+            &kernel.outputs,
+            &formats,
+            device,
+            Mode::current().train,
+            move |needed, gradients| {
+                dependencies
+                    .iter()
+                    .zip(needed)
+                    .for_each(|(&position, input)| arrays[position].1 = Some(input.clone()));
+                let arrays =
+                    heap::collect(arrays.into_iter().chain(tagged(2, gradients)).chain(tagged(4, &states)))?;
+                property.run(&instance, kCustomOpBackward, arrays, gradients.len(), device)
+            },
+        )
     }
 }

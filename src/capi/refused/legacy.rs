@@ -4,8 +4,6 @@ use super::*;
 
 const FUNCTIONS: &str = "there are no legacy functions; use MXImperativeInvoke";
 const SYMBOLIC_GRADIENT: &str = "it is not implemented in MXNet 1.9.1 either; use an executor or autograd";
-const SERVER: &str = "the parameter server is not supported";
-const COMPRESSION: &str = "gradient compression is not supported";
 const PASSES: &str = "NNVM graphs and their passes are not supported";
 
 /// Always fails: there are no legacy functions; use MXImperativeInvoke.
@@ -75,27 +73,6 @@ pub extern "C" fn MXSymbolGrad(
     out: *mut SymbolHandle,
 ) -> c_int {
     refuse("MXSymbolGrad", SYMBOLIC_GRADIENT)
-}
-
-/// Always fails: gradient compression is not supported.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXKVStoreSetGradientCompression(
-    handle: KVStoreHandle,
-    num_params: u32,
-    keys: *mut *const c_char,
-    vals: *mut *const c_char,
-) -> c_int {
-    refuse("MXKVStoreSetGradientCompression", COMPRESSION)
-}
-
-/// Always fails: the parameter server is not supported.
-#[unsafe(no_mangle)]
-pub extern "C" fn MXKVStoreRunServer(
-    handle: KVStoreHandle,
-    controller: MXKVStoreServerController,
-    controller_handle: *mut c_void,
-) -> c_int {
-    refuse("MXKVStoreRunServer", SERVER)
 }
 
 /// Always fails: NNVM graphs and their passes are not supported.

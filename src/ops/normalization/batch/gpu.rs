@@ -12,7 +12,7 @@ fn kernel(name: &'static str, dtype: DType) -> Kernel {
 }
 
 /// The mean of each channel of input 0, and then the variance of each.
-fn moments(call: &Call, Channels { outer, channels, inner }: Channels) -> Result<Buffer> {
+pub(super) fn moments(call: &Call, Channels { outer, channels, inner }: Channels) -> Result<Buffer> {
     let data = call.inputs[0];
     let packs = ChannelPacks::new(data.dtype, data.address(), [outer, channels, inner]);
     let parts = packs.parts;

@@ -1,16 +1,18 @@
 //! `BatchNorm`: normalises each channel by the batch's statistics in training, and by moving ones otherwise.
 
 mod gpu;
+mod shared;
 mod variants;
 
-use crate::array::Array;
+use self::shared::Partners;
+use crate::array::{Array, Arrays};
 use crate::cpu::normalization::channels::{Affine, Channels};
 use crate::cpu::vector::Real;
 use crate::device::Device;
-use crate::engine::Quantizable;
 use crate::engine::elementwise::functions::RSQRT;
+use crate::engine::formula::Steps;
 use crate::engine::prelude::*;
-use crate::engine::{MovingAverage, Normalization, with_scalar};
+use crate::engine::{MovingAverage, Normalization, OpKernel, Quantizable, with_scalar};
 use crate::ops::elementwise::derive;
 
 pub fn definitions() -> impl Iterator<Item = Definition> {
@@ -59,8 +61,8 @@ pub struct BatchNorm {
     axis: i32,
     /// Whether the third output is the variance, not the inverse of the standard deviation.
     gives_variance: bool,
-    /// How many devices the program wants the batch's statistics to span.
-    devices: i32,
+    /// Nothing unless the batch is spread over several devices.
+    partners: Option<Partners>,
     /// Whether 1.9.1 gives it to cuDNN on a GPU.
     has_cudnn_form: bool,
 }
@@ -76,21 +78,13 @@ impl BatchNorm {
             output_mean_var,
             axis,
             gives_variance: false,
-            devices: 1,
+            partners: None,
             has_cudnn_form: true,
         })
     }
 
-    /// A call can't wait for the calls on other devices, which the same thread makes only after it returns.
-    fn check_devices(&self, mode: Mode) -> Result<()> {
-        if self.devices == 1 || !self.uses_batch(mode) {
-            return Ok(());
-        }
-        Err(Error::not_implemented(format!(
-            "ndev is {}, but statistics can't be shared between devices; \
-             set ndev (num_devices in Gluon) to 1, and each device normalises its own batch",
-            self.devices
-        )))
+    fn partners(&self, mode: Mode) -> Option<&Partners> {
+        self.partners.as_ref().filter(|_| self.uses_batch(mode))
     }
 
     fn inverse_deviation(&self, variance: f64) -> f64 {
@@ -188,8 +182,20 @@ impl Operator for BatchNorm {
         self.is_auxiliary(input) && self.updates_in_forward(mode, device)
     }
 
-    fn writes(&self, _: Mode) -> Writes {
-        Writes::Direct
+    fn writes(&self, mode: Mode) -> Writes {
+        if self.is_collective(mode) { Writes::Composite } else { Writes::Direct }
+    }
+
+    fn is_collective(&self, mode: Mode) -> bool {
+        self.partners(mode).is_some()
+    }
+
+    fn compose(&self, kernel: &OpKernel, inputs: &[Array], device: Device) -> Result<Arrays> {
+        let partners = self.partners(kernel.mode).ok_or_else(|| Error::internal("it has no partners"))?;
+        let specs = [0, 1, 2].map(|input| inputs[input].spec().clone());
+        let program =
+            Steps::compile(&specs, |s, inputs| self.emit_shared(partners, s, inputs, &kernel.outputs))?;
+        program.run(inputs, device)
     }
 
     fn infer_shapes(&self, shapes: &mut Shapes) -> Result<()> {
@@ -211,12 +217,10 @@ impl Operator for BatchNorm {
     }
 
     fn cpu(&self, call: &mut Call) -> Result<()> {
-        self.check_devices(call.mode)?;
         call.widened(|call| with_type!(float call.inputs[0].dtype, T => self.compute::<T>(call)))
     }
 
     fn gpu(&self, call: &mut Call) -> Result<()> {
-        self.check_devices(call.mode)?;
         self.launch(call)
     }
 
@@ -244,14 +248,19 @@ impl Operator for BatchNorm {
     fn gradient(&self, g: &mut Gradient) -> Result<()> {
         let specs = [0, 1, 2].map(|input| g.spec(g.input(input)));
         let extent = Channels::along(&specs[0].shape, resolve_axis(self.axis, specs[0].shape.rank())?);
-        let backward = Backward { extent, uses_batch: self.uses_batch(g.mode) };
+        let partners = self.partners(g.mode);
+        let backward = Backward { extent, uses_batch: self.uses_batch(g.mode) && partners.is_none() };
         let mut inverse = g.output(2);
         if self.gives_variance {
             inverse = derive(g, [inverse], |[variance]| (variance + self.eps).map(&RSQRT))?;
         }
         let inputs = [g.head(0), g.input(0), g.output(1), inverse, g.input(1)];
         let inputs = &inputs[..if self.fix_gamma { 4 } else { 5 }];
-        let gradients = g.custom("_backward_BatchNorm", backward, inputs, &specs)?;
+        let mut gradients = g.custom("_backward_BatchNorm", backward, inputs, &specs)?;
+        if let Some(partners) = partners {
+            let rest = self.through_statistics(partners, g, extent, inverse, &gradients)?;
+            gradients[0] = g.apply("elemwise_add", &[gradients[0], rest], &[])?;
+        }
         (0..3)
             .filter(|&input| input != 1 || !self.fix_gamma)
             .try_for_each(|input| g.set(input, gradients[input]))

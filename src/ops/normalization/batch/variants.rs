@@ -1,6 +1,6 @@
 //! `BatchNorm_v1` and `SyncBatchNorm`: `BatchNorm` over axis 1, with the variance as the third output.
 
-use super::BatchNorm;
+use super::{BatchNorm, Partners};
 use crate::engine::prelude::*;
 
 pub fn definitions() -> [Definition; 2] {
@@ -13,7 +13,7 @@ pub fn definitions() -> [Definition; 2] {
         .relisting("key", None),
         Definition::new(
             "_contrib_SyncBatchNorm",
-            "BatchNorm that trains on one device.",
+            "BatchNorm of a batch that is spread over several devices.",
             |given: Parameters| Ok(given.build()),
         )
         .inputs(&super::INPUTS)
@@ -33,7 +33,7 @@ parameters! {
         use_global_stats: bool = false,
         /// Also returns the mean and the variance.
         output_mean_var: bool = false,
-        /// The devices that share the batch. Training on the batch's statistics needs it to be 1.
+        /// How many devices share the batch.
         ndev: i32 = 1,
         /// Names the layer among the devices.
         key: String = String::new(),
@@ -42,7 +42,7 @@ parameters! {
 
 impl Parameters {
     fn build(self) -> BatchNorm {
-        let Self { eps, momentum, fix_gamma, use_global_stats, output_mean_var, ndev, .. } = self;
+        let Self { eps, momentum, fix_gamma, use_global_stats, output_mean_var, ndev, key } = self;
         let (eps, gives_variance) = (eps.into(), output_mean_var);
         BatchNorm {
             eps,
@@ -52,7 +52,7 @@ impl Parameters {
             output_mean_var,
             axis: 1,
             gives_variance,
-            devices: ndev,
+            partners: (ndev > 1).then_some(Partners { key, count: ndev as usize }),
             has_cudnn_form: false,
         }
     }
