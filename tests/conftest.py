@@ -9,6 +9,10 @@ from harness import library
 os.environ.update(library.environment())
 # GPUs are compared with the CPU to float32's precision. TF32 has tests of its own.
 os.environ["MXNET_CUDA_ALLOW_TENSOR_CORE"] = "0"
+if library.STOCK_PYTHON:
+    import mxkeel
+
+    mxkeel.activate()
 library.assert_loaded(ours=not library.REHEARSAL)
 
 

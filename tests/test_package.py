@@ -7,13 +7,14 @@ import re
 import subprocess
 import sys
 import textwrap
+import venv
 
 import mxnet as mx
 import numpy as np
 import pytest
 
 import mxkeel
-from harness import keel, library, models
+from harness import keel, library, models, native
 from harness.compare import assert_same
 from test_control_flow import NAMES, arrays, as_symbol, imperative
 
@@ -58,6 +59,60 @@ def test_run_covers_a_program_and_its_children(tmp_path, target):
     (tmp_path / "program.py").write_text(textwrap.dedent(PROGRAM))
     output = command("run", "--memory-limit", "64MiB", *target, "-h", cwd=tmp_path, status=3)
     assert output.splitlines() == ["OutOfMemoryError True", "True", "True [True] ['-h'] 2.0"]
+
+
+SHOW = "import mxnet, sys; print('MXKEEL' in mxnet.runtime.Features(), sys.argv[1:])"
+
+
+@pytest.mark.parametrize("mode", [0o644, 0o755], ids=["plain", "executable"])
+@pytest.mark.parametrize("first_line", ["", "#!/bin/sh\n", "#!/usr/bin/env bash\n"])
+def test_run_starts_a_script(tmp_path, first_line, mode):
+    (tmp_path / "train.sh").write_text(first_line + 'echo "$1" "$MXNET_LIBRARY_PATH"; exit 4')
+    (tmp_path / "train.sh").chmod(mode)
+    output = command("run", "train.sh", "$HOME; x", cwd=tmp_path, status=4)
+    assert output == f"$HOME; x {library.PATH}\n"
+
+
+def test_run_starts_any_command(tmp_path):
+    (tmp_path / "env").mkdir()
+    (tmp_path / "script").write_text("print('python')")
+    assert (
+        command("run", "--", "env", sys.executable, "-c", SHOW, "-x", cwd=tmp_path)
+        == "True ['-x']\n"
+    )
+    assert command("run", "script", cwd=tmp_path) == "python\n"
+    assert command("run", "sh", "-c", "yes | head -1") == "y\n"
+    assert "neither a file nor a command" in command("run", "no-such-command", status=2)
+    assert re.fullmatch(r"mxkeel \d+\.\d+\.\d+\n", command("--version"))
+
+
+def test_run_gives_the_library_to_a_compiled_program(tmp_path):
+    source = b"#include <mxkeel.h>\nint main(void) { return 5 + MXKeelGetLastErrorKind(); }"
+    linking = f"-I{native.INCLUDE}", f"-L{library.PATH.parent}", "-lmxnet"
+    native.run("cc", "-o", tmp_path / "serve", "-xc", "-", *linking, stdin=source)
+    command("run", "serve", cwd=tmp_path, status=5)
+
+
+def test_enable_switches_an_environment_until_disable(tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    (packages,) = tmp_path.glob("lib/*/site-packages")
+    (packages / "paths.pth").write_text(f"{SOURCE}\n{native.STOCK.parent}\n")
+
+    def there(*arguments):
+        words = "env", "-u", "MXNET_LIBRARY_PATH", "-u", "PYTHONPATH", tmp_path / "bin/python"
+        printed, errors = native.run(*words, *arguments)
+        assert not errors
+        return printed.decode()
+
+    # It leaves without unloading the stock library, which sometimes hangs.
+    which = "-uc", SHOW + "; import os; os._exit(0)"
+    there("-m", "mxkeel", "enable")
+    assert "environment is enabled" in there("-m", "mxkeel", "doctor")
+    assert there(*which) == "True []\n"
+    assert there("-c", "import os; print('MXNET_LIBRARY_PATH' in os.environ)") == "False\n"
+    there("-m", "mxkeel", "disable")
+    assert "environment is not enabled" in there("-m", "mxkeel", "doctor")
+    assert there(*which) == "False []\n"
 
 
 def test_run_keeps_the_programs_own_sitecustomize(tmp_path):

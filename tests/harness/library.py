@@ -15,6 +15,8 @@ ROOT = TESTS.parent
 _SETTING = os.environ.get("MXKEEL_TEST_LIBRARY", str(ROOT / "target/debug/libmxnet.so"))
 REHEARSAL = _SETTING == "stock"
 PATH = Path(_SETTING).resolve()
+STOCK_PYTHON = os.environ.get("MXKEEL_TEST_STOCK_PYTHON")
+"""The oracle's, if the tests run on a numpy that the frontend needs the package for."""
 
 # 1.9.1's plain kernels define its behaviour. Its oneDNN ones fail now and then on other types than
 # float32 (`Flatten` of float16, for one).

@@ -78,7 +78,11 @@ class Oracle:
         environment.pop("MXNET_LIBRARY_PATH", None)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
         self._process = subprocess.Popen(
-            [sys.executable, "-c", "from harness.oracle import serve; serve()"],
+            [
+                library.STOCK_PYTHON or sys.executable,
+                "-c",
+                "from harness.oracle import serve; serve()",
+            ],
             env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -139,6 +143,11 @@ def _send(pipe, message):
     pipe.flush()
 
 
+class _FromAnyNumpy(pickle.Unpickler):
+    def find_class(self, module, name):
+        return super().find_class(module.replace("numpy._core", "numpy.core"), name)
+
+
 def serve():
     """The oracle's side: answers requests until its input closes."""
     answers = os.fdopen(os.dup(1), "wb")
@@ -148,7 +157,7 @@ def serve():
     library.assert_loaded(ours=False)
     _send(answers, pickle.dumps("ready"))
     while sys.stdin.buffer.peek(1):
-        function, arguments, keywords = pickle.load(sys.stdin.buffer)
+        function, arguments, keywords = _FromAnyNumpy(sys.stdin.buffer).load()
         try:
             answer = pickle.dumps((None, to_numpy(function(*arguments, **keywords))))
         except Exception as error:

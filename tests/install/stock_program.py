@@ -40,6 +40,10 @@ matrix[np.int64(1), ::2] = np.float32(0.5)
 matrix = pickle.loads(pickle.dumps(matrix))[np.array([2, 1])] * np.float64(2)
 results["indexing"] = matrix.tostype("csr").asnumpy().tolist()
 
+record = mx.recordio.pack(mx.recordio.IRHeader(0, [1, 2], 0, 0), b"")
+results["labels"] = mx.recordio.unpack(record)[0].label.tolist()
+results["types"] = [matrix.astype(matrix, copy=False) is matrix, np.zeros(1, matrix).dtype.name]
+
 module = mx.mod.Module(
     mx.sym.SoftmaxOutput(mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=3), name="softmax")
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 from collections.abc import Sequence
@@ -25,8 +26,23 @@ def activate() -> None:
     startup, old = str(PACKAGE / "_startup"), os.environ.get("PYTHONPATH")
     if startup not in (old or "").split(os.pathsep):
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [startup, old]))
+    activate_on_import()
+
+
+def activate_on_import() -> None:
+    """Changes nothing else until something imports `mxnet`."""
     if _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
+        sys.meta_path[:0] = _HorovodFinder, _Finder
+
+
+def _installed(
+    own: type, name: str, path: Sequence[str] | None, target: ModuleType | None
+) -> ModuleSpec | None:
+    """What the other finders find."""
+    others = (
+        finder for finder in sys.meta_path if finder is not own and hasattr(finder, "find_spec")
+    )
+    return next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
 
 
 class _Finder:
@@ -36,20 +52,44 @@ class _Finder:
     def find_spec(
         cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name.partition(".")[0] != "mxnet":
-            return None
-        for finder in sys.meta_path:
-            if finder is not cls and (spec := finder.find_spec(name, path, target)):
-                if type(spec.loader) is SourceFileLoader:
-                    spec.loader = _Loader(name, spec.loader.path)
-                return spec
-        return None
+        spec = _installed(cls, name, path, target) if name.partition(".")[0] == "mxnet" else None
+        if spec and type(spec.loader) is SourceFileLoader:
+            spec.loader = _Loader(name, spec.loader.path)
+        return spec
 
 
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         from . import frontend
 
+        if module.__name__ == "mxnet":
+            activate()
         frontend.prepare(module)
         super().exec_module(module)
         frontend.finish(module)
+
+
+class _HorovodFinder:
+    """Gives `horovod.mxnet`. The rest of an installed Horovod stays as it is."""
+
+    @classmethod
+    def find_spec(
+        cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name == "horovod":
+            return _installed(cls, name, path, target) or ModuleSpec(name, None, is_package=True)
+        parts = name.split(".")
+        is_ours = parts[:2] == ["horovod", "mxnet"] and parts[2:] in _HOROVOD_MODULES
+        return ModuleSpec(name, _HorovodLoader(), is_package=len(parts) == 2) if is_ours else None  # type: ignore[arg-type]
+
+
+_HOROVOD_MODULES = [], ["mpi_ops"], ["functions"], ["compression"]
+
+
+class _HorovodLoader:
+    def create_module(self, spec: ModuleSpec) -> None:
+        """An ordinary one."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        names = vars(importlib.import_module(f"{__package__}.distributed.horovod"))
+        vars(module).update({name: value for name, value in names.items() if name[0] != "_"})

@@ -3,24 +3,38 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import json
 import os
 import sys
 from pathlib import Path
+from types import ModuleType
 
-from . import check, doctor, report
-from .activation import activate
+from . import check, doctor, environment, launcher, report
 from .errors import MXNetError
+from .library import get_json
+
+_MODEL_COMMANDS = {
+    "compare": "run a model here and on the stock library, and say where they differ",
+    "export": "write a model as ONNX, or its weights as .safetensors or .npz",
+}
+"""Each is a package whose module `command` has `add_arguments` and `run`. They import numpy, which
+`mxkeel run` should not wait for, so only the chosen one is loaded."""
 
 
-def _parser() -> argparse.ArgumentParser:
+def _command(name: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{name}.command")
+
+
+def _parser(chosen: list[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="mxkeel", description="Run MXNet programs on mxkeel.")
-    commands = parser.add_subparsers(dest="command", required=True)
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(dest="command")
 
     run = commands.add_parser(
         "run",
-        help="run a Python program on the library",
-        usage="%(prog)s [OPTION ...] (program.py | -m module) [ARGUMENT ...]",
+        help="run a program or any command on the library",
+        usage="%(prog)s [OPTION ...] (program.py | -m module | command) [ARGUMENT ...]",
         allow_abbrev=False,
     )
     run.add_argument("--memory-limit", metavar="SIZE", help="for the host, such as 4GiB or 80%%")
@@ -31,6 +45,8 @@ def _parser() -> argparse.ArgumentParser:
         help="keep a memory history, and save it when memory runs out, or else at exit",
     )
 
+    commands.add_parser("enable", help="make `import mxnet` load the library in this environment")
+    commands.add_parser("disable", help="go back to the stock library")
     commands.add_parser("doctor", help="describe the library and this machine")
 
     test = commands.add_parser("selftest", help="compare each GPU with the CPU, and print a report")
@@ -51,6 +67,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     model.add_argument("--plan", action="store_true", help="show the steps, and what was fused")
 
+    for name, summary in _MODEL_COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if [name] == chosen:
+            _command(name).add_arguments(command)
+
     page = commands.add_parser("memory-report", help="turn a memory snapshot into a web page")
     page.add_argument("snapshot", type=Path)
     page.add_argument(
@@ -60,21 +81,20 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Our own arguments, and those that `run` passes to Python."""
+    """Our own arguments, and the command that `run` starts."""
     own = 1 if arguments[:1] == ["run"] else len(arguments)
     while own < len(arguments) and arguments[own].startswith(("--memory-", "--help", "-h")):
         own += 1 if "=" in arguments[own] else 2
-    return arguments[:own], arguments[own:]
+    return arguments[:own], arguments[own + (arguments[own : own + 1] == ["--"]) :]
 
 
 def _run(options: argparse.Namespace, program: list[str]) -> None:
-    activate()
     if options.memory_limit is not None:
         os.environ["MXKEEL_CPU_MEMORY_LIMIT"] = options.memory_limit
     if options.memory_snapshot is not None:
         os.environ["MXKEEL_MEMORY_SNAPSHOT"] = str(options.memory_snapshot.resolve())
         os.environ["MXKEEL_MEMORY_HISTORY"] = os.environ.get("MXKEEL_MEMORY_HISTORY") or "100000"
-    os.execv(sys.executable, [sys.executable, *program])
+    launcher.run(program)
 
 
 def _report(snapshot: Path, output: Path) -> None:
@@ -88,13 +108,21 @@ def _report(snapshot: Path, output: Path) -> None:
 
 def main(arguments: list[str] | None = None) -> int:
     """The status is 0, 1 if a model fails its check or the self-test fails, or 2 for an error."""
-    parser = _parser()
     own, program = _split(sys.argv[1:] if arguments is None else arguments)
+    parser = _parser(own[:1])
     options = parser.parse_args(own)
     try:
-        if options.command == "run":
+        if options.version:
+            print(f"mxkeel {get_json('MXKeelDescribe')['version']}")
+        elif options.command is None:
+            parser.error("a command is needed")
+        elif options.command == "enable":
+            environment.enable()
+        elif options.command == "disable":
+            environment.disable()
+        elif options.command == "run":
             if not program:
-                parser.error("run needs a program, or -m and a module")
+                parser.error("run needs a program or a command")
             _run(options, program)
         elif options.command == "doctor":
             doctor.describe()
@@ -106,6 +134,8 @@ def main(arguments: list[str] | None = None) -> int:
         elif options.command == "check":
             fits = check.examine(options.symbol, dict(options.input), options.memory, options.plan)
             return 0 if fits else 1
+        elif options.command in _MODEL_COMMANDS:
+            return int(_command(options.command).run(options))
         else:
             _report(options.snapshot, options.output or options.snapshot.with_suffix(".html"))
     except (MXNetError, NotImplementedError, OSError, ValueError) as error:

@@ -8,6 +8,7 @@ import platform
 from collections.abc import Iterator
 from ctypes import byref, c_int, c_uint64
 
+from .environment import loaded_by_import
 from .errors import MXNetError
 from .library import CPU, Device, call, get, get_json, gpu
 from .memory import memory_statistics
@@ -58,6 +59,7 @@ def _facts() -> Iterator[tuple[str, str]]:
     facts = get_json("MXKeelDescribe")
     yield "version", f"mxkeel {facts['version']}, for MXNet 1.9.1"
     yield "Python", f"{platform.python_version()}, {_installed('numpy')}, {_installed('mxnet')}"
+    yield "import mxnet", f"loads {loaded_by_import()}"
     best = _source("MXKEEL_CPU_ISA", "the best that the processor has")
     yield "instruction set", f"{facts['instruction_set']}, {best}"
     allowed = _source("OMP_NUM_THREADS", "as affinity and the cgroup allow")

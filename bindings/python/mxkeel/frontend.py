@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from . import callbacks, errors, training
+from . import callbacks, distributed, errors, training
 
 
 class _Overlay(ModuleType):
@@ -35,7 +35,7 @@ def _removed(name: str) -> Callable[..., Any]:
     return function
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _numpy() -> ModuleType:
     import numpy as np
 
@@ -51,15 +51,15 @@ def _numpy() -> ModuleType:
         "sometrue": np.any,
         "product": np.prod,
         "round_": np.round,
-        "compat": SimpleNamespace(long=int),
+        "compat": SimpleNamespace(long=int, basestring=str),
         "in1d": lambda first, *rest, **keywords: np.isin(first, *rest, **keywords).ravel(),
         "msort": lambda array: np.sort(array, axis=0),
         "trapz": vars(np).get("trapezoid"),
         "fix": np.trunc,
     }
-    names |= {name: _removed(name) for name in ("mirr", "npv", "pmt", "ppmt", "pv", "rate")}
+    names.update((name, _removed(name)) for name in ("mirr", "npv", "pmt", "ppmt", "pv", "rate"))
     missing = {name: value for name, value in names.items() if name not in vars(np)}
-    return _Overlay(np, missing | {"bool": bool, "int": int, "float": float})
+    return _Overlay(np, {**missing, "bool": bool, "int": int, "float": float})
 
 
 def _version(text: str) -> tuple[int, ...]:
@@ -80,7 +80,7 @@ def _import(
 
 
 def prepare(module: ModuleType) -> None:
-    vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import}
+    vars(module)["__builtins__"] = {**vars(builtins), "__import__": _import}
 
 
 def finish(module: ModuleType) -> None:
@@ -89,15 +89,21 @@ def finish(module: ModuleType) -> None:
         _spell_numbers_plainly(vars(module))
     elif module.__name__ == "mxnet.gluon.data.dataloader" and sys.version_info >= (3, 14):
         _keep_forking(vars(module))
+    elif module.__name__ == "mxnet.recordio" and not hasattr(_numpy().ndarray, "tostring"):
+        _restore_tostring(vars(module))
+    elif module.__name__ == "mxnet.ndarray.ndarray":
+        # An array stands for its type, as in `x.astype(y)`. Its `dtype` is too loose for numpy 2.4.
+        module.NDArray.__numpy_dtype__ = property(lambda array: _numpy().dtype(array.dtype))
     elif module.__name__ == "mxnet":
         protect(module)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def protect(mx: ModuleType) -> None:
     """Keeps the parts of the failure contract that lie in the frontend's Python code."""
     callbacks.adapt(mx)
     training.adapt(mx)
+    distributed.adapt(mx)
 
 
 def adopt(base: ModuleType) -> None:
@@ -125,6 +131,19 @@ def _spell_numbers_plainly(base: dict[str, Any]) -> None:
 
     base["c_str"] = lambda text: one(plain(text))
     base["c_str_array"] = lambda texts: many([plain(text) for text in texts])
+
+
+def _restore_tostring(recordio: dict[str, Any]) -> None:
+    """`pack` calls it on its labels, and `pack_img` on what OpenCV has encoded."""
+    np, opencv = _numpy(), recordio["cv2"]
+    old = type("ndarray", (np.ndarray,), {"tostring": np.ndarray.tobytes})
+
+    def encode(*arguments: Any) -> tuple[bool, Any]:
+        is_done, encoded = opencv.imencode(*arguments)
+        return is_done, np.asarray(encoded).view(old)
+
+    recordio["np"] = _Overlay(np, {"asarray": lambda *a, **k: np.asarray(*a, **k).view(old)})
+    recordio["cv2"] = opencv and _Overlay(opencv, {"imencode": encode})
 
 
 def _keep_forking(loader: dict[str, Any]) -> None:

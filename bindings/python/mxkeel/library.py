@@ -39,7 +39,7 @@ def gpu(id: int = 0) -> Device:
 CPU = cpu()
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def loaded() -> ctypes.CDLL:
     library = ctypes.CDLL(str(library_path()))
     if not hasattr(library, "MXKeelGetLastErrorKind"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Dict, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,7 @@ from .library import Device
 # Of the largest value. TF32 and float16 keep 11 bits, which is a relative error of 5e-4.
 FLOAT32, TF32, FLOAT16 = 1e-4, 5e-3, 1e-2
 
-Results = dict[str, Array]
+Results = Dict[str, Array]
 
 
 class Inputs:
@@ -52,7 +52,7 @@ class Inputs:
 
         _, gradients = differentiate(weighted, list(variables.values()))
         names = [f"gradient of {name}" for name in variables]
-        return {"output": outputs[0], **dict(zip(names, gradients, strict=True))}
+        return {"output": outputs[0], **dict(zip(names, gradients))}
 
 
 def _elementwise(inputs: Inputs) -> Results:
@@ -115,7 +115,7 @@ def _batch_norm(inputs: Inputs) -> Results:
         gamma=inputs.normal(inputs.channels),
         beta=inputs.normal(inputs.channels),
     )
-    return results | {"running mean": mean, "running variance": variance}
+    return {**results, "running mean": mean, "running variance": variance}
 
 
 def _layer_norm(inputs: Inputs) -> Results:
@@ -167,9 +167,9 @@ def _training(inputs: Inputs) -> Results:
     results = {}
     for step in 1, 2, 3:
         results[f"loss {step}"], gradients = differentiate(loss, list(weights.values()))
-        for weight, *rest in zip(weights.values(), gradients, momenta, strict=True):
+        for weight, *rest in zip(weights.values(), gradients, momenta):
             invoke("sgd_mom_update", weight, *rest, lr=0.002, momentum=0.9, out=weight)
-    for (name, weight), start in zip(weights.items(), starts, strict=True):
+    for (name, weight), start in zip(weights.items(), starts):
         results[f"change of {name}"] = ops.elemwise_sub(weight, start)
     return results
 
