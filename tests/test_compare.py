@@ -192,6 +192,19 @@ def test_a_documented_difference_is_named_and_is_still_a_difference(compare):
     assert re.match(r"\[documented\] align .*negative image index", line(report, "first node"))
 
 
+def test_the_stock_library_gets_the_gradient_of_a_slope_wrong(compare):
+    x = S.LeakyReLU(S.FullyConnected(DATA, num_hidden=4), act_type="prelu", name="prelu")
+    status, report = compare(S.FullyConnected(x, num_hidden=3), "--gradients", data="8,5")
+    assert (status, line(report, "verdict")) == (1, "they differ, for a known reason"), report
+    assert "[documented] prelu (LeakyReLU): the gradient of prelu_gamma" in report
+
+
+def test_a_tie_does_not_excuse_a_fault_that_the_replay_avoids(compare, alter):
+    fault = alter(FROM="1.501", TO="1.503", WITHOUT="mxkeel_compare")
+    status, report = compare(ranked(sums()), *fault, data=near_ties())
+    assert (status, line(report, "verdict")) == (1, "they differ"), report
+
+
 @pytest.mark.parametrize(
     "head",
     [

@@ -8,7 +8,7 @@ import pytest
 
 from harness import models
 from mxkeel.compare.agreement import emptiness, gap
-from mxkeel.compare.causes import TIE, UNEXPLAINED, cause
+from mxkeel.compare.causes import DOCUMENTED, TIE, UNEXPLAINED, cause
 from mxkeel.model_graph import Graph, Node
 from mxkeel.model_inputs import example, parse_input
 
@@ -73,6 +73,18 @@ def test_what_proves_nothing():
 def test_only_another_order_of_equal_keys_is_a_tie(op, ours, theirs, kind):
     keys, pair = np.float32([[5, 1, 5, 9]]), (np.float32([ours]), np.float32([theirs]))
     assert cause(Node(op, "", {}), [keys], pair, lambda _: pair[1], False, True).kind == kind
+
+
+def test_stray_memory_explains_only_the_padding_regions():
+    inputs = [None, np.float32([[0, 1, 1, 6, 5], [-1, 0, 0, 4, 4]])]
+    node, valid = Node("_contrib_ROIAlign", "", {}), NORMAL[:2]
+    for ours, kind in (
+        (changed(valid, 1, 0), DOCUMENTED),
+        (valid, UNEXPLAINED),
+        (0 * valid, UNEXPLAINED),
+    ):
+        pair = ours, changed(valid, 1, 99)
+        assert cause(node, inputs, pair, lambda _: valid, False, True).kind == kind
 
 
 @pytest.fixture

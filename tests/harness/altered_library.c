@@ -2,6 +2,7 @@
  *
  *   ALTER_FROM, ALTER_TO  text of a graph, and what replaces it; they have one length
  *   ALTER_WITH            only in graphs that hold this text too, as a wrong fusion would be
+ *   ALTER_WITHOUT         only in graphs that lack this text
  *   ALTER_FORWARD         crash or hang
  *   ALTER_UNLESS          no fault while the variable of this name is set
  */
@@ -19,9 +20,9 @@ static const char *setting(const char *name) {
 
 int MXSymbolCreateFromJSON(const char *json, void **out) {
     int (*real)(const char *, void **) = dlsym(RTLD_NEXT, "MXSymbolCreateFromJSON");
-    const char *from = setting("ALTER_FROM"), *with = setting("ALTER_WITH");
+    const char *from = setting("ALTER_FROM"), *with = setting("ALTER_WITH"), *without = setting("ALTER_WITHOUT");
     char *text = strdup(json);
-    if (from && (!with || strstr(text, with)))
+    if (from && (!with || strstr(text, with)) && !(without && strstr(text, without)))
         for (char *at = text; (at = strstr(at, from)); at += strlen(from))
             memcpy(at, setting("ALTER_TO"), strlen(from));
     int status = real(text, out);

@@ -186,6 +186,10 @@ def cause(
             return Cause(TIE, "equal keys come in another order")
         if re.search("quantize", node.op) or node.flag("quantized"):
             return _quantized(*pair, is_stock)
+        if is_stock and leaves_stray_memory(node, inputs):
+            text = "for a negative image index mxkeel gives zeros, and 1.9.1 stray memory"
+            is_right = _is_padded_region(inputs, ours, rerun)
+            return Cause(DOCUMENTED, text) if is_right else Cause(UNEXPLAINED)
     if _is_single_precision(inputs, ours, theirs, rerun):
         kind = ROUNDING if gap(ours, theirs).error <= NOISE else LOST_DIGITS
         return Cause(kind, "the other side's own result in float64 bears mxkeel's out")
@@ -195,15 +199,6 @@ def cause(
         )
     if not is_stock:
         return Cause(UNEXPLAINED)
-    if (
-        leaves_stray_memory(node, inputs)
-        and not is_gradient
-        and _is_padded_region(inputs, ours, rerun)
-    ):
-        return Cause(
-            DOCUMENTED,
-            "for a region with a negative image index mxkeel gives zeros, and 1.9.1 stray memory",
-        )
     finite = np.isfinite(ours) & np.isfinite(theirs)
     if not all(np.isfinite(x).all() for x in inputs) and not gap(ours[finite], theirs[finite]):
         return Cause(

@@ -17,7 +17,7 @@ from ..model_graph import Entry
 from ..model_inputs import Example
 from ..model_weights import generator
 from .agreement import NOISE, Gap, gap, is_whole
-from .causes import TIE, UNEXPLAINED, Cause, cause, chooses, jumps, leaves_stray_memory
+from .causes import DOCUMENTED, TIE, UNEXPLAINED, Cause, cause, chooses, jumps, leaves_stray_memory
 from .process import Failure, Library, Result, Task
 from .rewrite import alone, tapped
 
@@ -125,21 +125,45 @@ class Search:
                 if finding.kind != UNEXPLAINED:
                     findings.append(finding)
                     continue
+            elif position >= count + len(taps) and not self.reference.is_mxkeel:
+                name = task.wrt[position - count - len(taps)]
+                if fault := self._slope_fault(name, arrays[position], other):
+                    findings.append(fault)
+                    continue
             gaps[position] = found
         return Replay(task, pins, arrays, theirs.arrays, gaps, findings, error)
+
+    def _slope_fault(self, name: str, ours: Any, theirs: Any) -> Finding | None:
+        """1.9.1 may write PReLU's data gradient over the head gradient, and then read that."""
+        for at in self.live:
+            node = self.nodes[at]
+            is_slope = (
+                node.attrs.get("act_type") == "prelu"
+                and self.nodes[node.inputs[-1][0]].name == name
+            )
+            if is_slope and not gap(ours * self.arrays[name], theirs, self.tolerance):
+                reason = Cause(DOCUMENTED, "1.9.1's is the true one times the slope")
+                return self._finding(at, reason, f"the gradient of {name} differs")
+        return None
 
     def first_tie(self, replay: Replay) -> tuple[Finding | None, bool]:
         """The first decision that the reference, left to itself, takes otherwise.
 
-        Also whether it gave its first outputs again. If not, looking has changed how it runs.
+        Also whether a replay with the reference's own values gives its first results. If not, the
+        rewritten graph avoids a fault of the reference, and the ties are not the whole cause.
         """
-        taps, first = list(replay.pins), self.results[1].outputs
+        taps, first = list(replay.pins), self.results[1]
         if not taps:
             return None, True
-        seen = self.reference.run(tapped(self.task, taps)).outputs
-        own = {entry: seen[len(first) + position] for position, entry in enumerate(taps)}
+        seen = self.reference.run(tapped(self.task, taps)).outputs[len(first.outputs) :]
+        own = {entry: seen[position] for position, entry in enumerate(taps)}
         tie = next(filter(None, (self._turned(at, replay.pins, own) for at in self.jumping)), None)
-        return tie, not any(gap(x, seen[at], self.tolerance) for at, x in enumerate(first))
+        again = self.reference.run(tapped(self.task, taps, own)).arrays
+        return tie, not any(
+            gap(x, again[position], MARGIN * self.tolerance)
+            for position, x in enumerate([*first.outputs, *seen, *first.gradients])
+            if position not in replay.gaps
+        )
 
     def _turned(self, at: int, ours: dict[Entry, Any], theirs: dict[Entry, Any]) -> Finding | None:
         node, sides = self.nodes[at], [self._inputs(at, known) for known in (ours, theirs)]
