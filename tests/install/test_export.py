@@ -71,6 +71,20 @@ def test_labels_and_losses_are_dropped(project):
     assert_same(project.run(), [project.dense()])
 
 
+def test_aliases_and_an_old_format(project):
+    project.save(sym.SoftmaxOutput(DENSE + DENSE, name="softmax"))
+    graph = json.loads((project.folder / "net-symbol.json").read_text())
+    aliases = {"FullyConnected": "_npx_fully_connected", "elemwise_add": "_Plus"}
+    for node in graph["nodes"]:
+        node["op"] = (aliases | {"SoftmaxOutput": "Softmax"}).get(node["op"], node["op"])
+        node["attr"] = node.pop("attrs", {})
+    graph["attrs"] = {"mxnet_version": ["int", 904]}
+    powers = np.exp(2 * project.dense())
+    (project.folder / "net-symbol.json").write_text(json.dumps(graph))
+    project.export()
+    assert_same(project.run(), [powers / powers.sum(1, keepdims=True)])
+
+
 def test_a_begin_state_is_zeros_of_any_batch_size(project):
     project.save(DENSE + sym.var("begin_state"))
     assert "zeros     begin_state" in project.export()
@@ -169,6 +183,14 @@ def test_a_mistake_gets_one_line(project, options, cause):
     assert cause in project.export(options, status=2)
 
 
+def test_weights_are_made_up_only_on_request(project):
+    project.save(DENSE)
+    project.files = project.files[:1]
+    assert "or --random-weights" in project.export(status=2)
+    assert "weights   random" in project.export("--input data=1,4 --random-weights")
+    assert len(np.unique(project.run()[0])) == 300
+
+
 def test_the_output_is_a_new_or_a_plain_file(project):
     project.save(DENSE)
     for target, cause in [
@@ -183,7 +205,7 @@ def test_the_output_is_a_new_or_a_plain_file(project):
 def test_large_weights_get_a_file_of_their_own(project, monkeypatch):
     monkeypatch.setattr(onnx_file, "MOST_INLINE_BYTES", 1000)
     project.save(DENSE.sort())
-    project.export()
+    assert "in out.onnx.data" in project.export()
     assert [path.name for path in sorted(project.folder.iterdir())[2:]] == [
         "out.onnx",
         "out.onnx.data",

@@ -25,6 +25,8 @@ from mxkeel.model_inputs import Input
 REFUSED = {
     "_contrib_box_nms": "topk=0",
     "_linalg_gemm2": "axis=",
+    "_npi_around": "decimals=",
+    **{f"_npi_bitwise_{name}": "integers" for name in ("and", "or", "xor", "not")},
     "_npi_pad": "mode=(symmetric|maximum|minimum)|pad_width=",
     "_split_v2": "sections=",
     "BatchNorm": "use of output",
@@ -34,7 +36,7 @@ REFUSED = {
     "LayerNorm": "use of output",
     "LeakyReLU": "use of output",
     "LRN": "knorm=0",
-    "Pooling": "p_value=3",
+    "Pooling": "p_value=3|a window that holds no element",
     "RNN": "projection_size=|lstm_state_clip",
 }
 """All that a rule may refuse among the rows."""

@@ -84,8 +84,6 @@ def _say(topic: str, text: str) -> None:
 
 
 def _export_weights(options: argparse.Namespace, write: Any) -> None:
-    if options.params is None:
-        raise ValueError("give the model's .params file after its symbol")
     arrays = plain_names({name: array.numpy() for name, array in load(options.params).items()})
     if options.layer:
         needed = select(Graph.load(options.symbol), options.layer).variables()
@@ -140,6 +138,8 @@ def _export_model(options: argparse.Namespace) -> int:
     except (MXNetError, NotImplementedError):
         refuse_operators_of_file(options.symbol)
         raise
+    if not whole.heads:
+        raise ValueError(f"{options.symbol} has no outputs")
     weights = read_weights(options.params) if options.params else {}
     graph = without_labels(select(whole, options.layer) if options.layer else whole)
     graph, losses = without_losses(graph, {*weights, *(each.name for each in options.input)})
@@ -162,12 +162,20 @@ def _export_model(options: argparse.Namespace) -> int:
         _say("dropped", ", ".join([*losses, *unused]))
     if options.random_weights:
         _say("weights", "random")
+    if not exported.file.is_whole:
+        _say(
+            "weights", f"in {options.output.resolve().name}.data, which must stay beside the model"
+        )
     _say("wrote", f"{options.output}: opset {OPSET}, {size(options.output.stat().st_size)}")
     return 0
 
 
 def run(options: argparse.Namespace) -> int:
     """The status is 1 if the file fails its check."""
+    write = weights_writer(options.output)
+    if options.params is None and (write or not options.random_weights):
+        hint = "" if write else ", or --random-weights"
+        raise ValueError(f"give the model's .params file after its symbol{hint}")
     if options.params and options.random_weights:
         raise ValueError("--random-weights takes the place of the .params file")
     for source in filter(None, (options.symbol, options.params)):
@@ -177,7 +185,7 @@ def run(options: argparse.Namespace) -> int:
     # So that the unfinished file is removed.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        if write := weights_writer(options.output):
+        if write:
             _export_weights(options, write)
             return 0
         return _export_model(options)
@@ -185,5 +193,7 @@ def run(options: argparse.Namespace) -> int:
         if error.name not in _EXTRA:
             raise
         raise ValueError(f"this needs {error.name}: pip install 'mxkeel[onnx]'") from None
+    except MemoryError as error:
+        raise ValueError(str(error) or "out of memory") from None
     finally:
         signal.signal(signal.SIGTERM, previous)

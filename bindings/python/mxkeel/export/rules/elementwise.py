@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..nodes import Node, rule
+from ..nodes import Node, Unsupported, rule
 from ..values import BOOL, INT64, Value, cast, constant, floating, numeric, op, real, reshape, where
 
 
@@ -25,7 +25,7 @@ def _truncated(x: Value) -> Value:
     return where(x < 0, op("Ceil", x), op("Floor", x))
 
 
-def _rounded_away(x: Value) -> Value:
+def rounded_away(x: Value) -> Value:
     whole = _truncated(x)
     return where(op("Abs", x - whole) >= 0.5, whole + op("Sign", x), whole)
 
@@ -115,9 +115,9 @@ _ROUNDING: dict[str, Callable[[Value], Value]] = {
     "{}ceil": _named("Ceil"),
     "{}floor": _named("Floor"),
     "{}trunc {}fix": _truncated,
-    "round _contrib_round_ste": _rounded_away,
+    "round _contrib_round_ste": rounded_away,
     "rint": _rounded_down,
-    "_npi_rint": _named("Round"),
+    "_npi_rint _npi_around": _named("Round"),
 }
 # The stems of the classic operators, with or without broadcasting, and that of mx.np.
 _ARITHMETIC: dict[str, Callable[[Value, Value], Value]] = {
@@ -186,6 +186,7 @@ for _table, _jumps in (_ARITHMETIC, False), (_REMAINDERS, True), (_COMPARISONS, 
 
 
 @rule("_copy _np_copy _copyto BlockGrad make_loss amp_cast Cast")
+@rule("_CrossDeviceCopy _identity_with_attr_like_rhs")
 @rule("cast_storage", "stype")
 @rule("MakeLoss", "grad_scale valid_thresh normalization")
 @rule("LinearRegressionOutput MAERegressionOutput", "grad_scale")
@@ -206,6 +207,13 @@ def _dropout(node: Node, x: Value) -> Value:
     if node["mode"] == "always" and node["p"] > 0:
         raise node.refuse("mode")
     return x
+
+
+@rule("_npi_bitwise_and _npi_bitwise_or _npi_bitwise_xor _npi_bitwise_not")
+def _bitwise(node: Node, *masks: Value) -> Value:
+    if node.dtype != BOOL:
+        raise Unsupported("integers")
+    return op(node.op.split("_")[-1].title(), *masks)
 
 
 @rule("add_n")

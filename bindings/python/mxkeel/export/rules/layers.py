@@ -72,10 +72,6 @@ def _deconvolution(node: Node, size: Any, x: Value, *weights: Value) -> Value:
     )
 
 
-def _padded(x: Value, before: Any, after: Any) -> Value:
-    return op("Pad", x, [0, 0, *before, 0, 0, *after]) if any([*before, *after]) else x
-
-
 @rule("Pooling Pooling_v1", "kernel stride pad pooling_convention count_include_pad p_value")
 @_in_any_layout
 def _pooling(node: Node, size: Any, x: Value) -> Value:
@@ -94,24 +90,32 @@ def _pooling(node: Node, size: Any, x: Value) -> Value:
 
 
 def _slide(node: Node, kind: str, x: Value, old: Any, new: Any) -> Value:
-    """The last window may overhang the padding. Runtimes differ on `ceil_mode`, so pads say it."""
+    """The last window may overhang the padding, and the overhang never counts in Pooling.
+
+    Runtimes differ on `ceil_mode`, and some fold a Pad into a pooling wrongly, so it uses neither.
+    """
     kernel, stride, _, pad = window(node)
     old, new = (np.array([*map(int, lengths)]) for lengths in (old, new))
-    after = np.maximum((new - 1) * stride + kernel - old - pad, pad)
-    is_old = node.op == "Pooling_v1"
-    counts_pad = kind == "avg" and node.get("count_include_pad") is not False
-    if kind in ("sum", "lp") or (is_old and kind == "avg"):
-        x, pad, after = _padded(x, pad, after), 0 * pad, 0 * pad
-    elif is_old or (counts_pad and ((after > pad) | (pad >= kernel)).any()):
-        # The padding counts, and the overhang doesn't.
-        x, pad, after, counts_pad = _padded(x, pad, pad), 0 * pad, after - pad, False
-    if (after >= kernel).any():
+    after = np.maximum((new - 1) * stride + kernel - old - pad, 0)
+    if (np.maximum(pad, after) >= kernel).any():
         raise Unsupported("a window that holds no element")
-    geometry = {"kernel_shape": kernel, "strides": stride, "pads": [*pad, *after]}
+    # For each output and axis, how much of the window lies before the data, and how much beyond.
+    starts = np.moveaxis(np.indices(new), 0, -1) * stride - pad
+    before, beyond = -starts, starts + kernel - old
+    geometry = {"kernel_shape": kernel, "strides": stride, "pads": [*pad, *np.maximum(pad, after)]}
     if kind == "max":
-        return op("MaxPool", x, **geometry)
+        result = op("MaxPool", x, **geometry)
+        if node.op == "Pooling_v1" and pad.any():
+            sees_zeros = ((before > 0) | ((beyond > 0) & (pad > 0))).any(-1)
+            result = op("Max", result, np.where(sees_zeros, 0, -np.inf))
+        return result
+    counts_pad = kind != "avg" or node.get("count_include_pad") is not False
     mean = op("AveragePool", x, count_include_pad=int(counts_pad), **geometry)
-    return mean if kind == "avg" else mean * kernel.prod()
+    if kind != "avg":
+        return mean * kernel.prod()
+    if counts_pad and node.op == "Pooling" and (after > pad).any():
+        return mean * (kernel / (kernel - np.maximum(beyond - pad, 0))).prod(-1)
+    return mean
 
 
 @rule(

@@ -65,6 +65,13 @@ def _concat(node: Node, *parts: Value) -> Value:
     return concat([cast(part, node.dtype) for part in flat], axis or 0)
 
 
+@rule("_npi_vstack _npi_hstack", "dim")
+def _join(node: Node, *parts: Value) -> Value:
+    rank = len(node.shape)
+    lifted = [reshape(cast(x, node.dtype), (1,) * (rank - x.rank) + x.shape) for x in parts]
+    return concat(lifted, int(node.op == "_npi_hstack" and rank > 1))
+
+
 @rule("stack _npi_stack")
 def _stack(node: Node, *parts: Value) -> Value:
     axis = node["axis"] % len(node.shape)
@@ -190,7 +197,7 @@ def _blocks(node: Node, x: Value) -> Value:
 
 @rule("_npi_tril")
 def _lower_triangle(node: Node, x: Value) -> Value:
-    whole = op("Expand", numeric(x), node.shape)
+    whole = op("Expand", x if x.dtype.kind == "f" else cast(x, INT64), node.shape)
     return op("Trilu", whole, constant(node["k"], INT64), upper=0)
 
 

@@ -18,12 +18,14 @@ from ..values import (
     narrow,
     op,
     operand,
+    real,
     reshape,
     take,
     transpose,
     unsqueeze,
     where,
 )
+from .elementwise import rounded_away
 from .layers import deconvolve, window
 from .reductions import reduced
 
@@ -98,6 +100,44 @@ def _roi_pooling(node: Node, x: Value, regions: Value) -> Value:
     is_real = (images > -1) & (images < operand(x.shape[0], x.dtype))
     options = {"pooled_shape": node["pooled_size"], "spatial_scale": float(node["spatial_scale"])}
     return _only(is_real, op("MaxRoiPool", x, where(unsqueeze(is_real, 1), regions, 0), **options))
+
+
+@rule("_contrib_PSROIPooling", jumps=True)
+def _sensitive_pooling(node: Node, x: Value, regions: Value) -> Value:
+    """A bin's sum comes from four corners of its plane's summed-area table, which is in float64."""
+    bins, channels, scale = (
+        node["pooled_size"],
+        node["output_dim"],
+        np.float32(node["spatial_scale"]),
+    )
+    side, (height, width) = node["group_size"] or bins, map(int, x.shape[2:])
+    table = op("Pad", cast(x, np.float64), [0, 0, 1, 1, 0, 0, 0, 0])
+    table = op("CumSum", op("CumSum", table, constant(2, INT64)), constant(3, INT64))
+    table = reshape(
+        transpose(reshape(table, (x.shape[0], channels, -1)), [0, 2, 1]), [-1, channels]
+    )
+    corners = rounded_away(real(regions))
+
+    def edges(column: int, length: int, axis: int) -> list[Value]:
+        """Each bin's first pixel and its end, with the axes (region, row, column)."""
+        start = narrow(corners, 1, column, column + 1) * scale
+        size = op("Max", (narrow(corners, 1, column + 2, column + 3) + 1) * scale - start, 0.1)
+        ends = (
+            op(kind, size / bins * np.arange(at, bins + at) + start)
+            for at, kind in enumerate(["Floor", "Ceil"])
+        )
+        return [unsqueeze(cast(op("Clip", end, 0, length), INT64), axis) for end in ends]
+
+    (top, bottom), (left, right) = edges(2, height, 2), edges(1, width, 1)
+    images, places = cast(take(regions, 0, 1), INT64), np.arange(bins) * side // bins
+    planes = unsqueeze(op("Max", images, 0), 1, 2) * side**2 + (places[:, None] * side + places)
+
+    def total(row: Value, column: Value) -> Value:
+        return take(table, (planes * (height + 1) + row) * (width + 1) + column, 0)
+
+    sums = total(bottom, right) - total(top, right) - total(bottom, left) + total(top, left)
+    areas = unsqueeze(cast(op("Max", (bottom - top) * (right - left), 1), sums.dtype), 3)
+    return _only(images >= 0, transpose(sums / areas, [0, 3, 1, 2]))
 
 
 @rule("BilinearSampler")

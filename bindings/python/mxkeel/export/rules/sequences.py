@@ -107,7 +107,8 @@ def _last(node: Node, x: Value, lengths: Value | None = None) -> Value:
 def _reverse(node: Node, x: Value, lengths: Value | None = None) -> Value:
     if lengths is None:
         return op("Slice", x, [-1], [-END], [0], [-1])
-    return op("ReverseSequence", x, cast(lengths, INT64), time_axis=0, batch_axis=1)
+    # Some runtimes leave a sequence of no steps unwritten.
+    return op("ReverseSequence", x, op("Max", cast(lengths, INT64), 1), time_axis=0, batch_axis=1)
 
 
 def _part(node: Node, x: Value, index: int, of: int) -> Value:
