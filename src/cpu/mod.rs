@@ -13,6 +13,8 @@ pub mod integer;
 pub mod lanewise;
 pub mod math;
 pub mod movement;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 pub mod normalization;
 mod per_channel;
 pub mod pooling;

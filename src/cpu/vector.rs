@@ -11,12 +11,14 @@ use crate::dtype::Float;
 /// The most lanes in any vector.
 pub const MAX_LANES: usize = 16;
 
+#[cfg(not(target_arch = "aarch64"))]
 const PORTABLE_BYTES: usize = if cfg!(feature = "wide-vectors") { 64 } else { 16 };
 
 /// Proof that the processor has the instructions of the vectors that are named with it.
 ///
 /// # Safety
 /// Code that can name the type must run only on such a processor.
+#[cfg(target_arch = "x86_64")]
 pub unsafe trait Detected: Copy + 'static {}
 
 /// An element type that the tuned kernels compute in.
@@ -25,11 +27,10 @@ pub trait Real: Float {
     type Avx512<P: Detected>: Vector<Self>;
     #[cfg(target_arch = "x86_64")]
     type Avx2<P: Detected>: Vector<Self>;
+    /// The vector that every processor of the target has.
     type Portable: Vector<Self>;
 
     const LEAST_FINITE: Self;
-    /// `a * b + c` with one rounding.
-    const FUSED: fn(Self, Self, Self) -> Self;
 }
 
 impl Real for f32 {
@@ -37,10 +38,12 @@ impl Real for f32 {
     type Avx512<P: Detected> = x86::Single512<P>;
     #[cfg(target_arch = "x86_64")]
     type Avx2<P: Detected> = x86::Single256<P>;
+    #[cfg(target_arch = "aarch64")]
+    type Portable = super::neon::Single;
+    #[cfg(not(target_arch = "aarch64"))]
     type Portable = Array<f32, { PORTABLE_BYTES / 4 }>;
 
     const LEAST_FINITE: Self = f32::MIN;
-    const FUSED: fn(Self, Self, Self) -> Self = f32::mul_add;
 }
 
 impl Real for f64 {
@@ -48,10 +51,12 @@ impl Real for f64 {
     type Avx512<P: Detected> = x86::Double512<P>;
     #[cfg(target_arch = "x86_64")]
     type Avx2<P: Detected> = x86::Double256<P>;
+    #[cfg(target_arch = "aarch64")]
+    type Portable = super::neon::Double;
+    #[cfg(not(target_arch = "aarch64"))]
     type Portable = Array<f64, { PORTABLE_BYTES / 8 }>;
 
     const LEAST_FINITE: Self = f64::MIN;
-    const FUSED: fn(Self, Self, Self) -> Self = f64::mul_add;
 }
 
 /// Calls `kernel::<T, V>(arguments)`, with `V` the vector of the chosen instruction set.
@@ -183,7 +188,7 @@ fn unzip_pairs<T: Float, V: Vector<T>>(square: [V; MAX_LANES]) -> [V; MAX_LANES]
     next
 }
 
-/// A vector in plain Rust, which the compiler maps to the target's baseline: NEON or SSE2.
+/// A vector in plain Rust, which the compiler maps to the target's baseline, such as SSE2.
 #[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
 #[repr(transparent)]
 pub struct Array<T, const LANES: usize>([T; LANES]);
@@ -192,8 +197,7 @@ impl<T: Real, const LANES: usize> Vector<T> for Array<T, LANES>
 where
     Self: Pod,
 {
-    const REGISTERS: usize =
-        if cfg!(any(target_arch = "aarch64", feature = "wide-vectors")) { 32 } else { 16 };
+    const REGISTERS: usize = if cfg!(feature = "wide-vectors") { 32 } else { 16 };
 
     #[inline(always)]
     fn splat(value: T) -> Self {
@@ -222,11 +226,7 @@ where
 
     #[inline(always)]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
-        if cfg!(target_arch = "aarch64") {
-            Self(std::array::from_fn(|lane| T::FUSED(self.0[lane], factor.0[lane], addend.0[lane])))
-        } else {
-            self.mul(factor).add(addend)
-        }
+        self.mul(factor).add(addend)
     }
 
     #[inline(always)]

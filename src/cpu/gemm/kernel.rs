@@ -184,6 +184,9 @@ pub unsafe fn add_products<T: Real, V: Vector<T>, const ROWS: usize, const VECTO
     depth: usize,
     mut ahead: Option<&mut Lookahead>,
 ) {
+    // On AArch64 the callers' sums stay in memory, and would be stored at every step.
+    #[cfg(target_arch = "aarch64")]
+    let (sums, results) = (&mut { *sums }, sums);
     let unrolled = if ahead.is_some() || (ROWS > 2 && VECTORS == 2) { depth / UNROLL * UNROLL } else { 0 };
     for start in (0..unrolled).step_by(UNROLL) {
         for step in 0..UNROLL {
@@ -201,6 +204,10 @@ pub unsafe fn add_products<T: Real, V: Vector<T>, const ROWS: usize, const VECTO
     for step in unrolled..depth {
         // SAFETY: as above.
         unsafe { add_step(sums, left, left_step, panel, step) };
+    }
+    #[cfg(target_arch = "aarch64")]
+    {
+        *results = *sums;
     }
 }
 

@@ -109,6 +109,7 @@ pub trait Kernel {
 
 /// Without VNNI, quads run on portable vectors, so that any processor can test them.
 pub fn dispatch<K: Kernel>(method: Method, kernel: K) -> K::Output {
+    #[cfg(target_arch = "x86_64")]
     macro_rules! with {
         ($proof:expr, $vector:ty, $method:ident) => {
             $proof.vectorize(
@@ -170,6 +171,13 @@ where
 }
 
 impl Words for Portable {
+    #[cfg(target_arch = "aarch64")]
+    #[inline(always)]
+    fn load_pairs(bytes: &[u8]) -> Self {
+        Self::widened(bytemuck::pod_read_unaligned(&bytes[..2 * LANES]))
+    }
+
+    #[cfg(not(target_arch = "aarch64"))]
     #[inline(always)]
     fn load_pairs(bytes: &[u8]) -> Self {
         let bytes = &bytes[..2 * LANES];
@@ -178,6 +186,9 @@ impl Words for Portable {
 
     #[inline(always)]
     fn add_pairs(self, inputs: Self, weights: Self) -> Self {
+        #[cfg(target_arch = "aarch64")]
+        return self.add_products_of_pairs(inputs, weights);
+        #[cfg(not(target_arch = "aarch64"))]
         add_products::<i16, i16, 2>(self, inputs, weights)
     }
 
