@@ -41,8 +41,11 @@ pub fn duplicate(descriptor: RawFd) -> io::Result<File> {
 pub fn in_shared_memory() -> io::Result<File> {
     let mut options = OpenOptions::new();
     options.read(true).write(true).mode(0o600).custom_flags(libc::O_TMPFILE).open("/dev/shm").or_else(|_| {
-        // SAFETY: the name is a C string, and a descriptor that comes back is new.
-        unsafe { owned(libc::memfd_create(c"mxkeel".as_ptr(), libc::MFD_CLOEXEC)) }
+        // SAFETY: the name is a C string, and a descriptor that comes back is new. The C library has a wrapper only
+        // from glibc 2.27.
+        unsafe {
+            owned(libc::syscall(libc::SYS_memfd_create, c"mxkeel".as_ptr(), libc::MFD_CLOEXEC) as RawFd)
+        }
     })
 }
 
