@@ -6,6 +6,9 @@ BENCH_VENV ?= build/bench
 PYTHON ?= $(firstword $(shell command -v python3.11 python3.10) python3)
 BUNDLE_VENV ?= build/bundle-python
 BUNDLE_PYTHON ?= python3.12
+WHEEL_VENV ?= build/wheel-tools
+WHEEL_ARCH ?= x86_64 aarch64
+CONDA ?= $(firstword $(shell command -v micromamba mamba conda) micromamba)
 JOBS ?= 2
 PREFIX ?= /usr/local
 FUZZ_TARGETS ?= arrays symbol parameters
@@ -23,7 +26,7 @@ HEADERS := CARGO_TARGET_DIR=target/tools cargo run --quiet --locked --manifest-p
 KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 
 .PHONY: ptx check-ptx disassemble check-cuda-headers release debug demo test test-models sweep acceptance soak fuzz bench lint format headers docs
-.PHONY: install wheel test-install test-simulated-gpu test-gpu gpu-bundle test-gpu-bundle
+.PHONY: install wheel wheel-tools test-install test-simulated-gpu test-gpu gpu-bundle test-gpu-bundle
 .PHONY: test-wide-vectors test-avx512 test-neon test-ecosystem ecosystem-packages bench-packages bench-accuracy bench-recomputation
 .DELETE_ON_ERROR:
 
@@ -40,8 +43,12 @@ install: $(if $(filter $(RELEASE),$(LIBRARY)),release)
 		sed 's/@VERSION@/$(VERSION)/' bindings/c/$${file##*/} | install -D -m 644 /dev/stdin "$(DESTDIR)$(PREFIX)/lib/$$file" || exit 1; \
 	done
 
-wheel: $(BIN)/python
-	$(BIN)/python -m pip wheel --no-deps --wheel-dir build/wheels .
+# For glibc 2.17 and later, with an archive of each for C users.
+wheel: wheel-tools
+	$(WHEEL_VENV)/bin/python tools/manylinux/build.py build/wheels $(WHEEL_ARCH)
+
+wheel-tools:
+	$(MAKE) --no-print-directory $(WHEEL_VENV)/.wheel VENV=$(WHEEL_VENV)
 
 # The frontend's pin of numpy<2 has no wheels for newer Pythons, so it is installed without its dependencies.
 demo: release
@@ -114,11 +121,25 @@ test-avx512:
 	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER=ctests/with-avx512 \
 	cargo test --locked --lib cpu:: -- --skip every_instruction_set --skip cpu::threads --skip thread_count
 
-# Needs Rust's aarch64-unknown-linux-gnu target, and Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
-test-neon:
-	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
-	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="qemu-aarch64 -L /usr/aarch64-linux-gnu" \
-	cargo test --locked --lib --target aarch64-unknown-linux-gnu cpu:: -- --skip every_instruction_set
+# The wheel and the archive for x86_64 or aarch64, on glibc 2.17. Needs pkg-config, and QEMU for another architecture.
+test-manylinux-%: build/glibc-%/.made $(VENV)/.test
+	$(MAKE) --no-print-directory wheel WHEEL_ARCH=$*
+	MXKEEL_TEST_LIBRARY=stock MXKEEL_TEST_ARCHITECTURE=$* MXKEEL_TEST_SYSTEM=$(<D) MXKEEL_TEST_ZIG_PYTHON=$(WHEEL_VENV)/bin/python \
+	$(BIN)/pytest -q $(PYTEST_ARGS) tests/platforms
+
+# The kernels' own tests there, compiled as the wheel is.
+test-neon: build/glibc-aarch64/.made wheel-tools
+	PATH="$(abspath $(WHEEL_VENV))/bin:$$PATH" CARGO_ENCODED_RUSTFLAGS= \
+	CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="ctests/with-glibc aarch64 $(<D)" \
+	cargo-zigbuild test --release --locked --lib --target aarch64-unknown-linux-gnu.2.17 cpu:: -- --skip every_instruction_set
+
+.PRECIOUS: build/glibc-%/.made
+build/glibc-%/.made:
+	@command -v $(CONDA) >/dev/null || { echo "This needs micromamba, mamba or conda, to install glibc 2.17." >&2; exit 1; }
+	rm -rf $(@D)
+	CONDA_OVERRIDE_GLIBC=2.17 CONDA_SUBDIR=linux-$(*:x86_64=64) $(CONDA) create --quiet --yes --prefix $(abspath $(@D)) \
+		--override-channels --channel conda-forge sysroot_linux-$(*:x86_64=64)=2.17 libstdcxx python=3.9
+	touch $@
 
 # On a real driver: the same tests, less those that steer the simulator, and then the benchmark.
 test-gpu: release $(VENV)/.test

@@ -5,6 +5,8 @@ It packs the library under test. With --thorough, pip also builds a release from
 
 import json
 import os
+import platform
+import re
 import subprocess
 import sys
 import zipfile
@@ -34,7 +36,7 @@ def run(*command, cwd):
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     native.run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", folder, library.ROOT)
-    return next(folder.glob("mxkeel-*-py3-none-linux_*.whl"))
+    return next(folder.glob("mxkeel-*-py3-none-*.whl"))
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +69,44 @@ def test_the_wheel_holds_the_library_and_the_headers(wheel):
         for header in native.INCLUDE.rglob("*.h"):
             name = f"mxkeel/include/{header.relative_to(native.INCLUDE)}"
             assert archive.read(name) == header.read_bytes()
+
+
+def test_the_tag_names_the_glibc_that_the_library_needs(wheel):
+    needs = native.run("readelf", "--version-info", library.PATH)[0].decode()
+    minor = max(int(minor) for minor in re.findall(r"GLIBC_2\.(\d+)", needs))
+    minor = max(minor, 36 if "GLIBC_ABI_DT_RELR" in needs else 17)
+    assert wheel.name.endswith(f"manylinux_2_{minor}_{platform.machine()}.whl")
+
+
+def pack(packed, folder):
+    command = sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", folder, library.ROOT
+    settings = os.environ | {"MXKEEL_LIBRARY": str(packed)}
+    return subprocess.run(command, env=settings, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "linking", "tag"),
+    [
+        ("getpid", [], "manylinux2014_{0}.manylinux_2_17_{0}"),
+        ("memfd_create", [], "manylinux_2_27_{0}"),
+        ("getpid", ["-Wl,--no-as-needed", library.PATH], "linux_{0}"),
+    ],
+)
+def test_the_tag_follows_the_library(function, linking, tag, tmp_path):
+    source = f"int {function}(void); int call(void) {{ return {function}(); }}".encode()
+    packed = tmp_path / "packed.so"
+    native.run("cc", "-shared", "-fPIC", "-o", packed, *linking, "-xc", "-", stdin=source)
+    assert pack(packed, tmp_path).returncode == 0
+    (wheel,) = tmp_path.glob("*.whl")
+    assert wheel.name.endswith(f"-py3-none-{tag.format(platform.machine())}.whl")
+
+
+def test_only_a_library_is_packed(tmp_path):
+    done = pack(PROGRAM, tmp_path)
+    assert done.returncode == 1
+    assert f"{PROGRAM} can't be packed" in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not list(tmp_path.iterdir())
 
 
 def test_with_the_numpy_that_pip_picks(wheel, expected, tmp_path, thorough):
