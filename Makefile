@@ -6,6 +6,8 @@ BENCH_VENV ?= build/bench
 PYTHON ?= $(firstword $(shell command -v python3.11 python3.10) python3)
 BUNDLE_VENV ?= build/bundle-python
 BUNDLE_PYTHON ?= python3.12
+NEWEST_VENV ?= build/newest
+NEWEST_PYTHON ?= python3
 WHEEL_VENV ?= build/wheel-tools
 WHEEL_ARCH ?= x86_64 aarch64
 CONDA ?= $(firstword $(shell command -v micromamba mamba conda) micromamba)
@@ -28,6 +30,7 @@ KERNEL_DIRECTORIES := kernels ctests/simulated-gpu/tests
 .PHONY: ptx check-ptx disassemble check-cuda-headers release debug demo test test-models sweep acceptance soak fuzz bench lint format headers docs
 .PHONY: install wheel wheel-tools test-install test-simulated-gpu test-gpu gpu-bundle test-gpu-bundle
 .PHONY: test-wide-vectors test-avx512 test-neon test-ecosystem ecosystem-packages bench-packages bench-accuracy bench-recomputation
+.PHONY: test-compare test-export test-newest bench-images bench-store
 .DELETE_ON_ERROR:
 
 release:
@@ -73,6 +76,22 @@ test-install: debug $(VENV)/.install
 # Every public model in the folder that MXKEEL_TEST_MODELS names.
 test-models: debug $(VENV)/.test
 	$(BIN)/pytest -q --thorough $(PARALLEL) $(PYTEST_ARGS) tests/test_models.py
+
+# `mxkeel compare` and `mxkeel export` on those, and on Gluon's model zoo.
+test-compare: release $(VENV)/.test
+	MXKEEL_TEST_LIBRARY=$(RELEASE) $(BIN)/pytest -q --thorough $(PYTEST_ARGS) tests/test_compare_models.py
+
+test-export: release $(VENV)/.install
+	MXKEEL_TEST_LIBRARY=$(RELEASE) $(BIN)/pytest -q --thorough $(PYTEST_ARGS) tests/install/test_export*.py
+
+# The tests of the frontend's interfaces, under the package, on the newest numpy. The oracle keeps its own.
+NEWEST_TESTS := ndarray numpy gluon module indexing symbol sparse data precision quantization control_flow executor frontend_helpers
+test-newest: debug $(VENV)/.test
+	test -d $(NEWEST_VENV) || $(NEWEST_PYTHON) -m venv $(NEWEST_VENV)
+	$(NEWEST_VENV)/bin/pip install --quiet --disable-pip-version-check --upgrade numpy scipy requests pytest pytest-xdist
+	$(NEWEST_VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps mxnet==1.9.1
+	MXKEEL_TEST_STOCK_PYTHON=$(abspath $(BIN))/python \
+	$(NEWEST_VENV)/bin/pytest -q $(PARALLEL) --disable-warnings $(PYTEST_ARGS) $(NEWEST_TESTS:%=tests/test_%.py)
 
 # Packages that are built on MXNet, in an environment of their own.
 test-ecosystem: debug
@@ -168,6 +187,13 @@ bench-accuracy: $(if $(filter $(RELEASE),$(LIBRARY)),release)
 
 bench-recomputation: $(if $(filter $(RELEASE),$(LIBRARY)),release) $(VENV)/.frontend
 	MXNET_LIBRARY_PATH=$(LIBRARY) MXKEEL_LIBRARY=$(LIBRARY) PYTHONPATH=bindings/python $(BIN)/python benches/recompute.py $(BENCH_ARGS)
+
+bench-images: $(if $(filter $(RELEASE),$(LIBRARY)),release)
+	$(MAKE) --no-print-directory $(BENCH_VENV)/.images VENV=$(BENCH_VENV)
+	$(BENCH_VENV)/bin/python benches/images.py $(LIBRARY) $(BENCH_ARGS)
+
+bench-store: $(if $(filter $(RELEASE),$(LIBRARY)),release) $(VENV)/.install
+	MXKEEL_LIBRARY=$(LIBRARY) PYTHONPATH=bindings/python mpiexec -n $(JOBS) $(BIN)/python -m mxkeel run benches/store.py
 
 bench-packages: $(VENV)/.bench $(VENV)/.openvino
 

@@ -21,7 +21,7 @@ def main() -> None:
     trainer = gluon.Trainer(net.collect_params(), "adam", {"learning_rate": 0.02}, kvstore=store)
     for step in range(1, 201):
         try:
-            with store.together(trainer):
+            with store.together():
                 own = nd.random.normal(shape=(store.num_workers, BATCH, 4))[store.rank]
                 with autograd.record():
                     loss = gluon.loss.L2Loss()(net(own), own.abs().sum(axis=1))

@@ -185,6 +185,12 @@ int MXKeelGetOperatorSupport(const char *name, int *flags);
  */
 int MXKeelInjectFault(const char *place, uint64_t nth, bool persistent, uint64_t *fired);
 
+/**
+ * Fails the results that wait for SyncBatchNorm's calls on other devices. Call it when the program gives a step up for
+ * a reason of its own, so that the next step's calls are not matched with these. A call that fails does it itself.
+ */
+int MXKeelCancelPending(void);
+
 #ifdef __cplusplus
 }
 #endif

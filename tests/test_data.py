@@ -405,7 +405,9 @@ def test_each_file_of_a_table_has_its_own_header_and_separator(tmp_path):
 @pytest.mark.parametrize("text", ["1,2\n3,456\n", "1,2\n3,", "12,34,5\n"])
 def test_a_table_that_is_rewritten_under_an_iterator_is_not_misread(text, tmp_path):
     (tmp_path / "csv").write_text("1,2\n3,4\n")
-    iterator = mx.io.CSVIter(data_csv=str(tmp_path / "csv"), data_shape=(2,), batch_size=1)
+    # A row that is loaded ahead would be read before the change.
+    settings = {"data_shape": (2,), "batch_size": 1, "prefetch_buffer": 0}
+    iterator = mx.io.CSVIter(data_csv=str(tmp_path / "csv"), **settings)
     (tmp_path / "csv").write_text(text)
     with pytest.raises(mx.MXNetError, match=r"line 2.*has changed"):
         list(iterator)
@@ -488,7 +490,8 @@ def opening(name, parameters):
     "name", ["CSVIter", "LibSVMIter", "MNISTIter", "ImageRecordIter", "ImageDetRecordIter"]
 )
 def test_running_out_of_memory_loses_no_batch(name, valid, thorough):
-    parameters = valid[name]
+    # A batch that has been loaded ahead meets no fault.
+    parameters = valid[name] | {"prefetch_buffer": 0}
     if name == "ImageRecordIter":
         files = [images.files()[file] for file in ("420.jpg", "3.png", "progressive.jpg", "24.bmp")]
         files += [images.files()[file] for file in ("thirds.jpg", "lzw.tif", "fax-group4.tif")]

@@ -64,7 +64,8 @@ def check_read(data, key, our_key):
 
 def check_write(data, key, our_key, value, our_value):
     x, expected = uploaded(data), data.copy()
-    x[our_key], expected[key] = our_value, value
+    x[our_key] = our_value
+    expected[key] = value if np.ndim(data[key]) else np.reshape(value, ())
     assert_same(x, expected, 0)
 
 

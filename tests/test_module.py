@@ -147,7 +147,7 @@ def test_the_store_nccl_is_device():
 
 
 def test_store_explains_mistakes():
-    with pytest.raises(NotImplementedError, match=r"dist_sync.*'local' or 'device'"):
+    with pytest.raises(NotImplementedError, match="mpiexec"):
         mx.kv.create("dist_sync")
     kvstore = mx.kv.create()
     kvstore.init(1, mx.nd.ones(2))

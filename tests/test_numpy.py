@@ -45,6 +45,20 @@ def make_call(namespace, name, position):
     return calls_of(namespace)[name][position](mx.np)
 
 
+# The frontend leaves these to numpy, which gave float64 for float32.
+RETYPED_BY_NUMPY_2 = (
+    "apply_along_axis",
+    "histogram2d",
+    "histogramdd",
+    "nanpercentile",
+    "nanquantile",
+)
+
+
+def in_float32(result):
+    return list(map(in_float32, result)) if type(result) in (list, tuple) else np.float32(result)
+
+
 def layout(result):
     return None if result is None else (result.shape, result.dtype.name)
 
@@ -62,6 +76,8 @@ def test_call_agrees(namespace, name, position):
     arguments = in_numpy_mode, make_call, namespace, name, position
     if namespace.endswith("random"):
         assert layout(in_numpy_mode(*arguments[1:])) == layout(oracle(*arguments))
+    elif name in RETYPED_BY_NUMPY_2 and np.lib.NumpyVersion(np.__version__) >= "2.0.0":
+        assert_same(in_float32(in_numpy_mode(*arguments[1:])), in_float32(oracle(*arguments)))
     else:
         assert_agrees(*arguments)
 

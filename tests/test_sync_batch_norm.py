@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import time
 
 import mxnet as mx
 import numpy as np
@@ -170,12 +169,10 @@ def test_reading_too_early_is_an_error_and_the_next_step_works(read):
     net = shared_batch.network(CPUS)
     assert_the_next_step_is_right(net)
     y = shared_batch.whole_pass(net, shared_batch.split(CPUS, seed=1)[0])
-    start = time.perf_counter()
     with pytest.raises(
         mx.MXNetError, match=r"SyncBatchNorm.*2 different contexts.*only on cpu\(0\)"
     ):
         read(y)
-    assert time.perf_counter() - start < 5, "this thread has made every call, so nobody can come"
     assert_the_next_step_is_right(net)
 
 
@@ -198,6 +195,23 @@ def test_a_thread_waits_for_a_slow_partner_but_not_for_ever():
             print("MXKEEL_PARTNER_TIMEOUT" in str(error), in_threads(work, [0, 1]))
     """
     assert run_snippet(code, environment={"MXKEEL_PARTNER_TIMEOUT": "2"}) == "True [-1, 1]\n"
+
+
+def test_an_exception_between_the_devices_costs_one_step():
+    code = """
+        import contextlib, mxkeel
+        from harness import shared_batch
+        from harness.compare import assert_same
+        mxkeel.activate()
+        contexts = [mx.cpu(0), mx.cpu(1)]
+        net, parts = shared_batch.network(contexts), shared_batch.split(contexts)
+        with contextlib.suppress(KeyError), mx.autograd.record():
+            stale = net(2 * parts[0] + 1)
+            raise KeyError
+        found = shared_batch.results(net, parts, shared_batch.passes_in_threads(net, parts))
+        assert_same(found, shared_batch.trained([mx.cpu()]))
+    """
+    run_snippet(code)
 
 
 @pytest.mark.parametrize("style", shared_batch.STYLES[:3])

@@ -477,8 +477,8 @@ int MXIsNumpyShape(int *curr);
 int MXSetIsNumpyShape(int is_np_shape, int *prev);
 
 /**
- * Makes a store. One whose type has `device` or `nccl` in it keeps each value on the device that it came from, and
- * any other on the CPU. Distributed types are refused.
+ * Makes a store. One whose type has `device` or `nccl` in it keeps each value on one of the devices that push
+ * to it, and any other on the CPU. Distributed types are refused, except to a server or a scheduler.
  */
 int MXKVStoreCreate(const char *kind, KVStoreHandle *out);
 
@@ -600,19 +600,30 @@ int MXKVStoreGetGroupSize(KVStoreHandle handle, int *ret);
 int MXKVStoreGetNumDeadNode(KVStoreHandle handle, int node_id, int *number, int timeout_sec DEFAULT(60));
 
 /**
- * Gives 1: there is no parameter server, so every process is a worker.
+ * Gives 1 unless `DMLC_ROLE` is `server` or `scheduler`.
  */
 int MXKVStoreIsWorkerNode(int *ret);
 
 /**
- * Gives 0.
+ * Gives 1 if `DMLC_ROLE` is `server`.
  */
 int MXKVStoreIsServerNode(int *ret);
 
 /**
- * Gives 0.
+ * Gives 1 if `DMLC_ROLE` is `scheduler`.
  */
 int MXKVStoreIsSchedulerNode(int *ret);
+
+/**
+ * Returns at once, since no worker uses a server.
+ */
+int MXKVStoreRunServer(KVStoreHandle handle, MXKVStoreServerController controller, void *controller_handle);
+
+/**
+ * Sets how later pushes are compressed: `type` is `2bit` or `none`, and `threshold` is 0.5 by default.
+ */
+int MXKVStoreSetGradientCompression(KVStoreHandle handle, uint32_t num_params, const char **keys,
+    const char **vals);
 
 /**
  * Has no effect, since there are no servers.
@@ -620,7 +631,7 @@ int MXKVStoreIsSchedulerNode(int *ret);
 int MXKVStoreSendCommmandToServers(KVStoreHandle handle, int cmd_id, const char *cmd_body);
 
 /**
- * Has no effect, since there is no parameter server.
+ * Takes `DMLC_ROLE` in place of the environment's. The other variables have no effect.
  */
 int MXInitPSEnv(uint32_t num_vars, const char **keys, const char **vals);
 
@@ -1147,17 +1158,6 @@ int MXFuncInvokeEx(FunctionHandle fun, NDArrayHandle *use_vars, float *scalar_ar
  * Always fails: it is not implemented in MXNet 1.9.1 either; use an executor or autograd.
  */
 int MXSymbolGrad(SymbolHandle sym, uint32_t num_wrt, const char **wrt, SymbolHandle *out);
-
-/**
- * Always fails: gradient compression is not supported.
- */
-int MXKVStoreSetGradientCompression(KVStoreHandle handle, uint32_t num_params, const char **keys,
-    const char **vals);
-
-/**
- * Always fails: the parameter server is not supported.
- */
-int MXKVStoreRunServer(KVStoreHandle handle, MXKVStoreServerController controller, void *controller_handle);
 
 /**
  * Always fails: operator libraries are not supported; register the operators with MXCustomOpRegister.

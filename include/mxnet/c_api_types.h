@@ -162,6 +162,8 @@ typedef void (*MXKVStoreUpdater)(int key, NDArrayHandle recv, NDArrayHandle loca
  */
 typedef void (*MXKVStoreStrUpdater)(const char *key, NDArrayHandle recv, NDArrayHandle local, void *handle);
 
+typedef void (*MXKVStoreServerController)(int head, const char *body, void *controller_handle);
+
 typedef int64_t dim_t;
 
 /**
@@ -229,8 +231,6 @@ typedef void *RtcHandle;
 typedef void *CudaModuleHandle;
 
 typedef void *CudaKernelHandle;
-
-typedef void (*MXKVStoreServerController)(int head, const char *body, void *controller_handle);
 
 typedef void *GraphHandle;
 

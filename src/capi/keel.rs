@@ -270,3 +270,13 @@ pub unsafe extern "C" fn MXKeelInjectFault(
         optional_out!(fired).set(trigger.arm(nth, persistent))
     })
 }
+
+/// Fails the results that wait for SyncBatchNorm's calls on other devices. Call it when the program gives a step up for
+/// a reason of its own, so that the next step's calls are not matched with these. A call that fails does it itself.
+#[unsafe(no_mangle)]
+pub extern "C" fn MXKeelCancelPending() -> c_int {
+    super::boundary::guard(|| {
+        crate::array::pending::cancel(&Error::invalid("the program gave the step up"));
+        Ok(())
+    })
+}

@@ -19,7 +19,9 @@ pub enum Border {
 
 impl Border {
     pub fn from_code(code: i32) -> Result<Self> {
-        Ok(match code {
+        // OpenCV's flag for ignoring what lies around a part of an image, which an array never has.
+        const ISOLATED: i32 = 16;
+        Ok(match code & !ISOLATED {
             0 => Self::Constant,
             1 => Self::Replicate,
             2 => Self::Reflect,

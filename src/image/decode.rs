@@ -74,7 +74,7 @@ pub(super) fn check_size([height, width]: Size, pixel_bytes: usize) -> Result<()
 }
 
 enum Decoder<'a> {
-    Jpeg(Box<Jpeg<'a>>),
+    Jpeg(Jpeg<'a>),
     Png(Box<png::Reader<Cursor<&'a [u8]>>>),
     Bmp(Box<Bmp<'a>>),
     Tiff(Box<Tiff<'a>>),
@@ -110,7 +110,7 @@ impl<'a> Encoded<'a> {
     }
 
     fn jpeg(file: &'a [u8], channels: usize) -> Result<(Decoder<'a>, Size, usize)> {
-        let jpeg = Box::new(Jpeg::new(file, channels)?);
+        let jpeg = Jpeg::new(file, channels)?;
         let (size, channels) = (jpeg.size, jpeg.space.num_components());
         Ok((Decoder::Jpeg(jpeg), size, channels))
     }

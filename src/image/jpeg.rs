@@ -18,7 +18,8 @@ use crate::memory::heap;
 const START_OF_SCAN: u8 = 0xDA;
 const END_MARKER: &[u8] = &[0xFF, 0xD9];
 
-pub type Decoder<'a> = JpegDecoder<ZCursor<Cow<'a, [u8]>>>;
+/// Its tables are so large that moving them would be much of a small image's time.
+pub type Decoder<'a> = Box<JpegDecoder<ZCursor<Cow<'a, [u8]>>>>;
 
 pub struct Jpeg<'a> {
     decoder: Decoder<'a>,
@@ -48,7 +49,7 @@ fn options() -> DecoderOptions {
 }
 
 fn open(file: Cow<'_, [u8]>) -> Result<Decoder<'_>, DecodeErrors> {
-    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(file), options());
+    let mut decoder = Box::new(JpegDecoder::new_with_options(ZCursor::new(file), options()));
     decoder.decode_headers().map(|()| decoder)
 }
 

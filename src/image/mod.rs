@@ -19,6 +19,7 @@ pub use border::{Border, Frame};
 pub use color::Adjustment;
 pub use decode::Encoded;
 pub use resize::{Interpolation, Resizing};
+pub use warp::Warp;
 
 use crate::dtype::{DType, Element};
 use crate::error::Result;

@@ -1,6 +1,6 @@
 //! Affine warps.
 
-use super::{Border, Image, Interpolation};
+use super::{Border, Image, Interpolation, Size};
 use crate::cpu::simd::vectorize;
 use crate::error::Result;
 
@@ -46,31 +46,36 @@ struct Sampler<'a> {
     fill: u8,
 }
 
-impl Image {
-    /// Applies the linear map `(x, y) -> (a x + b y, c x + d y)`, and moves the image's centre to that of a new
-    /// one of `size`, which is `fill` elsewhere. `size` may have a fraction, which moves the centre.
-    pub fn warped(
-        self,
-        [[a, b], [c, d]]: [[f64; 2]; 2],
-        size: [f64; 2],
-        interpolation: Interpolation,
-        fill: u8,
-    ) -> Result<Self> {
-        let mut warped = Self::new(size.map(|length| length as usize), self.channels)?;
+/// Applies the linear map `(x, y) -> (a x + b y, c x + d y)`, and moves an image's centre to that of a new one of
+/// `size`, which is `fill` elsewhere.
+pub struct Warp {
+    pub map: [[f64; 2]; 2],
+    /// It may have a fraction, which moves the centre.
+    pub size: [f64; 2],
+    pub interpolation: Interpolation,
+    pub fill: u8,
+}
+
+impl Warp {
+    /// Makes only a part of the new image.
+    pub fn apply(&self, image: &Image, [top, left]: Size, part: Size) -> Result<Image> {
+        let Self { map: [[a, b], [c, d]], size, interpolation, fill } = *self;
+        let (mut warped, channels) = (Image::new(part, image.channels)?, image.channels);
         let weights = std::array::from_fn(|step| {
             interpolation.weights(step as f64 / f64::from(STEPS)).map(|weight| weight as f32)
         });
-        let (sampler, determinant) = (Sampler { image: &self, interpolation, weights, fill }, a * d - b * c);
-        for (row, pixels) in warped.bytes.chunks_mut(warped.size[1] * self.channels).enumerate() {
-            for (run, pixels) in pixels.chunks_mut(RUN * self.channels).enumerate() {
-                let [y, x] = [(row as f64 - size[0] / 2.0), ((run * RUN) as f64 - size[1] / 2.0)]
-                    .map(|at| at / determinant);
+        let (sampler, determinant) = (Sampler { image, interpolation, weights, fill }, a * d - b * c);
+        for (pixels, row) in warped.bytes.chunks_mut(part[1] * channels).zip(top..) {
+            for (pixels, column) in pixels.chunks_mut(RUN * channels).zip((left..).step_by(RUN)) {
+                let [y, x] =
+                    [row as f64 - size[0] / 2.0, column as f64 - size[1] / 2.0].map(|at| at / determinant);
                 let places = [
                     sampler.places(0, a * y - c * x, -c / determinant),
                     sampler.places(1, d * x - b * y, d / determinant),
                 ];
                 match interpolation.width() {
                     1 => sampler.run::<1>(&places, pixels),
+                    2 if channels == 3 => sampler.run_linear(&places, pixels.as_chunks_mut().0),
                     2 => sampler.run::<2>(&places, pixels),
                     4 => sampler.run::<4>(&places, pixels),
                     _ => sampler.run::<8>(&places, pixels),
@@ -101,6 +106,33 @@ impl Sampler<'_> {
             },
         );
         places
+    }
+
+    /// The usual case. The weights are whole steps, so the three channels' exact sums fit in one integer.
+    fn run_linear(&self, [rows, columns]: &[[i64; RUN]; 2], pixels: &mut [[u8; 3]]) {
+        const LANE: u32 = 21;
+        const ONES: u64 = 1 | 1 << LANE | 1 << (2 * LANE);
+        const WHOLE: u64 = STEPS as u64;
+        let ([height, width], source) =
+            (self.image.size.map(|side| side as u64), self.image.bytes.as_chunks::<3>().0);
+        let lanes = |row: i64, column: i64| {
+            if row as u64 >= height || column as u64 >= width {
+                return u64::from(self.fill) * ONES;
+            }
+            let [red, green, blue] = source[(row as u64 * width + column as u64) as usize];
+            u64::from(red) | u64::from(green) << LANE | u64::from(blue) << (2 * LANE)
+        };
+        let blend = |first: u64, second: u64, place: i64| {
+            let share = place as u64 % WHOLE;
+            first.wrapping_mul(WHOLE - share).wrapping_add(second.wrapping_mul(share))
+        };
+        for (pixel, (&row, &column)) in pixels.iter_mut().zip(rows.iter().zip(columns)) {
+            let (top, left) = (row >> STEPS.ilog2(), column >> STEPS.ilog2());
+            let line = |row| blend(lanes(row, left), lanes(row, left + 1), column);
+            let sums =
+                blend(line(top), line(top + 1), row).wrapping_add(WHOLE * WHOLE / 2 * ONES) / (WHOLE * WHOLE);
+            *pixel = [sums as u8, (sums >> LANE) as u8, (sums >> (2 * LANE)) as u8];
+        }
     }
 
     /// Each pixel is a weighted sum of `WIDTH` rows of as many.

@@ -1,8 +1,9 @@
 //! The augmentations of `ImageRecordIter`, in their order: resize, warp, pad, crop and recolour.
 
 use crate::error::{Result, quoted};
-use crate::image::{Adjustment, Image, Interpolation, Size, with_shorter_side};
+use crate::image::{Adjustment, Image, Interpolation, Size, Warp, with_shorter_side};
 use crate::ops::random::Words;
+use crate::shape::Shape;
 
 // Two codes of `inter_method` that are not interpolations.
 const BY_SIZE: i32 = 9;
@@ -194,13 +195,13 @@ impl Augmentation {
     /// Gives an image of `size`.
     pub fn apply(&self, mut image: Image, size: Size, words: &mut Words) -> Result<Image> {
         image = self.resizer().with_shorter_side(image, words)?;
-        if self.warps() {
-            image = self.warp(image, words)?;
-        }
+        let mut source =
+            Source { warp: self.warps().then(|| self.warp(image.size, words)).transpose()?, image };
         if self.pad > 0 {
-            image = image.padded([self.pad as usize; 2], [self.pad as usize; 2], self.fill_value as u8)?;
+            let margins = [self.pad as usize; 2];
+            source = source.whole()?.padded(margins, margins, self.fill_value as u8)?.into();
         }
-        image = self.crop(image, size, words)?;
+        image = self.crop(source, size, words)?;
         let mut adjustments = words.color_jitter([self.brightness, self.contrast, self.saturation, 0.0]);
         let bounds =
             [self.random_h as f32 / 180.0, self.random_l as f32 / 255.0, self.random_s as f32 / 255.0];
@@ -212,7 +213,7 @@ impl Augmentation {
         Ok(image)
     }
 
-    fn warp(&self, image: Image, words: &mut Words) -> Result<Image> {
+    fn warp(&self, old: Size, words: &mut Words) -> Result<Warp> {
         let listed = self.angles().nth(words.up_to(self.angles().count().saturating_sub(1)));
         let degrees = match listed.and_then(|angle| angle.parse().ok()) {
             Some(degrees) => degrees,
@@ -230,12 +231,14 @@ impl Augmentation {
             [across * cosine - shear * sine * down, across * sine + shear * cosine * down],
             [-sine * down, cosine * down],
         ];
-        let size = image
-            .size
+        let size = old
             .map(|side| f64::from((scale as f32 * side as f32).clamp(self.min_img_size, self.max_img_size)));
-        let interpolation =
-            self.resizer().interpolation(image.size, size.map(|side| side as usize), words)?;
-        image.warped(map, size, interpolation, self.fill_value as u8)
+        let new @ [height, width] = size.map(|side| side as usize);
+        ensure!(height > 0 && width > 0, "an image would be {width} pixels wide and {height} high");
+        // Only a part is made, but the whole must have a size that can be counted.
+        Shape::new(new)?;
+        let interpolation = self.resizer().interpolation(old, new, words)?;
+        Ok(Warp { map, size, interpolation, fill: self.fill_value as u8 })
     }
 
     /// The size of a part that is to be resized, if one is wanted and fits.
@@ -259,20 +262,50 @@ impl Augmentation {
         Ok(is_wanted.then(|| (0..10).find_map(attempt)).flatten())
     }
 
-    fn crop(&self, mut image: Image, size: Size, words: &mut Words) -> Result<Image> {
-        let part = self.part_to_resize(image.size, words)?;
+    fn crop(&self, mut source: Source, size: Size, words: &mut Words) -> Result<Image> {
+        let part = self.part_to_resize(source.size(), words)?;
         for axis in [0, 1] {
-            if part.is_none() && image.size[axis] < size[axis] {
-                let zoom = size[axis] as f32 / image.size[axis] as f32;
-                let mut larger = image.size.map(|side| side.max((zoom * side as f32) as usize));
+            if part.is_none() && source.size()[axis] < size[axis] {
+                let zoom = size[axis] as f32 / source.size()[axis] as f32;
+                let mut larger = source.size().map(|side| side.max((zoom * side as f32) as usize));
                 larger[axis] = size[axis];
-                image = self.resizer().resized(image, larger, words)?;
+                source = self.resizer().resized(source.whole()?, larger, words)?.into();
             }
         }
         let is_random = self.rand_crop || (self.random_resized_crop && part.is_some());
         let part = part.unwrap_or(size);
-        let slack = [0, 1].map(|axis| image.size[axis] - part[axis]);
+        let slack = [0, 1].map(|axis| source.size()[axis] - part[axis]);
         let corner = slack.map(|slack| if is_random { words.up_to(slack) } else { slack / 2 });
-        self.resizer().resized(image.cropped(corner, part)?, size, words)
+        self.resizer().resized(source.part(corner, part)?, size, words)
+    }
+}
+
+/// An image whose warp waits for the crop, so that the pixels around that are never made.
+struct Source {
+    image: Image,
+    warp: Option<Warp>,
+}
+
+impl From<Image> for Source {
+    fn from(image: Image) -> Self {
+        Self { image, warp: None }
+    }
+}
+
+impl Source {
+    fn size(&self) -> Size {
+        self.warp.as_ref().map_or(self.image.size, |warp| warp.size.map(|side| side as usize))
+    }
+
+    fn part(self, corner: Size, size: Size) -> Result<Image> {
+        match self.warp {
+            Some(warp) => warp.apply(&self.image, corner, size),
+            None => self.image.cropped(corner, size),
+        }
+    }
+
+    fn whole(self) -> Result<Image> {
+        let size = self.size();
+        self.part([0; 2], size)
     }
 }

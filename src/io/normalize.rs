@@ -100,34 +100,42 @@ impl Normalizer {
         let is_mirrored = given.mirror || (given.rand_mirror && words.coin());
         let (contrast, light) =
             (1.0 + words.within(given.max_random_contrast), words.within(given.max_random_illumination));
-        let means = self.means.view().data::<f32>().chunks(width);
-        for (index, (target, means)) in planes.chunks_mut(width).zip(means).enumerate() {
-            let (channel, row) = (index / height, index % height);
+        let means = self.means.view().data::<f32>().chunks(height * width);
+        for (channel, (plane, means)) in planes.chunks_mut(height * width).zip(means).enumerate() {
             let [factor, shift] =
                 [contrast, light].map(|x| x as f32 * given.scale / given.deviations()[channel]);
-            let pixels = &image.bytes[row * width * image.channels..];
             let centred = |value: u8, mean: f32| nearest(((f32::from(value) - mean) * factor + shift).into());
-            let elements = target.iter_mut().zip(means);
+            let elements = plane.iter_mut().zip(means);
             if const { matches!(T::DTYPE, DType::Float32) } && image.channels == 3 {
-                // Taking the channel by a shift leaves the compiler a loop that it can vectorise.
-                let value = |&[red, green, blue]: &[u8; 3]| {
-                    (u32::from_le_bytes([red, green, blue, 0]) >> (8 * channel)) as u8
-                };
+                // With a constant channel, the compiler picks its bytes with shuffles.
+                let pixels = elements.zip(image.bytes.as_chunks::<3>().0);
                 vectorize(
                     #[inline(always)]
-                    || {
-                        for ((element, &mean), pixel) in elements.zip(pixels.as_chunks().0) {
-                            *element = centred(value(pixel), mean);
+                    || match channel {
+                        0 => {
+                            for ((element, &mean), pixel) in pixels {
+                                *element = centred(pixel[0], mean)
+                            }
+                        }
+                        1 => {
+                            for ((element, &mean), pixel) in pixels {
+                                *element = centred(pixel[1], mean)
+                            }
+                        }
+                        _ => {
+                            for ((element, &mean), pixel) in pixels {
+                                *element = centred(pixel[2], mean)
+                            }
                         }
                     },
                 );
             } else {
-                for ((element, &mean), pixel) in elements.zip(pixels.chunks_exact(image.channels)) {
+                for ((element, &mean), pixel) in elements.zip(image.bytes.chunks_exact(image.channels)) {
                     *element = centred(pixel[channel], mean);
                 }
             }
             if is_mirrored {
-                target.reverse();
+                plane.chunks_mut(width).for_each(<[T]>::reverse);
             }
         }
     }

@@ -143,9 +143,10 @@ def _send(pipe, message):
     pipe.flush()
 
 
-class _FromAnyNumpy(pickle.Unpickler):
+class _FromNewerPython(pickle.Unpickler):
     def find_class(self, module, name):
-        return super().find_class(module.replace("numpy._core", "numpy.core"), name)
+        module = module.replace("numpy._core", "numpy.core").replace("pathlib._local", "pathlib")
+        return super().find_class(module, name)
 
 
 def serve():
@@ -157,7 +158,7 @@ def serve():
     library.assert_loaded(ours=False)
     _send(answers, pickle.dumps("ready"))
     while sys.stdin.buffer.peek(1):
-        function, arguments, keywords = _FromAnyNumpy(sys.stdin.buffer).load()
+        function, arguments, keywords = _FromNewerPython(sys.stdin.buffer).load()
         try:
             answer = pickle.dumps((None, to_numpy(function(*arguments, **keywords))))
         except Exception as error:

@@ -134,9 +134,9 @@ class World:
         return [bytes(self.folder / "table"), b"1", b"1"]
 
     def iterator(self):
-        return self.keep(
-            mx.io.CSVIter(data_csv=self.table()[0].decode(), data_shape=1, batch_size=1)
-        ).handle.value
+        """It loads nothing ahead, which would look like a leak of whichever call came next."""
+        settings = {"data_shape": 1, "batch_size": 1, "prefetch_buffer": 0}
+        return self.keep(mx.io.CSVIter(data_csv=self.table()[0].decode(), **settings)).handle.value
 
     def records(self, role="Reader"):
         (self.folder / "records").write_bytes(images.records([b""]))
@@ -286,6 +286,8 @@ HINTS = {
     r"MXEnginePush\w+ ctx_handle": ctypes.addressof(_CPU),
     r"MXEnginePush\w+ num_\w+_vars": 0,
     r"MXEnginePush\w+ async_func": ctypes.cast(_complete_at_once, ctypes.c_void_p).value,
+    r"MXKVStoreSetGradientCompression keys": [b"type"],
+    r"MXKVStoreSetGradientCompression vals": [b"2bit"],
     r"MXDataIterCreateIter num_param": 3,
     r"MXDataIterCreateIter keys": [b"data_csv", b"data_shape", b"batch_size"],
     r"MXDataIterCreateIter vals": World.table,

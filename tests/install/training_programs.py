@@ -235,6 +235,42 @@ def setbacks(kind, fault, bad_steps):
     return skipped, models.weights_of(net)
 
 
+@program(**{place: (place,) for place in ("forward", "clipping", "metric", "validation")})
+def shortage_in(place):
+    """Only the first two come before the update. The loss is averaged within the step."""
+    net, losses = network(), []
+    trainer, batch = trainer_of(net, "horovod")
+
+    def reach(here, step):
+        if (here, step) == (place, 1) and IS_LAST:
+            shortage(net)
+
+    for step in range(4):
+        with contextlib.suppress(MemoryError):
+            reach("forward", step)
+            backward(net, step)
+            loss = nd.full(1, step) if IS_ALONE else hvd.allreduce(nd.full(1, step), name="loss")
+            trainer.allreduce_grads()
+            reach("clipping", step)
+            trainer.update(batch)
+            losses.append(loss.asnumpy())
+            reach("metric", step)
+        with contextlib.suppress(MemoryError):
+            reach("validation", step)
+    return losses, models.weights_of(net)
+
+
+@program()
+def resuming_on_the_root():
+    net = gluon.nn.Dense(2)
+    net.initialize()
+    if RANK == 0:
+        models.initialize(net, nd.ones((1, 3)))
+    if not IS_ALONE:
+        hvd.broadcast_parameters(net.collect_params())
+    return models.weights_of(net)
+
+
 @program(on_the_store=(True,), in_the_trainer=(False,))
 def shortage_within_an_update(on_store):
     """Nadam is many operators, so a rank can fail with some of its weights changed."""

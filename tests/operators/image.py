@@ -114,7 +114,7 @@ ROWS += [
         row("_cvimresize", (5, 7, 3), w=4, h=9),
         *(
             row("_cvcopyMakeBorder", (3, 4, 3), top=1, bot=7, left=9, right=2, type=kind, value=3)
-            for kind in range(5)
+            for kind in (*range(5), 16, 18)
         ),
         row("_cvcopyMakeBorder", PIXELS, top=1, bot=0, left=0, right=2, values=(7.5, 300)).types(
             "uint8"

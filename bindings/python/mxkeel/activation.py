@@ -83,7 +83,7 @@ class _HorovodFinder:
         return ModuleSpec(name, _HorovodLoader(), is_package=len(parts) == 2) if is_ours else None  # type: ignore[arg-type]
 
 
-_HOROVOD_MODULES = [], ["mpi_ops"], ["functions"], ["compression"]
+_HOROVOD_MODULES: list[list[str]] = [[], ["mpi_ops"], ["functions"], ["compression"]]
 
 
 class _HorovodLoader:

@@ -52,7 +52,7 @@ def _numpy() -> ModuleType:
         "product": np.prod,
         "round_": np.round,
         "compat": SimpleNamespace(long=int, basestring=str),
-        "in1d": lambda first, *rest, **keywords: np.isin(first, *rest, **keywords).ravel(),
+        "in1d": lambda first, *rest, **keywords: np.isin(first, *rest, **keywords).reshape(-1),
         "msort": lambda array: np.sort(array, axis=0),
         "trapz": vars(np).get("trapezoid"),
         "fix": np.trunc,
@@ -91,6 +91,12 @@ def finish(module: ModuleType) -> None:
         _keep_forking(vars(module))
     elif module.__name__ == "mxnet.recordio" and not hasattr(_numpy().ndarray, "tostring"):
         _restore_tostring(vars(module))
+    elif module.__name__ == "mxnet.numpy.multiarray":
+        # numpy 2 answers with named tuples, which the frontend can't rebuild.
+        convert = module._as_mx_np_array
+        vars(module)["_as_mx_np_array"] = lambda value, ctx=None: convert(
+            tuple(value) if isinstance(value, tuple) else value, ctx
+        )
     elif module.__name__ == "mxnet.ndarray.ndarray":
         # An array stands for its type, as in `x.astype(y)`. Its `dtype` is too loose for numpy 2.4.
         module.NDArray.__numpy_dtype__ = property(lambda array: _numpy().dtype(array.dtype))
@@ -124,11 +130,19 @@ def _spell_numbers_plainly(base: dict[str, Any]) -> None:
     """Parameters reach the library as text, and numpy 2 prints a tuple as `(np.int64(3),)`."""
     if _version(_numpy().__version__) < (2,):
         return
-    one, many = base["c_str"], base["c_str_array"]
+    one, many, numbers = base["c_str"], base["c_str_array"], base["c_array"]
 
     def plain(text: str) -> str:
         return _SCALAR.sub(r"\1\2", text) if "np." in text and text[0] in "([" else text
 
+    def array_of(kind: Any, values: Any) -> Any:
+        try:
+            return numbers(kind, values)
+        except TypeError:
+            # Nor does numpy 2.4 take an array of one element for a number.
+            return numbers(kind, [_numpy().asarray(value).item() for value in values])
+
+    base["c_array"] = array_of
     base["c_str"] = lambda text: one(plain(text))
     base["c_str_array"] = lambda texts: many([plain(text) for text in texts])
 

@@ -178,7 +178,7 @@ def _signal(graph: Graph, at: int, shape: Shape, dtype: Any, random: Any) -> Any
     return random.standard_normal(shape)
 
 
-def _is_optional(graph: Graph, at: int) -> bool:
+def is_optional(graph: Graph, at: int) -> bool:
     node = graph.nodes[at]
     if "__lr_mult__" in node.attrs and "__shape__" in node.attrs:
         return False
@@ -217,7 +217,7 @@ def example(
             f"its variables without a value are: {_listed(absent) or 'none'}"
         )
     named = {name: each for name, each in named.items() if name in variables}
-    optional = [name for name in absent if _is_optional(graph, variables[name])]
+    optional = [name for name in absent if is_optional(graph, variables[name])]
     needed = [name for name in absent if name not in optional]
     if needed and weights is not None:
         raise ValueError(

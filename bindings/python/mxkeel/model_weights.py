@@ -84,7 +84,7 @@ def _size(sample: Any) -> float:
 def _fan_in(node: Node, shape: Shape) -> float:
     if node.op != "Deconvolution":
         return float(np.prod(shape[1:]))
-    overlap = np.prod(shape[2:]) / np.prod(node.numbers("stride") or [1])
+    overlap = float(np.prod(shape[2:]) / np.prod(node.numbers("stride") or [1]))
     return float(shape[0] / node.number("num_group", 1) * max(overlap, 1))
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from .array import DTYPES, dtype_code, load
 from .library import CPU, Device, Handle, c_array, call, get, named_shapes, text, texts
 from .model_graph import Graph
-from .model_inputs import _is_optional
+from .model_inputs import is_optional
 from .model_layers import layers, select
 
 if TYPE_CHECKING:
@@ -148,5 +148,5 @@ def _open_variables(graph: Graph, parameters: str | os.PathLike[str] | None) -> 
     return [
         name
         for name, at in graph.variables().items()
-        if not ({name, f"arg:{name}", f"aux:{name}"} & stored.keys() or _is_optional(graph, at))
+        if not ({name, f"arg:{name}", f"aux:{name}"} & stored.keys() or is_optional(graph, at))
     ]

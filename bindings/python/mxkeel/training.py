@@ -17,6 +17,7 @@ from .distributed import setbacks
 
 
 def adapt(mx: Any) -> None:
+    _wrap(mx.autograd._RecordingStateScope, "__exit__", _leave_scope)
     _wrap(mx.gluon.Trainer, "__init__", _begin_training)
     _wrap(mx.gluon.Trainer, "_init_params", _initialize_store)
     _wrap(mx.kv.KVStore, "set_gradient_compression", _set_compression)
@@ -69,6 +70,14 @@ def _make_state(updater: Any, key: Any, weight: Any) -> None:
             nd.sgd_update(array, nothing, lr=0, lazy_update=True, out=array)
     updater.states[key] = state
     updater.states_synced[key] = True
+
+
+def _leave_scope(original: Callable[..., None], scope: Any, *exception: Any) -> None:
+    """An exception that leaves `record` ends the step, also on the devices that are ahead."""
+    original(scope, *exception)
+    if scope._enter_is_record and exception[1] is not None:
+        _mx().base._LIB.MXKeelCancelPending()
+        setbacks.note(exception[1])
 
 
 def _begin_training(original: Callable[..., None], *arguments: Any, **named: Any) -> None:

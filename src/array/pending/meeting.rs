@@ -14,6 +14,8 @@ use crate::sync::{Once, thread};
 const SETTING: &str = "MXKEEL_PARTNER_TIMEOUT";
 /// A partner may be in the middle of a long operator, so the wait is this much longer while another thread is in a call.
 const BUSY_FACTOR: f64 = 30.0;
+/// In seconds, for a thread that has so far made all the calls itself.
+const WAIT_ALONE: f64 = 1.0;
 
 thread_local! {
     static HAS_MET: Cell<bool> = const { Cell::new(false) };
@@ -44,12 +46,10 @@ impl Queue {
         meetings.filter(|(job, meeting)| job.reads.len() < meeting.size && !meeting.is_given_up)
     }
 
-    /// Whether the calling thread has been making the calls for all the devices, so that no other will.
+    /// Whether the calling thread has been making the calls for all the devices, so that no other is likely to.
     fn is_alone(&self) -> bool {
         let own = Some(this_thread());
-        self.running == 0
-            && self.meetings.last_thread == own
-            && self.incomplete().all(|(_, meeting)| meeting.thread == own)
+        self.meetings.last_thread == own && self.incomplete().all(|(_, meeting)| meeting.thread == own)
     }
 
     fn absence(&self) -> Error {
@@ -132,9 +132,15 @@ fn give_up(error: &Error) {
 
 /// For a call that has failed. Its device's later calls will not come, and the next step's must not take their place.
 pub fn give_up_after(error: &Error) {
-    if queue::is_in_use() && (HAS_MET.get() || error.kind() == Kind::OutOfMemory) {
+    if HAS_MET.get() || error.kind() == Kind::OutOfMemory {
+        cancel(error);
+    }
+}
+
+pub fn cancel(cause: &Error) {
+    if queue::is_in_use() {
         crate::memory::heap::take_shortage();
-        give_up(&error.clone().during("waiting for the other devices"));
+        give_up(&cause.clone().during("waiting for the other devices"));
     }
 }
 
@@ -163,8 +169,8 @@ pub(super) fn wait_until(is_over: impl Fn() -> bool) -> Result<()> {
             busy_at = Instant::now();
         }
         let [idle, stalled] = [busy_at, progress_at].map(|since| since.elapsed().as_secs_f64());
-        let error =
-            (queue.is_alone() || idle > timeout || stalled > BUSY_FACTOR * timeout).then(|| queue.absence());
+        let patience = if queue.is_alone() { timeout.min(WAIT_ALONE) } else { timeout };
+        let error = (idle > patience || stalled > BUSY_FACTOR * timeout).then(|| queue.absence());
         drop(queue);
         if let Some(error) = error.filter(|_| !is_over()) {
             give_up(&error);

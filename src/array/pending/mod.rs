@@ -9,7 +9,7 @@ mod queue;
 
 use std::sync::Arc;
 
-pub use self::meeting::{give_up_after, meet, wait_for_partners};
+pub use self::meeting::{cancel, give_up_after, meet, wait_for_partners};
 use self::queue::{Job, QUEUE};
 use super::Array;
 use crate::device::Device;

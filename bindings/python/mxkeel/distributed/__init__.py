@@ -10,8 +10,8 @@ from typing import Any
 
 from . import setbacks
 
-_KINDS = ("", "_sync", "_async", "_device", "_device_sync", "_sync_device")
-_KINDS += ("_device_async", "_async_device")
+_KINDS = "dist dist_sync dist_async dist_device dist_device_sync dist_sync_device"
+_KINDS += " dist_device_async dist_async_device"
 
 
 def _create(kind: str) -> Any:
@@ -22,5 +22,5 @@ def _create(kind: str) -> Any:
 
 def adapt(mx: Any) -> None:
     setbacks.watch(mx)
-    for kind in _KINDS:
-        mx.kv.KVStoreBase.kv_registry[f"dist{kind}"] = functools.partial(_create, f"dist{kind}")
+    for kind in _KINDS.split():
+        mx.kv.KVStoreBase.kv_registry[kind] = functools.partial(_create, kind)

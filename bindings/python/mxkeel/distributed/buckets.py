@@ -82,7 +82,7 @@ class _Buffer:
     def __init__(self, size: int, dtype: str) -> None:
         self.array, address = mx.nd.empty(max(size, 1), mx.cpu_pinned(), dtype), ctypes.c_void_p()
         call("MXNDArrayGetData", self.array.handle, ctypes.byref(address))
-        memory = ctypes.c_char * (size * np.dtype(dtype).itemsize)
+        memory: Any = ctypes.c_char * (size * np.dtype(dtype).itemsize)
         self.elements = np.frombuffer(memory.from_address(address.value or 0), dtype)
 
     def view(self, start: int, shape: tuple[int, ...]) -> Any:

@@ -6,7 +6,9 @@ import contextlib
 import os
 import shlex
 import sys
+import threading
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from ..errors import MXNetError
@@ -58,17 +60,34 @@ def share_cores(machine: Any) -> None:
         call("MXSetNumOMPThreads", get_json("MXKeelDescribe")["threads"] // sharing)
 
 
-def _end_job(*exception: Any, report: Any = sys.excepthook) -> None:
-    """An exception that ends one rank ends them all, wherever the others are waiting."""
+def abort(status: int) -> None:
+    """Ends all the ranks, wherever the others are waiting."""
     try:
-        report(*exception)
         sys.stdout.flush()
         sys.stderr.flush()
     finally:
         if not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1 and os.getpid() == PROCESS:
-            mpi.COMM_WORLD.Abort(1)
+            mpi.COMM_WORLD.Abort(status)
 
 
+def _end_job(*exception: Any, report: Any = sys.excepthook) -> None:
+    try:
+        report(*exception)
+    finally:
+        abort(1)
+
+
+EXIT = SimpleNamespace(status=None)
+"""What `sys.exit` was given, which Python doesn't tell the functions that it calls at exit."""
+
+
+def _exit(status: Any = None, leave: Any = sys.exit) -> Any:
+    if threading.current_thread() is threading.main_thread():
+        EXIT.status = status
+    leave(status)
+
+
+sys.exit = _exit
 sys.excepthook = _end_job
 
 

@@ -7,6 +7,7 @@ import contextlib
 import enum
 import hashlib
 import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,9 +15,11 @@ import numpy as np
 
 from ..errors import MXNetError
 from . import setbacks
-from .launch import PROCESS, in_lockstep, mpi, share_cores
-from .setbacks import Setback
+from .launch import EXIT, PROCESS, abort, in_lockstep, mpi, share_cores
+from .setbacks import Account, Setback
 
+_MOST_REFUSALS = 1000
+"""After a rank has ended, a loop that repeats its step until that succeeds would never end."""
 _SHARED = "_mxkeel_shared"
 """Marks an error that the other ranks know of, so that an enclosing block doesn't vote again."""
 
@@ -49,6 +52,7 @@ class _Ballot(NamedTuple):
     error: Setback | None
     missed: Setback | None
     """That of the first step that the rank has missed, and not yet answered for."""
+    doubtful: Setback | None = None
 
     @property
     def is_stepping(self) -> bool:
@@ -100,17 +104,17 @@ class Ranks:
         """The block prepares an exchange. It is left normally on all ranks or on none, and the two
         `settings` are then those of rank 0.
         """
-        missed, spoilt = setbacks.take(place.kind is Kind.STEP)
+        account = setbacks.take(place.kind is Kind.STEP)
         try:
             yield
-            if spoilt:
-                raise spoilt.error("no backward pass has followed this error")
+            if account.spoilt:
+                raise account.spoilt.error("no backward pass has followed this error")
         except Exception as error:
             if not getattr(error, _SHARED, False):
-                self._vote(place, Setback.of(error), missed, None)
+                self._vote(place, Setback.of(error), account, None)
             shared(error)
             raise
-        if objection := self._vote(place, None, missed, settings):
+        if objection := self._vote(place, None, account, settings):
             raise objection
 
     def vote(self, place: Place) -> None:
@@ -135,7 +139,11 @@ class Ranks:
         if (rows[:, :2] == [rows[0, 0], False]).all():
             return []
         place = own.place._replace(details=own.place.digest())
-        return list(self.communicator.allgather(own._replace(place=place)))
+        ballots: list[_Ballot] = self.communicator.allgather(own._replace(place=place))
+        if rows[:, 1].any():
+            return ballots
+        # The ranks are merely at different places, which a doubtful error may explain.
+        return [each._replace(missed=each.missed or each.doubtful) for each in ballots]
 
     def _serve(self, ballots: list[_Ballot]) -> None:
         """Takes part in the first exchange that another rank has asked all to take part in."""
@@ -150,16 +158,18 @@ class Ranks:
         self,
         place: Place,
         error: Setback | None,
-        missed: list[Setback],
+        account: Account,
         settings: list[float] | None,
     ) -> Exception | None:
+        missed, doubtful, _ = account
         while True:
             with in_lockstep():
-                own = _Ballot(place, error, missed[0] if missed else None)
+                own = _Ballot(place, error, missed[0] if missed else None, doubtful)
                 request, rows = self._post(place, bool(own.error or own.missed), settings)
                 request.Wait()
                 ballots = self._ballots(rows, own)
             setbacks.forget()
+            EXIT.status = None
             if not ballots:
                 if settings is not None:
                     settings[:] = rows[0, 2:].tolist()
@@ -169,6 +179,7 @@ class Ranks:
                 return objection
             # A step that no rank is waiting at was not one.
             missed = missed[1:] if any(ballot.is_stepping for ballot in ballots) else []
+            doubtful = None if ballots[self.rank].missed else doubtful
             self._serve(ballots)
 
 
@@ -185,11 +196,17 @@ def _take_leave() -> None:
     """Answers every vote until all ranks are ending, so that none waits for this one in vain."""
     if mpi.Is_finalized() or os.getpid() != PROCESS:
         return
-    end = Place("the end of its program", Kind.END)
-    missed = iter(setbacks.take(is_step=False)[0])
+    if EXIT.status not in (None, 0):
+        abort(EXIT.status if isinstance(EXIT.status, int) else 1)
+    end, refusals = Place("the end of its program", Kind.END), 0
+    missed = iter(setbacks.take(is_step=False).missed)
     rounds = [ranks._post(end, False, None) for ranks in _GROUPS]
     while (index := mpi.Request.Waitany([request for request, _ in rounds])) != mpi.UNDEFINED:
         ranks = _GROUPS[index]
         if ballots := ranks._ballots(rounds[index][1], _Ballot(end, None, next(missed, None))):
             ranks._serve(ballots)
+            refusals += not any(ballot.place.request for ballot in ballots)
+            if refusals == _MOST_REFUSALS:
+                print(f"mxkeel: rank {WORLD.rank} has ended, but others go on", file=sys.stderr)
+                abort(1)
             rounds[index] = ranks._post(end, False, None)

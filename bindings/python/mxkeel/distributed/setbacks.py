@@ -7,6 +7,8 @@ the other ranks wait. They must give that step up too, or they would sum differe
 from __future__ import annotations
 
 import contextlib
+import sys
+import traceback
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,7 +16,7 @@ from ..errors import MXNetError, OutOfMemoryError
 
 _OF_A_BATCH = 1, 2, 7
 """The kinds of error that cost a step: out of memory, an invalid argument and a bad file."""
-_MOST = 10_000
+_MOST = 1000
 
 
 class Setback(NamedTuple):
@@ -30,31 +32,53 @@ class Setback(NamedTuple):
         return (OutOfMemoryError if self.is_shortage else MXNetError)(f"{lead}: {self.message}")
 
 
+class Account(NamedTuple):
+    missed: list[Setback]
+    """One for each step."""
+    doubtful: Setback | None = None
+    """It came from a later line, so it has cost a step only if the others are waiting elsewhere."""
+    spoilt: Setback | None = None
+    """No backward pass has followed it, so the present step has no gradients."""
+
+
+def _lines() -> list[tuple[Any, int]]:
+    """Each function that is running and its line, from the outermost on."""
+    return [(frame.f_code, line) for frame, line in traceback.walk_stack(sys._getframe())][::-1]
+
+
+def _is_later(first: list[tuple[Any, int]], second: list[tuple[Any, int]]) -> bool:
+    parting = next((pair for pair in zip(first, second) if pair[0] != pair[1]), None)
+    return parting is not None and parting[0][0] is parting[1][0] and parting[0][1] > parting[1][1]
+
+
 class _Log:
     """What has happened since the last exchange."""
 
     def __init__(self) -> None:
-        self.setbacks: list[Setback] = []
+        self.setbacks: list[tuple[Setback, list[tuple[Any, int]]]] = []
         self.before_backward: int | None = None
         """How many of them came before the last backward pass, if one has been completed."""
         self.latest: str | None = None
         """The last message in this pass. A deferred failure may be raised by several reads."""
         self.is_in_step = False
-
-    def note(self, error: BaseException, is_new: bool = False) -> None:
-        setback = Setback.of(error)
-        is_new = is_new and setback.is_shortage
-        if (is_new or setback.message != self.latest) and len(self.setbacks) < _MOST:
-            self.setbacks.append(setback)
-        self.latest = setback.message
+        self.awaits_step = False
+        """Whether a backward pass has come since the last step."""
 
     def end_backward(self, status: int, *_call: Any) -> int:
         if status == 0:
-            self.before_backward, self.latest = len(self.setbacks), None
+            self.before_backward, self.latest, self.awaits_step = len(self.setbacks), None, True
         return status
 
 
 _LOG = _Log()
+
+
+def note(error: BaseException, is_new: bool = False) -> None:
+    setback = Setback.of(error)
+    is_new = (is_new and setback.is_shortage) or setback.message != _LOG.latest
+    if is_new and len(_LOG.setbacks) < _MOST:
+        _LOG.setbacks.append((setback, _lines()))
+    _LOG.latest = setback.message
 
 
 def forget() -> None:
@@ -65,6 +89,10 @@ def is_in_step() -> bool:
     return _LOG.is_in_step
 
 
+def awaits_step() -> bool:
+    return _LOG.awaits_step
+
+
 @contextlib.contextmanager
 def in_step() -> Iterator[None]:
     """Around the exchanges of a `Trainer` or a `Module`, which follow a backward pass."""
@@ -72,29 +100,42 @@ def in_step() -> Iterator[None]:
     try:
         yield
     finally:
-        _LOG.is_in_step = outer
+        _LOG.is_in_step = _LOG.awaits_step = outer
 
 
-def take(is_step: bool) -> tuple[list[Setback], Setback | None]:
-    """Those of the steps that were missed, and the one that has spoilt the present step, if any."""
+@contextlib.contextmanager
+def set_aside() -> Iterator[None]:
+    """Around an exchange that belongs to no step, although it is made within one."""
+    kept = _LOG.setbacks, _LOG.before_backward
+    forget()
+    try:
+        yield
+    finally:
+        _LOG.setbacks, _LOG.before_backward = kept
+
+
+def take(is_step: bool) -> Account:
     setbacks, count = _LOG.setbacks, _LOG.before_backward
     forget()
-    if is_step and count is not None:
-        # What has failed since then has left the gradients whole, or has marked them.
-        return setbacks[:count], None
-    if is_step and setbacks and _LOG.is_in_step:
-        return setbacks[:-1], setbacks[-1]
-    return setbacks, None
+    if not (is_step and setbacks):
+        return Account([setback for setback, _ in setbacks])
+    here = _lines()
+    # What has failed since the backward pass has left the gradients whole, or has marked them.
+    earlier = [setback for setback, lines in setbacks[:count] if not _is_later(lines, here)]
+    later = next((setback for setback, lines in setbacks[:count] if _is_later(lines, here)), None)
+    if count is None and earlier and _LOG.is_in_step:
+        return Account(earlier[:-1], later, earlier[-1])
+    return Account(earlier, later)
 
 
 def watch(mx: Any) -> None:
     base, scope = mx.base, mx.autograd._RecordingStateScope
-    last_error, enter, leave = base.get_last_ffi_error, scope.__enter__, scope.__exit__
+    last_error, enter = base.get_last_ffi_error, scope.__enter__
 
     def noted_error() -> BaseException:
         kind, error = base._LIB.MXKeelGetLastErrorKind(), last_error()
         if kind in _OF_A_BATCH:
-            _LOG.note(error, is_new=True)
+            note(error, is_new=True)
         return error
 
     def begin_pass(self: Any) -> None:
@@ -102,11 +143,6 @@ def watch(mx: Any) -> None:
             _LOG.latest = None
         enter(self)
 
-    def end_pass(self: Any, kind: Any, error: Any, traceback: Any) -> None:
-        leave(self, kind, error, traceback)
-        if self._enter_is_record and isinstance(error, Exception):
-            _LOG.note(error)
-
-    base.get_last_ffi_error, scope.__enter__, scope.__exit__ = noted_error, begin_pass, end_pass
+    base.get_last_ffi_error, scope.__enter__ = noted_error, begin_pass
     for function in base._LIB.MXAutogradBackwardEx, base._LIB.MXExecutorBackwardEx:
         function.errcheck = _LOG.end_backward

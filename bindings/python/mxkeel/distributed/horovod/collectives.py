@@ -10,6 +10,7 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
+from .. import setbacks
 from .processes import ProcessSet, global_process_set
 
 __all__ = [
@@ -44,6 +45,13 @@ class Reduction(enum.IntEnum):
 Average, Sum, Adasum, Min, Max, Product = Reduction
 
 
+def _kind() -> Any:
+    """An exchange between a backward pass and its step, as of the loss, is a part of the step."""
+    from ..ranks import Kind
+
+    return Kind.STEP if setbacks.awaits_step() else Kind.OTHER
+
+
 def _scaled(array: Any, factor: float) -> None:
     if factor != 1 and np.dtype(array.dtype).kind == "f":
         array *= factor
@@ -58,6 +66,7 @@ def reduce_into(
     operation: Reduction = Sum,
     factors: tuple[float, float] = (1, 1),
     is_step: bool = False,
+    name: str | None = None,
 ) -> list[Any]:
     """Each list has the arrays of several devices. Without targets, the results are new."""
     from ..buckets import deliver, place_of, specs_of
@@ -67,8 +76,9 @@ def reduce_into(
     ranks, buckets = process_set._parts()
     if operation == Adasum:
         raise NotImplementedError("Adasum is not supported; use Average or Sum")
-    specs, kind = specs_of(dict(enumerate(values))), Kind.STEP if is_step else Kind.OTHER
-    with ranks.agreed(place_of("allreduce", kind, specs, int(operation))), mx.autograd.pause():
+    specs, kind = specs_of(dict(enumerate(values))), Kind.STEP if is_step else _kind()
+    action = f"allreduce {name!r}" if name else "allreduce"
+    with ranks.agreed(place_of(action, kind, specs, int(operation))), mx.autograd.pause():
         if operation > Adasum and any(spec.is_sparse for spec in specs.values()):
             raise NotImplementedError("sparse arrays can only be summed or averaged")
         made = [[mx.nd.zeros_like(own[0].as_nd_ndarray())] for own in values if targets is None]
@@ -106,7 +116,9 @@ def _grouped(in_place: bool) -> Callable[..., list[Any]]:
             raise ValueError("give either op or average")
         operation = (Average if average or average is None else Sum) if op is None else op
         values, factors = [[tensor] for tensor in tensors], (prescale_factor, postscale_factor)
-        made = reduce_into(values if in_place else None, values, process_set, operation, factors)
+        made = reduce_into(
+            values if in_place else None, values, process_set, operation, factors, name=name
+        )
         return list(tensors) if in_place else made
 
     return reduce
@@ -156,10 +168,10 @@ def _exchange(
     action: str, process_set: ProcessSet, make: Callable[[], Any], *details: Any
 ) -> tuple[Any, Any]:
     """Gives the communicator and what `make` has made, once all ranks have done that."""
-    from ..ranks import Kind, Place
+    from ..ranks import Place
 
     ranks, _ = process_set._parts()
-    with ranks.agreed(Place(action, Kind.OTHER, details)):
+    with ranks.agreed(Place(action, _kind(), details)):
         made = make()
     return ranks.communicator, made
 
@@ -176,7 +188,9 @@ def _array(original: Any, elements: Any) -> Any:
 
 
 def barrier(process_set: ProcessSet = _ALL) -> None:
-    _exchange("a barrier", process_set, lambda: None)
+    from ..ranks import Kind, Place
+
+    process_set._parts()[0].vote(Place("a barrier", Kind.OTHER))
 
 
 def grouped_allgather(

@@ -11,7 +11,7 @@ import mxnet as mx
 
 from ...training import arrays_in, exchange_of, learnt_by
 from .. import setbacks
-from .collectives import broadcast_into, reduce_into
+from .collectives import broadcast_into, broadcast_object, reduce_into
 from .processes import ProcessSet, global_process_set
 
 __all__ = ["Compression", "DistributedOptimizer", "DistributedTrainer", "broadcast_parameters"]
@@ -86,7 +86,7 @@ class DistributedOptimizer(_Partner, mx.optimizer.Optimizer):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._OWN:
-            vars(self)[name] = value
+            self.__dict__[name] = value
         else:
             setattr(self._optimizer, name, value)
 
@@ -95,7 +95,7 @@ class DistributedOptimizer(_Partner, mx.optimizer.Optimizer):
         return {"_optimizer": self._optimizer, "_predivisor": self._predivisor}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _process_set=global_process_set, _has_sums=False)
+        self.__dict__.update(state, _process_set=global_process_set, _has_sums=False)
 
     def _do_allreduce(self, index: Any, grad: Any) -> None:
         if self._process_set.included() and not self._has_sums:
@@ -170,18 +170,25 @@ def broadcast_parameters(params: Any, root_rank: int = 0, prefix: str | None = N
     """
     if not isinstance(params, (dict, mx.gluon.ParameterDict)):
         raise ValueError(f"params is a {type(params).__name__}, but must be a dictionary")
-    values = []
-    for _, value in sorted(params.items(), key=lambda item: item[0]):
+    items, values = sorted(params.items(), key=lambda item: item[0]), []
+    # A root that has loaded a checkpoint knows shapes that the others have yet to learn.
+    known = [None if getattr(each, "_deferred_init", None) else each.shape for _, each in items]
+    shapes = broadcast_object(known, root_rank)
+    for (_, value), shape in zip(items, shapes + [None] * len(items)):
         if not isinstance(value, mx.gluon.Parameter):
             values.append([value])
-        elif value._deferred_init:
+        elif value._deferred_init and shape is None:
             value._init_impl = functools.partial(_initialize, value, value._init_impl, root_rank)
         else:
+            if value._deferred_init:
+                value.shape = shape
+                value._finish_deferred_init()
             values.append(value.list_data())
     broadcast_into(values, root_rank)
 
 
 def _initialize(parameter: Any, original: Any, root: int, *arguments: Any) -> None:
     original(*arguments)
-    broadcast_into([parameter.list_data()], root)
+    with setbacks.set_aside():
+        broadcast_into([parameter.list_data()], root)
     vars(parameter).pop("_init_impl", None)
