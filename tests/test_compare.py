@@ -263,3 +263,21 @@ def test_a_file_of_weights_is_used_and_a_label_is_not_needed(compare):
 def test_bad_input_gets_a_message(compare, options, inputs, message):
     status, report = compare(network(), *options, **inputs)
     assert status == 2 and message in report.splitlines()[-1], report
+
+
+def test_a_documented_gradient_is_a_known_reason(compare):
+    pooled = S.Pooling(
+        DATA, kernel=(3, 3), pool_type="avg", stride=(2, 2), pooling_convention="full"
+    )
+    status, report = compare(pooled, "--gradients", data="1,8,10,10")
+    assert status == 1
+    assert "[documented]" in report
+    assert "they differ, for a known reason" in report
+
+
+def test_the_weights_may_be_an_npz_and_may_follow_the_options(tmp_path, capsys):
+    S.FullyConnected(DATA, num_hidden=3, no_bias=True, name="fc").save(str(tmp_path / "graph"))
+    np.savez(tmp_path / "weights.npz", fc_weight=models.random((3, 4)))
+    words = tmp_path / "graph", "--input", "data=2,4", "--seconds", 0, tmp_path / "weights.npz"
+    assert cli.main(["compare", *map(str, words)]) == 0
+    assert "12, from the file" in capsys.readouterr().out

@@ -1,5 +1,6 @@
 """The .params format, and what happens when a file can't be read or written."""
 
+import json
 import os
 import struct
 import threading
@@ -129,6 +130,13 @@ def test_a_damaged_npz_file_is_an_error_or_whole(tmp_path, save):
     save(tmp_path / "x.npz", words=np.array(["a"]))
     with pytest.raises(mx.MXNetError, match="'words': its type is '<U1'"):
         mx.nd.load(str(tmp_path / "x.npz"))
+
+
+def test_a_pooling_of_mxnet_2_loads():
+    graph = json.loads(mx.sym.Pooling(mx.sym.var("x"), kernel=(2, 2)).tojson())
+    graph["nodes"][1]["attrs"]["output_size"] = "None"
+    graph["attrs"]["mxnet_version"] = ["int", 20000]
+    assert mx.sym.load_json(json.dumps(graph)).infer_shape(x=(1, 1, 3, 3))[1] == [(1, 1, 2, 2)]
 
 
 def test_swapped_files_are_noticed(tmp_path):

@@ -76,6 +76,7 @@ def numpy_scalars():
         nd.concat(x, x, dim=np.int64(0)).clip(np.float32(1), np.float64(4)),
         nd.topk(x, k=np.int32(2), is_ascend=np.True_),
         nd.full(2, np.float32(3)),
+        nd.array([-1, 256], dtype="uint8"),
         record[0].label,
     ]
 

@@ -59,6 +59,10 @@ pub fn upgraded_node<'a>(
     {
         attributes.remove(key);
     }
+    // MXNet 2.0 writes this for every pooling, and gives it a value only for an adaptive one.
+    if source.version >= 20000 && attributes.get("output_size") == Some("None") {
+        attributes.remove("output_size");
+    }
     let op = attributes.instantiate(definition, Some(inputs.len()))?;
     let op = Nested::attach(op, subgraphs)?;
     // Before 0.9.0, auxiliary states were not inputs.

@@ -145,5 +145,7 @@ def load(path: str | os.PathLike[str]) -> dict[str, Array]:
 
 def save(path: str | os.PathLike[str], arrays: Mapping[str, Array | ArrayLike]) -> None:
     """Writes a .params file. A numpy array keeps its type, and a list is float32."""
+    if not hasattr(arrays, "values"):
+        raise TypeError(f"arrays is a {type(arrays).__name__}, but must map names to arrays")
     held = _as_arrays(arrays.values())
     call("MXNDArraySave", text(os.fspath(path)), len(held), _handles(held), texts(arrays))

@@ -110,7 +110,12 @@ def main(arguments: list[str] | None = None) -> int:
     """The status is 0, 1 if a model fails its check or the self-test fails, or 2 for an error."""
     own, program = _split(sys.argv[1:] if arguments is None else arguments)
     parser = _parser(own[:1])
-    options = parser.parse_args(own)
+    options, rest = parser.parse_known_args(own)
+    # Before Python 3.12, an optional file can't follow an option.
+    if len(rest) == 1 and rest[0][:1] != "-" and getattr(options, "params", "") is None:
+        options.params = Path(rest.pop())
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
     try:
         if options.version:
             print(f"mxkeel {get_json('MXKeelDescribe')['version']}")

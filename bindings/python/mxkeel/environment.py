@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import os
+import re
 import site
 import sysconfig
 from pathlib import Path
@@ -44,4 +46,6 @@ def loaded_by_import() -> str:
         return "mxkeel, only because this is within `mxkeel run`: the environment is not enabled"
     if path := os.environ.get("MXNET_LIBRARY_PATH"):
         return f"{path}, by MXNET_LIBRARY_PATH: the environment is not enabled"
-    return "the stock library: the environment is not enabled"
+    numpy = tuple(map(int, re.findall(r"\d+", importlib.metadata.version("numpy"))[:2]))
+    caveat = ", which needs numpy below 1.24" * (numpy >= (1, 24))
+    return f"the stock library{caveat}: the environment is not enabled"

@@ -35,6 +35,16 @@ def _removed(name: str) -> Callable[..., Any]:
     return function
 
 
+def _wrapping_array(values: Any, dtype: Any = None, **keywords: Any) -> Any:
+    """numpy 2 refuses a Python integer that the type can't hold, such as -1 for uint8."""
+    import numpy as np
+
+    try:
+        return np.array(values, dtype, **keywords)
+    except OverflowError:
+        return np.array(values, **keywords).astype(dtype)
+
+
 @functools.lru_cache(maxsize=None)
 def _numpy() -> ModuleType:
     import numpy as np
@@ -58,8 +68,9 @@ def _numpy() -> ModuleType:
         "fix": np.trunc,
     }
     names.update((name, _removed(name)) for name in ("mirr", "npv", "pmt", "ppmt", "pv", "rate"))
+    wrapping = {"array": _wrapping_array} if _version(np.__version__) >= (2,) else {}
     missing = {name: value for name, value in names.items() if name not in vars(np)}
-    return _Overlay(np, {**missing, "bool": bool, "int": int, "float": float})
+    return _Overlay(np, {**missing, **wrapping, "bool": bool, "int": int, "float": float})
 
 
 def _version(text: str) -> tuple[int, ...]:

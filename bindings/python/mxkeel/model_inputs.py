@@ -212,9 +212,10 @@ def example(
     absent = [name for name in variables if name not in loaded and name not in named]
     # The label of a trimmed model is passed over.
     if strangers := [name for name in named if name not in variables and "label" not in name]:
+        needed = [name for name in absent if not is_optional(graph, variables[name])]
         raise ValueError(
             f"the model has no input {_listed(strangers)}; "
-            f"its variables without a value are: {_listed(absent) or 'none'}"
+            f"the variables that need a value are: {_listed(needed) or 'none'}"
         )
     named = {name: each for name, each in named.items() if name in variables}
     optional = [name for name in absent if is_optional(graph, variables[name])]

@@ -151,6 +151,9 @@ _GRADIENTS: dict[str, Callable[[Node, Sequence[Any]], Any] | None] = {
     "LeakyReLU": lambda node, _: (
         node.attrs.get("act_type") == "selu" or node.number("slope", 0) < 0
     ),
+    "Pooling": lambda node, _: (
+        (node.attrs.get("pool_type"), node.attrs.get("pooling_convention")) == ("avg", "full")
+    ),
     "prod": lambda _, inputs: not inputs[0].all(),
     "SoftmaxActivation": lambda _, inputs: inputs[0].ndim > 2,
     "RNN": lambda node, _: (
@@ -190,9 +193,17 @@ def cause(
             text = "for a negative image index mxkeel gives zeros, and 1.9.1 stray memory"
             is_right = _is_padded_region(inputs, ours, rerun)
             return Cause(DOCUMENTED, text) if is_right else Cause(UNEXPLAINED)
+    rows = [(*row, "1.9.1's is not the true derivative") for row in _GRADIENTS.items()]
+    documented = [
+        Cause(DOCUMENTED, reason)
+        for pattern, applies, reason in (rows if is_gradient else _OUTPUTS)
+        if is_stock and re.fullmatch(pattern, node.op) and (not applies or applies(node, inputs))
+    ]
     if _is_single_precision(inputs, ours, theirs, rerun):
-        kind = ROUNDING if gap(ours, theirs).error <= NOISE else LOST_DIGITS
-        return Cause(kind, "the other side's own result in float64 bears mxkeel's out")
+        text = "the other side's own result in float64 bears mxkeel's out"
+        if gap(ours, theirs).error <= NOISE:
+            return Cause(ROUNDING, text)
+        return documented[0] if documented else Cause(LOST_DIGITS, text)
     if is_gradient and "BatchNorm" in node.op and inputs[0].size == inputs[1].size:
         return Cause(
             LOST_DIGITS, "with one value in a channel it is all rounding; use a larger batch"
@@ -204,8 +215,4 @@ def cause(
         return Cause(
             DOCUMENTED, "an input is NaN or infinite, and the libraries treat those differently"
         )
-    rows = [(*row, "1.9.1's is not the true derivative") for row in _GRADIENTS.items()]
-    for pattern, applies, reason in rows if is_gradient else _OUTPUTS:
-        if re.fullmatch(pattern, node.op) and (applies is None or applies(node, inputs)):
-            return Cause(DOCUMENTED, reason)
-    return Cause(UNEXPLAINED)
+    return documented[0] if documented else Cause(UNEXPLAINED)

@@ -7,6 +7,7 @@ import contextlib
 import math
 import re
 import tempfile
+import zipfile
 from collections.abc import Callable
 from ctypes import c_int
 from pathlib import Path
@@ -165,9 +166,10 @@ def _compare(options: argparse.Namespace) -> Verdict:
         tolerance = options.tolerance or _tolerance(graph, values)
         say("tolerance", f"{tolerance:g}")
         params = options.params
-        if params is None and values.weights:
+        if values.weights and (params is None or zipfile.is_zipfile(params)):
             # Both sides read a file, as they would in service, so that their peaks are true.
-            params = Path(resources.enter_context(tempfile.TemporaryDirectory()), "made-up.params")
+            # 1.9.1 can't read an npz.
+            params = Path(resources.enter_context(tempfile.TemporaryDirectory()), "model.params")
             with graph.shape_mode():
                 save(params, {name: Array(x) for name, x in values.weights.items()})
         given = {**values.inputs, **values.defaults}

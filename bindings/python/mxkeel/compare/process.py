@@ -127,6 +127,9 @@ class Library:
             )
         number = greeting["version"]
         self.version = f"{number // 10000}.{number // 100 % 100}.{number % 100}"
+        if number >= 20000:
+            self.stop()
+            raise ValueError(f"{self.path} is MXNet {self.version}, whose C API is not 1.9.1's")
 
     def stop(self) -> None:
         if self._process is not None:

@@ -245,8 +245,9 @@ class Comparison:
                 return verdict
         self._show(findings)
         if kinds - HARMLESS and UNEXPLAINED not in kinds:
-            say("replay", "whether that is all of the difference is not known")
-        elif UNEXPLAINED not in kinds:
+            say("replay", "every other node agrees alone, but no replay can undo this difference")
+            return Verdict.EXPLAINED
+        if UNEXPLAINED not in kinds:
             if culprit := replay and search.bisect(replay):
                 self._show([culprit])
             else:
