@@ -299,6 +299,9 @@ def uneven_asynchronous_workers():
     for rank in range(int(sys.argv[3])) if IS_ALONE else [RANK]:
         for _ in range(1 + rank):
             kv.push("ab"[rank % 2], nd.ones(2))
+    # It costs the ranks that have steps left nothing.
+    with contextlib.suppress(MemoryError):
+        shortage(None)
     kv._barrier()
     return [(kv.pull(key, total), total.asnumpy())[1] for key in "ab"]
 

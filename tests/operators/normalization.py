@@ -46,7 +46,7 @@ ROWS = [
         ]
     ),
     batch_norm(IMAGE, 4, operator=SYNC, key="pair", ndev=2),
-    training(IMAGE, 4, operator=SYNC, key="pair", ndev=2).refused("ndev is 2"),
+    training(IMAGE, 4, operator=SYNC, key="pair", ndev=2).refused("each of 2 different contexts"),
     # 1.9.1 has it only in oneDNN, with which test_gluon.py compares it.
     row(
         "_contrib_BatchNormWithReLU",

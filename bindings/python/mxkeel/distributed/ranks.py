@@ -74,7 +74,7 @@ def _objection(own: _Ballot, ballots: list[_Ballot]) -> Exception | None:
         return None
     for rank, other in enumerate(ballots):
         is_here = other.place.details == own.place.details or other.place.kind is Kind.BLOCK
-        if other.missed and own.is_stepping:
+        if other.missed and own.is_stepping and not own.place.request:
             return failure(rank, other.missed)
         if other.error and not other.missed and is_here:
             return failure(rank, other.error)

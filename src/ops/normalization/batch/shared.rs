@@ -92,8 +92,10 @@ impl Partners {
         let ones = s.apply("ones_like", &sums[..1], &[])?;
         let counts = derive(s, [ones], |[one]| one * count)?;
         let own = s.apply("stack", &[sums[0], sums[1], counts], &[])?;
-        let sum =
-            SumOverDevices { name: format!("{pass}SyncBatchNorm {}", quoted(&self.key)), count: self.count };
+        let sum = SumOverDevices {
+            name: format!("{pass}_contrib_SyncBatchNorm {}", quoted(&self.key)),
+            count: self.count,
+        };
         let total = s.custom("_sum_over_devices", sum, &[own], &[s.spec(own)])?[0];
         let [first, second, counts] = rows(s, total)?;
         let mut mean = |sum| derive(s, [sum, counts], |[sum, count]| sum / count);
