@@ -44,6 +44,12 @@ def _mx() -> Any:
     return sys.modules["mxnet"]
 
 
+def call(function: str, *arguments: Any) -> None:
+    """Calls a C function, and raises as the frontend does."""
+    base = _mx().base
+    base.check_call(getattr(base._LIB, function)(*arguments))
+
+
 def _is_stock(updater: Any) -> bool:
     return type(updater) is _mx().optimizer.Updater
 
@@ -92,30 +98,27 @@ def _initialize_store(original: Callable[..., None], trainer: Any) -> None:
 
 def _set_compression(_original: Any, store: Any, compression_params: dict[str, Any]) -> None:
     """The frontend refuses it for a store that is called `local`."""
-    base = _mx().base
     keys, values = sys.modules["mxnet.kvstore.base"]._ctype_dict(compression_params)
-    base.check_call(
-        base._LIB.MXKVStoreSetGradientCompression(store.handle, len(keys), keys, values)
-    )
+    call("MXKVStoreSetGradientCompression", store.handle, len(keys), keys, values)
     store._compression = dict(compression_params)
 
 
 @contextlib.contextmanager
 def with_updater(store: Any, updater: Any) -> Iterator[None]:
     """Gives a store another updater, or none, and no compression, for a while."""
-    base, names = _mx().base, ("_updater", "_updater_func", "_str_updater_func")
+    names = "_updater", "_updater_func", "_str_updater_func"
     old, compression = [getattr(store, name) for name in names], vars(store).get("_compression")
     try:
         if compression:
             store.set_gradient_compression({"type": "none"})
         if updater is None:
-            base.check_call(base._LIB.MXKVStoreSetUpdaterEx(store.handle, None, None, None))
+            call("MXKVStoreSetUpdaterEx", store.handle, None, None, None)
         else:
             store._set_updater(updater)
         yield
     finally:
         vars(store).update(zip(names, old))
-        base.check_call(base._LIB.MXKVStoreSetUpdaterEx(store.handle, *old[1:], None))
+        call("MXKVStoreSetUpdaterEx", store.handle, *old[1:], None)
         if compression:
             store.set_gradient_compression(compression)
 
@@ -260,9 +263,9 @@ def _checking(updater_of: Callable[[Any], Any]) -> Callable[..., None]:
     """The frontend empties the old file before it reads the states, which may raise a failure."""
 
     def save(original: Callable[..., None], owner: Any, *rest: Any, **named: Any) -> None:
-        base, states = _mx().base, getattr(updater_of(owner), "states", {})
+        states = getattr(updater_of(owner), "states", {})
         for array in arrays_in(list(states.values())):
-            base.check_call(base._LIB.MXKeelCheckArray(array.handle))
+            call("MXKeelCheckArray", array.handle)
         original(owner, *rest, **named)
 
     return save

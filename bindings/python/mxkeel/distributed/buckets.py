@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import mxnet as mx
 import numpy as np
 
+from ..training import call
 from .launch import in_lockstep, mpi
 from .ranks import Kind, Place, Ranks
 
@@ -30,11 +31,6 @@ class Spec(NamedTuple):
     def zeros(self) -> Any:
         stype = "row_sparse" if self.is_sparse else "default"
         return mx.nd.zeros(self.shape, mx.cpu(), self.dtype, stype)
-
-
-def call(function: str, *arguments: Any) -> None:
-    """Raises as the frontend does."""
-    mx.base.check_call(getattr(mx.base._LIB, function)(*arguments))
 
 
 def sound(array: Any) -> Any:
@@ -142,15 +138,15 @@ class Buckets:
                     mx.nd._internal._copyto(terms[0], out=view)
         return self._layout()[0]
 
-    def _buckets(self) -> Iterator[tuple[int, Any]]:
+    def _buckets(self) -> Iterator[Any]:
         for dtype, size in self._layout()[1].items():
             elements = self._buffers[dtype].elements[:size]
             step = BUCKET_BYTES // elements.itemsize
-            yield from ((start, elements[start : start + step]) for start in range(0, size, step))
+            yield from (elements[start : start + step] for start in range(0, size, step))
 
     def reduce(self, operation: Any = mpi.SUM) -> list[Any]:
         with in_lockstep():
-            for _, bucket in self._buckets():
+            for bucket in self._buckets():
                 self._reduce(bucket, operation)
         return self._results(self._ranks.communicator.allgather)
 
@@ -173,7 +169,7 @@ class Buckets:
                     starts[spec.dtype] += math.prod(spec.shape)
                     own = self._buffers[spec.dtype].elements[start : starts[spec.dtype]]
                     self._quantize(key, own, own.dtype.type(np.float32(threshold)))
-            for _, bucket in self._buckets():
+            for bucket in self._buckets():
                 if bucket.dtype.kind == "f":
                     self._sum_signs(bucket, bucket.dtype.type(np.float32(threshold)))
                 else:
@@ -202,7 +198,7 @@ class Buckets:
     def broadcast(self, root: int) -> list[Any]:
         communicator = self._ranks.communicator
         with in_lockstep():
-            for _, bucket in self._buckets():
+            for bucket in self._buckets():
                 communicator.Bcast(bucket.view(np.uint8), root)
         return self._results(lambda rows: [communicator.bcast(rows, root)])
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import mxnet as mx
 
-from ..training import make_store_states, stored_values, with_updater
+from ..training import call, make_store_states, stored_values, with_updater
 from . import setbacks
-from .buckets import Buckets, Spec, call, place_of, specs_of
+from .buckets import Buckets, Spec, place_of, specs_of
 from .ranks import WORLD, Kind, Place
 from .updates import agreed_update, alike
 

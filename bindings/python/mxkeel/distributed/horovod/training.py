@@ -46,9 +46,10 @@ class _Partner:
     _process_set: ProcessSet
     _predivisor: float
 
-    def _sum(self, gradients: list[list[Any]], targets: list[list[Any]]) -> None:
+    def _sum(self, gradients: list[list[Any]]) -> None:
+        """In place."""
         factors = 1 / self._predivisor, 1
-        reduce_into(targets, gradients, self._process_set, factors=factors, is_step=True)
+        reduce_into(gradients, gradients, self._process_set, factors=factors, is_step=True)
 
     def _scale_of_sums(self) -> float:
         global_process_set._parts()
@@ -99,8 +100,7 @@ class DistributedOptimizer(_Partner, mx.optimizer.Optimizer):
 
     def _do_allreduce(self, index: Any, grad: Any) -> None:
         if self._process_set.included() and not self._has_sums:
-            gradients = [[gradient] for gradient in arrays_in(grad)]
-            self._sum(gradients, gradients)
+            self._sum([[gradient] for gradient in arrays_in(grad)])
 
     @contextlib.contextmanager
     def _summed(self, gradients: list[Any]) -> Iterator[None]:
@@ -155,10 +155,9 @@ class DistributedTrainer(_Partner, mx.gluon.Trainer):
         gradients = [parameter.list_grad() for parameter in learnt_by(self).values()]
         with exchange_of(self):
             if self._compression is Compression.none:
-                return self._sum(gradients, gradients)
+                return self._sum(gradients)
             compressed = [[self._compression.compress(each) for each in own] for own in gradients]
-            tensors = [[tensor for tensor, _ in own] for own in compressed]
-            self._sum(tensors, tensors)
+            self._sum([[tensor for tensor, _ in own] for own in compressed])
         for own, results in zip(gradients, compressed):
             for gradient, result in zip(own, results):
                 gradient[:] = self._compression.decompress(*result)
