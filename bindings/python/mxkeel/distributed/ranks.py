@@ -197,7 +197,10 @@ def _take_leave() -> None:
     if mpi.Is_finalized() or os.getpid() != PROCESS:
         return
     if EXIT.status not in (None, 0):
-        abort(EXIT.status if isinstance(EXIT.status, int) else 1)
+        status = EXIT.status if isinstance(EXIT.status, int) else 1
+        if WORLD.size > 1:
+            print(f"mxkeel: rank {WORLD.rank} ends the job with status {status}", file=sys.stderr)
+        abort(status)
     end, refusals = Place("the end of its program", Kind.END), 0
     missed = iter(setbacks.take(is_step=False).missed)
     rounds = [ranks._post(end, False, None) for ranks in _GROUPS]
