@@ -28,6 +28,12 @@ def test_a_third_of_the_memory_gives_the_same_bits(name, style):
     check_a_third_is_enough(name, style, mx.cpu())
 
 
+@pytest.mark.parametrize("name", ["densenet", "lstm"])
+def test_memory_that_only_rests_costs_no_more_recomputation(name):
+    _other_weights = nd.zeros(64 * MIB, dtype="uint8")
+    check_a_third_is_enough(name, "hybridized", mx.cpu())
+
+
 def variable():
     x = models.array((MIB // 4,))
     x.attach_grad()

@@ -6,7 +6,7 @@ use super::arena::Arena;
 use super::derived::{Copies, Name};
 use super::history;
 use super::limit::Limit;
-use super::shortage::{self, Effort};
+use super::shortage::{self, Effort, Relief};
 use crate::device::Device;
 use crate::error::{ByteCount, Error, Result};
 use crate::fault;
@@ -90,6 +90,8 @@ struct State {
     copies: Copies,
     /// The cache is kept while the pool holds less than this, up to four times its peak.
     floor: usize,
+    /// A cache of less than this is kept at the tape's expense. See [`State::note_relief`].
+    least_cache: usize,
     statistics: Statistics,
 }
 
@@ -115,6 +117,7 @@ impl Pool {
             bytes_in_classes: 0,
             copies: Copies::default(),
             floor: 0,
+            least_cache: 0,
             statistics: Statistics::default(),
         };
         let pool = Self { device, caches, state: Lock::new(state) };
@@ -279,13 +282,19 @@ impl Pool {
             }
             let least = if state.statistics.limit.is_some() { excess } else { state.unmet(size) };
             drop(state);
-            if std::mem::take(&mut keeps_cache) {
-                shortage::relieve(self.device, 0);
-            } else if !shortage::withdraw(self.device) {
+            let relief = if std::mem::take(&mut keeps_cache) {
+                Some(shortage::relieve(self.device, 0))
+            } else if shortage::withdraw(self.device) {
+                None
+            } else {
                 let relief = shortage::relieve(self.device, least.max(1));
                 (given_up, may_relieve) = (relief.given_up, relief.freed > 0);
-            }
+                Some(relief)
+            };
             state = self.state.lock();
+            if let Some(relief) = relief {
+                state.note_relief(relief);
+            }
             outcome = attempt(&mut state, true);
         }
         let statistics = &mut state.statistics;
@@ -402,12 +411,16 @@ impl State {
             .map_or(0, |limit| self.statistics.live.saturating_add(more).saturating_sub(limit))
     }
 
-    /// Whether a tape that is already giving values up should give more, so that the little cache that is left can
-    /// stay. It would otherwise be given back and faulted in again all the time.
+    /// A tape that is already giving values up gives a few more, so that a little cache can stay, which would otherwise
+    /// be given back and faulted in again all the time. It is a share of the tape and not of the limit, most of which
+    /// may be taken by weights.
+    fn note_relief(&mut self, Relief { given_up, spare, .. }: Relief) {
+        self.least_cache = if given_up > 0 { (spare / 8).min(4 * SMALL_SEGMENT) } else { 0 };
+    }
+
     fn needs_its_cache(&self, more: usize) -> bool {
-        let Statistics { live, reserved, limit, efforts, .. } = self.statistics;
-        let is_little = |limit: usize| reserved - live < (limit / 8).min(4 * SMALL_SEGMENT);
-        efforts != [0; _] && self.excess(more) == 0 && limit.is_some_and(is_little)
+        let Statistics { live, reserved, limit, .. } = self.statistics;
+        limit.is_some() && self.excess(more) == 0 && reserved - live < self.least_cache
     }
 
     /// As [`State::excess`], for the size of the device.

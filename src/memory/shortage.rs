@@ -8,6 +8,8 @@ pub struct Relief {
     pub freed: usize,
     /// The saved bytes that are absent now, these included.
     pub given_up: usize,
+    /// The saved bytes that could still be given up.
+    pub spare: usize,
 }
 
 /// The ways in which the tape spends time to save memory.

@@ -223,6 +223,7 @@ impl<'a> Tape<'a> {
             Goal::KeepAThird => spare.saturating_sub((spare + relief.given_up) / 3),
             Goal::Everything => spare,
         };
+        relief.spare = spare;
         let mut candidates = BinaryHeap::from(candidates);
         while let Some(Reverse((old, value, bytes))) = candidates.pop().filter(|_| relief.freed < wanted) {
             heap::check()?;
@@ -232,6 +233,7 @@ impl<'a> Tape<'a> {
                 candidates.push(Reverse((score.to_bits(), value, bytes)));
             } else if self.take(value, &way)? {
                 (relief.freed, relief.given_up) = (relief.freed + bytes, relief.given_up + bytes);
+                relief.spare -= bytes;
             } else if let Way::Move = way {
                 self.values[value].may_move = false;
                 candidates.push(Reverse((old, value, bytes)));
