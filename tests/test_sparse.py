@@ -334,6 +334,25 @@ def test_large_matrices_agree_with_dense_ones(share):
         assert np.array_equal(product.asnumpy(), (a.T if flips else a) @ other)
 
 
+def stored_by_rows(name):
+    left = nd.array([[1, 0, 2, 0], [0, 3, 0, 5]]).tostype("csr")
+    right = nd.array([[-1, 0, 2, 7], [0, 0, 0, -5]]).tostype("csr")
+    combine = getattr(nd._internal, name)
+    results = combine(left, right), combine(left, left), combine(left * 0, left * 0)
+    return [(result.indptr.asnumpy(), result.asnumpy()) for result in results]
+
+
+@pytest.mark.parametrize("name", ["_plus", "_minus", "_mul", "_maximum", "_minimum"])
+def test_two_csr_matrices_give_no_stored_zeros(name):
+    assert_same(stored_by_rows(name), oracle(stored_by_rows, name))
+
+
+def test_a_failure_does_not_cancel():
+    failed = nd.take(nd.ones((2, 2)), nd.array([5, 0]), mode="raise").tostype("csr")
+    with pytest.raises(mx.MXNetError, match="indices has the value 5"):
+        (failed - failed).asnumpy()
+
+
 def test_a_slice_does_not_visit_empty_rows():
     tall = nd.sparse.zeros("csr", (2**31 - 1, 3))
     for _ in range(100):

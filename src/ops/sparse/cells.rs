@@ -108,7 +108,18 @@ pub fn map_union(kernel: &OpKernel, inputs: &[Array]) -> Result<Array> {
             Rows(Keys::new(places)).place(values, keys.len())
         }
     };
-    apply(kernel, vec![spread(left.values, first)?, spread(right.values, second)?], format, keys)
+    let operands = vec![spread(left.values, first)?, spread(right.values, second)?];
+    let result = apply(kernel, operands, format, keys)?;
+    if format == Format::Csr { without_zeros(result) } else { Ok(result) }
+}
+
+/// 1.9.1 stores no zeros in what it computes from two `csr` matrices, and programs count on that in `getnnz`.
+fn without_zeros(matrix: Array) -> Result<Array> {
+    let Entries { keys, values } = matrix.entries()?;
+    let Entries { keys: kept, values } =
+        values.reshaped(Shape::new([1, keys.len()])?)?.in_format(Format::Csr)?.entries()?;
+    let keys = if kept.len() == keys.len() { keys } else { collect_keys(kept.iter().map(|&at| keys[at]))? };
+    Array::from_entries(matrix.spec().clone(), Format::Csr, Entries { keys, values })
 }
 
 /// The sum of sparse arrays of one format. It goes by halves, so that each is not spread over the keys of all.
