@@ -200,7 +200,7 @@ impl Layout {
 
     /// Whether a field is a number. Spaces also part the words of a title, so they count only in a full row.
     fn has_numbers(self, line: &str, separator: char) -> bool {
-        self.fields(line, separator).any(is_number)
+        self.fields(line, separator).any(is_bare_number)
             && (separator != ' ' || self.fields(line, separator).count() == self.width)
     }
 
@@ -209,7 +209,7 @@ impl Layout {
         let is_value = |field: &str| {
             let word = field.split(is_space).next().unwrap_or_default();
             let words = ["na", "n/a", "#n/a", "null", "none", "true", "false"];
-            is_number(field)
+            is_bare_number(field)
                 || words.iter().any(|value| word.eq_ignore_ascii_case(value))
                 || (word.starts_with('#') && word.ends_with(['!', '?']))
         };
@@ -256,7 +256,7 @@ fn unquoted(field: &str) -> &str {
 /// What marks the thousands of a field such as `1,234` or `-1.234.567,8`, and whether it could be a decimal mark.
 fn grouping(field: &str) -> Option<(char, bool)> {
     let digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
-    let field = field.trim_start_matches(['+', '-', MINUS]);
+    let field = without_percent(field).trim_start_matches(['+', '-', MINUS]);
     let mark = field.chars().find(|c| !c.is_ascii_digit()).filter(|c| THOUSANDS.contains(c))?;
     let (whole, fraction) = field.split_once(|c| c != mark && matches!(c, '.' | ',')).unwrap_or((field, ""));
     let (first, rest) = whole.split_once(mark)?;
@@ -266,18 +266,31 @@ fn grouping(field: &str) -> Option<(char, bool)> {
     is_grouped.then_some((mark, matches!(mark, '.' | ',') && field.len() == first.len() + 4))
 }
 
-/// The field with a decimal point, an ASCII minus and no marks of thousands, unless it is too long for a number.
+/// The field with a decimal point, an ASCII minus, `e` for the `D` of Fortran's `1.5D+02`, and no percent sign or marks
+/// of thousands, unless it is too long for a number.
 fn respelled(field: &str, thousands: Option<char>) -> String {
-    let plain = |c| match c {
+    let field = without_percent(field);
+    let plain = |(at, c): (usize, char)| match c {
         ',' => '.',
         MINUS => '-',
+        'D' | 'd' if field[at + 1..].starts_with(['+', '-']) => 'e',
         _ => c,
     };
-    field.chars().filter(|&c| field.len() < 400 && Some(c) != thousands).map(plain).collect()
+    field.char_indices().filter(|&(_, c)| field.len() < 400 && Some(c) != thousands).map(plain).collect()
+}
+
+/// As in 1.9.1, `25%` is 25.
+fn without_percent(field: &str) -> &str {
+    field.strip_suffix('%').map_or(field, str::trim_end)
 }
 
 fn is_number(field: &str) -> bool {
     field.parse::<f64>().is_ok() || grouping(field).is_some() || respelled(field, None).parse::<f64>().is_ok()
+}
+
+/// A number that is unlikely in a header, where `25%` may name a percentile.
+fn is_bare_number(field: &str) -> bool {
+    is_number(field) && !field.ends_with('%')
 }
 
 /// The marks matter only for a number such as `1,234` or `1.234`.

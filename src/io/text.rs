@@ -42,7 +42,8 @@ impl Lines {
                 if !matches!(bytes, [b'0'..=b'9', ..] | [b'-', b'0'..=b'9', ..]) {
                     let text = decoded(bytes)?;
                     let text = text.trim_matches(is_space);
-                    if text.is_empty() || is_idle(text) {
+                    // A C program may have written its string's terminator.
+                    if text.bytes().all(|byte| byte == 0) || is_idle(text) {
                         return Ok(());
                     }
                 }

@@ -100,7 +100,6 @@ REFUSALS = {
             "must be 0|no parameter server|must not (fall|decrease)|no pass is under",
         ),
         (r"MXNDArrayCreateSparse\w+", "storage_type|aux", "not sparse|index arrays"),
-        (r"LibSVMIter", r"\\x00", "not UTF-8"),
         (FUNCTIONS, "", "not UTF-8|too long"),
         (r"MXSetEnv|MXCustomOpRegister|MXSymbolCutSubgraph", "", "is null|can't be set"),
         (r"MXReducePrecisionSymbol", "model_param_names", "no input named"),
