@@ -1,5 +1,6 @@
 """Several ranks on this machine."""
 
+import json
 import os
 import pickle
 import shutil
@@ -47,8 +48,59 @@ def test_unmodified_programs_end_with_the_weights_of_one_process(ranks, tmp_path
     assert_all_have_the_results_of_one_process(tmp_path, ranks)
 
 
-def test_horovods_functions():
-    assert launch(3, Path(__file__).with_name("horovod_calls.py")).count("done") == 3
+def test_horovods_functions(tmp_path):
+    assert launch(3, Path(__file__).with_name("horovod_calls.py"), tmp_path).count("done") == 3
+
+
+# Horovod has to start MPI, as in Sockeye, and the last process takes no part in it.
+SOME_RANKS = """
+import os, pathlib, sys
+import mpi4py
+
+os.chdir(sys.argv[1])
+if os.environ["OMPI_COMM_WORLD_RANK"] == "2":
+    from mpi4py import MPI
+    sys.exit()
+mpi4py.rc.initialize = mpi4py.rc.finalize = False
+import horovod.mxnet as hvd
+import mxnet as mx
+from harness import library
+
+library.assert_loaded(ours=True)
+os.environ["HOROVOD_TIMELINE"] = "whole.json"
+hvd.init([0, 1])
+assert hvd.allreduce(mx.nd.ones(1), op=hvd.Sum, name='a "loss"') == 2
+hvd.start_timeline("absent/folder.json")
+hvd.allgather_object(0)
+hvd.start_timeline(f"part{hvd.rank()}.json", mark_cycles=True)
+hvd.broadcast(mx.nd.ones(1), 0)
+hvd.stop_timeline()
+hvd.allgather_object(0)
+hvd.start_timeline("open.json")
+hvd.allgather(mx.nd.ones(1))
+if hvd.rank() == 0:
+    pathlib.Path("so_far.json").write_text(pathlib.Path("open.json").read_text())
+"""
+
+
+def test_horovod_on_some_ranks_with_a_timeline(tmp_path):
+    (tmp_path / "program.py").write_text(SOME_RANKS)
+    job = "mpiexec", "-n", "3", *RUN, tmp_path / "program.py", tmp_path
+    _, messages = native.run(*job, environment=SETTINGS)
+    assert messages.count("the timeline can't be written to absent/folder.json") == 1
+    assert not (tmp_path / "part1.json").exists()
+    for name, row, operation, cycles in (
+        ("whole", 'allreduce.a "loss"', "ALLREDUCE", 0),
+        ("part0", "broadcast", "BROADCAST", 1),
+        ("so_far", "allgather", "ALLGATHER", 0),
+    ):
+        events = json.loads((tmp_path / f"{name}.json").read_text())
+        rows = {own["tid"]: own["args"]["name"] for own in events if own["name"] == "thread_name"}
+        spans = [(rows[own["tid"]], own["name"], own["ph"]) for own in events if own["ph"] in "BE"]
+        parts = f"NEGOTIATE_{operation}", operation
+        assert spans == [(row, part, edge) for part in parts for edge in "BE"]
+        assert [own["name"] for own in events].count("CYCLE_START") == cycles
+        assert [own["ts"] for own in events] == sorted(own["ts"] for own in events)
 
 
 # Runs a job on two hosts that have nothing in common but a cable and their files. Each has its own

@@ -60,7 +60,15 @@ def rows_of(array: Any) -> tuple[Any, Any]:
     return array.indices.asnumpy(), array.data.asnumpy()
 
 
-def from_rows(spec: Spec, parts: Sequence[tuple[Any, Any]]) -> Any:
+def _scale(elements: Any, factor: float) -> None:
+    """With Horovod's rounding: in at least float32, and integers in float64 and then toward 0."""
+    if factor != 1:
+        wide = "f4" if elements.dtype.name in ("float16", "float32") else "f8"
+        with np.errstate(all="ignore"):
+            np.multiply(elements, factor, out=elements, dtype=wide, casting="unsafe")
+
+
+def from_rows(spec: Spec, parts: Sequence[tuple[Any, Any]], factor: float = 1) -> Any:
     """The sum of sparse arrays, each given by its indices and its rows."""
     indices = np.unique(np.concatenate([own for own, _ in parts]))
     if not indices.size:
@@ -69,6 +77,7 @@ def from_rows(spec: Spec, parts: Sequence[tuple[Any, Any]]) -> Any:
     for own, rows in parts:
         if own.size:
             total[np.searchsorted(indices, own)] += rows
+    _scale(total, factor)
     return mx.nd.sparse.row_sparse_array((total, indices), spec.shape, mx.cpu(), spec.dtype)
 
 
@@ -123,8 +132,8 @@ class Buckets:
             self._layouts[self._specs] = views, sizes
         return self._layouts[self._specs]
 
-    def pack(self, values: Sequence[Sequence[Any]]) -> list[Any]:
-        """Each list has the arrays of a rank's devices, which are added up. Returns the views."""
+    def pack(self, values: Sequence[Sequence[Any]]) -> None:
+        """Each list has the arrays of a rank's devices, which are added up."""
         self._specs, self._rows = tuple(Spec.of(own[0]) for own in values), {}
         with mx.autograd.pause():
             for position, (view, own) in enumerate(zip(self._layout()[0], values)):
@@ -136,7 +145,6 @@ class Buckets:
                     self._rows[position] = rows_of(terms[0].tostype("row_sparse"))
                 else:
                     mx.nd._internal._copyto(terms[0], out=view)
-        return self._layout()[0]
 
     def _buckets(self) -> Iterator[Any]:
         for dtype, size in self._layout()[1].items():
@@ -144,11 +152,16 @@ class Buckets:
             step = BUCKET_BYTES // elements.itemsize
             yield from (elements[start : start + step] for start in range(0, size, step))
 
-    def reduce(self, operation: Any = mpi.SUM) -> list[Any]:
+    def reduce(self, operation: Any = mpi.SUM, before: float = 1, after: float = 1) -> list[Any]:
+        """`before` scales each rank's elements, and `after` the results."""
         with in_lockstep():
+            for _, rows in self._rows.values():
+                _scale(rows, before)
             for bucket in self._buckets():
+                _scale(bucket, before)
                 self._reduce(bucket, operation)
-        return self._results(self._ranks.communicator.allgather)
+                _scale(bucket, after)
+        return self._results(self._ranks.communicator.allgather, after)
 
     def _reduce(self, bucket: Any, operation: Any) -> None:
         # MPI has no arithmetic for these.
@@ -202,7 +215,7 @@ class Buckets:
                 communicator.Bcast(bucket.view(np.uint8), root)
         return self._results(lambda rows: [communicator.bcast(rows, root)])
 
-    def _results(self, gather: Any) -> list[Any]:
+    def _results(self, gather: Any, factor: float = 1) -> list[Any]:
         """Only the rows that a sparse array has travel, so their memory needs a vote of its own."""
         results, rows, self._rows = list(self._layout()[0]), self._rows, {}
         if rows:
@@ -211,5 +224,5 @@ class Buckets:
             with self._ranks.agreed(Place("the sum of sparse rows", Kind.STEP)):
                 for position in rows:
                     parts = [own[position] for own in everyone]
-                    results[position] = from_rows(self._specs[position], parts)
+                    results[position] = from_rows(self._specs[position], parts, factor)
         return results

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
 import shlex
@@ -24,6 +25,11 @@ def _command() -> str:
     return shlex.join(["mpiexec", "-n", ranks, "mxkeel", "run", *sys.argv])
 
 
+def _finalize() -> None:
+    if not mpi.Is_finalized() and os.getpid() == PROCESS:
+        mpi.Finalize()
+
+
 def _start() -> Any:
     """Refuses any start with which each process would silently train alone."""
     launched = next((int(os.environ[name]) for name in _SIZES if name in os.environ), None)
@@ -38,6 +44,10 @@ def _start() -> Any:
             "distributed training needs an MPI and `pip install mxkeel[mpi]`. "
             f"Then start it with `{_command()}`. Importing mpi4py failed: {error}"
         ) from None
+    if not MPI.Is_initialized():
+        # The program has told mpi4py to leave that to Horovod.
+        MPI.Init_thread()
+        atexit.register(_finalize)
     size = MPI.COMM_WORLD.size
     if size == 1 and launched not in (None, 1):
         raise MXNetError(
@@ -52,12 +62,15 @@ def _start() -> Any:
 mpi = _start()
 
 
+_THREADS = get_json("MXKeelDescribe")["threads"]
+
+
 def share_cores(machine: Any) -> None:
     """Ranks that may run on the same cores divide them, since their idle threads spin."""
     own = os.sched_getaffinity(0)
     sharing = sum(bool(own & cores) for cores in machine.allgather(own))
     if "OMP_NUM_THREADS" not in os.environ:
-        call("MXSetNumOMPThreads", get_json("MXKeelDescribe")["threads"] // sharing)
+        call("MXSetNumOMPThreads", _THREADS // sharing)
 
 
 def abort(status: int) -> None:

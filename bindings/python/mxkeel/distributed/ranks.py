@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import enum
+import functools
 import hashlib
 import os
 import sys
@@ -186,9 +187,18 @@ class Ranks:
 _GROUPS: list[Ranks] = []
 """Another rank may still use one that this rank has dropped."""
 
-WORLD = Ranks(mpi.COMM_WORLD)
-MACHINE = mpi.COMM_WORLD.Split_type(mpi.COMM_TYPE_SHARED, WORLD.rank)
-share_cores(MACHINE)
+
+@functools.lru_cache(maxsize=None)
+def world() -> Ranks:
+    """Every process must make the first call, so a Horovod job of only some never does."""
+    share_cores(mpi.COMM_WORLD.Split_type(mpi.COMM_TYPE_SHARED))
+    return Ranks(mpi.COMM_WORLD)
+
+
+def __getattr__(name: str) -> Ranks:
+    if name != "WORLD":
+        raise AttributeError(name)
+    return world()
 
 
 @atexit.register
@@ -196,10 +206,11 @@ def _take_leave() -> None:
     """Answers every vote until all ranks are ending, so that none waits for this one in vain."""
     if mpi.Is_finalized() or os.getpid() != PROCESS:
         return
+    rank = mpi.COMM_WORLD.rank
     if EXIT.status not in (None, 0):
         status = EXIT.status if isinstance(EXIT.status, int) else 1
-        if WORLD.size > 1:
-            print(f"mxkeel: rank {WORLD.rank} ends the job with status {status}", file=sys.stderr)
+        if mpi.COMM_WORLD.size > 1:
+            print(f"mxkeel: rank {rank} ends the job with status {status}", file=sys.stderr)
         abort(status)
     end, refusals = Place("the end of its program", Kind.END), 0
     missed = iter(setbacks.take(is_step=False).missed)
@@ -210,6 +221,6 @@ def _take_leave() -> None:
             ranks._serve(ballots)
             refusals += not any(ballot.place.request for ballot in ballots)
             if refusals == _MOST_REFUSALS:
-                print(f"mxkeel: rank {WORLD.rank} has ended, but others go on", file=sys.stderr)
+                print(f"mxkeel: rank {rank} has ended, but others go on", file=sys.stderr)
                 abort(1)
             rounds[index] = ranks._post(end, False, None)

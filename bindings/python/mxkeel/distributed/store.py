@@ -13,7 +13,7 @@ import mxnet as mx
 from ..training import call, make_store_states, stored_values, with_updater
 from . import setbacks
 from .buckets import Buckets, Spec, place_of, specs_of
-from .ranks import WORLD, Kind, Place
+from .ranks import Kind, Place, world
 from .updates import agreed_update, alike
 
 _SETTINGS = "rescale_grad", "lr"
@@ -36,7 +36,7 @@ def by_key(key: Any, value: Any) -> dict[Any, list[Any]]:
 class Member:
     """What the stores over MPI have in common."""
 
-    _ranks = WORLD
+    _ranks = world()
 
     @property
     def rank(self) -> int:
@@ -69,12 +69,12 @@ class DistributedStore(Member, mx.kv.KVStore):
         mx.kv.KVStore.__init__(self, handle)
         mx.profiler.set_kvstore_handle(handle)
         self._kind, self._threshold = kind, 0.0
-        self._buckets, self._zeros = Buckets(WORLD), Buckets(WORLD)
+        self._buckets, self._zeros = Buckets(self._ranks), Buckets(self._ranks)
         self._specs: dict[Any, Spec] = {}
         self._pushed: set[Any] = set()
-        self._service = len(WORLD.services) if "async" in kind else None
+        self._service = len(self._ranks.services) if "async" in kind else None
         if self._service is not None:
-            WORLD.services.append(self._push_zeros)
+            self._ranks.services.append(self._push_zeros)
 
     @property
     def type(self) -> str:

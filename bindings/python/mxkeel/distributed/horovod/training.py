@@ -4,56 +4,37 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 import mxnet as mx
 
 from ...training import arrays_in, exchange_of, learnt_by
 from .. import setbacks
-from .collectives import broadcast_into, broadcast_object, reduce_into
-from .processes import ProcessSet, global_process_set
+from .collectives import broadcast_into
+from .compression import Compression
+from .functions import allgather_object
+from .processes import ProcessSet, global_process_set, size
+from .reductions import reduce_into
 
-__all__ = ["Compression", "DistributedOptimizer", "DistributedTrainer", "broadcast_parameters"]
-
-
-class _Uncompressed:
-    @staticmethod
-    def compress(tensor: Any) -> tuple[Any, Any]:
-        return tensor, None
-
-    @staticmethod
-    def decompress(tensor: Any, ctx: Any) -> Any:
-        return tensor
-
-
-class _HalfPrecision:
-    @staticmethod
-    def compress(tensor: Any) -> tuple[Any, Any]:
-        is_float = "float" in str(tensor.dtype)
-        return tensor.astype("float16", copy=False) if is_float else tensor, tensor.dtype
-
-    @staticmethod
-    def decompress(tensor: Any, ctx: Any) -> Any:
-        return tensor.astype(ctx, copy=False)
-
-
-class Compression:
-    none, fp16 = _Uncompressed, _HalfPrecision
+__all__ = ["DistributedOptimizer", "DistributedTrainer", "broadcast_parameters"]
 
 
 class _Partner:
     _process_set: ProcessSet
     _predivisor: float
+    _prefix = ""
 
     def _sum(self, gradients: list[list[Any]]) -> None:
         """In place."""
-        factors = 1 / self._predivisor, 1
-        reduce_into(gradients, gradients, self._process_set, factors=factors, is_step=True)
+        name, before = f"{self._prefix}gradients", 1 / self._predivisor
+        reduce_into(gradients, gradients, self._process_set, name, before=before, is_step=True)
 
     def _scale_of_sums(self) -> float:
-        global_process_set._parts()
-        return self._predivisor / (self._process_set.size() or 1)
+        if not self._predivisor:
+            raise ValueError("gradient_predivide_factor must not be 0")
+        return self._predivisor / len(self._process_set._added_ranks())
 
     def _around_update(
         self, make_states: Any, *rest: Any
@@ -67,9 +48,11 @@ class _Partner:
 
 
 class DistributedOptimizer(_Partner, mx.optimizer.Optimizer):
-    """An optimizer that first averages its gradients. Its attributes are those of the other."""
+    """An optimizer that first averages its gradients.
 
-    _OWN: ClassVar = {"_optimizer", "_predivisor", "_process_set", "_has_sums"}
+    The other's attributes can be read through it, but not set. Horovod's programs count on that:
+    they put the batch size into `rescale_grad`, and also give it to `Trainer.step`.
+    """
 
     def __init__(
         self,
@@ -85,18 +68,21 @@ class DistributedOptimizer(_Partner, mx.optimizer.Optimizer):
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_optimizer"), name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in self._OWN:
-            self.__dict__[name] = value
-        else:
-            setattr(self._optimizer, name, value)
-
     def __getstate__(self) -> dict[str, Any]:
-        """Saved states name no ranks, so they are loaded for all."""
-        return {"_optimizer": self._optimizer, "_predivisor": self._predivisor}
+        """`Trainer` gives it the parameters, which are not a part of the saved states."""
+        return {name: value for name, value in vars(self).items() if name != "param_dict"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state, _process_set=global_process_set, _has_sums=False)
+        self.__dict__.update(state)
+
+    def set_learning_rate(self, lr: float) -> None:
+        self._optimizer.set_learning_rate(lr)
+
+    def set_lr_mult(self, args_lr_mult: Any) -> None:
+        self._optimizer.set_lr_mult(args_lr_mult)
+
+    def set_wd_mult(self, args_wd_mult: Any) -> None:
+        self._optimizer.set_wd_mult(args_wd_mult)
 
     def _do_allreduce(self, index: Any, grad: Any) -> None:
         if self._process_set.included() and not self._has_sums:
@@ -143,9 +129,14 @@ class DistributedTrainer(_Partner, mx.gluon.Trainer):
         process_set: ProcessSet = global_process_set,
     ) -> None:
         self._compression, self._predivisor = compression, gradient_predivide_factor
-        self._process_set = process_set
+        self._process_set, self._prefix = process_set, prefix or ""
         if isinstance(optimizer, DistributedOptimizer):
             optimizer = optimizer._optimizer
+            warnings.warn(
+                "DistributedTrainer uses the optimizer within the DistributedOptimizer, whose "
+                "rescale_grad is now divided by the number of ranks twice",
+                stacklevel=2,
+            )
         super().__init__(params, optimizer, optimizer_params, kvstore=None)
         self._scale *= self._scale_of_sums()
 
@@ -154,7 +145,7 @@ class DistributedTrainer(_Partner, mx.gluon.Trainer):
             return
         gradients = [parameter.list_grad() for parameter in learnt_by(self).values()]
         with exchange_of(self):
-            if self._compression is Compression.none:
+            if self._compression is Compression.none or self._process_set.size() == 1:
                 return self._sum(gradients)
             compressed = [[self._compression.compress(each) for each in own] for own in gradients]
             self._sum([[tensor for tensor, _ in own] for own in compressed])
@@ -167,27 +158,35 @@ def broadcast_parameters(params: Any, root_rank: int = 0, prefix: str | None = N
     """Gives every rank the root's values. A parameter whose shape is not known yet gets them when
     it is initialized.
     """
+    if size() == 1:
+        return
     if not isinstance(params, (dict, mx.gluon.ParameterDict)):
         raise ValueError(f"params is a {type(params).__name__}, but must be a dictionary")
-    items, values = sorted(params.items(), key=lambda item: item[0]), []
-    # A root that has loaded a checkpoint knows shapes that the others have yet to learn.
-    known = [None if getattr(each, "_deferred_init", None) else each.shape for _, each in items]
-    shapes = broadcast_object(known, root_rank)
-    for (_, value), shape in zip(items, shapes + [None] * len(items)):
-        if not isinstance(value, mx.gluon.Parameter):
-            values.append([value])
-        elif value._deferred_init and shape is None:
-            value._init_impl = functools.partial(_initialize, value, value._init_impl, root_rank)
-        else:
-            if value._deferred_init:
-                value.shape = shape
-                value._finish_deferred_init()
-            values.append(value.list_data())
-    broadcast_into(values, root_rank)
+    named, values = {f"{prefix or ''}{key}": params[key] for key in sorted(params.keys())}, []
+    # A rank that has loaded a checkpoint knows shapes that the others have yet to learn.
+    own = {name: None if _is_deferred(value) else value.shape for name, value in named.items()}
+    everyone = allgather_object(own, "shapes")
+    if odd := set().union(*everyone) - set(own).intersection(*everyone):
+        raise mx.MXNetError(f"only some of the ranks have the parameter {min(odd)!r}")
+    for name, value in named.items():
+        shape = next((shapes[name] for shapes in everyone if shapes[name] is not None), None)
+        if shape is None:
+            original = value._init_impl
+            value._init_impl = functools.partial(_initialize, value, original, root_rank, name)
+            continue
+        if _is_deferred(value):
+            value.shape = shape
+            value._finish_deferred_init()
+        values.append(value.list_data() if isinstance(value, mx.gluon.Parameter) else [value])
+    broadcast_into(values, root_rank, "parameters")
 
 
-def _initialize(parameter: Any, original: Any, root: int, *arguments: Any) -> None:
+def _is_deferred(value: Any) -> bool:
+    return bool(getattr(value, "_deferred_init", None))
+
+
+def _initialize(parameter: Any, original: Any, root: int, name: str, *arguments: Any) -> None:
     original(*arguments)
     with setbacks.set_aside():
-        broadcast_into([parameter.list_data()], root)
+        broadcast_into([parameter.list_data()], root, name)
     vars(parameter).pop("_init_impl", None)
