@@ -6,8 +6,8 @@ BENCH_VENV ?= build/bench
 PYTHON ?= $(firstword $(shell command -v python3.11 python3.10) python3)
 BUNDLE_VENV ?= build/bundle-python
 BUNDLE_PYTHON ?= python3.12
-NEWEST_VENV ?= build/newest
-NEWEST_PYTHON ?= python3
+NEWEST_PYTHON ?= $(firstword $(shell for minor in 15 14 13 12; do python3.$$minor -c '' 2>/dev/null && echo python3.$$minor; done) python3)
+NEWEST_VENV ?= build/newest-$(notdir $(NEWEST_PYTHON))
 WHEEL_VENV ?= build/wheel-tools
 WHEEL_ARCH ?= x86_64 aarch64
 CONDA ?= $(firstword $(shell command -v micromamba mamba conda) micromamba)
@@ -85,12 +85,15 @@ test-export: release $(VENV)/.install
 	MXKEEL_TEST_LIBRARY=$(RELEASE) $(BIN)/pytest -q --thorough $(PYTEST_ARGS) tests/install/test_export*.py
 
 # The tests of the frontend's interfaces, under the package, on the newest numpy. The oracle keeps its own.
+# An old Python gets an old numpy, so this says which. With LIBRARY=FILE, nothing is built.
 NEWEST_TESTS := ndarray numpy gluon module indexing symbol sparse data precision quantization control_flow executor frontend_helpers
-test-newest: debug $(VENV)/.test
-	test -d $(NEWEST_VENV) || $(NEWEST_PYTHON) -m venv $(NEWEST_VENV)
+NEWEST_LIBRARY := $(if $(filter file,$(origin LIBRARY)),$(DEBUG),$(abspath $(LIBRARY)))
+test-newest: $(if $(filter $(DEBUG),$(NEWEST_LIBRARY)),debug) $(VENV)/.test
+	test -x $(NEWEST_VENV)/bin/pip || $(NEWEST_PYTHON) -m venv $(NEWEST_VENV)
 	$(NEWEST_VENV)/bin/pip install --quiet --disable-pip-version-check --upgrade numpy scipy requests pytest pytest-xdist
 	$(NEWEST_VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps mxnet==1.9.1
-	MXKEEL_TEST_STOCK_PYTHON=$(abspath $(BIN))/python \
+	@$(NEWEST_VENV)/bin/python -c 'import sys, numpy; print("numpy", numpy.__version__, "on Python", sys.version.split()[0])'
+	MXKEEL_TEST_LIBRARY=$(NEWEST_LIBRARY) MXKEEL_TEST_STOCK_PYTHON=$(abspath $(BIN))/python \
 	$(NEWEST_VENV)/bin/pytest -q $(PARALLEL) --disable-warnings $(PYTEST_ARGS) $(NEWEST_TESTS:%=tests/test_%.py)
 
 # Packages that are built on MXNet, in an environment of their own.
