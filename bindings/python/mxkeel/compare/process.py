@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from ..library import CPU, Device
 from ..model_graph import Graph
+from ..paths import library_path
 
 
 class Failure(Exception):
@@ -100,7 +101,11 @@ class Library:
             return
         keep, environment = self._resources.enter_context, {**os.environ, **self.settings}
         preloaded = re.split("[ :]", environment.get("LD_PRELOAD", ""))
-        environment["LD_PRELOAD"] = ":".join(each for each in preloaded if "libmxnet" not in each)
+        environment["LD_PRELOAD"] = ":".join(
+            each
+            for each in preloaded
+            if "libmxnet" not in each and Path(each).resolve() != library_path().resolve()
+        )
         self._log = keep(tempfile.TemporaryFile())  # noqa: SIM115
         self._socket, theirs = map(keep, socket.socketpair())
         self._stream = self._socket.makefile("rwb")
