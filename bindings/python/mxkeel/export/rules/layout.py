@@ -218,6 +218,8 @@ def _arange(node: Node, *like: Value) -> Value:
     if not like and not node["infer_range"]:
         return node.evaluate()
     count, start, step, repeat = product(node.shape), node["start"], node["step"], node["repeat"]
+    if node.dtype.kind != "f":
+        start, step = int(start), int(step)
     if not isinstance(count, Varying):
         return constant((start + np.arange(count) // repeat * step).reshape(node.shape))
     return reshape(real(cast(iota(count) / repeat, node.dtype)) * step + start, node.shape)

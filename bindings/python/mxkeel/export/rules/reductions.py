@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import string
 from collections.abc import Sequence
 
 from ..nodes import Node, Unsupported, rule
@@ -171,4 +172,7 @@ def _matmul(node: Node, a: Value, b: Value) -> Value:
 @rule("_npi_einsum", "optimize")
 def _einsum(node: Node, *factors: Value) -> Value:
     factors = tuple(numeric(cast(x, node.dtype)) for x in factors)
-    return op("Einsum", *factors, equation=node["subscripts"].replace(" ", ""))
+    # Runtimes take only small letters. The order stays, since it gives that of an implied output.
+    equation = node["subscripts"].replace(" ", "")
+    letters = dict(zip(sorted(set(filter(str.isalpha, equation))), string.ascii_lowercase))
+    return op("Einsum", *factors, equation="".join(letters.get(x, x) for x in equation))
