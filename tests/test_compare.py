@@ -249,6 +249,32 @@ def test_a_file_of_weights_is_used_and_a_label_is_not_needed(compare):
     assert status == 1 and "0.3333 throughout" in line(report, "output")
 
 
+def test_a_loss_needs_no_input_for_its_label(compare):
+    dense, plane = (
+        S.FullyConnected(DATA, num_hidden=3),
+        S.Convolution(DATA, kernel=(1, 1), num_filter=3),
+    )
+    anchors = S.contrib.MultiBoxPrior(plane, sizes=0.4)
+    targets = S.contrib.MultiBoxTarget(anchors, S.var("boxes"), plane.reshape((0, 3, -1)))
+    losses = mx.gluon.loss.L2Loss()(dense, S.var("label")), S.sum(targets[0]) + S.sum(plane)
+    status, report = compare(S.Group([*map(S.MakeLoss, losses)]), "--gradients", data="2,3,4,4")
+    assert status == 0 and "label (2, 3): random" in report and "boxes (2, 2, 5)" in report, report
+
+
+def test_a_label_of_unknown_shape_is_needed_only_for_gradients(compare):
+    label = S.slice_axis(S.var("label"), axis=1, begin=4, end=7)
+    model = S.LinearRegressionOutput(S.FullyConnected(DATA, num_hidden=3), label)
+    assert compare(model, data="2,4")[0] == 0
+    status, report = compare(model, "--gradients", data="2,4")
+    assert status == 2 and "--input label=DIMS" in report
+
+
+def test_dropout_is_off_within_a_loop_too(compare):
+    model = S.contrib.foreach(lambda x, total: (S.Dropout(x) + total, total + x), DATA, S.ones(9))
+    status, report = compare(model[0], "--gradients", data="5,9")
+    assert status == 0, report
+
+
 @pytest.mark.parametrize(
     ("options", "inputs", "message"),
     [

@@ -10,7 +10,8 @@ from harness import models
 from mxkeel.compare.agreement import emptiness, gap
 from mxkeel.compare.causes import DOCUMENTED, TIE, UNEXPLAINED, cause
 from mxkeel.model_graph import Graph, Node
-from mxkeel.model_inputs import example, parse_input
+from mxkeel.model_inputs import example
+from mxkeel.model_options import parse_input
 
 S = mx.sym
 NORMAL = models.random((100, 6))
@@ -137,6 +138,26 @@ def test_values_follow_the_seed_and_labels_are_zeros(values_for):
         assert np.all(one[part][name] == same[part][name])
         assert np.all(one[part][name] != other[part][name])
     assert one.defaults["answer"].tolist() == [0, 0]
+
+
+SCORES, LABEL = S.FullyConnected(Y, num_hidden=3), S.var("label")
+
+
+@pytest.mark.parametrize(
+    ("loss", "shape"),
+    [
+        (S.broadcast_sub(SCORES, LABEL), (3, 3)),
+        (mx.gluon.loss.L2Loss()(SCORES, LABEL), (3, 3)),
+        (mx.gluon.loss.SigmoidBCELoss()(SCORES, LABEL), (3, 3)),
+        (mx.gluon.loss.SoftmaxCELoss()(SCORES, LABEL), (3,)),
+        (S.broadcast_mul(S.one_hot(LABEL, 3), SCORES), (3,)),
+        (S.LinearRegressionOutput(SCORES, S.var("target").reshape((-1, 3)) / 2), (3, 3)),
+        (S.ctc_loss(S.stack(*[SCORES] * 8), LABEL), (3, 4)),
+        (S.Group([SCORES, S.BlockGrad(LABEL)]), (3,)),
+    ],
+)
+def test_the_shape_of_a_label_is_worked_out(values_for, loss, shape):
+    assert [x.shape for x in values_for(loss, "y=3,4").defaults.values()] == [shape]
 
 
 @pytest.mark.parametrize("is_residual", [False, True])

@@ -47,7 +47,7 @@ def save_symbol(prefix, graph, **shapes):
     return f"{prefix}-symbol.json", f"{prefix}-0000.params"
 
 
-def _save_block(prefix, net, *inputs):
+def save_block(prefix, net, *inputs):
     upload = mx.np.array if mx.is_np_array() else mx.nd.array
     arrays = [upload(x, dtype=x.dtype) for x in inputs]
     models.initialize(net, *arrays).hybridize()
@@ -58,7 +58,7 @@ def _save_block(prefix, net, *inputs):
 
 def save_zoo_model(prefix, name, side):
     net = mx.gluon.model_zoo.vision.get_model(name)
-    return _save_block(prefix, net, np.ones((1, 3, side, side), "float32"))
+    return save_block(prefix, net, np.ones((1, 3, side, side), "float32"))
 
 
 def _features(data, channels, name, **window):
@@ -169,7 +169,7 @@ def _symbolic(make):
 
 
 def _gluon(make):
-    return lambda prefix, inputs: _save_block(prefix, make(), *inputs.values())
+    return lambda prefix, inputs: save_block(prefix, make(), *inputs.values())
 
 
 NETWORKS = {

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
+import mxnet as mx
 import numpy as np
 import onnx
 import pytest
@@ -68,6 +70,21 @@ def test_labels_and_losses_are_dropped(project):
     project.save(loss)
     assert "every output depends on the label softmax_label" in project.export(status=2)
     project.export("--input data=1,4 --input softmax_label=1 --layer fc")
+    assert_same(project.run(), [project.dense()])
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda y: sym.softmax_cross_entropy(DENSE, y.reshape(-1) - 1),
+        lambda y: sym.ctc_loss(DENSE.expand_dims(0), y.reshape((-1, 1))),
+    ],
+)
+def test_a_label_is_known_by_its_use_as_in_a_predictor(project, loss):
+    project.save(DENSE)
+    sym.Group([DENSE, sym.MakeLoss(loss(sym.var("y")), name="loss")]).save(project.files[0])
+    assert [each.name for each in mxkeel.Predictor(*project.files).inputs] == ["data"]
+    assert "dropped   loss_output" in project.export()
     assert_same(project.run(), [project.dense()])
 
 
@@ -217,7 +234,7 @@ def test_large_weights_get_a_file_of_their_own(project, monkeypatch):
 
 @pytest.mark.parametrize("ending", ["npz", "NPZ", "safetensors", "SafeTensors"])
 def test_the_weights_alone(project, ending):
-    project.save(DENSE)
+    project.save(sym.FullyConnected(X, sym.var("file"), num_hidden=3, no_bias=True))
     arrays = {
         "file": DATA.astype("float16"),
         "a/b": np.int64([2**60]),
@@ -226,9 +243,54 @@ def test_the_weights_alone(project, ending):
     }
     mxkeel.save(project.files[1], {x if ":" in x else f"arg:{x}": y for x, y in arrays.items()})
     project.target = project.folder / f"out.{ending}"
-    project.export("")
+    assert "unused    a/b, x: written" in project.export("")
     read = np.load if ending.lower() == "npz" else safetensors.numpy.load_file
     assert_same(dict(read(project.target)), arrays, 0)
+
+
+def _in_a_loop(x):
+    return sym.contrib.foreach(
+        lambda row, _: (sym.FullyConnected(row, num_hidden=2, name="in"), []), x, []
+    )[0]
+
+
+@pytest.mark.parametrize(
+    ("head", "options", "cause"),
+    [
+        (sym.FullyConnected(X, num_hidden=100, name="b"), "", "b_bias, and has fc_weight, fc_bias"),
+        (sym.BatchNorm(DENSE, name="norm"), "", "lacks norm_gamma, norm_beta, norm_moving_mean"),
+        (_in_a_loop(DENSE), "", "lacks in_weight, in_bias"),
+        (DENSE * mx.gluon.Parameter("scale", shape=(1, 100)).var(), "", "lacks scale"),
+        (sym.exp(X), "", "uses none of fc_weight, fc_bias"),
+        (sym.FullyConnected(X, num_hidden=7, name="fc"), "", r"fc.*100"),
+        (DENSE, "--input data=1,5", "with these inputs.*fc"),
+        (X * sym.var("fc_weight", shape=(0, 5)), "", r"\(100, 4\) in the file, and \(0, 5\) in"),
+    ],
+)
+def test_the_weights_alone_must_be_those_of_the_symbol(project, head, options, cause):
+    project.save(DENSE)
+    head.save(project.files[0])
+    project.target = project.folder / "out.npz"
+    assert re.search(f"params does not belong to .*json: .*{cause}", project.export(options, 2))
+
+
+def test_the_weights_alone_need_no_input_and_no_operator(project):
+    project.save(DENSE)
+    project.target = project.folder / "out.npz"
+    head = sym.FullyConnected(DENSE, sym.var("gallery"), num_hidden=2, no_bias=True)
+    head.save(project.files[0])
+    assert "lacks gallery. If one is an input" in project.export("", status=2)
+    assert "2 arrays" in project.export("--input gallery=2,100")
+    assert "2 arrays" in project.export("--layer fc")
+
+    graph = json.loads(sym.exp(DENSE).tojson())
+    graph["nodes"][-1] |= {"op": "Custom", "attrs": {"op_type": "mine"}}
+    (project.folder / "net-symbol.json").write_text(json.dumps(graph))
+    assert "only the names" in project.export("")
+    (project.folder / "net-symbol.json").write_text(json.dumps(graph).replace("fc_bias", "other"))
+    assert "lacks other" in project.export("", status=2)
+    (project.folder / "net-symbol.json").write_text("{}")
+    assert "net-symbol.json" in project.export("", status=2)
 
 
 def command(project, setup):

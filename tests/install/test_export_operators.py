@@ -13,14 +13,14 @@ import onnx
 import pytest
 
 import operators
-from harness import calls, cases, exports
+from harness import calls, cases, exports, models
 from harness.compare import assert_same
 from mxkeel.export.checking import Mismatch
 from mxkeel.export.model import export_onnx
 from mxkeel.export.nodes import RULES, describe
-from mxkeel.export.trimming import without_labels
-from mxkeel.model_graph import Graph
+from mxkeel.model_graph import Graph, Node
 from mxkeel.model_inputs import Input
+from mxkeel.model_labels import without_labels
 
 REFUSED = {
     "_contrib_box_nms": "topk=0",
@@ -94,3 +94,30 @@ def test_the_rows_of_an_operator(operator, thorough, tmp_path):
             else:
                 if not is_extreme(case, expected):
                     assert_same(actual, expected, row.tolerance_for(dtype))
+
+
+A, B = models.random((3, 4)), models.random((4, 2), 1)
+
+
+@pytest.mark.parametrize(
+    ("operator", "parameters", "inputs", "expected"),
+    [
+        ("_npi_einsum", {"subscripts": "aj,jB", "num_args": "2"}, [A, B], (A @ B).T),
+        ("_npi_einsum", {"subscripts": "aA,AB->aB", "num_args": "2"}, [A, B], A @ B),
+        (
+            "_contrib_arange_like",
+            {"start": "1.5", "step": "2.5", "axis": "0"},
+            [np.int32([7, 7, 7, 7])],
+            np.int32([1, 3, 5, 7]),
+        ),
+    ],
+)
+@pytest.mark.parametrize("fixed_batch", [False, True])
+def test_parameters_that_no_row_has(operator, parameters, inputs, expected, fixed_batch, tmp_path):
+    arrays = {f"input{at}": x for at, x in enumerate(inputs)}
+    nodes = [Node("null", name, {}) for name in arrays]
+    nodes.append(Node(operator, "node", parameters, [(at, 0) for at in range(len(inputs))]))
+    named = [Input(name, x.shape, x.dtype, x) for name, x in arrays.items()]
+    graph = Graph(nodes, [(len(inputs), 0)], operator.startswith("_np"))
+    export_onnx(graph, {}, named, tmp_path / "onnx", fixed_batch=fixed_batch)
+    assert_same(exports.run_onnx(tmp_path / "onnx", arrays), [expected])

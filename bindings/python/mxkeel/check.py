@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import json
-import re
 from collections import Counter
-from ctypes import byref, c_char_p, c_int, c_int64, c_uint64, c_void_p
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from ctypes import byref, c_char_p, c_int, c_int64, c_uint64
+from typing import TYPE_CHECKING
 
+from .array import dtype_code
 from .errors import MXNetError
 from .library import Handle, call, get, get_json, named_shapes, text
 from .memory import memory_statistics, set_memory_limit
+from .model_graph import Graph
+from .model_inputs import Input
+from .model_options import add_model_arguments
 from .units import size
 
 if TYPE_CHECKING:
@@ -24,23 +25,11 @@ _BUILT = 1
 _MAX_SAMPLES = 1 << 30
 
 
-def named_shape(argument: str) -> tuple[str, tuple[int, ...]]:
-    if not (match := re.fullmatch(r"(.+)=\s*(0*[1-9]\d*(\s*[,x]\s*0*[1-9]\d*)*)\s*", argument)):
-        raise argparse.ArgumentTypeError(f"{argument!r} does not read like data=1,3,224,224")
-    return match[1], tuple(map(int, re.findall(r"\d+", match[2])))
-
-
-def _operators(graph: Any) -> Counter[str]:
-    found: Counter[str] = Counter()
-    for node in graph["nodes"]:
-        if node["op"] == "Custom":
-            attributes = node.get("attrs") or node.get("attr") or node.get("param") or {}
-            found[f"Custom({attributes.get('op_type')})"] += 1
-        elif node["op"] != "null":
-            found[str(node["op"])] += 1
-        for subgraph in node.get("subgraphs", []):
-            found += _operators(subgraph)
-    return found
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    add = parser.add_argument
+    add("--memory", metavar="SIZE", help="such as 4GiB; by default, what is free now")
+    add("--plan", action="store_true", help="show the steps, and what was fused")
 
 
 def _objection(operator: str) -> str | None:
@@ -78,20 +67,34 @@ def largest_batch(symbol: Handle, shapes: Shapes, memory: int) -> int:
     return low
 
 
-def examine(path: Path, shapes: Shapes, memory: str | None, show_plan: bool = False) -> bool:
-    """Prints its findings, and returns whether the model runs and fits."""
-    try:
-        operators = _operators(json.loads(path.read_bytes()))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        # The library says what is wrong with the file.
-        operators = Counter()
+def _typed(graph: Graph, inputs: list[Input]) -> Graph:
+    """The graph with the inputs' types declared."""
+    nodes, variables = list(graph.nodes), graph.variables()
+    for name, _, dtype, _ in inputs:
+        if dtype is not None and name in variables:
+            attrs = {**nodes[variables[name]].attrs, "__dtype__": str(dtype_code(dtype))}
+            nodes[variables[name]] = nodes[variables[name]]._replace(attrs=attrs)
+    return graph._replace(nodes=nodes)
+
+
+def run(options: argparse.Namespace) -> int:
+    """The status is 1 if the model doesn't run, or doesn't fit."""
+    # If it is no graph, the library says what is wrong with the file.
+    written = Graph.as_written(options.symbol)
+    operators = Counter(node.kind for node in (written.operators() if written else ()))
     objections = {name: reason for name in sorted(operators) if (reason := _objection(name))}
     for name, reason in objections.items():
         print(f"unsupported      {name}, in {operators[name]} of the nodes: {reason}")
     if objections:
-        return False
-    symbol = Handle(get(c_void_p, "MXSymbolCreateFromFile", text(path)), "MXSymbolFree")
+        return 1
+    graph = _typed(Graph.load(options.symbol), options.input)
     print(f"operators        all {len(operators)} kinds are supported")
+    shapes = {each.name: each.shape for each in options.input}
+    with graph.shape_mode():
+        return 0 if _fits(graph.symbol(), shapes, options.memory, options.plan) else 1
+
+
+def _fits(symbol: Handle, shapes: Shapes, memory: str | None, show_plan: bool) -> bool:
     if not shapes:
         print("memory           give each input's shape with --input to have it predicted")
         if show_plan:

@@ -10,20 +10,24 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
-from . import check, doctor, environment, launcher, report
+from . import doctor, environment, launcher, report
 from .errors import MXNetError
 from .library import get_json
 
 _MODEL_COMMANDS = {
-    "compare": "run a model here and on the stock library, and say where they differ",
-    "export": "write a model as ONNX, or its weights as .safetensors or .npz",
+    "check": ("check", "say whether a model runs, and in how much memory"),
+    "compare": (
+        "compare.command",
+        "run a model here and on the stock library, and say where they differ",
+    ),
+    "export": ("export.command", "write a model as ONNX, or its weights as .safetensors or .npz"),
 }
-"""Each is a package whose module `command` has `add_arguments` and `run`. They import numpy, which
+"""Each has a module with `add_arguments` and `run`, and a summary. They import numpy, which
 `mxkeel run` should not wait for, so only the chosen one is loaded."""
 
 
 def _command(name: str) -> ModuleType:
-    return importlib.import_module(f"{__package__}.{name}.command")
+    return importlib.import_module(f"{__package__}.{_MODEL_COMMANDS[name][0]}")
 
 
 def _parser(chosen: list[str]) -> argparse.ArgumentParser:
@@ -52,22 +56,7 @@ def _parser(chosen: list[str]) -> argparse.ArgumentParser:
     test = commands.add_parser("selftest", help="compare each GPU with the CPU, and print a report")
     test.add_argument("--small", action="store_true", help="use tiny arrays, for a quick look")
 
-    model = commands.add_parser("check", help="say whether a model runs, and in how much memory")
-    model.add_argument("symbol", type=Path, help="the model's -symbol.json")
-    model.add_argument(
-        "--input",
-        metavar="NAME=DIMS",
-        type=check.named_shape,
-        action="append",
-        default=[],
-        help="such as data=1,3,224,224; once for each input",
-    )
-    model.add_argument(
-        "--memory", metavar="SIZE", help="such as 4GiB; by default, what is free now"
-    )
-    model.add_argument("--plan", action="store_true", help="show the steps, and what was fused")
-
-    for name, summary in _MODEL_COMMANDS.items():
+    for name, (_, summary) in _MODEL_COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if [name] == chosen:
             _command(name).add_arguments(command)
@@ -136,9 +125,6 @@ def main(arguments: list[str] | None = None) -> int:
             from . import selftest
 
             return 0 if selftest.run(options.small) else 1
-        elif options.command == "check":
-            fits = check.examine(options.symbol, dict(options.input), options.memory, options.plan)
-            return 0 if fits else 1
         elif options.command in _MODEL_COMMANDS:
             return int(_command(options.command).run(options))
         else:

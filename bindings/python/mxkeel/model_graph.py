@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
 from pathlib import Path
@@ -22,6 +22,12 @@ else:
     Entry = Shape = tuple
 
 _NUMPY = re.compile(rb'"is_np_shape"\s*:\s*\[\s*"int"\s*,\s*1|"op"\s*:\s*"_np')
+_MOVERS = re.compile(
+    r"(_np[ix]?_)?(reshape|cast|amp_cast|transpose|swapaxis|expand_dims|squeeze|flatten|slice"
+    r"|slice_axis|slicechannel|_?split(_v2)?|blockgrad|_copy|repeat|tile|broadcast_(to|axis)"
+    r"|concat|stack|reverse)",
+    re.IGNORECASE,
+)
 
 
 class Node(NamedTuple):
@@ -30,7 +36,23 @@ class Node(NamedTuple):
     name: str
     attrs: dict[str, str]
     inputs: Sequence[Entry] = ()
-    subgraphs: Sequence[Any] = ()
+    subgraphs: Sequence[Graph] = ()
+    """The variables of each, in their order, are its inputs."""
+
+    @property
+    def kind(self) -> str:
+        """The operator, as a message names it."""
+        return f"Custom({self.attrs.get('op_type')})" if self.op == "Custom" else self.op
+
+    @property
+    def moves(self) -> bool:
+        """Whether it only moves its inputs' elements."""
+        return bool(_MOVERS.fullmatch(self.op))
+
+    @property
+    def is_parameter(self) -> bool:
+        """Gluon declares both for each of its parameters."""
+        return "__lr_mult__" in self.attrs and "__shape__" in self.attrs
 
     def number(self, key: str, default: float) -> float:
         value = self.attrs.get(key, "None")
@@ -57,14 +79,36 @@ class Graph(NamedTuple):
         with _shape_mode(is_numpy):
             symbol = get(c_void_p, "MXSymbolCreateFromFile", text(os.fspath(path)))
             saved = get_json("MXSymbolSaveToJSON", Handle(symbol, "MXSymbolFree"))
-        nodes = [
-            Node(
-                *(node["op"], node["name"], node.get("attrs", {})),
-                *([(entry[0], entry[1]) for entry in node["inputs"]], node.get("subgraphs", ())),
-            )
-            for node in saved["nodes"]
-        ]
+        return cls._of(saved, is_numpy)
+
+    @classmethod
+    def as_written(cls, path: str | os.PathLike[str]) -> Graph | None:
+        """For the names in a file that the library may refuse. None if it is no graph at all."""
+        try:
+            return cls._of(json.loads(Path(path).read_bytes()), False)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return None
+
+    @classmethod
+    def _of(cls, saved: Any, is_numpy: bool) -> Graph:
+        nodes: list[Node] = []
+        for node in saved["nodes"]:
+            attrs = {**node.get("param", {}), **node.get("attr", {}), **node.get("attrs", {})}
+            inputs = [(range(len(nodes))[entry[0]], entry[1]) for entry in node["inputs"]]
+            subgraphs = [cls._of(each, is_numpy) for each in node.get("subgraphs", ())]
+            nodes.append(Node(str(node["op"]), str(node["name"]), attrs, inputs, subgraphs))
         return cls(nodes, [(entry[0], entry[1]) for entry in saved["heads"]], is_numpy)
+
+    def nested(self) -> Iterator[Graph]:
+        """This graph, and those of its loops and conditions at any depth."""
+        yield self
+        for node in self.nodes:
+            for subgraph in node.subgraphs:
+                yield from subgraph.nested()
+
+    def operators(self) -> list[Node]:
+        """The nodes that are no variables, at any depth."""
+        return [node for graph in self.nested() for node in graph.nodes if node.op != "null"]
 
     def ancestors(self, entries: Sequence[Entry]) -> set[int]:
         """The nodes that give these entries, and all that they depend on."""
@@ -82,7 +126,7 @@ class Graph(NamedTuple):
             inputs = [[moved[at], index, 0] for at, index in node.inputs]
             nodes.append({"op": node.op, "name": node.name, "attrs": node.attrs, "inputs": inputs})
             if node.subgraphs:
-                nodes[-1]["subgraphs"] = node.subgraphs
+                nodes[-1]["subgraphs"] = [json.loads(each.json()) for each in node.subgraphs]
         mode = {"is_np_shape": ["int", 1]} if self.is_numpy else {}
         return json.dumps(
             {
@@ -105,6 +149,19 @@ class Graph(NamedTuple):
                 readers[source].append((at, position))
         return readers
 
+    def uses(
+        self, variable: int, passes: Callable[[Node], bool] = lambda node: node.moves
+    ) -> Iterator[tuple[Node, int]]:
+        """The nodes that compute with a variable's elements, and as which of their inputs."""
+        readers, pending, seen = self.readers(), [variable], set()
+        while pending:
+            for at, position in readers[pending.pop()]:
+                if not passes(self.nodes[at]):
+                    yield self.nodes[at], position
+                elif at not in seen:
+                    seen.add(at)
+                    pending.append(at)
+
     def entries(self) -> list[Entry]:
         """All that a node reads, or that are heads."""
         return sorted({*self.heads, *(entry for node in self.nodes for entry in node.inputs)})
@@ -113,7 +170,7 @@ class Graph(NamedTuple):
         """The library's list of `Outputs`, `Arguments` or `AuxiliaryStates`."""
         count, names = c_uint32(), POINTER(c_char_p)()
         with self.shape_mode():
-            symbol = self._symbol()
+            symbol = self.symbol()
             call(f"MXSymbolList{kind}", symbol, byref(count), byref(names))
             return [name.decode() for name in names[: count.value]]
 
@@ -122,7 +179,7 @@ class Graph(NamedTuple):
         entries, unknown = self.entries(), -1 if self.is_numpy else 0
         lists = [(c_size_t(), POINTER(c_int)(), POINTER(POINTER(c_int64))()) for _ in range(3)]
         with self.shape_mode():
-            symbol = self._replace(heads=entries)._symbol()
+            symbol = self._replace(heads=entries).symbol()
             given = named_shapes(dict(known), c_int64)
             starts = c_array(c_int64, given[2])
             results = [byref(each) for three in lists for each in three]
@@ -143,7 +200,7 @@ class Graph(NamedTuple):
         entries = self.entries()
         lists = [(c_uint32(), POINTER(c_int)()) for _ in range(3)]
         with self.shape_mode():
-            symbol = self._replace(heads=entries)._symbol()
+            symbol = self._replace(heads=entries).symbol()
             codes = c_array(c_int, map(dtype_code, known.values()))
             results = [byref(each) for two in lists for each in two]
             call(
@@ -156,7 +213,8 @@ class Graph(NamedTuple):
         """Within it, the library reads shapes as the graph does."""
         return _shape_mode(self.is_numpy)
 
-    def _symbol(self) -> Handle:
+    def symbol(self) -> Handle:
+        """Call it within `shape_mode`."""
         return Handle(get(c_void_p, "MXSymbolCreateFromJSON", text(self.json())), "MXSymbolFree")
 
 

@@ -1,34 +1,22 @@
 """Values for all of a model's variables: the user's own, or random ones that suit the graph.
 
 graph = Graph.load("model-symbol.json")
-values = example(graph, read_weights("model-0000.params"), [parse_input("data=1,3,224,224")])
+values = example(graph, read_weights("model-0000.params"), [Input("data", (1, 3, 224, 224))])
 """
 
 from __future__ import annotations
 
-import argparse
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .array import DTYPES, load
-from .check import named_shape
+from .array import load
 from .model_graph import Entry, Graph, Node, Shape
+from .model_labels import LABEL_NAME, fitting_shape, is_optional
 from .model_weights import generator, random_weights
-
-_MOVERS = re.compile(
-    r"(_np[ix]?_)?(reshape|cast|amp_cast|transpose|swapaxis|expand_dims|squeeze|flatten|slice"
-    r"|slice_axis|slicechannel|_?split(_v2)?|blockgrad|_copy|repeat|tile|broadcast_(to|axis)"
-    r"|concat|stack|reverse)",
-    re.IGNORECASE,
-)
-"""Operators that only move their input's elements."""
-_LOSSES = re.compile(r".*Output|Softmax|softmax_cross_entropy|CTCLoss|_contrib_MultiBoxTarget")
-_OPTIONAL = re.compile(r"(.*(labels?|states?|state_cell|init_[ch])[\d_]*|h0|c0|hx|cx)")
-"""The names that a predictor takes for labels and begin states."""
 
 
 class Input(NamedTuple):
@@ -51,42 +39,18 @@ class Example(NamedTuple):
     """The inputs and defaults that are indices, lengths, labels or boxes."""
 
 
-def parse_input(argument: str) -> Input:
-    """An argparse type for `NAME=DIMS` and `NAME=FILE.npy`, either with an optional `:TYPE`."""
-    dtype = None
-    if match := re.fullmatch(r"(.+=.*):\s*(\w+)\s*", argument):
-        argument, dtype = match[1], {str(each): each for each in DTYPES}.get(match[2])
-        if dtype is None:
-            kinds = ", ".join(map(str, DTYPES))
-            raise argparse.ArgumentTypeError(f"the type {match[2]} is not one of {kinds}")
-    name, _, path = argument.partition("=")
-    if not name or not path.endswith(".npy"):
-        return Input(*named_shape(argument), dtype)
-    try:
-        with open(os.path.expanduser(path), "rb") as file:
-            values = np.lib.format.read_array(file, allow_pickle=False)
-    except (OSError, ValueError, EOFError, MemoryError) as error:
-        raise argparse.ArgumentTypeError(f"can't read an array from {path}: {error}") from None
-    if values.dtype.kind not in "biuf":
-        raise argparse.ArgumentTypeError(f"{path} holds {values.dtype}, not real numbers")
-    return Input(name, values.shape, dtype, values)
+class OpenShape(ValueError):
+    """Neither the graph nor the inputs give the shape of a variable."""
+
+
+def stem(key: str) -> str:
+    """The name of the variable that a key of a .params file is for."""
+    return re.sub("^(arg|aux):", "", key)
 
 
 def read_weights(path: str | os.PathLike[str]) -> dict[str, Any]:
     """A .params file's arrays, by their variables' names."""
-    return {re.sub("^(arg|aux):", "", name): array.numpy() for name, array in load(path).items()}
-
-
-def _uses(graph: Graph, variable: int) -> Iterator[tuple[Node, int]]:
-    """The nodes that compute with a variable's elements, and as which of their inputs."""
-    readers, pending, seen = graph.readers(), [variable], set()
-    while pending:
-        for at, position in readers[pending.pop()]:
-            if not _MOVERS.fullmatch(graph.nodes[at].op):
-                yield graph.nodes[at], position
-            elif at not in seen:
-                seen.add(at)
-                pending.append(at)
+    return {stem(name): array.numpy() for name, array in load(path).items()}
 
 
 def _span(node: Node, position: int, shapes: list[Shape]) -> tuple[int, int] | None:
@@ -134,7 +98,7 @@ def _discrete(
 ) -> Any:
     """Valid values for a variable that is no plain signal, or else None."""
     name, shape, spans = graph.nodes[at].name, shapes[at, 0], []
-    for node, position in _uses(graph, at):
+    for node, position in graph.uses(at):
         read = [shapes.get(entry, ()) for entry in node.inputs]
         if node.op.endswith("Proposal") and position == 2:
             name = "im_info"
@@ -156,7 +120,7 @@ def _discrete(
             spans.append(span)
     if name == "im_info" and shape[-1:] == (3,):
         return np.broadcast_to([*image[-2:], 1], shape)
-    if not spans and re.search(r"(mask|labels?)[\d_]*$", name):
+    if not spans and (LABEL_NAME.fullmatch(name) or re.search(r"mask[\d_]*$", name)):
         spans.append((0, 1))
     if not spans:
         return None
@@ -169,7 +133,7 @@ def _signal(graph: Graph, at: int, shape: Shape, dtype: Any, random: Any) -> Any
     takes_pixels = any(
         (node.op in ("_minus_scalar", "_div_scalar") and node.number("scalar", 0) > 50)
         or (node.op == "_mul_scalar" and 0 < node.number("scalar", 0) < 0.02)
-        for node, _ in _uses(graph, at)
+        for node, _ in graph.uses(at)
     )
     if takes_pixels or dtype == np.uint8:
         return random.integers(0, 128 if dtype == np.int8 else 256, shape)
@@ -178,17 +142,7 @@ def _signal(graph: Graph, at: int, shape: Shape, dtype: Any, random: Any) -> Any
     return random.standard_normal(shape)
 
 
-def is_optional(graph: Graph, at: int) -> bool:
-    node = graph.nodes[at]
-    if "__lr_mult__" in node.attrs and "__shape__" in node.attrs:
-        return False
-    return bool(_OPTIONAL.fullmatch(node.name)) or all(
-        (position == 1 and _LOSSES.fullmatch(reader.op)) or (position > 1 and reader.op == "RNN")
-        for reader, position in list(_uses(graph, at)) or [(node, 0)]
-    )
-
-
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
@@ -205,37 +159,37 @@ def example(
     place of a weight of its name. Any other variable without a value is a ValueError.
     """
     variables, named = graph.variables(), {each.name: each for each in inputs}
-    if len(named) < len(inputs):
-        raise ValueError("an input is named twice")
     unnamed = variables.keys() - named
     loaded = {name: x for name, x in (weights or {}).items() if name in unnamed}
     absent = [name for name in variables if name not in loaded and name not in named]
     # The label of a trimmed model is passed over.
-    if strangers := [name for name in named if name not in variables and "label" not in name]:
+    if strangers := [x for x in named if x not in variables and not LABEL_NAME.fullmatch(x)]:
         needed = [name for name in absent if not is_optional(graph, variables[name])]
         raise ValueError(
-            f"the model has no input {_listed(strangers)}; "
-            f"the variables that need a value are: {_listed(needed) or 'none'}"
+            f"the model has no input {listed(strangers)}; "
+            f"the variables that need a value are: {listed(needed) or 'none'}"
         )
     named = {name: each for name, each in named.items() if name in variables}
     optional = [name for name in absent if is_optional(graph, variables[name])]
     needed = [name for name in absent if name not in optional]
     if needed and weights is not None:
         raise ValueError(
-            f"the weights have no {_listed(needed)}: give each input with --input, "
+            f"the weights have no {listed(needed)}: give each input with --input, "
             "and check that the two files belong together"
         )
     known = {**loaded, **named}
-    shapes = graph.shapes({name: each.shape for name, each in known.items()})
-    shapes.update({(variables[name], 0): each.shape for name, each in known.items()})
+    given = {name: each.shape for name, each in known.items()}
+    shapes = graph.shapes(given)
     for name in optional:
-        # A label that is only reshaped may have any shape of the right size.
-        for node, position in _uses(graph, variables[name]):
-            if node.inputs[position] in shapes:
-                shapes.setdefault((variables[name], 0), shapes[node.inputs[position]])
+        at = variables[name]
+        if (at, 0) not in shapes and (shape := fitting_shape(graph, at, given, shapes)):
+            given[name] = shape
+            shapes = graph.shapes(given)
+    shapes.update({(variables[name], 0): shape for name, shape in given.items()})
     if unknown := [name for name in absent if (variables[name], 0) not in shapes]:
-        raise ValueError(
-            f"the shape of {_listed(unknown)} is unknown: give each input's with --input"
+        raise OpenShape(
+            f"the shape of {listed(unknown)} is unknown: "
+            f"give each input's, as in --input {unknown[0]}=DIMS"
         )
     types = graph.types({name: x.dtype for name, x in known.items() if x.dtype is not None})
     image = next((each.shape for each in named.values() if len(each.shape) == 4), (224, 224))

@@ -16,7 +16,7 @@ import numpy as np
 from .array import DTYPES, dtype_code, load
 from .library import CPU, Device, Handle, c_array, call, get, named_shapes, text, texts
 from .model_graph import Graph
-from .model_inputs import is_optional
+from .model_labels import is_optional
 from .model_layers import layers, select
 
 if TYPE_CHECKING:

@@ -5,19 +5,18 @@ from __future__ import annotations
 import argparse
 import contextlib
 import math
-import re
 import tempfile
 import zipfile
-from collections.abc import Callable
 from ctypes import c_int
 from pathlib import Path
-from typing import Any
 
 from ..array import Array, save
 from ..errors import MXNetError
 from ..library import get, gpu
 from ..model_graph import Graph
-from ..model_inputs import Example, example, parse_input, read_weights
+from ..model_inputs import Example, OpenShape, example, read_weights
+from ..model_labels import without_labels
+from ..model_options import add_model_arguments, between
 from ..paths import library_path
 from .agreement import TOLERANCES
 from .process import Library, Task, find_stock
@@ -28,55 +27,36 @@ _NO_PASSES = {"MXNET_SUBGRAPH_BACKEND": "NONE"}
 _PLAIN = {**_NO_PASSES, "MXNET_MKLDNN_ENABLED": "0", "MXNET_ENGINE_TYPE": "NaiveEngine"}
 
 
-def _between(kind: type[Any], low: float, high: float) -> Callable[[str], Any]:
-    def number(argument: str) -> Any:
-        if not low <= (value := kind(argument)) < high:
-            raise argparse.ArgumentTypeError(f"{argument} is not from {low} to below {high}")
-        return value
-
-    return number
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("symbol", type=Path, help="the model's -symbol.json")
-    add("params", type=Path, nargs="?", help="its .params; without them, the weights are made up")
-    add(
-        "--input",
-        metavar="NAME=DIMS|FILE.npy[:TYPE]",
-        type=parse_input,
-        action="append",
-        default=[],
-        help="such as data=1,3,224,224 for random values; once for each input",
+    add_model_arguments(
+        parser,
+        params="its .params; without them, the weights are made up",
+        tolerance="by default 1e-4, or 1e-2 if the model uses float16, or 1e-9 if only float64",
     )
+    add = parser.add_argument
     add("--gradients", action="store_true", help="compare a training step's gradients too")
     other = parser.add_mutually_exclusive_group().add_argument
     other(
         "--gpu",
         metavar="N",
-        type=_between(int, 0, 2**31),
+        type=between(int, 0, 2**31),
         nargs="?",
         const=0,
         help="compare this GPU, by default the first, with the CPU, both on mxkeel",
     )
     other("--stock-library", metavar="FILE", type=Path, help="by default, the mxnet package's")
     add("--strict", action="store_true", help="fail even for ties, rounding or a needed setting")
-    add(
-        "--tolerance",
-        type=_between(float, 1e-16, 1),
-        help="by default 1e-4, or 1e-2 if the model uses float16, or 1e-9 if only float64",
-    )
-    add("--seed", type=_between(int, 0, 2**31), default=0, help="for all that is random")
+    add("--seed", type=between(int, 0, 2**31), default=0, help="for all that is random")
     add(
         "--seconds",
-        type=_between(float, 0, 10**6),
+        type=between(float, 0, 10**6),
         default=1.0,
         help="for how long each side is timed; by default 1",
     )
     add(
         "--timeout",
         metavar="SECONDS",
-        type=_between(float, 0.001, 10**6),
+        type=between(float, 0.001, 10**6),
         help="after which a run has hung; by default, 100 times mxkeel's time and at least 120",
     )
 
@@ -124,11 +104,8 @@ def _describe(options: argparse.Namespace, values: Example) -> None:
     own = {each.name for each in options.input if each.values is not None}
     for name, x in values.inputs.items():
         say("input", f"{name} {x.shape}: {x.dtype}, {'yours' if name in own else 'random'}")
-    if values.defaults:
-        say(
-            "not given",
-            f"{', '.join(values.defaults)}: {'random' if options.gradients else 'zeros'}",
-        )
+    for name, x in values.defaults.items():
+        say("not given", f"{name} {x.shape}: {'random' if options.gradients else 'zeros'}")
     count = sum(math.prod(x.shape) for x in values.weights.values())
     say("weights", f"{count:,}, {'made up' if options.params is None else 'from the file'}")
 
@@ -145,15 +122,26 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _compare(options: argparse.Namespace) -> Verdict:
-    source = options.symbol.read_bytes()
-    if re.search(rb'"op"\s*:\s*"Custom"', source):
+    source, written = options.symbol.read_bytes(), Graph.as_written(options.symbol)
+    if written and any(node.op == "Custom" for node in written.operators()):
         raise NotImplementedError(
             "the model has a custom operator, which only its own program can run; "
             "save the part of the graph before that operator, and compare that"
         )
     graph = Graph.load(options.symbol)
     weights = None if options.params is None else read_weights(options.params)
-    values = example(graph, weights, options.input, options.seed, options.gradients)
+    try:
+        values = example(graph, weights, options.input, options.seed, options.gradients)
+    except OpenShape as error:
+        if options.gradients:
+            raise
+        # An output layer predicts the same whatever its label is.
+        graph, source = without_labels(graph), None
+        needed = [each for each in options.input if each.name in graph.variables()]
+        try:
+            values = example(graph, weights, needed, options.seed)
+        except OpenShape:
+            raise error from None
     attempts, verdicts = _attempts(options), []
     with contextlib.ExitStack() as resources:
         for attempt in attempts:

@@ -18,7 +18,7 @@ def without_dropout(graph: Graph) -> Graph:
         if node.attrs.get("act_type") == "rrelu" and node.op == "LeakyReLU":
             slope = str((node.number("lower_bound", 0.125) + node.number("upper_bound", 0.334)) / 2)
             return node._replace(attrs={**node.attrs, "lower_bound": slope, "upper_bound": slope})
-        return node
+        return node._replace(subgraphs=list(map(without_dropout, node.subgraphs)))
 
     return graph._replace(nodes=list(map(calm, graph.nodes)))
 

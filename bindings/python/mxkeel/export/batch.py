@@ -7,12 +7,13 @@ linear function of the batch size, which the ONNX graph then computes.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ..errors import MXNetError
 from ..model_graph import Entry, Graph, Shape
-from .values import Value, Varying
+from .shapes import shapes_of
+from .values import NeedsFixedBatch, Value, Varying
 
 _FAR = 1009
 """So many steps away, a length that only seemed linear has given itself away."""
@@ -36,19 +37,43 @@ class Batch(NamedTuple):
             for length, slope in zip(shape, self.slopes[entry])
         )
 
+    def within(self, graph: Graph, known: Mapping[str, Any]) -> Mapping[Entry, Any]:
+        """The shapes in a subgraph, from those of its variables, which may follow the batch."""
+
+        def at_size(size: int) -> dict[str, Shape]:
+            steps = size // self.step
+            return {
+                name: tuple(x.scale * steps + x.offset if isinstance(x, Varying) else x for x in y)
+                for name, y in known.items()
+            }
+
+        shapes = shapes_of(graph, at_size(self.size))
+        units = [x.unit for shape in known.values() for x in shape if isinstance(x, Varying)]
+        if not units:
+            return shapes
+        inner = _measure(graph, at_size, shapes, {}, self.size, [self.step])
+        if isinstance(inner, str):
+            raise NeedsFixedBatch(inner)
+        return {entry: inner.follow(entry, shape, units[0]) for entry, shape in shapes.items()}
+
 
 def resized(shape: Shape, axis: int | None, size: int) -> Shape:
     return tuple(size if at == axis else length for at, length in enumerate(shape))
 
 
 def _measure(
-    graph: Graph, known: Mapping[str, Shape], shapes: Mapping[Entry, Shape], axes: Mapping[str, int]
+    graph: Graph,
+    at_size: Callable[[int], Mapping[str, Shape]],
+    shapes: Mapping[Entry, Shape],
+    axes: Mapping[str, int],
+    size: int,
+    allowed_steps: list[int],
 ) -> Batch | str:
-    """The batch along these axes, or why there is none."""
+    """The batch, or why there is none. `at_size` gives the variables' shapes for a batch size."""
 
     def infer(size: int) -> Mapping[Entry, Shape] | str:
         try:
-            found = graph.shapes({x: resized(known[x], axes.get(x), size) for x in known})
+            found = shapes_of(graph, at_size(size))
         except (MXNetError, ValueError) as error:
             return f"with a batch of {size}, {error}"
         changed = (at for at in shapes if at not in found or len(found[at]) != len(shapes[at]))
@@ -56,8 +81,8 @@ def _measure(
             (f"the rank of {graph.nodes[at].name} depends on it" for at, _ in changed), found
         )
 
-    size, reason = next(known[name][axis] for name, axis in axes.items()), ""
-    for step in (step for step in range(1, size + 1) if size % step == 0):
+    reason = ""
+    for step in allowed_steps:
         larger = infer(size + step)
         if isinstance(larger, str):
             reason = reason or larger
@@ -95,19 +120,31 @@ def find_batch(
 ) -> Batch | str:
     """The batch along `axes`, or along the likeliest ones. Failing that, the reason."""
     known = {**weights, **inputs}
-    shapes = graph.shapes(known)
+    shapes = shapes_of(graph, known)
+
+    def along(axes: Mapping[str, int]) -> Batch | str:
+        def at_size(size: int) -> dict[str, Shape]:
+            return {x: resized(known[x], axes.get(x), size) for x in known}
+
+        size = next(known[name][axis] for name, axis in axes.items())
+        divisors = [step for step in range(1, size + 1) if size % step == 0]
+        return _measure(graph, at_size, shapes, axes, size, divisors)
+
     if axes:
-        return _measure(graph, known, shapes, axes)
-    # These operators put time first, which tells the two apart.
+        return along(axes)
+    # These operators put time first, which tells the two apart. A loop without a state may as well
+    # go over the samples.
     sequences = [
         node.inputs[0]
         for node in graph.nodes
-        if node.op in ("RNN", "_npx_rnn") or "interleaved_matmul" in node.op
+        if node.op in ("RNN", "_npx_rnn")
+        or "interleaved_matmul" in node.op
+        or node.numbers("in_state_locs")
     ]
     reasons = []
     for lead in range(2 if sequences else 1) if inputs else ():
         for guess in _guesses(inputs, lead):
-            batch = _measure(graph, known, shapes, guess)
+            batch = along(guess)
             if isinstance(batch, str):
                 reasons.append(batch)
             elif any(batch.slopes.get(entry, (0,))[0] for entry in sequences):

@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING, Any
 from ..array import load
 from ..errors import MXNetError
 from ..model_graph import Graph
-from ..model_inputs import Input, parse_input, read_weights
+from ..model_inputs import Input, listed, read_weights, stem
+from ..model_labels import LABEL_NAME, without_labels, without_losses
 from ..model_layers import select
+from ..model_options import add_model_arguments
 from ..units import size
 from .files import plain_names, replacing, require_writable, weights_writer
-from .translation import refuse_operators_of_file
-from .trimming import without_labels, without_losses
+from .pairing import names_conflict, shapes_conflict
+from .translation import Refusals
 
 if TYPE_CHECKING:
     from .model import Exported
@@ -31,29 +33,18 @@ def _named_axis(argument: str) -> tuple[str, int]:
     return match[1], int(match[2])
 
 
-def _share(argument: str) -> float:
-    if not re.fullmatch(r"\d*\.?\d+(e-?\d+)?", argument) or float(argument) >= 1:
-        raise argparse.ArgumentTypeError(f"{argument!r} is not a number from 0 to below 1")
-    return float(argument)
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(
+        parser,
+        params="its .params",
+        tolerance="a share of each output's largest value; by default 1e-3, or 2e-2 with float16",
+    )
     add = parser.add_argument
-    add("symbol", type=Path, help="the model's -symbol.json")
-    add("params", type=Path, nargs="?", help="its .params")
     add(
         *("-o", "--output"),
         type=Path,
         required=True,
         help="the ONNX file; one that ends in .safetensors or .npz gets the weights alone",
-    )
-    add(
-        "--input",
-        metavar="NAME=DIMS[:TYPE]|NAME=FILE.npy",
-        type=parse_input,
-        action="append",
-        default=[],
-        help="such as data=1,3,224,224, which is checked on random values; once for each input",
     )
     add(
         "--layer",
@@ -71,11 +62,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the axis that varies, once for each input that has one; by default, it is found",
     )
     batch("--fixed-batch", action="store_true", help="keep every shape as it is given")
-    add(
-        "--tolerance",
-        type=_share,
-        help="a share of each output's largest value; by default 1e-3, or 2e-2 with float16",
-    )
     add("--random-weights", action="store_true", help="make the weights up, in place of params")
 
 
@@ -84,10 +70,28 @@ def _say(topic: str, text: str) -> None:
 
 
 def _export_weights(options: argparse.Namespace, write: Any) -> None:
+    try:
+        graph, refusal = Graph.load(options.symbol), None
+    except (MXNetError, NotImplementedError) as error:
+        # The weights of a model with a custom operator are worth having too.
+        written = Graph.as_written(options.symbol)
+        if written is None or options.layer:
+            raise
+        graph, refusal = written, error
+    graph = select(graph, options.layer) if options.layer else graph
     arrays = plain_names({name: array.numpy() for name, array in load(options.params).items()})
+    stored, needed = {stem(name): x.shape for name, x in arrays.items()}, graph.variables()
+    conflict = names_conflict(graph, stored, options.input)
+    if not conflict and not refusal:
+        conflict = shapes_conflict(graph, stored, options.input)
+    if conflict:
+        raise ValueError(f"{options.params} does not belong to {options.symbol}: {conflict}")
+    if refusal:
+        _say("checked", f"only the names, since {refusal}")
     if options.layer:
-        needed = select(Graph.load(options.symbol), options.layer).variables()
-        arrays = {name: array for name, array in arrays.items() if name in needed}
+        arrays = {name: array for name, array in arrays.items() if stem(name) in needed}
+    elif spare := [name for name in stored if name not in needed]:
+        _say("unused", f"{listed(spare)}: written, but not in the symbol")
     with replacing(options.output) as path:
         write(arrays, path)
     _say("wrote", f"{options.output}: {len(arrays)} arrays, {size(options.output.stat().st_size)}")
@@ -136,7 +140,9 @@ def _export_model(options: argparse.Namespace) -> int:
     try:
         whole = Graph.load(options.symbol)
     except (MXNetError, NotImplementedError):
-        refuse_operators_of_file(options.symbol)
+        # The library names only the first operator that it lacks.
+        if written := Graph.as_written(options.symbol):
+            Refusals(written).raise_any()
         raise
     if not whole.heads:
         raise ValueError(f"{options.symbol} has no outputs")
@@ -145,7 +151,7 @@ def _export_model(options: argparse.Namespace) -> int:
     graph, losses = without_losses(graph, {*weights, *(each.name for each in options.input)})
     needed, known = graph.variables(), whole.variables()
     unused = [x.name for x in options.input if x.name not in needed]
-    unused = [name for name in unused if name in known or "label" in name]
+    unused = [name for name in unused if name in known or LABEL_NAME.fullmatch(name)]
     inputs = [each for each in options.input if each.name not in unused]
     try:
         exported = export_onnx(

@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from ..model_inputs import stem
+
 
 def require_writable(target: Path) -> None:
     if target.exists() and not target.is_file():
@@ -41,9 +43,8 @@ def replacing(target: Path) -> Iterator[Path]:
 
 def plain_names(arrays: Mapping[str, Any]) -> dict[str, Any]:
     """Without the prefixes `arg:` and `aux:`, unless only they tell two names apart."""
-    stems = {key: key[4:] if key.startswith(("arg:", "aux:")) else key for key in arrays}
-    counts = Counter(stems.values())
-    return {stem if counts[stem] == 1 else key: arrays[key] for key, stem in stems.items()}
+    counts = Counter(map(stem, arrays))
+    return {stem(key) if counts[stem(key)] == 1 else key: x for key, x in arrays.items()}
 
 
 def _save_npz(arrays: Mapping[str, Any], path: Path) -> None:

@@ -56,7 +56,7 @@ def export_onnx(
         first = example(graph, weights, inputs)
     except (MXNetError, ValueError):
         # No change of the inputs would help with those.
-        Refusals((node.op, node.name) for node in graph.nodes).raise_any()
+        Refusals(graph).raise_any()
         raise
     if empty := [name for name, array in first.inputs.items() if not array.size]:
         raise ValueError(f"the input {empty[0]} is empty, so it can't check the export")

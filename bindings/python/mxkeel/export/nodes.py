@@ -91,6 +91,8 @@ class Node:
         self._kinds = {**dict.fromkeys(self._given, ""), **listed}
         self._read: set[str] = set()
         self.shape, self.dtype = shape, dtype
+        self.subgraphs: Sequence[Callable[[Sequence[Value]], list[Value]]] = ()
+        """Each translates a subgraph of the node, from its inputs to its outputs."""
 
     def _default(self, key: str) -> Any:
         found = re.search(r"default='?(.*?)'?$", self._kinds[key])

@@ -10,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from .translation import Translation
-from .values import Call, Value, Varying
+from .values import Body, Call, Value, Varying, calls_for
 
 OPSET, _IR_VERSION = 17, 8
 """The first with LayerNormalization. Few runtimes lack it."""
@@ -22,21 +22,6 @@ _ALIGNMENT = 4096
 
 def _element_type(dtype: Any) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-
-
-def _attribute(value: Any) -> Any:
-    return _element_type(value) if isinstance(value, np.dtype) else np.asarray(value).tolist()
-
-
-def _calls(outputs: list[Value]) -> list[Call]:
-    found: set[Call] = set()
-    pending = list(outputs)
-    while pending:
-        call = pending.pop().call
-        if call and call not in found:
-            found.add(call)
-            pending += filter(None, call.inputs)
-    return sorted(found, key=lambda call: call.serial)
 
 
 class OnnxFile:
@@ -63,16 +48,7 @@ class OnnxFile:
                 self.names[value] = name
             else:
                 copies.append((value, name))
-        for call in _calls([value for _, value in translation.outputs]):
-            stem = f"{call.scope}/{call.kind}" if call.scope else call.kind
-            inputs = [self._name(x, f"{stem}/constant") if x else "" for x in call.inputs]
-            while not inputs[-1]:
-                inputs.pop()
-            outputs = [self._name(value, stem) for value in call.outputs]
-            attributes = {key: _attribute(value) for key, value in call.attributes.items()}
-            graph.node.append(
-                helper.make_node(call.kind, inputs, outputs, outputs[0], **attributes)
-            )
+        graph.node.extend(map(self._node, calls_for(x for _, x in translation.outputs)))
         for value, name in copies:
             graph.node.append(helper.make_node("Identity", [self._name(value)], [name], name))
         self.is_whole = sum(x.nbytes for x in self._constants.values()) <= MOST_INLINE_BYTES
@@ -80,6 +56,28 @@ class OnnxFile:
         for name, array in [*self._constants.items()]:
             if self.is_whole or array.nbytes <= _SMALL_BYTES:
                 graph.initializer.append(numpy_helper.from_array(self._constants.pop(name), name))
+
+    def _node(self, call: Call) -> onnx.NodeProto:
+        stem = f"{call.scope}/{call.kind}" if call.scope else call.kind
+        inputs = [self._name(x, f"{stem}/constant") if x else "" for x in call.inputs]
+        while not inputs[-1]:
+            inputs.pop()
+        outputs = [self._name(value, stem) for value in call.outputs]
+        attributes = {
+            key: self._attribute(x, f"{stem}/{key}") for key, x in call.attributes.items()
+        }
+        return helper.make_node(call.kind, inputs, outputs, outputs[0], **attributes)
+
+    def _attribute(self, value: Any, title: str) -> Any:
+        if not isinstance(value, Body):
+            return (
+                _element_type(value) if isinstance(value, np.dtype) else np.asarray(value).tolist()
+            )
+        inputs, outputs = (
+            [self.describe(self._name(x, title), x) for x in ports]
+            for ports in (value.inputs, value.outputs)
+        )
+        return helper.make_graph(list(map(self._node, value.calls)), title, inputs, outputs)
 
     def _unique(self, wanted: str) -> str:
         name = wanted

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
+import functools
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import MXNetError
@@ -14,6 +13,7 @@ from ..model_inputs import Example
 from . import rules as rules
 from .batch import Batch
 from .nodes import RULES, Node, Unsupported, describe
+from .shapes import bound, require_all, shapes_of
 from .values import INT64, NeedsFixedBatch, Value, cast, constant, filled, op, take
 
 
@@ -28,12 +28,12 @@ class Translation(NamedTuple):
 class Refusals:
     """Collects what can't be exported, so that one message names all of it."""
 
-    def __init__(self, operators: Iterable[tuple[str, str]] = ()) -> None:
-        """Starts with those of the operators that have no rule. Each comes with a node's name."""
+    def __init__(self, graph: Graph) -> None:
+        """Starts with the operators that have no rule."""
         self._nodes: dict[str, list[str]] = defaultdict(list)
-        for operator, name in operators:
-            if operator != "null" and not _has_rule(operator):
-                self.add(operator, name)
+        for node in graph.operators():
+            if not _has_rule(node.op):
+                self.add(node.kind, node.name)
 
     def add(self, what: str, node: str) -> None:
         self._nodes[what].append(node)
@@ -52,20 +52,6 @@ def _has_rule(operator: str) -> bool:
         return describe(operator)[0] in RULES
     except MXNetError:
         return False
-
-
-def refuse_operators_of_file(path: Path) -> None:
-    """For a file that the library won't load: it names only the first operator that it lacks."""
-    try:
-        named = []
-        for node in json.loads(path.read_bytes())["nodes"]:
-            attrs = node.get("attrs") or node.get("attr") or node.get("param") or {}
-            custom = f"({attrs['op_type']})" if "op_type" in attrs else ""
-            named.append((node["op"] + custom, node["name"]))
-        refusals = Refusals(named)
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return
-    refusals.raise_any()
 
 
 def _claim(value: Value, scope: str) -> None:
@@ -88,11 +74,70 @@ def _apply(node: Node, inputs: list[Value], count: int) -> list[Value]:
     return outputs
 
 
+class _Translator:
+    """`jumps` has only those of the outermost graph, since no other's values can be shown."""
+
+    def __init__(self, graph: Graph, batch: Batch | None) -> None:
+        self.graph, self.batch, self.refusals = graph, batch, Refusals(graph)
+        self.jumps: dict[Entry, Value] = {}
+        self.unsettled: list[str] = []
+
+    def inner(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+        """The outputs of a loop's or a condition's subgraph."""
+        graph, variables = bound(graph, inputs)
+        known = {name: x.shape for name, x in variables.items()}
+        shapes = self.batch.within(graph, known) if self.batch else shapes_of(graph, known)
+        require_all(graph, shapes)
+        return self.outputs(graph, variables, shapes)
+
+    def outputs(
+        self, graph: Graph, variables: dict[str, Value], shapes: Mapping[Entry, Any]
+    ) -> list[Value]:
+        """A variable that has no value is zeros."""
+        types = graph.types({name: x.dtype for name, x in variables.items()})
+        used: Mapping[int, list[Entry]] = defaultdict(list)
+        for entry in graph.entries():
+            used[entry[0]].append(entry)
+        values: dict[Entry, Value] = {}
+        for at, source in enumerate(graph.nodes):
+            entries = used[at]
+            # Stand-ins let the nodes after a refused one be tried too.
+            values.update({x: Value(types[x], shape=shapes.get(x)) for x in entries})
+            if not all(entry in shapes for entry in [*entries, *source.inputs]):
+                hint = "; give its own with --input" * (source.op == "null")
+                self.unsettled.append(
+                    f"the shapes in {source.name} don't follow from those of the inputs{hint}"
+                )
+            elif source.op == "null":
+                zeros = filled(0, shapes[at, 0], types[at, 0])
+                values[at, 0] = variables.setdefault(source.name, zeros)
+                values[at, 0].shape = shapes[at, 0]
+            elif _has_rule(source.op):
+                node = Node(source.op, source.attrs, shapes[entries[0]], types[entries[0]])
+                node.subgraphs = [functools.partial(self.inner, x) for x in source.subgraphs]
+                inputs = [values[x] for x in source.inputs]
+                try:
+                    with graph.shape_mode():
+                        outputs = _apply(node, inputs, entries[-1][1] + 1)
+                except Unsupported as reason:
+                    self.refusals.add(f"{source.op} with {reason}", source.name)
+                    continue
+                except NeedsFixedBatch as reason:
+                    cause = str(reason) or f"{source.op} in {source.name} needs its length"
+                    raise NeedsFixedBatch(cause) from None
+                for entry in entries:
+                    value = values[entry] = cast(outputs[entry[1]], types[entry])
+                    value.shape, value.name = shapes[entry], value.name or source.name
+                    _claim(value, source.name)
+                if RULES[node.op].jumps and graph is self.graph:
+                    self.jumps.update({x: values[x] for x in source.inputs if values[x].call})
+        return [values[head] for head in graph.heads]
+
+
 def translate(graph: Graph, example: Example, batch: Batch | None) -> Translation:
     """Raises NotImplementedError for all that has no rule, or else NeedsFixedBatch."""
     known = {**example.weights, **example.inputs}
-    shapes: dict[Entry, Any] = graph.shapes({name: x.shape for name, x in known.items()})
-    types = graph.types({name: x.dtype for name, x in known.items()})
+    shapes: dict[Entry, Any] = shapes_of(graph, {name: x.shape for name, x in known.items()})
     variables = {name: constant(x, name=name) for name, x in example.weights.items()}
     variables.update({name: Value(x.dtype, name=name) for name, x in example.inputs.items()})
     if batch:
@@ -101,41 +146,10 @@ def translate(graph: Graph, example: Example, batch: Batch | None) -> Translatio
         unit = unit if batch.step == 1 else unit / batch.step
         _claim(unit, "batch_size")
         shapes = {entry: batch.follow(entry, shape, unit) for entry, shape in shapes.items()}
-
-    used: Mapping[int, list[Entry]] = defaultdict(list)
-    for entry in graph.entries():
-        used[entry[0]].append(entry)
-    refusals = Refusals((node.op, node.name) for node in graph.nodes)
-    values: dict[Entry, Value] = {}
-    jumps, unsettled = {}, []
-    for at, source in enumerate(graph.nodes):
-        entries = used[at]
-        # Stand-ins let the nodes after a refused one be tried too.
-        values.update({x: Value(types[x], shape=shapes.get(x)) for x in entries})
-        if not all(entry in shapes for entry in [*entries, *source.inputs]):
-            unsettled.append(source.name)
-        elif source.op == "null":
-            zeros = filled(0, shapes[at, 0], types[at, 0])
-            values[at, 0] = variables.setdefault(source.name, zeros)
-            values[at, 0].shape = shapes[at, 0]
-        elif _has_rule(source.op):
-            node = Node(source.op, source.attrs, shapes[entries[0]], types[entries[0]])
-            try:
-                with graph.shape_mode():
-                    outputs = _apply(node, [values[x] for x in source.inputs], entries[-1][1] + 1)
-            except Unsupported as reason:
-                refusals.add(f"{source.op} with {reason}", source.name)
-                continue
-            except NeedsFixedBatch:
-                raise NeedsFixedBatch(f"{source.op} in {source.name} needs its length") from None
-            for entry in entries:
-                value = values[entry] = cast(outputs[entry[1]], types[entry])
-                value.shape, value.name = shapes[entry], value.name or source.name
-                _claim(value, source.name)
-            if RULES[node.op].jumps:
-                jumps.update({x: values[x] for x in source.inputs if values[x].call})
-    refusals.raise_any()
-    if unsettled:
-        raise ValueError(f"the shapes in {unsettled[0]} don't follow from those of the inputs")
-    named = zip(graph.names("Outputs"), (values[head] for head in graph.heads))
-    return Translation([variables[name] for name in example.inputs], list(named), jumps, batch)
+    translator = _Translator(graph, batch)
+    outputs = translator.outputs(graph, variables, shapes)
+    translator.refusals.raise_any()
+    if translator.unsettled:
+        raise ValueError(translator.unsettled[0])
+    named = list(zip(graph.names("Outputs"), outputs))
+    return Translation([variables[name] for name in example.inputs], named, translator.jumps, batch)

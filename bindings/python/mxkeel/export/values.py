@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,6 +55,37 @@ class Call:
     scope: str | None = None
     """The name of the model's node that it is a part of."""
     serial: int = field(default_factory=lambda: next(_serials))
+
+    def reads(self) -> list[Value]:
+        """Its inputs, and what its subgraphs take from outside."""
+        bodies = [each for each in self.attributes.values() if isinstance(each, Body)]
+        return [*filter(None, self.inputs), *(x for body in bodies for x in body.outer)]
+
+
+class Body:
+    """A subgraph, of the calls that `make` makes. It sees all values that were made before."""
+
+    def __init__(self, inputs: list[Value], make: Callable[[], list[Value]]) -> None:
+        start, results = next(_serials), make()
+        # A subgraph must compute each of its outputs itself, and no two may be one.
+        self.inputs, self.outputs = inputs, [op("Identity", x) for x in results]
+        for output, result in zip(self.outputs, results):
+            output.shape = result.shape
+        self.calls = calls_for(self.outputs, start)
+        read = (x for call in self.calls for x in call.reads())
+        self.outer = [x for x in read if x.call and x.call.serial < start]
+
+
+def calls_for(outputs: Iterable[Value], start: int = 0) -> list[Call]:
+    """The calls from the serial `start` on that compute these values, in their order."""
+    found: set[Call] = set()
+    pending = list(outputs)
+    while pending:
+        call = pending.pop().call
+        if call and call.serial >= start and call not in found:
+            found.add(call)
+            pending += call.reads()
+    return sorted(found, key=lambda call: call.serial)
 
 
 def _method(kind: str, reflected: bool = False) -> Any:

@@ -1,8 +1,19 @@
 """How each operator is written in ONNX, in a file for each family."""
 
-from . import detection, elementwise, indexing, layers, layout, reductions, resampling, sequences
+from . import (
+    control,
+    detection,
+    elementwise,
+    indexing,
+    layers,
+    layout,
+    reductions,
+    resampling,
+    sequences,
+)
 
 __all__ = [
+    "control",
     "detection",
     "elementwise",
     "indexing",
