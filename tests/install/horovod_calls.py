@@ -171,6 +171,7 @@ check(descent(wrapping(process_set=alone), 2, is_reloaded=True), [1.5 + 1.5 * ra
 with pytest.warns(UserWarning, match="twice"):
     check(descent(wrapping(hvd.DistributedTrainer), 2), [0.5])
 check(descent(distributed(gradient_predivide_factor=4), 2), [3])
+check(descent(lambda own: hvd.DistributedTrainer(own, "sgd", None, 4.0), 2), [3])
 check(descent(distributed(compression=Clipping), 2), [15])
 check(descent(distributed(compression=Clipping, process_set=alone), 1), [3 + 3 * rank])
 check(descent(distributed(process_set=pair), 1), [[6], [3], [6]][rank])

@@ -172,6 +172,7 @@ READ_FAILURE = (
     [
         ("raise OSError('a damaged shard')", "OSError: a damaged shard"),
         ("sys.exit(3)", "rank 1 ends the job with status 3"),
+        ("sys.exit(True)", "rank 1 ends the job with status 1"),
         ("break", "rank 1 is at the end of its program"),
         (READ_FAILURE, "scale"),
         ("os.kill(os.getpid(), 9)", "signal 9"),

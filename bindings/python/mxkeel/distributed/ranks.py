@@ -208,7 +208,7 @@ def _take_leave() -> None:
         return
     rank = mpi.COMM_WORLD.rank
     if EXIT.status not in (None, 0):
-        status = EXIT.status if isinstance(EXIT.status, int) else 1
+        status = int(EXIT.status) if isinstance(EXIT.status, int) else 1
         if mpi.COMM_WORLD.size > 1:
             print(f"mxkeel: rank {rank} ends the job with status {status}", file=sys.stderr)
         abort(status)

@@ -128,6 +128,9 @@ class DistributedTrainer(_Partner, mx.gluon.Trainer):
         num_groups: int = 0,
         process_set: ProcessSet = global_process_set,
     ) -> None:
+        if isinstance(compression, (int, float)):
+            # Horovod 0.21 has the factor in this position.
+            compression, gradient_predivide_factor = Compression.none, compression
         self._compression, self._predivisor = compression, gradient_predivide_factor
         self._process_set, self._prefix = process_set, prefix or ""
         if isinstance(optimizer, DistributedOptimizer):
