@@ -121,6 +121,16 @@ def test_the_copies_are_bounded():
     run_snippet(code, environment={"MXKEEL_WEIGHT_CACHE_LIMIT": "32MiB"})
 
 
+def test_a_limit_of_zero_keeps_no_copy():
+    code = f"""{CACHED}
+        before = reserved()
+        network.run().wait_to_read()
+        assert reserved() < before + size / 2
+        network.check()
+    """
+    run_snippet(code, environment={"MXKEEL_WEIGHT_CACHE_LIMIT": "0"})
+
+
 def test_the_copy_makes_way_for_an_array_and_is_then_done_without():
     run_snippet(f"""{CACHED}
         expected = network.run().asnumpy()

@@ -29,7 +29,7 @@ pub fn pool() -> Result<&'static Pool> {
             Limit::Bytes(source.system.headroom().map_or(MARGIN, |room| room.bytes / WEIGHT_CACHE_SHARE));
         let pool =
             Pool::new(Device::CPU, Box::new(source), Limit::from_environment("MXKEEL_CPU_MEMORY_LIMIT")?)?;
-        let most = Limit::from_environment("MXKEEL_WEIGHT_CACHE_LIMIT")?.unwrap_or(usual);
+        let most = Limit::of_a_cache("MXKEEL_WEIGHT_CACHE_LIMIT")?.unwrap_or(usual);
         pool.limit_copies(most).map(|()| pool)
     };
     POOL.get_or_init(create).as_ref().map_err(Error::clone)

@@ -16,6 +16,12 @@ impl Limit {
         Self::parse(&text.to_string_lossy()).map_err(|error| error.during(variable))
     }
 
+    /// Likewise, but it may be 0: nothing fails for want of a cache.
+    pub fn of_a_cache(variable: &str) -> Result<Option<Self>> {
+        let is_zero = std::env::var(variable).is_ok_and(|text| text.trim() == "0");
+        if is_zero { Ok(Some(Self::Bytes(0))) } else { Self::from_environment(variable) }
+    }
+
     /// `K`, `M`, `G` and `T` are powers of 1024, alone or with `iB`; with `B` they are powers of 1000.
     pub fn parse(text: &str) -> Result<Option<Self>> {
         let trimmed = text.trim();
