@@ -2,10 +2,7 @@
 
 import collections
 import copy
-import importlib.util
-import pickle
 import sys
-import types
 
 import horovod.mxnet as hvd
 import mxnet as mx
@@ -124,13 +121,7 @@ assert hvd.add_process_set([0, 1]).process_set_id == 2
 assert copy.deepcopy([pair, hvd.global_process_set]) == [pair, hvd.global_process_set]
 assert (hvd.mpi_ops.allreduce, hvd.compression.Compression.fp16) == (hvd.allreduce, FP16Compressor)
 
-if not importlib.util.find_spec("cloudpickle"):
-    with pytest.raises(pickle.PicklingError, match="cloudpickle"):
-        hvd.allgather_object(lambda: 0)
-with pytest.MonkeyPatch.context() as patch:
-    by_value = types.SimpleNamespace(dumps=lambda function: pickle.dumps(function()))
-    patch.setitem(sys.modules, "cloudpickle", by_value)
-    assert hvd.allgather_object(lambda: rank) == [0, 1, 2]
+assert [function() for function in hvd.allgather_object(lambda: rank)] == [0, 1, 2]
 
 
 def descent(make_trainer, batch, is_reloaded=False):

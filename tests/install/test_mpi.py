@@ -52,6 +52,32 @@ def test_horovods_functions(tmp_path):
     assert launch(3, Path(__file__).with_name("horovod_calls.py"), tmp_path).count("done") == 3
 
 
+BESIDE_HOROVOD = """
+import importlib.util, sys
+import horovod
+from horovod.common import util
+from horovod.common.exceptions import HorovodInternalError
+
+assert horovod.__version__ == "0.28.1" and issubclass(HorovodInternalError, RuntimeError)
+assert util.extension_available("mxnet") and not importlib.util.find_spec("horovod.torch")
+assert util.mpi_built() and not util.nccl_built() and "mxnet" not in sys.modules
+
+from horovod.common.process_sets import global_process_set
+from horovod.mxnet.functions import broadcast_object
+from horovod.mxnet.mpi_ops import allreduce_
+import horovod.mxnet as hvd
+
+assert global_process_set is hvd.global_process_set
+assert (broadcast_object, allreduce_) == (hvd.broadcast_object, hvd.allreduce_)
+assert "mpi4py" not in sys.modules
+"""
+
+
+def test_the_modules_beside_horovods(tmp_path):
+    (tmp_path / "program.py").write_text(BESIDE_HOROVOD)
+    native.run(*RUN, tmp_path / "program.py", environment=SETTINGS)
+
+
 # Horovod has to start MPI, as in Sockeye, and the last process takes no part in it.
 SOME_RANKS = """
 import os, pathlib, sys

@@ -76,14 +76,25 @@ class _HorovodFinder:
     def find_spec(
         cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name == "horovod":
-            return _installed(cls, name, path, target) or ModuleSpec(name, None, is_package=True)
-        parts = name.split(".")
-        is_ours = parts[:2] == ["horovod", "mxnet"] and parts[2:] in _HOROVOD_MODULES
-        return ModuleSpec(name, _HorovodLoader(), is_package=len(parts) == 2) if is_ours else None  # type: ignore[arg-type]
+        if name not in _HOROVOD_MODULES:
+            return None
+        spec = None if name.startswith("horovod.mxnet") else _installed(cls, name, path, target)
+        is_package = any(other.startswith(f"{name}.") for other in _HOROVOD_MODULES)
+        return spec or ModuleSpec(name, _HorovodLoader(), is_package=is_package)  # type: ignore[arg-type]
 
 
-_HOROVOD_MODULES: list[list[str]] = [[], ["mpi_ops"], ["functions"], ["compression"]]
+_HOROVOD_MODULES = {
+    "horovod": "horovod_common",
+    "horovod.common": "horovod_common",
+    "horovod.common.exceptions": "horovod_common",
+    "horovod.common.util": "horovod_common",
+    "horovod.common.process_sets": "horovod.processes",
+    "horovod.mxnet": "horovod",
+    "horovod.mxnet.compression": "horovod.compression",
+    "horovod.mxnet.functions": "horovod.functions",
+    "horovod.mxnet.mpi_ops": "horovod",
+}
+"""The module of `distributed` that has the names of each."""
 
 
 class _HorovodLoader:
@@ -91,5 +102,7 @@ class _HorovodLoader:
         """An ordinary one."""
 
     def exec_module(self, module: ModuleType) -> None:
-        names = vars(importlib.import_module(f"{__package__}.distributed.horovod"))
-        vars(module).update({name: value for name, value in names.items() if name[0] != "_"})
+        source = _HOROVOD_MODULES[module.__name__]
+        names = vars(importlib.import_module(f"{__package__}.distributed.{source}"))
+        wanted = (name for name in names if name[0] != "_" or name == "__version__")
+        vars(module).update({name: names[name] for name in wanted})

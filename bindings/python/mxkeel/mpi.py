@@ -7,14 +7,14 @@ from typing import Any
 import mxnet as mx
 
 from .distributed.buckets import Buckets, deliver, place_of, specs_of
-from .distributed.ranks import WORLD, Kind, Ranks
+from .distributed.ranks import Kind, Ranks, world
 from .distributed.store import Member, by_key
 
 
 @mx.kv.KVStoreBase.register
 class MPI(Member, mx.kv.KVStoreBase):
     def __init__(self, communicator: Any = None) -> None:
-        self._ranks = WORLD if communicator is None else Ranks(communicator)
+        self._ranks = world() if communicator is None else Ranks(communicator)
         self._buckets = Buckets(self._ranks)
 
     @property

@@ -195,12 +195,6 @@ def world() -> Ranks:
     return Ranks(mpi.COMM_WORLD)
 
 
-def __getattr__(name: str) -> Ranks:
-    if name != "WORLD":
-        raise AttributeError(name)
-    return world()
-
-
 @atexit.register
 def _take_leave() -> None:
     """Answers every vote until all ranks are ending, so that none waits for this one in vain."""

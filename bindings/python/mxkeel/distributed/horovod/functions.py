@@ -13,15 +13,10 @@ __all__ = ["allgather_object", "broadcast_object"]
 
 
 def _pickled(obj: Any) -> bytes:
-    """Horovod can send lambdas and local classes, which takes cloudpickle."""
-    try:
-        from cloudpickle import dumps
-    except ImportError:
-        try:
-            return pickle.dumps(obj)
-        except (pickle.PicklingError, AttributeError) as error:
-            raise pickle.PicklingError(f"{error}; try `pip install cloudpickle`") from None
-    return dumps(obj)
+    """As in Horovod, lambdas and local classes travel too."""
+    import cloudpickle
+
+    return bytes(cloudpickle.dumps(obj))
 
 
 def broadcast_object(obj: Any, root_rank: int = 0, name: Any = None) -> Any:
