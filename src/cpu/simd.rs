@@ -135,7 +135,8 @@ impl Processor {
 
 /// Runs `body` compiled for the chosen instruction set, so that the compiler vectorises its loops at full width.
 ///
-/// Only inlined code gains: write `vectorize(#[inline(always)] || ..)`, and mark what it calls likewise.
+/// Only inlined code gains: write `vectorize(#[inline(always)] || ..)`, and mark what it calls likewise. A
+/// number that it captures by reference might be in the slice that it writes, which can keep a loop scalar; use `move`.
 #[inline(always)]
 pub fn vectorize<R>(body: impl FnOnce() -> R) -> R {
     match Processor::chosen() {

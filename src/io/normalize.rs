@@ -104,14 +104,15 @@ impl Normalizer {
         for (channel, (plane, means)) in planes.chunks_mut(height * width).zip(means).enumerate() {
             let [factor, shift] =
                 [contrast, light].map(|x| x as f32 * given.scale / given.deviations()[channel]);
-            let centred = |value: u8, mean: f32| nearest(((f32::from(value) - mean) * factor + shift).into());
+            let centred =
+                move |value: u8, mean: f32| nearest(((f32::from(value) - mean) * factor + shift).into());
             let elements = plane.iter_mut().zip(means);
             if const { matches!(T::DTYPE, DType::Float32) } && image.channels == 3 {
                 // With a constant channel, the compiler picks its bytes with shuffles.
                 let pixels = elements.zip(image.bytes.as_chunks::<3>().0);
                 vectorize(
                     #[inline(always)]
-                    || match channel {
+                    move || match channel {
                         0 => {
                             for ((element, &mean), pixel) in pixels {
                                 *element = centred(pixel[0], mean)
