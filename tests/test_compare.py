@@ -275,6 +275,23 @@ def test_dropout_is_off_within_a_loop_too(compare):
     assert status == 0, report
 
 
+def test_words_that_a_loop_looks_up_get_no_gradient(compare):
+    model = S.contrib.foreach(
+        lambda x, _: (S.Embedding(x, input_dim=9, output_dim=4), []), DATA, []
+    )
+    status, report = compare(model[0], "--gradients", data="5,2")
+    assert status == 0 and line(report, "gradients").startswith("all 1:"), report
+
+
+def test_a_failure_is_traced_without_the_settings_that_did_not_help(compare, alter):
+    """Without oneDNN, 1.9.1 can't train this RNN either."""
+    state = S.var("start", shape=(1, 2, 4))
+    rows = S.RNN(DATA, state=state, state_size=4, num_layers=1, mode="gru", state_outputs=True)[0]
+    fault = alter(FROM='"erf"', TO='"fre"')
+    report = compare(S.erf(rows, name="last"), "--gradients", *fault, data="5,2,3")[1]
+    assert re.match(r"\[unexplained\] last \(erf\).*fre", line(report, "first node")), report
+
+
 @pytest.mark.parametrize(
     ("options", "inputs", "message"),
     [

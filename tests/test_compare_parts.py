@@ -101,6 +101,30 @@ def values_for(tmp_path):
 X, Y = S.var("x", shape=(7, 200, 5)), S.var("y")
 
 
+def embed(words):
+    return S.Embedding(words, input_dim=9, output_dim=2)
+
+
+def each(step, data):
+    return S.contrib.foreach(lambda item, _: (step(item), []), data, [])[0]
+
+
+def counted(step, end=4):
+    rows, _ = S.contrib.while_loop(
+        lambda at: at < end, lambda at: ([step(at)], [at + 1]), [S.zeros(1)], max_iterations=4
+    )
+    return rows[0]
+
+
+def either(step, data):
+    return S.contrib.cond(S.sum(X) > 0, lambda: step(data), lambda: -step(data))
+
+
+def delayed(word, last):
+    """A word is looked up two steps after it comes."""
+    return embed(last[1]), [word, last[0]]
+
+
 @pytest.mark.parametrize(
     ("symbol", "dims", "span"),
     [
@@ -112,12 +136,39 @@ X, Y = S.var("x", shape=(7, 200, 5)), S.var("y")
         (S.SequenceLast(X, S.cast(Y, "float32"), use_sequence_length=True), "200:int32", (4, 7)),
         (S.broadcast_lesser(S.arange(6).reshape((1, 6)), Y.reshape((-1, 1))), "200", (3, 6)),
         ((Y - 127.5) / 128, "9999", (0, 255)),
+        (each(embed, Y), "20,10", (0, 8)),
+        (each(lambda y: S.take(X, y), Y), "20,10", (0, 6)),
+        (each(lambda y: (y - 127.5) / 128, Y), "3,9999", (0, 255)),
+        (embed(each(S.transpose, Y)), "20,5,2", (0, 8)),
+        (S.contrib.foreach(delayed, Y, [S.zeros(10), S.ones(10)])[0], "20,10", (0, 8)),
+        (counted(lambda at: embed(S.take(Y, at))), "4,50", (0, 8)),
+        (counted(S.exp, Y), "1", (4, 4)),
+        (either(lambda y: S.pick(X, y), Y), "7,200", (0, 4)),
+        (each(lambda y: either(lambda z: S.take(X, z, axis=2), y), Y), "20,10", (0, 4)),
+        (S.take(each(lambda x: either(S.exp, x), S.exp(X)), Y), "200", (0, 6)),
     ],
 )
 def test_random_indices_and_lengths_fill_their_valid_range(values_for, symbol, dims, span):
     y = values_for(symbol, f"y={dims}").inputs["y"]
     assert (y.min(), y.max()) == span and np.all(y == np.rint(y))
     assert y.dtype == (dims.partition(":")[2] or "float32")
+
+
+def test_what_a_loop_only_counts_or_decides_by_is_no_label(values_for):
+    steps = S.contrib.foreach(lambda y, x: (x + S.zeros_like(y), x * 2), Y, S.ones(2))[0]
+    for model in steps, S.contrib.cond(S.sum(Y) > 0, lambda: S.ones(2), lambda: S.zeros(2)):
+        with pytest.raises(ValueError, match="have no y"):
+            values_for(model, weights={})
+
+
+def test_a_label_and_a_weight_within_a_loop(values_for):
+    def step(pair, _):
+        scores = S.FullyConnected(pair[0], num_hidden=3, name="dense")
+        return S.LinearRegressionOutput(scores, pair[1].reshape((-1, 3))), []
+
+    values = values_for(S.contrib.foreach(step, [Y * 50, S.var("wanted")], [])[0], "y=5,2,400")
+    assert values.defaults["wanted"].shape == (5, 2, 3)
+    assert 0.5 < np.std(50 * values.inputs["y"] @ values.weights["dense_weight"].T) < 2
 
 
 def test_regions_and_image_sizes_fit_the_image(values_for):

@@ -72,6 +72,37 @@ def test_a_hybridized_recurrent_model_takes_another_batch_or_length(tmp_path, op
     assert_same(exports.run_onnx(target, words(*shape)), expected, 1e-4)
 
 
+@pytest.mark.parametrize("batch", [1, 2, 4])
+@pytest.mark.parametrize("given_start", [False, True])
+def test_the_steps_that_a_while_loop_reads_are_not_the_batch(tmp_path, batch, given_start):
+    data, start = sym.var("data"), sym.var("start") * 0 if given_start else sym.zeros(1)
+    _, (_, total) = sym.contrib.while_loop(
+        lambda at, _: sym.broadcast_lesser(at, sym.var("count")),
+        lambda at, total: ([], [at + 1, total + sym.take(data, at).squeeze(0)]),
+        [start, sym.var("total")],
+        max_iterations=4,
+    )
+    shapes = {"data": f"4,{batch},3", "total": f"{batch},3", "count": 1}
+    inputs = {"data": models.random((4, 7, 3)), "total": models.random((7, 3))}
+    inputs["count"] = np.float32([3])
+    if given_start:
+        shapes["start"], inputs["start"] = 1, np.float32([0])
+    export(total, tmp_path, *(f"--input={name}={shape}" for name, shape in shapes.items()))
+    expected = inputs["total"] + inputs["data"][:3].sum(0)
+    assert_same(exports.run_onnx(tmp_path / "onnx", inputs), [expected], 1e-5)
+
+
+def test_a_label_within_a_loop_is_not_needed(tmp_path):
+    def step(pair, _):
+        return sym.SoftmaxOutput(*pair), []
+
+    rows, _ = sym.contrib.foreach(step, [sym.var("data"), sym.var("wanted")], [])
+    export(rows, tmp_path, "--input=data=4,2,3")
+    powers = np.exp(data := models.random((6, 2, 3)))
+    expected = powers / powers.sum(2, keepdims=True)
+    assert_same(exports.run_onnx(tmp_path / "onnx", {"data": data}), [expected], 1e-5)
+
+
 def _growing(F, x, state, weight):
     def step(y):
         return [], [F.concat(y, y, dim=0)]

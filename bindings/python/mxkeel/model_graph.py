@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
 from pathlib import Path
@@ -28,6 +28,11 @@ _MOVERS = re.compile(
     r"|concat|stack|reverse)",
     re.IGNORECASE,
 )
+_PICKERS = re.compile(
+    r"(_np[ix]?_|_contrib_)?((batch_)?take|pick|gather_nd|boolean_mask|Sequence(Last|Mask|Reverse)"
+    r"|(reshape|slice|broadcast)_like)"
+)
+"""These move the elements of their first input, as the others say."""
 
 
 class Node(NamedTuple):
@@ -44,10 +49,11 @@ class Node(NamedTuple):
         """The operator, as a message names it."""
         return f"Custom({self.attrs.get('op_type')})" if self.op == "Custom" else self.op
 
-    @property
-    def moves(self) -> bool:
-        """Whether it only moves its inputs' elements."""
-        return bool(_MOVERS.fullmatch(self.op))
+    def moves(self, position: int) -> bool:
+        """Whether it only moves the elements of this input."""
+        if self.op in ("where", "_npi_where"):
+            return position > 0
+        return bool(_MOVERS.fullmatch(self.op) or (position == 0 and _PICKERS.fullmatch(self.op)))
 
     @property
     def is_parameter(self) -> bool:
@@ -148,19 +154,6 @@ class Graph(NamedTuple):
             for position, (source, _) in enumerate(node.inputs):
                 readers[source].append((at, position))
         return readers
-
-    def uses(
-        self, variable: int, passes: Callable[[Node], bool] = lambda node: node.moves
-    ) -> Iterator[tuple[Node, int]]:
-        """The nodes that compute with a variable's elements, and as which of their inputs."""
-        readers, pending, seen = self.readers(), [variable], set()
-        while pending:
-            for at, position in readers[pending.pop()]:
-                if not passes(self.nodes[at]):
-                    yield self.nodes[at], position
-                elif at not in seen:
-                    seen.add(at)
-                    pending.append(at)
 
     def entries(self) -> list[Entry]:
         """All that a node reads, or that are heads."""

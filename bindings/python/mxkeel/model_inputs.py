@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .array import load
-from .model_graph import Entry, Graph, Node, Shape
-from .model_labels import LABEL_NAME, fitting_shape, is_optional
+from .model_flow import Flow
+from .model_graph import Graph, Node, Shape
+from .model_labels import LABEL_NAME, optional, with_defaults
 from .model_weights import generator, random_weights
 
 
@@ -93,13 +94,11 @@ def _corners(random: Any, rows: Shape, height: float, width: float) -> Any:
     return corners * [width - 1, height - 1, width - 1, height - 1]
 
 
-def _discrete(
-    graph: Graph, at: int, shapes: Mapping[Entry, Shape], image: Shape, random: Any
-) -> Any:
+def _discrete(flow: Flow, name: str, image: Shape, random: Any) -> Any:
     """Valid values for a variable that is no plain signal, or else None."""
-    name, shape, spans = graph.nodes[at].name, shapes[at, 0], []
-    for node, position in graph.uses(at):
-        read = [shapes.get(entry, ()) for entry in node.inputs]
+    shape, spans = flow.shapes[flow.variables[name], 0], []
+    for node, position in flow.uses(name):
+        read = [flow.shapes.get(entry, ()) for entry in node.inputs]
         if node.op.endswith("Proposal") and position == 2:
             name = "im_info"
         elif "ROI" in node.op and position == 1 and shape[-1:] == (5,):
@@ -111,9 +110,11 @@ def _discrete(
             boxes[..., 1:5] = _corners(random, shape[:-1], 2, 2)
             return boxes
         elif re.search("lesser|greater|less", node.op) and len(read) == 2:
-            # A length is compared with the positions, to make a mask.
+            # A length is compared with the positions, to make a mask, or with a loop's counter.
             other = node.inputs[1 - position]
-            if any("arange" in graph.nodes[each].op for each in graph.ancestors([other])):
+            if len(shape) <= 1 and (steps := flow.counts(other)):
+                spans.append(((steps + 1) // 2 if max(shape, default=1) > 1 else steps, steps))
+            elif any("arange" in flow.nodes[each].op for each in flow.graph.ancestors([other])):
                 length = max(read[1 - position], default=1)
                 spans.append(((length + 1) // 2, length))
         elif span := _span(node, position, read):
@@ -128,12 +129,12 @@ def _discrete(
     return random.integers(min(high, max(low for low, _ in spans)), high + 1, shape)
 
 
-def _signal(graph: Graph, at: int, shape: Shape, dtype: Any, random: Any) -> Any:
+def _signal(flow: Flow, name: str, shape: Shape, dtype: Any, random: Any) -> Any:
     """Pixels if the graph scales them down itself, and otherwise values of about 1."""
     takes_pixels = any(
         (node.op in ("_minus_scalar", "_div_scalar") and node.number("scalar", 0) > 50)
         or (node.op == "_mul_scalar" and 0 < node.number("scalar", 0) < 0.02)
-        for node, _ in graph.uses(at)
+        for node, _ in flow.uses(name)
     )
     if takes_pixels or dtype == np.uint8:
         return random.integers(0, 128 if dtype == np.int8 else 256, shape)
@@ -144,6 +145,20 @@ def _signal(graph: Graph, at: int, shape: Shape, dtype: Any, random: Any) -> Any
 
 def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def present(graph: Graph, inputs: Sequence[Input], weights: Container[str]) -> dict[str, Input]:
+    """The inputs by name. One that the graph lacks is an error, but for a trimmed model's label."""
+    variables, named = graph.variables(), {each.name: each for each in inputs}
+    if strangers := [x for x in named if x not in variables and not LABEL_NAME.fullmatch(x)]:
+        absent = [name for name in variables if name not in weights and name not in named]
+        defaults = optional(graph, absent)
+        needed = [name for name in absent if name not in defaults]
+        raise ValueError(
+            f"the model has no input {listed(strangers)}; "
+            f"the variables that need a value are: {listed(needed) or 'none'}"
+        )
+    return {name: each for name, each in named.items() if name in variables}
 
 
 def example(
@@ -158,20 +173,12 @@ def example(
     As in a predictor, labels and begin states that are not named are zeros, and an input takes the
     place of a weight of its name. Any other variable without a value is a ValueError.
     """
-    variables, named = graph.variables(), {each.name: each for each in inputs}
+    variables, named = graph.variables(), present(graph, inputs, weights or ())
     unnamed = variables.keys() - named
     loaded = {name: x for name, x in (weights or {}).items() if name in unnamed}
     absent = [name for name in variables if name not in loaded and name not in named]
-    # The label of a trimmed model is passed over.
-    if strangers := [x for x in named if x not in variables and not LABEL_NAME.fullmatch(x)]:
-        needed = [name for name in absent if not is_optional(graph, variables[name])]
-        raise ValueError(
-            f"the model has no input {listed(strangers)}; "
-            f"the variables that need a value are: {listed(needed) or 'none'}"
-        )
-    named = {name: each for name, each in named.items() if name in variables}
-    optional = [name for name in absent if is_optional(graph, variables[name])]
-    needed = [name for name in absent if name not in optional]
+    defaults = optional(graph, absent)
+    needed = [name for name in absent if name not in defaults]
     if needed and weights is not None:
         raise ValueError(
             f"the weights have no {listed(needed)}: give each input with --input, "
@@ -179,12 +186,7 @@ def example(
         )
     known = {**loaded, **named}
     given = {name: each.shape for name, each in known.items()}
-    shapes = graph.shapes(given)
-    for name in optional:
-        at = variables[name]
-        if (at, 0) not in shapes and (shape := fitting_shape(graph, at, given, shapes)):
-            given[name] = shape
-            shapes = graph.shapes(given)
+    shapes = with_defaults(graph, given)[1]
     shapes.update({(variables[name], 0): shape for name, shape in given.items()})
     if unknown := [name for name in absent if (variables[name], 0) not in shapes]:
         raise OpenShape(
@@ -194,10 +196,10 @@ def example(
     types = graph.types({name: x.dtype for name, x in known.items() if x.dtype is not None})
     image = next((each.shape for each in named.values() if len(each.shape) == 4), (224, 224))
 
-    result = Example({}, loaded, {}, set())
-    for name in [*named, *optional]:
+    result, flow = Example({}, loaded, {}, set()), Flow(graph, shapes)
+    for name in [*named, *defaults]:
         at, random = variables[name], generator(name, seed)
-        dtype, values = types[at, 0], _discrete(graph, at, shapes, image, random)
+        dtype, values = types[at, 0], _discrete(flow, name, image, random)
         if values is not None:
             result.discrete.add(name)
         if name in named and named[name].values is not None:
@@ -205,12 +207,12 @@ def example(
         elif name not in named and not random_labels:
             values = np.zeros(shapes[at, 0])
         elif values is None:
-            values = _signal(graph, at, shapes[at, 0], dtype, random)
+            values = _signal(flow, name, shapes[at, 0], dtype, random)
         (result.inputs if name in named else result.defaults)[name] = np.array(
             values, dtype, order="C"
         )
     if weights is None:
-        made_up = random_weights(graph, shapes, {**result.inputs, **result.defaults}, seed)
+        made_up = random_weights(flow, {**result.inputs, **result.defaults}, seed)
         for name, values in made_up.items():
             result.weights[name] = np.asarray(values, types[variables[name], 0])
     return result

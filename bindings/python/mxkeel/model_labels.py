@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import itertools
 import re
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 from .errors import MXNetError
+from .model_flow import SINK, Flow
 from .model_graph import Entry, Graph, Node, Shape
 from .model_layers import with_heads
+from .model_shapes import shapes_of
 
 _OUTPUT_LAYER = re.compile(r"(Softmax|SVM|(Linear|Logistic|MAE)Regression)Output")
 """These read their label only for the gradient."""
@@ -28,56 +30,76 @@ _FREE_SHAPES: dict[str, Callable[..., Shape]] = {
 _MOST_GUESSES = 32
 
 
-def _is_only(graph: Graph, at: int, holds: Callable[[Node, int], bool]) -> bool:
+def _is_only(flow: Flow, name: str, holds: Callable[[Node, int], bool]) -> bool:
     """Whether every use of a variable is of one kind. It may be moved or scaled on the way."""
-    shown = graph._replace(nodes=[*graph.nodes, Node("outputs", "", {}, graph.heads)])
-    uses = shown.uses(at, lambda x: x.moves or (len(x.inputs) == 1 and x.op != "outputs"))
-    return all(holds(*use) for use in uses)
+    uses = list(flow.uses(name, lambda x, place: x.moves(place) or len(x.inputs) == 1))
+    return bool(uses) and all(holds(*use) for use in uses)
 
 
-def is_label(graph: Graph, at: int) -> bool:
-    return not graph.nodes[at].is_parameter and (
-        bool(LABEL_NAME.fullmatch(graph.nodes[at].name))
-        or _is_only(graph, at, lambda node, place: place == 1 and bool(_LOSS.fullmatch(node.op)))
+def _is_label(flow: Flow, name: str) -> bool:
+    return not flow.nodes[flow.variables[name]].is_parameter and (
+        bool(LABEL_NAME.fullmatch(name))
+        or _is_only(flow, name, lambda node, place: place == 1 and bool(_LOSS.fullmatch(node.op)))
     )
+
+
+def optional(graph: Graph, names: Iterable[str], is_deep: bool = True) -> list[str]:
+    """Those of some variables for which zeros will do, as labels or begin states."""
+    flow = Flow(graph, is_deep=is_deep)
+    return [
+        name
+        for name in names
+        if not flow.nodes[flow.variables[name]].is_parameter
+        and (
+            _is_label(flow, name)
+            or _STATE_NAME.fullmatch(name)
+            or _is_only(flow, name, lambda node, place: place > 1 and node.op == "RNN")
+        )
+    ]
 
 
 def is_optional(graph: Graph, at: int) -> bool:
-    """Whether zeros will do for a variable, as a label or a begin state."""
-    return not graph.nodes[at].is_parameter and (
-        is_label(graph, at)
-        or bool(_STATE_NAME.fullmatch(graph.nodes[at].name))
-        or _is_only(graph, at, lambda node, place: place > 1 and node.op == "RNN")
-    )
+    """For a predictor, which doesn't look into subgraphs for that."""
+    return bool(optional(graph, [graph.nodes[at].name], is_deep=False))
 
 
-def _guesses(graph: Graph, variable: int, shapes: Mapping[Entry, Shape]) -> Iterator[Shape]:
+def _guesses(flow: Flow, name: str) -> Iterator[Shape]:
     """The shapes of what the variable becomes and meets, and those less an axis of classes."""
-    reached, is_hot = {variable}, False
-    for at, node in enumerate(graph.nodes):
-        if not any(source in reached for source, _ in node.inputs):
+    # Each node that it reaches, with the axes that loops have sliced off on the way.
+    reached: dict[int, Shape] = {flow.variables[name]: ()}
+    shapes, is_hot = flow.shapes, False
+    for at, node in enumerate(flow.nodes):
+        leads = [reached[source] for source, _ in node.inputs if source in reached]
+        if not leads or node.op == SINK:
             continue
-        reached.add(at)
+        lead = reached[at] = (*leads[0], flow.slices[at].steps) if at in flow.slices else leads[0]
         if node.op in _FREE_SHAPES:
             with contextlib.suppress(IndexError):
-                yield _FREE_SHAPES[node.op](*(shapes.get(entry, ()) for entry in node.inputs))
+                yield lead + _FREE_SHAPES[node.op](*(shapes.get(x, ()) for x in node.inputs))
         for entry in sorted(node.inputs, key=lambda entry: entry[0] not in reached):
             if shape := shapes.get(entry):
-                yield from [shape, shape[:-1], shape[:1] + shape[2:]][is_hot:]
+                yield from [lead + x for x in (shape, shape[:-1], shape[:1] + shape[2:])][is_hot:]
         is_hot |= node.op == "one_hot"
     # It meets nothing, so one for each sample.
-    yield from (shape[:1] for shape in itertools.islice(shapes.values(), 1))
+    yield from (shapes[entry][:1] for entry in sorted(shapes)[:1])
 
 
-def fitting_shape(
-    graph: Graph, at: int, known: Mapping[str, Shape], shapes: Mapping[Entry, Shape]
-) -> Shape | None:
-    """For a variable that `shapes` leaves open, the likeliest shape that the graph accepts."""
-    for shape in [*dict.fromkeys(filter(None, _guesses(graph, at, shapes)))][:_MOST_GUESSES]:
-        with contextlib.suppress(MXNetError, ValueError):
-            graph.shapes({**known, graph.nodes[at].name: shape})
-            return shape
-    return None
+def with_defaults(
+    graph: Graph, known: Mapping[str, Shape]
+) -> tuple[dict[str, Shape], dict[Entry, Shape]]:
+    """The likeliest shape of each label or begin state that is left open, and then all shapes."""
+    guessed: dict[str, Shape] = {}
+    shapes, variables = shapes_of(graph, known), graph.variables()
+    for name in optional(graph, [x for x, at in variables.items() if (at, 0) not in shapes]):
+        if name in known or (variables[name], 0) in shapes:
+            continue
+        guesses = dict.fromkeys(filter(None, _guesses(Flow(graph, shapes), name)))
+        for shape in itertools.islice(guesses, _MOST_GUESSES):
+            with contextlib.suppress(MXNetError, ValueError):
+                shapes = shapes_of(graph, {**known, **guessed, name: shape})
+                guessed[name] = shape
+                break
+    return guessed, shapes
 
 
 def without_labels(graph: Graph) -> Graph:
@@ -96,11 +118,11 @@ def without_labels(graph: Graph) -> Graph:
 
 def without_losses(graph: Graph, given: Container[str]) -> tuple[Graph, list[str]]:
     """Leaves out the outputs that need a label which is not `given`, and names them too."""
-    readers, labels = graph.readers(), set()
+    flow, labels = Flow(graph), set()
     for name, at in graph.variables().items():
-        ops = [graph.nodes[reader].op for reader, _ in readers[at]]
+        ops = [node.op for node, _ in flow.uses(name)]
         is_read = not ops or not all(map(_OUTPUT_LAYER.fullmatch, ops))
-        if name not in given and is_read and is_label(graph, at):
+        if name not in given and is_read and _is_label(flow, name):
             labels.add(at)
     is_loss = [bool(labels & graph.ancestors([head])) for head in graph.heads]
     if all(is_loss):

@@ -6,17 +6,31 @@ value would. Each layer's weight is then scaled to give outputs of about 1 from 
 
 from __future__ import annotations
 
+import re
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from .model_graph import Entry, Graph, Node, Shape
+from .model_flow import Flow
+from .model_graph import Graph, Node, Shape
 
 _SAMPLE = 4096
 _LAYERS = ("Convolution", "Deconvolution", "FullyConnected")
 _NORMALIZATIONS = ("BatchNorm", "LayerNorm", "InstanceNorm", "GroupNorm")
+_WEIGHTED = re.compile(r".*(onvolution|FullyConnected|Embedding|Norm|NormWithReLU|LeakyReLU)(_v1)?")
+"""A variable that is any but the first input of these is a weight."""
+
+
+def weight_names(graph: Graph) -> set[str]:
+    """A symbol doesn't say which variables are weights, but some can be nothing else."""
+    names = {node.name for node in graph.nodes if node.is_parameter}
+    for part in graph.nested():
+        for node in part.nodes:
+            end = None if _WEIGHTED.fullmatch(node.op) else 2 if node.op == "RNN" else 0
+            names.update(part.nodes[at].name for at, _ in node.inputs[1:end])
+    return names
 
 
 def generator(name: str, seed: int) -> Any:
@@ -123,12 +137,10 @@ def _weight(
     return noise / np.float32(np.sqrt(np.prod(shape[1:]))) if len(shape) > 1 else 0.1 * noise
 
 
-def random_weights(
-    graph: Graph, shapes: Mapping[Entry, Shape], given: Mapping[str, Any], seed: int = 0
-) -> dict[str, Any]:
+def random_weights(flow: Flow, given: Mapping[str, Any], seed: int = 0) -> dict[str, Any]:
     """Floating-point values for each variable that is not `given`."""
     weights: dict[str, Any] = {}
-    random, variables = np.random.default_rng(0), graph.variables()
+    random, variables, shapes = np.random.default_rng(0), flow.variables, flow.shapes
     side = max((x.shape[-1] for x in given.values() if x.ndim == 4), default=224)
 
     def sample_of(values: Any) -> Any:
@@ -137,13 +149,13 @@ def random_weights(
         return picked.astype(float)
 
     samples = {variables[name]: sample_of(values) for name, values in given.items()}
-    for at, node in enumerate(graph.nodes):
+    for at, node in enumerate(flow.nodes):
         if node.op == "null":
             continue
         size = _size(samples.get(node.inputs[0][0], 1.0)) if node.inputs else 1.0
         for position, entry in enumerate(node.inputs):
             if entry[0] not in samples:
-                name = graph.nodes[entry[0]].name
+                name = flow.nodes[entry[0]].name
                 weights[name] = _weight(name, shapes[entry], node, position, size, side, seed)
                 samples[entry[0]] = sample_of(weights[name])
         inputs = [samples[source] for source, _ in node.inputs]
@@ -154,7 +166,4 @@ def random_weights(
         else:
             with np.errstate(all="ignore"):
                 samples[at] = _through(node, inputs, [shapes.get(each, ()) for each in node.inputs])
-    for name, at in variables.items():
-        if at not in samples:
-            weights[name] = generator(name, seed).standard_normal(shapes[at, 0])
     return weights

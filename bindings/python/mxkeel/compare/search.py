@@ -15,6 +15,7 @@ import numpy as np
 
 from ..model_graph import Entry
 from ..model_inputs import Example
+from ..model_shapes import shapes_of
 from ..model_weights import generator
 from .agreement import NOISE, Gap, gap, is_whole
 from .causes import DOCUMENTED, TIE, UNEXPLAINED, Cause, cause, chooses, jumps, leaves_stray_memory
@@ -219,7 +220,7 @@ class Search:
         """
         graph, error = self.task.graph, 0.0
         findings: list[Finding] = []
-        shapes = graph.shapes({name: x.shape for name, x in self.arrays.items()})
+        shapes = shapes_of(graph, {name: x.shape for name, x in self.arrays.items()})
         readers = Counter(entry for at in self.live for entry in self.nodes[at].inputs)
         has_gradient = {at for name, at in graph.variables().items() if name in self.task.wrt}
         known: dict[Entry, Any] = {}

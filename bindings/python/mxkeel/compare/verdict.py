@@ -110,8 +110,13 @@ class Comparison:
                 say("finding", f"while the cause was sought, {failure}")
             pending = attempt, search, replay
         if pending is None:
-            say("finding", f"{attempt.subject.name} runs it, in {_duration(ours)}")
-            search = Search(attempt[:2], self.task, self.values, (ours, ours), self.tolerance)
+            # The settings did not help, and may bring failures of their own.
+            subject, reference = attempts[0][:2]
+            ours = self.results[subject]
+            say("finding", f"{subject.name} runs it, in {_duration(ours)}")
+            search = Search(
+                (subject, reference), self.task, self.values, (ours, ours), self.tolerance
+            )
             self._show(search.walk()[0])
             return Verdict.UNPROVEN
         try:

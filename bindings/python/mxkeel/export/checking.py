@@ -19,6 +19,7 @@ import onnx
 import onnxruntime
 
 from ..model_graph import Entry, Graph
+from ..model_inputs import Example
 from ..predictor import Predictor
 from .onnx_file import OnnxFile
 
@@ -95,8 +96,8 @@ class Checker:
         shapes = {name: array.shape for name, array in arrays.items()}
         return Predictor(graph, None, shapes, dtypes=dtypes)(**arrays)
 
-    def check(self, inputs: Mapping[str, Any], tolerance: float) -> Agreement:
-        expected = self._expected(inputs)
+    def check(self, example: Example, tolerance: float) -> Agreement:
+        inputs, expected = example.inputs, self._expected({**example.defaults, **example.inputs})
         if any(x.size and np.isnan(x).all() for x in expected[: len(self._outputs)]):
             raise Mismatch("an output is all NaN, which proves nothing; give --input NAME=FILE.npy")
         actual = _run(self._model, self._folder, inputs)

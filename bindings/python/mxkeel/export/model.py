@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import MXNetError
+from ..model_batch import TIME, Batch, find_batch, resized
 from ..model_graph import Graph
 from ..model_inputs import Example, Input, example
-from .batch import Batch, find_batch, resized
 from .checking import Agreement, Checker, Mismatch
 from .files import replacing
 from .onnx_file import OnnxFile
@@ -66,11 +66,11 @@ def export_onnx(
 
     def check(file: OnnxFile, folder: Path | None) -> list[Agreement]:
         checker, batch = Checker(file, folder, graph, first.weights), file.translation.batch
-        agreements = [checker.check(first.inputs, limit)]
+        agreements = [checker.check(first, limit)]
         if batch:
             try:
                 second = example(graph, first.weights, _larger(inputs, first, batch), seed=1)
-                agreements.append(checker.check(second.inputs, limit))
+                agreements.append(checker.check(second, limit))
             except (Mismatch, MXNetError, ValueError) as error:
                 raise NeedsFixedBatch(
                     f"with a batch of {batch.size + batch.step}, {error}"
@@ -95,4 +95,4 @@ def export_onnx(
             batch = str(reason)
     if batch_axes:
         raise ValueError(f"the batch can't vary along those axes: {batch}")
-    return attempt(batch)
+    return attempt(f"{TIME}; --batch-axis can free it" if batch == TIME else batch)

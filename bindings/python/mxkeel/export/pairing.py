@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 
 from ..errors import MXNetError
 from ..model_graph import Graph, Shape
 from ..model_inputs import Input, listed
-
-_LAYER = re.compile(r".*(onvolution|FullyConnected|Embedding|Norm|NormWithReLU|LeakyReLU)(_v1)?")
-"""A variable that is any but the first input of these is a weight."""
-
-
-def _weight_names(graph: Graph) -> set[str]:
-    """A symbol doesn't say which variables are weights, but some can be nothing else."""
-    names = {node.name for node in graph.nodes if node.is_parameter}
-    for part in graph.nested():
-        for node in part.nodes:
-            end = None if _LAYER.fullmatch(node.op) else 2 if node.op == "RNN" else 0
-            names.update(part.nodes[at].name for at, _ in node.inputs[1:end])
-    return names
+from ..model_weights import weight_names
 
 
 def names_conflict(
     graph: Graph, stored: Mapping[str, Shape], inputs: Sequence[Input]
 ) -> str | None:
-    variables, needed = graph.variables(), _weight_names(graph) - {each.name for each in inputs}
+    variables, needed = graph.variables(), weight_names(graph) - {each.name for each in inputs}
     missing = [name for name in variables if name in needed and name not in stored]
     spare = [name for name in stored if name not in variables]
     if missing:

@@ -8,12 +8,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import MXNetError
+from ..model_batch import Batch
 from ..model_graph import Entry, Graph
 from ..model_inputs import Example
+from ..model_shapes import bound, shapes_of
 from . import rules as rules
-from .batch import Batch
+from .batch import follow, within
 from .nodes import RULES, Node, Unsupported, describe
-from .shapes import bound, require_all, shapes_of
 from .values import INT64, NeedsFixedBatch, Value, cast, constant, filled, op, take
 
 
@@ -84,10 +85,12 @@ class _Translator:
 
     def inner(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         """The outputs of a loop's or a condition's subgraph."""
-        graph, variables = bound(graph, inputs)
+        graph = bound(graph)
+        variables = dict(zip(graph.variables(), inputs))
         known = {name: x.shape for name, x in variables.items()}
-        shapes = self.batch.within(graph, known) if self.batch else shapes_of(graph, known)
-        require_all(graph, shapes)
+        shapes = within(self.batch, graph, known) if self.batch else shapes_of(graph, known)
+        if not all(entry in shapes for entry in graph.entries()):
+            raise Unsupported("shapes that don't follow from those of its inputs")
         return self.outputs(graph, variables, shapes)
 
     def outputs(
@@ -145,7 +148,7 @@ def translate(graph: Graph, example: Example, batch: Batch | None) -> Translatio
         unit = take(op("Shape", variables[name], dtype=INT64), axis, 0)
         unit = unit if batch.step == 1 else unit / batch.step
         _claim(unit, "batch_size")
-        shapes = {entry: batch.follow(entry, shape, unit) for entry, shape in shapes.items()}
+        shapes = follow(batch, shapes, unit)
     translator = _Translator(graph, batch)
     outputs = translator.outputs(graph, variables, shapes)
     translator.refusals.raise_any()
