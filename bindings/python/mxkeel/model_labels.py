@@ -58,11 +58,6 @@ def optional(graph: Graph, names: Iterable[str], is_deep: bool = True) -> list[s
     ]
 
 
-def is_optional(graph: Graph, at: int) -> bool:
-    """For a predictor, which doesn't look into subgraphs for that."""
-    return bool(optional(graph, [graph.nodes[at].name], is_deep=False))
-
-
 def _guesses(flow: Flow, name: str) -> Iterator[Shape]:
     """The shapes of what the variable becomes and meets, and those less an axis of classes."""
     # Each node that it reaches, with the axes that loops have sliced off on the way.

@@ -16,7 +16,7 @@ import numpy as np
 from .array import DTYPES, dtype_code, load
 from .library import CPU, Device, Handle, c_array, call, get, named_shapes, text, texts
 from .model_graph import Graph
-from .model_labels import is_optional
+from .model_labels import optional
 from .model_layers import layers, select
 
 if TYPE_CHECKING:
@@ -145,8 +145,7 @@ class Predictor:
 
 def _open_variables(graph: Graph, parameters: str | os.PathLike[str] | None) -> list[str]:
     stored = {} if parameters is None else load(parameters)
-    return [
-        name
-        for name, at in graph.variables().items()
-        if not ({name, f"arg:{name}", f"aux:{name}"} & stored.keys() or is_optional(graph, at))
-    ]
+    absent = [x for x in graph.variables() if not {x, f"arg:{x}", f"aux:{x}"} & stored.keys()]
+    # A predictor doesn't look into subgraphs for labels and begin states.
+    defaults = set(optional(graph, absent, is_deep=False))
+    return [name for name in absent if name not in defaults]
