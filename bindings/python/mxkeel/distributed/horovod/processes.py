@@ -11,6 +11,7 @@ import os
 from typing import Any, NamedTuple
 
 from ...errors import MXNetError
+from ..horovod_common import ccl_built, ddl_built, gloo_built, mpi_built, nccl_built
 from . import timeline
 
 __all__ = [
@@ -233,17 +234,9 @@ def is_homogeneous() -> bool:
     return _layout().is_homogeneous
 
 
-def _yes() -> bool:
-    return True
-
-
-def _no() -> bool:
-    return False
-
-
 # Exchanges run on the calling thread, so the program may use mpi4py between them.
-mpi_built = mpi_enabled = mpi_threads_supported = _yes
-gloo_built = gloo_enabled = nccl_built = ddl_built = ccl_built = cuda_built = rocm_built = _no
+mpi_enabled = mpi_threads_supported = mpi_built
+gloo_enabled = cuda_built = rocm_built = gloo_built
 
 
 def start_timeline(file_path: str, mark_cycles: bool = False) -> None:
